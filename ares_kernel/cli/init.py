@@ -1,0 +1,45 @@
+"""`ares init`."""
+
+from pathlib import Path
+
+from ares_kernel.cli.console import say, shown
+from ares_kernel.policy.discovery import POLICY_NAMES, course_of
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.essentials import PACKAGE
+from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.saving import save
+from ares_kernel.policy.writing import as_yaml
+
+SNIPPET = """\
+try:
+    from ares_kernel.nbgrader import configure
+    configure(c)
+except Exception as error:
+    raise SystemExit(f"Ares is not active: {error}")
+"""
+
+
+def policy_target(folder: Path) -> Path:
+    """A second spelling beside the first would make both unusable."""
+    return next((folder / name for name in POLICY_NAMES if (folder / name).exists()), folder / POLICY_NAMES[0])
+
+
+def refuse_to_replace(target: Path, force: bool) -> None:
+    if target.exists() and not force:
+        raise SetupError.at(target, None, "this file is there already; --force replaces it")
+
+
+def init(folder: Path, source: Path | None, force: bool) -> None:
+    target = policy_target(folder)
+    refuse_to_replace(target, force)
+    if source:
+        read = read_policy(source)
+        save(target, "".join(f"# {note}\n" for note in read.notes) + as_yaml(read.policy))
+        for note in read.notes:
+            say(f"Note: {note}")
+    else:
+        save(target, (PACKAGE / "data/starter.yaml").read_text(encoding="utf-8"))
+    say(f"Wrote {shown(target)}")
+    config = (course := course_of(folder.resolve())) and course / "nbgrader_config.py"
+    if config and b"ares_kernel.nbgrader" not in config.read_bytes():
+        say(f"\nTo grade in the sandbox, add this at the end of {shown(config)}:\n\n{SNIPPET}")

@@ -1,0 +1,103 @@
+"""The `ares` command. Each subcommand imports what it needs when it is called, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ares_kernel.cli.console import complain
+from ares_kernel.policy.errors import SetupError
+
+app = typer.Typer(
+    help="Run and grade students' notebooks under a short allowlist, the policy in ares.yaml.",
+    epilog="Exit status: 0 for fine, 1 for findings, 2 for a wrong call or set-up.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+PolicyOption = Annotated[
+    Path | None, Option(metavar="FILE", help="The policy. Default: ARES_POLICY, else the nearest ares.yaml.")
+]
+NoRoom = Annotated[bool, Option("--no-room", help="Run without Landlock and seccomp, so with no security boundary.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that is there already.")]
+
+
+@app.command()
+def seal(
+    notebooks: Annotated[list[Path], Argument(metavar="NOTEBOOK...", help="The instructor's notebooks.")],
+    policy: PolicyOption = None,
+) -> None:
+    """Record which cells and modules are the instructor's, in ares.seal beside the policy.
+
+    It takes cells tagged ares-trusted, nbgrader's locked and test cells, and the policy's trusted.modules. Run it again after you edit one of them.
+    """  # noqa: E501
+    from ares_kernel.cli.seal import seal
+
+    seal(notebooks, policy)
+
+
+@app.command()
+def run(
+    notebook: Annotated[Path, Argument(metavar="NOTEBOOK", help="The notebook to run.")],
+    policy: PolicyOption = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the executed notebook.")
+    ] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write it as an HTML page.")] = None,
+    inplace: Annotated[bool, Option("--inplace", help="Write the outputs into NOTEBOOK itself.")] = False,
+    no_room: NoRoom = False,
+) -> None:
+    """Run a notebook in the sandbox, and list what was blocked or stopped.
+
+    Every cell runs, also after an error. Exit status 1 means a violation or an error, except in a cell tagged raises-exception.
+    """  # noqa: E501
+    from ares_kernel.cli.run import run
+
+    raise typer.Exit(run(notebook, policy, output, html, inplace, not no_room))
+
+
+@app.command()
+def install(
+    user: Annotated[bool, Option("--user", help="For the current user. This is the default.")] = False,
+    sys_prefix: Annotated[bool, Option("--sys-prefix", help="Into this Python environment.")] = False,
+    prefix: Annotated[Path | None, Option(metavar="DIR", help="Under DIR/share/jupyter, as in /usr/local.")] = None,
+    name: Annotated[str, Option(help="The kernel's name, to keep several side by side.")] = "ares",
+    policy: Annotated[Path | None, Option(metavar="FILE", help="Pin this policy for every notebook.")] = None,
+) -> None:
+    """Add the "Ares sandboxed" kernel to Jupyter.
+
+    pip has done that for this environment. Use this for a Jupyter that lives elsewhere, or to pin a policy.
+    """
+    from ares_kernel.cli.install import install
+
+    if user + sys_prefix + bool(prefix) > 1:
+        raise SetupError("give only one of --user, --sys-prefix and --prefix")
+    install(Path(sys.prefix) if sys_prefix else prefix, name, policy)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where ares.yaml goes.")] = Path(),
+    source: Annotated[Path | None, Option("--from", metavar="FILE", help="Rewrite this Ares 2 policy.")] = None,
+    force: Force = False,
+) -> None:
+    """Write a starter policy, ares.yaml, under which a usual data science assignment runs.
+
+    In an nbgrader course it also shows the lines for nbgrader_config.py.
+    """
+    from ares_kernel.cli.init import init
+
+    init(folder, source, force)
+
+
+def main() -> None:
+    try:
+        app()
+    except SetupError as error:
+        complain(str(error))
+        sys.exit(2)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)

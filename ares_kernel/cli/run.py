@@ -1,0 +1,58 @@
+"""`ares run`."""
+
+import contextlib
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from ares_kernel.cli.console import counted, progress, say, shown, table, warn
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.saving import save
+from ares_kernel.supervisor.front import Mode
+from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.supervisor.notebooks import CellRun, NotebookRun, read_notebook
+from ares_kernel.trust.charter import read_charter
+from ares_kernel.violations.render import headline
+
+
+def run(path: Path, policy: Path | None, output: Path | None, html: Path | None, inplace: bool, room: bool) -> int:
+    notebook, charter = read_notebook(path), read_charter(path.parent, policy)
+    if html and html.resolve() == path.resolve():
+        raise SetupError.at(html, None, "the page would replace the notebook; give it another name")
+    say(f"Policy: {shown(charter.policy_file) if charter.policy_file else 'none was found, so nothing is allowed'}")
+    with contextlib.closing(launcher(room)) as starter, progress() as bar:
+        if not starter.room.abi:
+            warn(f"there is no room, because {starter.room.why_not}. The guard alone is no security boundary.")
+        cells = NotebookRun(notebook, charter, starter, Mode(unattended=True)).cells()
+        total = sum(cell.cell_type == "code" for cell in notebook.cells)
+        runs = list(bar.track(cells, total, description=path.name))
+    status = _summarise(notebook, runs)
+    for target in filter(None, [output, inplace and path]):
+        save(target, nbformat.v4.writes(notebook) + "\n")
+        say(f"Wrote {target}")
+    if html:
+        from nbconvert import HTMLExporter
+
+        save(html, HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": path.stem}})[0])
+        say(f"Wrote {html}")
+    return status
+
+
+def _summarise(notebook: NotebookNode, runs: list[CellRun]) -> int:
+    rows, violations, errors, unexpected = [], 0, 0, 0
+    for cell_run in runs:
+        cell, cards, error = notebook.cells[cell_run.index], cell_run.cards.values(), cell_run.result.error
+        found = [(headline(card), str(card.place or "")) for card in cards]
+        if error and all(card.kind != error for card in cards):
+            found.append((f"{error}: {cell_run.result.reply.get('evalue', '')!s:.200}", ""))
+            errors += 1
+        is_expected = "raises-exception" in cell.metadata.get("tags", ())
+        rows += [(cell.execution_count, what, where, "expected" * is_expected) for what, where in found]
+        violations += len(cards)
+        unexpected += 0 if is_expected else len(found)
+    if rows:
+        table(["Cell", "What happened", "Where", ""], rows)
+    summary = f"{counted(len(runs), 'cell')} ran: {counted(violations, 'violation')}, {counted(errors, 'other error')}"
+    say(summary + (", all expected." if rows and not unexpected else "."), "bold")
+    return int(unexpected > 0)

@@ -1,0 +1,63 @@
+"""SQLite, which opens files in native code: a database is read when it is connected, and written by statements."""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from ares_kernel.guard.files import Files, as_text, target
+from ares_kernel.trust.attribution import module_of
+
+_READING = {sqlite3.SQLITE_READ, sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_READING |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_DETACH}
+
+
+def _file_of(database: Any) -> str | None:
+    """None for a database in memory."""
+    name = as_text(database)
+    if name.startswith("file:"):
+        parts = urlsplit(name)
+        if parse_qs(parts.query).get("mode", [""])[-1] == "memory":
+            return None
+        name = unquote(parts.path)
+    return None if name in ("", ":memory:") else target(name)
+
+
+class Databases:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def _open(self, path: str, writes: bool) -> None:
+        if writes or not os.path.lexists(path):
+            self._files.write(path)
+            self._files.check(path + "-journal", "create")
+            self._files.check(path + "-journal", "delete")
+        self._files.check(path, "read")
+
+    def on_connect(self, database: Any) -> None:
+        # A connection that is made past `around_connect` has no authorizer, so it counts as writing.
+        if path := _file_of(database):
+            self._open(path, writes=module_of(sys._getframe(2)) != __name__)
+
+    def around_connect(self, call: Callable[..., sqlite3.Connection], database: Any, *args: Any, **options: Any) -> Any:
+        database = as_text(os.fspath(database))
+        main, connection = _file_of(database), call(database, *args, **options)
+
+        def authorize(action: int, first: str | None, second: str | None, schema: str | None, _: Any) -> int:
+            # SQLite takes an exception here as a refusal.
+            if action == sqlite3.SQLITE_ATTACH:
+                if first is None:  # a parameter, so the name is not known yet: only a database in a writable folder
+                    self._files.check(target("(attached database)"), "create")
+                elif path := _file_of(first):
+                    self._open(path, writes=True)
+            elif action == sqlite3.SQLITE_PRAGMA:
+                if main and second and first in ("user_version", "application_id", "schema_version", "journal_mode"):
+                    self._open(main, writes=True)
+            elif main and action not in _READING and "main" in (schema, first) and first != "sqlite_master":
+                self._open(main, writes=True)
+            return sqlite3.SQLITE_OK
+
+        connection.set_authorizer(authorize)
+        return connection

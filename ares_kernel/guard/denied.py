@@ -1,0 +1,119 @@
+"""What student code may never do, whatever the policy says."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+import psutil
+
+from ares_kernel.guard.commands import Commands
+from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_importing, is_standard
+from ares_kernel.policy.essentials import ESSENTIALS
+from ares_kernel.policy.matching import covers_name
+from ares_kernel.trust.attribution import module_of, responsible
+from ares_kernel.violations import wording
+
+_HARMLESS = {getattr(signal, name, 0) for name in ("SIGINT", "SIGCHLD", "SIGCONT", "SIGWINCH", "SIGURG")} | {0}
+
+
+class Denied:
+    def __init__(self, judge: Judge, commands: Commands) -> None:
+        self._judge, self._commands = judge, commands
+        self._kernel = os.getpid()
+
+    def _forbid(self, action: str, summary: str) -> None:
+        self._judge.forbid(wording.never("denied", action, summary))
+
+    def on_native(self, *_: Any) -> None:
+        blame = responsible()
+        for frame in blame.libraries:
+            if frame.f_code.co_name == "<module>" and is_standard(frame):
+                return
+            if not is_standard(frame) and not covers_name(ESSENTIALS["native_relays"], module_of(frame)):
+                return  # an installed package has native code of its own anyway
+        if not is_importing(blame):
+            summary = "calling native code through ctypes or the like"
+            self._judge.forbid(wording.never("denied", "native", summary), HOUSEKEEPING["native"])
+
+    def around_native(self, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        self.on_native()
+        return call(*args, **options)
+
+    def on_load_extension(self, connection: Any, value: Any) -> None:
+        if value:
+            self.on_native()
+
+    def _end_kernel(self) -> None:
+        if os.getpid() == self._kernel:  # a forked worker may end itself
+            self._forbid("exit", "ending the kernel's process")
+
+    def around_exit(self, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        self._end_kernel()
+        return call(*args, **options)
+
+    def on_exec(self, path: Any, argv: Any, env: Any) -> None:
+        self._end_kernel()
+        # execvp tries each folder on PATH in turn.
+        if isinstance(path, int) or os.path.exists(path):
+            self._commands.on_spawn(path, argv, env)
+
+    def _signal_self(self, number: int) -> None:
+        if number not in _HARMLESS and signal.getsignal(number) in (signal.SIG_DFL, None):
+            self._end_kernel()
+
+    def on_kill(self, pid: int, number: int) -> None:
+        if pid == os.getpid():
+            return self._signal_self(number)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if pid <= 0 or os.getpid() not in [parent.pid for parent in psutil.Process(pid).parents()]:
+                self._forbid("signal", f"sending a signal to process {pid}, which this notebook did not start")
+        return None
+
+    def on_kill_group(self, group: int, number: int) -> None:
+        self.on_kill(0 if group == os.getpgrp() else group, number)
+
+    def on_kill_thread(self, thread: int, number: int) -> None:
+        self._signal_self(number)
+
+    def around_raise_signal(self, call: Callable[..., Any], number: int) -> Any:
+        self._signal_self(number)
+        return call(number)
+
+    def around_pidfd_signal(self, call: Callable[..., Any], descriptor: int, number: int, *args: Any) -> Any:
+        self._forbid("signal", "sending a signal through a process descriptor")
+        return call(descriptor, number, *args)
+
+    def on_prlimit(self, pid: int, resource: int, limits: Any) -> None:
+        if pid not in (0, os.getpid()):
+            self._forbid("signal", f"changing the limits of process {pid}")
+
+    def on_change_interpreter(self, *_: Any) -> None:
+        if not is_importing(responsible()):
+            self._forbid("change", "adding an audit hook or an interpreter")
+
+    def around_trace_others(self, call: Callable[..., Any], *args: Any) -> Any:
+        self._forbid("change", "changing the tracing of other threads")
+        return call(*args)
+
+    def shield(self, owner: object, label: str, names: Collection[str] | None = None) -> None:
+        """Keeps student code from setting attributes of an object: those named, or all."""
+        base: Any = type(owner)
+
+        def check(name: str, value: object = None) -> None:
+            is_submodule = value is not None and value is sys.modules.get(f"{label}.{name}")
+            if (names is None or name in names or name == "__class__") and not is_submodule:
+                self._forbid("change", f"changing {label}.{name}")
+
+        def __setattr__(this: object, name: str, value: object) -> None:
+            check(name, value)
+            base.__setattr__(this, name, value)
+
+        def __delattr__(this: object, name: str) -> None:
+            check(name)
+            base.__delattr__(this, name)
+
+        members = {"__setattr__": __setattr__, "__delattr__": __delattr__, "__module__": base.__module__}
+        owner.__class__ = type(base.__name__, (base,), members)

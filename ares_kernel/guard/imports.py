@@ -1,0 +1,111 @@
+"""The imports domain. Only what the student wrote is judged, not what a permitted package imports."""
+
+import dis
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from types import FrameType, ModuleType
+from typing import Any
+
+from ares_kernel.guard.files import as_text
+from ares_kernel.guard.judge import Judge
+from ares_kernel.policy.matching import Rights, covers_name
+from ares_kernel.trust.attribution import Kind, kind_of, module_of, responsible
+from ares_kernel.trust.loading import Modules
+from ares_kernel.violations import wording
+from ares_kernel.violations.record import Violation
+
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+# Standard modules that import whatever they are told to.
+_RELAYS = ("importlib", "pkgutil", "runpy", "IPython.core.extensions", "ares_kernel.guard")
+# Loading one of these afresh would give a copy without the guard's wrappers.
+_WRAPPED = ("posix", "nt", "_thread", "_posixsubprocess", "_sqlite3", "_signal")
+
+
+def may_import(rights: Rights, modules: Modules, trusted: Sequence[str], name: str, members: Sequence[str]) -> bool:
+    """`members` are the names after `from name import`, which may be submodules."""
+    if rights.may_import(name) or (members and all(rights.may_import(f"{name}.{member}") for member in members)):
+        return True
+    if any(covers_name([name], module) for module in trusted) or modules.is_own(name):
+        return True
+    return modules.locate(name.partition(".")[0]) is None  # Python's own error says it best
+
+
+def blocked_import(name: str) -> Violation:
+    package = name.partition(".")[0]
+    return wording.blocked("stdlib" if package in sys.stdlib_module_names else "imports", "import", name, package)
+
+
+class Imports:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._depth = threading.local()
+        self._module_count = len(sys.modules)
+
+    def check(self, name: str, members: Sequence[str] = ()) -> None:
+        modules, trusted = self._judge.modules, self._judge.charter.policy.trusted.modules
+        self._judge.require(lambda r: may_import(r, modules, trusted, name, members), lambda: blocked_import(name))
+
+    def import_function(self, call: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+        def __import__(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+            frame = sys._getframe(1)
+            if kind_of(frame.f_code) is Kind.STUDENT and not _is_from_native_code(frame, globals, locals, fromlist):
+                package = (globals or {}).get("__package__") if level else None
+                if package or not level:
+                    whole = importlib.util.resolve_name("." * level + as_text(name), package)
+                    self.check(whole, tuple(map(as_text, fromlist or ())))
+            if not fromlist and name in sys.modules and len(sys.modules) == self._module_count:
+                return call(name, globals, locals, fromlist, level)
+            depth = self._depth.value = getattr(self._depth, "value", 0) + 1
+            try:
+                return call(name, globals, locals, fromlist, level)
+            finally:
+                self._depth.value = depth - 1
+                if depth == 1:
+                    self._note_new_modules()
+
+        # `warnings` skips frames with such a name, so a library's warning still points at the line that imports it.
+        __import__.__code__ = __import__.__code__.replace(co_filename="<ares_kernel importlib._bootstrap>")
+        return __import__
+
+    def _note_new_modules(self) -> None:
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            self._judge.after_import()
+
+    def around_import_module(self, call: Callable[..., Any], name: str, package: str | None = None) -> Any:
+        self._check_relayed(importlib.util.resolve_name(as_text(name), package))
+        module = call(name, package)
+        if not getattr(self._depth, "value", 0):
+            self._note_new_modules()
+        return module
+
+    def around_by_name(self, call: Callable[..., Any], name: str, *args: Any, **options: Any) -> Any:
+        self._check_relayed(as_text(name))
+        return call(name, *args, **options)
+
+    def _check_relayed(self, name: str) -> None:
+        blame = responsible()
+        asked_by_student = blame.frame is not None and kind_of(blame.frame.f_code) is Kind.STUDENT
+        callers = [module_of(frame) for frame in blame.libraries]
+        by_magic = "IPython.core.extensions" in callers and not any("_bootstrap" in caller for caller in callers)
+        if asked_by_student and (by_magic or all(covers_name(_RELAYS, caller) for caller in callers)):
+            self.check(name)
+
+    def on_import(self, name: str, filename: str | None, *_: Any) -> None:
+        if name in _WRAPPED and name in sys.builtin_module_names + tuple(_WRAPPED[3:5]) and self._was_loaded(name):
+            self._judge.forbid(wording.never("denied", "change", f"loading {name} a second time"))
+        if filename is not None and not self._judge.modules.is_installed(os.path.realpath(filename)):
+            self._judge.forbid(wording.never("denied", "native", f"loading native code from {filename}"))
+
+    @staticmethod
+    def _was_loaded(name: str) -> bool:
+        return name != ("posix" if os.name == "nt" else "nt")
+
+
+def _is_from_native_code(frame: FrameType, globals: Any, locals: Any, fromlist: Any) -> bool:
+    """A C function that imports, as NumPy's do, borrows the frame of whoever called it."""
+    by_statement = frame.f_code.co_code[frame.f_lasti] == _IMPORT_NAME
+    return not by_statement and globals is locals is frame.f_globals and fromlist in ([], ())

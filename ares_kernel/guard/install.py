@@ -1,0 +1,93 @@
+"""Puts the inventory in place: one audit hook, and a wrapper wherever CPython raises no event."""
+
+import builtins
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from ares_kernel.guard.commands import Commands
+from ares_kernel.guard.databases import Databases
+from ares_kernel.guard.denied import Denied
+from ares_kernel.guard.files import Files
+from ares_kernel.guard.imports import Imports
+from ares_kernel.guard.inventory import INVENTORY
+from ares_kernel.guard.judge import Judge
+from ares_kernel.guard.network import Network
+from ares_kernel.guard.new_code import NewCode
+from ares_kernel.guard.threads import Threads
+from ares_kernel.trust.attribution import responsible
+from ares_kernel.violations import wording
+
+
+class Guard:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self.files, self.network, self.threads = Files(judge), Network(judge), Threads(judge)
+        self.databases, self.commands = Databases(self.files), Commands(judge, self.threads)
+        self.imports, self.code, self.denied = Imports(judge), NewCode(judge), Denied(judge, self.commands)
+
+    def install(self) -> None:
+        """An audit hook cannot be removed, so this holds until the process ends."""
+        handlers: dict[str, Callable[..., None]] = {}
+        wrappers: dict[object, Callable[..., Any]] = {}  # os.open is posix.open, and stays so
+        places = wrapped_functions()
+        for route in INVENTORY:
+            handler = attrgetter(route.handler)(self)
+            for name in route.hooks.split():
+                if route.is_event:
+                    handlers[name] = handler
+                elif found := places[name]:
+                    original = getattr(*found)
+                    setattr(*found, wrappers.setdefault(id(original), _wrapper(original, handler)))
+        builtins.__import__ = self.imports.import_function(builtins.__import__)
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == "ares_kernel":
+                self.denied.shield(module, name)
+        fail = self._fail
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:  # this runs for every `id()`, so nothing else may stand before it
+                try:
+                    handlers[event](*arguments)
+                except (OSError, RecursionError, MemoryError):
+                    raise
+                except Exception as error:
+                    fail(event, error)
+
+        sys.addaudithook(hook)
+
+    def _fail(self, event: str, error: Exception) -> None:
+        if isinstance(error, ValueError) and "null" in str(error):
+            raise error  # Python's own answer to such a path
+        explanation = f"The sandbox could not judge it ({type(error).__name__}), so it was refused."
+        self._judge.deny(wording.never("denied", "unknown", f"the operation {event}", explanation), responsible())
+
+
+def wrapped_functions() -> dict[str, tuple[object, str] | None]:
+    return {name: _find(name) for route in INVENTORY if not route.is_event for name in route.hooks.split()}
+
+
+def _find(name: str) -> tuple[object, str] | None:
+    """None where this platform or this Python has no such function."""
+    module, _, path = name.partition(":")
+    *classes, attribute = path.split(".")
+    try:
+        owner = functools.reduce(getattr, classes, importlib.import_module(module))
+    except ImportError:
+        return None
+    return (owner, attribute) if getattr(owner, attribute, None) else None
+
+
+def _wrapper(original: Callable[..., Any], handler: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original, updated=())
+    def wrapper(*args: Any, **options: Any) -> Any:
+        return handler(original, *args, **options)
+
+    del wrapper.__wrapped__
+    if any(original is function for function in os.supports_dir_fd):
+        os.supports_dir_fd.add(wrapper)
+    return wrapper

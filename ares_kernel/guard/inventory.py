@@ -1,0 +1,138 @@
+"""Every route that the guard covers. The guard, the static check and the docs all read this table."""
+
+from typing import NamedTuple
+
+
+class Route(NamedTuple):
+    domain: str
+    action: str
+    handler: str  # `on_…` takes an audit event's arguments. `around_…` wraps a function that raises no event.
+    hooks: str  # the events, or the functions as module:name, apart by spaces
+    calls: str = ""  # public callables that always take this route, for the static check
+
+    @property
+    def is_event(self) -> bool:
+        return ".on_" in self.handler or ".check_" in self.handler
+
+
+def _methods(owner: str, names: str) -> str:
+    return " ".join(f"{owner}.{name}" for name in names.split())
+
+
+# The static check has no calls for files: whether a path is one of the essentials depends on the argument.
+# `open` is the exception, see static/calls.py.
+INVENTORY = (
+    Route("files", "read, overwrite, create", "files.on_open", "open", "open io.open"),
+    Route("files", "read, overwrite, create", "files.around_os_open", "os:open posix:open nt:open"),
+    Route("files", "read", "files.on_list", "os.listdir os.scandir", "os.listdir os.scandir os.walk"),
+    Route("files", "read", "files.on_read", "os.getxattr os.listxattr"),
+    Route("files", "create", "files.on_mkdir", "os.mkdir"),
+    Route("files", "create", "files.on_symlink", "os.symlink"),
+    Route("files", "create", "files.on_link", "os.link"),
+    Route("files", "create", "files.around_make", "os:mkfifo os:mknod posix:mkfifo posix:mknod", "os.mkfifo os.mknod"),
+    Route("files", "delete", "files.on_delete", "os.remove os.rmdir", "os.remove os.unlink os.rmdir shutil.rmtree"),
+    Route("files", "delete, create, overwrite", "files.on_rename", "os.rename", "os.rename os.replace shutil.move"),
+    Route("files", "overwrite", "files.on_truncate", "os.truncate", "os.truncate"),
+    Route("files", "overwrite", "files.on_change_at", "os.chmod os.chown os.utime", "os.chmod os.chown os.utime"),
+    Route("files", "overwrite", "files.on_change", "os.setxattr os.removexattr os.chflags"),
+    Route(
+        "files",
+        "read, overwrite, create",
+        "files.around_history",
+        "readline:read_history_file readline:read_init_file readline:write_history_file readline:append_history_file",
+    ),
+    Route("files", "read, create", "databases.on_connect", "sqlite3.connect"),
+    Route("files", "overwrite, create", "databases.around_connect", "sqlite3:connect sqlite3.dbapi2:connect"),
+    Route(
+        "network",
+        "connect",
+        "network.on_connect",
+        "socket.connect",
+        "socket.socket socket.create_connection http.client.HTTPConnection http.client.HTTPSConnection ftplib.FTP "
+        "smtplib.SMTP asyncio.open_connection requests.get requests.post requests.request",
+    ),
+    Route("network", "connect", "network.around_connect", _methods("socket:socket", "connect connect_ex")),
+    Route("network", "connect", "network.on_look_up", "socket.getaddrinfo socket.gethostbyname"),
+    Route("network", "connect", "network.around_getaddrinfo", "socket:getaddrinfo"),
+    Route("network", "connect", "network.on_reverse_look_up", "socket.gethostbyaddr socket.getnameinfo"),
+    Route(
+        "network",
+        "send",
+        "network.around_send",
+        _methods("socket:socket", "send sendall sendmsg sendfile") + " " + _methods("ssl:SSLSocket", "send write"),
+    ),
+    Route(
+        "network",
+        "receive",
+        "network.around_receive",
+        _methods("socket:socket", "recv recv_into recvfrom recvfrom_into recvmsg recvmsg_into") + " ssl:SSLSocket.read",
+    ),
+    Route("network", "never", "network.on_new", "socket.__new__"),
+    Route("network", "never", "network.on_send_to", "socket.sendto socket.sendmsg"),
+    Route("network", "never", "network.on_bind", "socket.bind", "socket.create_server"),
+    Route("network", "never", "network.around_listen", "socket:socket.listen"),
+    Route(
+        "commands",
+        "run",
+        "commands.on_popen",
+        "subprocess.Popen",
+        _methods("subprocess", "Popen run call check_call check_output getoutput getstatusoutput")
+        + " os.popen asyncio.create_subprocess_exec asyncio.create_subprocess_shell "
+        + _methods("get_ipython()", "system getoutput")
+        + " %sx %system %sc %pip %conda %%sx %%system %%bash %%sh %%script",
+    ),
+    Route("commands", "run", "commands.on_system", "os.system", "os.system"),
+    Route("commands", "run", "commands.on_spawn", "os.posix_spawn", "os.posix_spawn os.posix_spawnp pty.spawn"),
+    Route("commands", "run", "commands.on_windows_spawn", "os.spawn"),
+    Route("commands", "run", "commands.on_start_file", "os.startfile"),
+    Route("commands", "run", "commands.around_fork_exec", "_posixsubprocess:fork_exec subprocess:_fork_exec"),
+    Route("commands", "run", "denied.on_exec", "os.exec", _methods("os", "execv execve execvp execvpe execl execlp")),
+    Route(
+        "threads",
+        "start",
+        "threads.around_start",
+        "_thread:start_new_thread _thread:start_new _thread:start_joinable_thread "
+        "threading:_start_new_thread threading:_start_joinable_thread",
+        "threading.Thread threading.Timer _thread.start_new_thread concurrent.futures.ThreadPoolExecutor "
+        "multiprocessing.pool.ThreadPool",
+    ),
+    Route("threads", "start", "threads.on_raw_start", "_thread.start_new_thread _thread.start_joinable_thread"),
+    Route(
+        "threads",
+        "start",
+        "threads.check_process",
+        "os.fork os.forkpty",
+        "os.fork os.forkpty multiprocessing.Pool multiprocessing.Process multiprocessing.Manager "
+        "concurrent.futures.ProcessPoolExecutor",
+    ),
+    Route("imports", "import", "imports.around_import_module", "importlib:import_module"),
+    Route("imports", "import", "imports.around_by_name", "importlib:__import__ runpy:run_module"),
+    Route("denied", "native code", "imports.on_import", "import"),
+    Route(
+        "denied",
+        "native code",
+        "denied.on_native",
+        "ctypes.dlopen ctypes.dlsym ctypes.dlsym/handle ctypes.call_function ctypes.cdata ctypes.string_at "
+        "ctypes.wstring_at ctypes.memoryview_at ctypes.PyObj_FromPtr",
+    ),
+    Route(
+        "denied",
+        "native code",
+        "denied.around_native",
+        "ctypes:memmove ctypes:memset ctypes:cast ctypes:CFUNCTYPE ctypes:PYFUNCTYPE _cffi_backend:load_library",
+    ),
+    Route("denied", "native code", "denied.on_load_extension", "sqlite3.enable_load_extension sqlite3.load_extension"),
+    Route("denied", "signals", "denied.on_kill", "os.kill"),
+    Route("denied", "signals", "denied.on_kill_group", "os.killpg"),
+    Route("denied", "signals", "denied.on_prlimit", "resource.prlimit"),
+    Route("denied", "signals", "denied.around_pidfd_signal", "signal:pidfd_send_signal _signal:pidfd_send_signal"),
+    Route("denied", "ending the kernel", "denied.on_kill_thread", "signal.pthread_kill"),
+    Route("denied", "ending the kernel", "denied.around_raise_signal", "signal:raise_signal _signal:raise_signal"),
+    Route("denied", "ending the kernel", "denied.around_exit", "os:_exit os:abort posix:_exit posix:abort"),
+    Route("denied", "changing Ares", "denied.on_change_interpreter", "sys.addaudithook cpython.PyInterpreterState_New"),
+    Route("denied", "changing Ares", "denied.around_trace_others", "sys:_settraceallthreads sys:_setprofileallthreads"),
+    Route("trust", "changing trusted code", "code.on_set_attribute", "object.__setattr__ object.__delattr__"),
+    Route("trust", "new code", "code.on_code", "exec function.__new__"),
+    Route("trust", "new task", "threads.around_create_task", "asyncio:BaseEventLoop.create_task"),
+    Route("trust", "new task", "threads.around_hand_over", "asyncio:run_coroutine_threadsafe"),
+)

@@ -1,0 +1,121 @@
+"""The one place where an operation is allowed or denied."""
+
+import sys
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from types import FrameType
+
+from ares_kernel.policy.essentials import ESSENTIALS
+from ares_kernel.policy.matching import Rights, covers_name
+from ares_kernel.trust.attribution import Blame, module_of, responsible, thread_origin
+from ares_kernel.trust.charter import Charter
+from ares_kernel.trust.loading import Modules
+from ares_kernel.trust.places import Places
+from ares_kernel.violations import wording
+from ares_kernel.violations.errors import error_for
+from ares_kernel.violations.record import Violation
+
+HOUSEKEEPING: dict[str, list[str]] = ESSENTIALS["housekeeping"]
+# These call whatever they were handed, so the frames below them vouch for nothing.
+_DISPATCHERS = ("asyncio", "tornado", "threading", "concurrent", "weakref")
+
+
+@dataclass
+class Judge:
+    charter: Charter
+    modules: Modules
+    places: Places
+    show: Callable[[Violation], None]
+    writable: Collection[str]  # the private home and temp folder, and the shell's own
+    learning: bool = False  # report what a grant could allow, and let it happen
+    before_process: Callable[[], None] = lambda: None
+    on_thread: Callable[[int], None] = lambda ident: None
+    after_import: Callable[[], None] = lambda: None
+    started: dict[tuple[bool, str], int] = field(default_factory=dict)  # threads and processes of this cell
+
+    def rights(self, blame: Blame) -> Rights:
+        rules = self.charter.rules[blame.origin.policy]
+        return rules.trusted if blame.origin.trusted else rules.student
+
+    def require(
+        self,
+        permits: Callable[[Rights], bool],
+        describe: Callable[[], Violation],
+        housekeepers: Iterable[str] = (),
+        quiet: bool = False,
+        missing: bool = False,
+    ) -> None:
+        if not self.charter.policy.policies and permits(self.charter.rules[None].student):
+            return  # trusted code may do whatever the student may, so it does not matter who asks
+        blame = responsible()
+        if not (permits(self.rights(blame)) or is_housekeeping(blame, housekeepers) or is_shells_own(blame)):
+            self.deny(describe(), blame, quiet, missing)
+
+    def forbid(self, violation: Violation, housekeepers: Iterable[str] = ()) -> None:
+        """Denies to student code what no grant allows."""
+        blame = responsible()
+        if not (blame.origin.trusted or is_housekeeping(blame, housekeepers) or is_shells_own(blame)):
+            self.deny(violation, blame)
+
+    def deny(self, violation: Violation, blame: Blame, quiet: bool = False, missing: bool = False) -> None:
+        """A quiet denial shows its card only if the error ends the cell."""
+        violation.trusted = blame.origin.trusted
+        violation.place = violation.place or self.places.of_stack(sys._getframe())
+        if violation.grant is not None:
+            allow, charter = self.rights(blame).allow, self.charter
+            wording.explain(violation, allow, charter.folder, charter.policy_file, blame.origin.policy)
+        # What an installed package probes while it is imported is not the student's doing.
+        probing = missing and any(not is_ares(frame) for frame in blame.libraries)
+        quiet = quiet or probing or is_importing(blame)
+        if not quiet:
+            self.show(violation)
+        if quiet or not self.learning or violation.grant is None:
+            raise error_for(violation, probing)
+
+
+def is_ares(frame: FrameType) -> bool:
+    return module_of(frame).startswith("ares_kernel.")
+
+
+def is_standard(frame: FrameType) -> bool:
+    return module_of(frame).partition(".")[0] in sys.stdlib_module_names
+
+
+def is_housekeeping(blame: Blame, housekeepers: Iterable[str]) -> bool:
+    """`housekeepers` are modules, or pairs of module:function."""
+    for entry in housekeepers:
+        module, _, function = entry.partition(":")
+        for frame in blame.libraries:
+            if covers_name([module], module_of(frame)) and function in ("", frame.f_code.co_name):
+                return True
+    return False
+
+
+def is_importing(blame: Blame) -> bool:
+    """Whether the top level of an installed package is running."""
+    return any(
+        frame.f_code.co_name == "<module>"
+        and not is_standard(frame)
+        and not module_of(frame).endswith("__main__")
+        and module_of(frame) in sys.modules
+        for frame in blame.libraries
+    )
+
+
+def is_shells_own(blame: Blame) -> bool:
+    """The shell keeps its history and cleans up on threads of its own, with no notebook code on the stack."""
+    if blame.frame is not None or thread_origin() is not None:
+        return False
+    for frame in blame.libraries:
+        module = module_of(frame)
+        if module.startswith(("ares_kernel.guard", "ares_kernel.watch.signals")):
+            continue
+        if covers_name(ESSENTIALS["host"], module):
+            return True
+        if covers_name(_DISPATCHERS, module) and frame.f_code.co_name not in (
+            "start",
+            "submit",
+            "_adjust_thread_count",
+        ):
+            return False
+    return False

@@ -1,0 +1,62 @@
+"""Marks code as the student's at the moment when it is first run or made into a function."""
+
+import os
+import sys
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from ares_kernel.guard.judge import Judge, is_ares, is_standard
+from ares_kernel.trust.attribution import Kind, kind_of, mark, module_of, responsible
+from ares_kernel.violations import wording
+
+_IMPORT_SYSTEM = ("_frozen_importlib", "importlib._bootstrap", "zipimport")
+
+
+class NewCode:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+
+    def on_code(self, code: Any) -> None:
+        if type(code) is CodeType and kind_of(code) is None and (kind := self._kind(code, sys._getframe(2))):
+            mark(code, kind)
+
+    def _kind(self, code: CodeType, caller: FrameType) -> Kind | None:
+        """None leaves it library code, which has no rights of its own."""
+        if kind_of(caller.f_code) is Kind.STUDENT:
+            return Kind.STUDENT
+        if kind_of(caller.f_code) is None and module_of(caller).startswith(_IMPORT_SYSTEM):
+            return None if self._is_installed_module(code, caller) else Kind.STUDENT
+        blame = responsible(caller)
+        modules = [module_of(frame) for frame in blame.libraries]
+        if any(name.startswith(_IMPORT_SYSTEM) for name in modules):
+            return None  # a library makes it while it is imported
+        if blame.origin.trusted and "doctest" not in modules:  # a doctest is the student's text
+            return None
+        by_library = kind_of(caller.f_code) or not (is_standard(caller) or module_of(caller).startswith("IPython."))
+        return Kind.GENERATED if by_library and not is_ares(caller) else Kind.STUDENT
+
+    def _is_installed_module(self, code: CodeType, caller: FrameType) -> bool:
+        frame = caller.f_back if caller.f_code.co_name == "_call_with_frames_removed" else caller
+        if frame is None or not module_of(frame).startswith(_IMPORT_SYSTEM):
+            return False
+        if "self" not in frame.f_code.co_varnames:
+            return code.co_filename.startswith("<frozen ")
+        loader = frame.f_locals["self"]
+        home = sys.modules.get(type(loader).__module__)
+        is_plain = type(loader).__module__ != "__main__" and getattr(home, type(loader).__name__, None) is type(loader)
+        is_plain = is_plain and not any(map(callable, vars(loader).values()))
+        return is_plain and self._judge.modules.is_installed(os.path.realpath(code.co_filename))
+
+    def on_set_attribute(self, owner: Any, name: str, value: Any = None) -> None:
+        if type(owner) is not FunctionType or name not in ("__code__", "__defaults__", "__kwdefaults__"):
+            return
+        is_trusted = kind_of(owner.__code__) in (Kind.TRUSTED, Kind.CALLBACK)
+        if is_trusted or (owner.__globals__.get("__name__", "").startswith("ares_kernel.") and not _is_ares_caller()):
+            self._judge.forbid(wording.never("denied", "change", f"changing the function {owner.__qualname__}"))
+        if name == "__code__" and kind_of(value) is None and (kind := self._kind(value, sys._getframe(2))):
+            mark(value, kind)
+
+
+def _is_ares_caller() -> bool:
+    caller = sys._getframe(3)
+    return is_ares(caller) and kind_of(caller.f_code) is None

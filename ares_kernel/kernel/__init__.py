@@ -1,0 +1,1 @@
+"""Wires the layers below into IPython: AresKernel, the extension and the magic."""

@@ -1,0 +1,60 @@
+"""Shows a cell's violations, with repeats folded into one card."""
+
+import threading
+import uuid
+from collections import deque
+from typing import Any
+
+from ares_kernel.violations.record import Violation
+from ares_kernel.violations.render import as_bundle
+
+MOST_CARDS = 10  # in one cell
+MOST_OTHERS = 5
+MOST_REMEMBERED = 200
+
+
+class Cards:
+    def __init__(self, publisher: Any, can_update: bool, fold: bool = True) -> None:
+        """`publisher` is the shell's own, which `%%capture` does not replace."""
+        self.history: deque[Violation] = deque(maxlen=MOST_REMEMBERED)
+        self.muted = False
+        self._publisher, self._can_update, self._fold = publisher, can_update, fold
+        self._open: dict[object, tuple[str, Violation]] = {}
+        self._lock = threading.RLock()
+
+    def _key(self, violation: Violation) -> object:
+        where = violation.place if self._fold else (violation.target, violation.trusted)
+        return violation.kind, violation.domain, violation.action, where
+
+    def show(self, violation: Violation) -> None:
+        if self.muted:
+            return
+        with self._lock:
+            key = self._key(violation)
+            if self._fold and key not in self._open and len(self._open) >= MOST_CARDS:
+                key = next(reversed(self._open))
+            if key not in self._open:
+                self._publish(key, violation)
+                return
+            first = self._open[key][1]
+            first.count += 1
+            if violation.target not in (first.target, *first.others) and len(first.others) < MOST_OTHERS:
+                first.others.append(violation.target)
+
+    def ensure_shown(self, violation: Violation) -> None:
+        """For the violation that ends a cell."""
+        with self._lock:
+            if self._key(violation) not in self._open:
+                self._publish(self._key(violation), violation)
+
+    def _publish(self, key: object, violation: Violation) -> None:
+        self._open[key] = uuid.uuid4().hex, violation
+        self.history.append(violation)
+        self._publisher.publish(as_bundle(violation), transient={"display_id": self._open[key][0]})
+
+    def close_cell(self) -> None:
+        with self._lock:
+            cards, self._open = self._open.values(), {}
+        for display_id, violation in cards:
+            if violation.count > 1 and self._can_update:
+                self._publisher.publish(as_bundle(violation), transient={"display_id": display_id}, update=True)

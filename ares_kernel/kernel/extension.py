@@ -1,0 +1,70 @@
+"""`%load_ext ares`: the sandbox inside a stock kernel or a terminal, with no supervisor."""
+
+import atexit
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ares_kernel.policy.errors import SetupError
+
+
+def load_ipython_extension(shell: Any) -> None:
+    # Ares's own imports must not come from the student's folder, which IPython has put on the path.
+    search_path, sys.path[:] = sys.path[:], [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]
+    try:
+        from ares_kernel.kernel import requests
+        from ares_kernel.kernel.sandbox import Options, Sandbox
+        from ares_kernel.room import private, thread_rules
+        from ares_kernel.trust.charter import charter_or_refusal
+    finally:
+        sys.path[:] = search_path
+    if hasattr(type(shell), "_ares"):
+        return  # installed once, and never replaced
+    charter = charter_or_refusal(Path.cwd())
+    if charter.policy.trusted.isolated:
+        cause = 'trusted.isolated needs a second process, which %load_ext ares cannot start; use the "Ares sandboxed" kernel'
+        charter = charter.changed(refusal=str(SetupError.at(charter.policy_file or "", None, cause)))
+    _keep_history_in_memory(shell.history_manager)
+    scratch = os.path.realpath(tempfile.mkdtemp(prefix="ares-"))
+    atexit.register(_remove, scratch, os.getpid())
+    private.make(scratch)
+    private.move_in(scratch)
+    # The shell's profile holds start-up scripts, so only its small database is handed on.
+    writable = [scratch, os.path.realpath(os.path.join(shell.profile_dir.location, "db"))]
+    confine, state = thread_rules.prepare(charter, writable)
+
+    def fetch(path: str) -> bytes:
+        return sandbox.watcher.call(Path(path).read_bytes)
+
+    layers = {"supervisor": "not active", "room": state, "examiner": "not active"}
+    sandbox = Sandbox(shell, charter, Options(writable, fetch, layers))
+    sandbox.watcher.prepare = confine
+    sandbox.watcher.last_resort = os.dup(getattr(sys.stderr, "_original_stdstream_copy", 2))
+    sandbox.adopt_earlier_cells()
+    if hasattr(shell, "kernel"):
+        requests.watch_kernel(shell.kernel, sandbox, charter.trust_of)
+        sandbox.output.apply_to_session(shell.kernel.session)
+    else:
+        requests.watch_terminal(shell, sandbox)
+    sandbox.install()
+    if charter.refusal:
+        raise sandbox.refusal()
+
+
+def _keep_history_in_memory(history: Any) -> None:
+    """The file holds what was typed in other notebooks, and the watched thread may not touch it."""
+    if history.enabled and history.save_thread:
+        history.save_thread.stop()
+        history.end_session()
+        history.save_thread, history.using_thread, history.hist_file = None, False, ":memory:"
+        history.init_db()
+        history.new_session()
+
+
+def _remove(scratch: str, owner: int) -> None:
+    if os.getpid() == owner:
+        from ares_kernel.room import private
+
+        private.remove(scratch)

@@ -1,0 +1,21 @@
+"""What the supervisor tells a new kernel."""
+
+import signal
+from typing import Literal
+
+from ares_kernel.policy.model import Model
+from ares_kernel.trust.charter import Charter
+
+WHERE_ARE_YOU = getattr(signal, "SIGXCPU", None)  # has each thread's stack written out, with no interpreter lock
+
+
+class Setup(Model):
+    charter: Charter
+    scratch: str
+    environment: dict[str, str]
+    abi: int  # of Landlock; 0 for no room
+    layers: dict[str, str]
+    side: Literal["student", "examiner"]
+    unattended: bool
+    learning: bool
+    guard: bool  # off only to prove that the room holds alone; no setting leads here

@@ -1,0 +1,108 @@
+"""What Ares changes in an IPython shell."""
+
+import ast
+import asyncio
+import codecs
+import sqlite3
+import subprocess
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ares_kernel.kernel import tracebacks
+from ares_kernel.trust.attribution import responsible
+from ares_kernel.violations.errors import Reported, error_for
+
+if TYPE_CHECKING:
+    from ares_kernel.kernel.sandbox import Sandbox
+
+MACHINERY = (
+    *("run_cell", "_run_cell", "run_cell_async", "should_run_async", "run_ast_nodes", "run_code", "compile"),
+    *("transform_cell", "transform_ast", "showtraceback", "_showtraceback", "user_expressions", "kernel"),
+)
+
+
+def take_over(shell: Any, sandbox: "Sandbox") -> None:
+    base: Any = type(shell)
+
+    class Shell(base):  # type: ignore[misc]
+        _ares = True
+
+        def transform_cell(self, raw_cell: str) -> Any:
+            return sandbox.runner.transform(raw_cell) if sandbox.trusted_cell else super().transform_cell(raw_cell)
+
+        def transform_ast(self, node: ast.AST) -> Any:
+            return node if sandbox.trusted_cell else super().transform_ast(node)
+
+        async def run_ast_nodes(
+            self, nodelist: Any, cell_name: str, interactivity: str = "last_expr", **rest: Any
+        ) -> Any:
+            cell, tree, blame = sandbox.trusted_cell, ast.Module(nodelist, []), responsible()
+            is_request = blame.frame is None  # and no cell that a magic or a function runs
+            if is_request:
+                sandbox.places.typed[cell_name] = sandbox.text
+                sandbox.on_cell(cell_name)
+            if cell and (not cell.begun if is_request else cell.begun and blame.origin.trusted):
+                tree = sandbox.runner.parse(cell.text, cell_name) if is_request else tree
+                return await sandbox.runner.run(tree, cell_name, cell, rest["result"], interactivity != "none")
+            if violation := sandbox.objection(tree, cell_name, blame.origin.policy):
+                error = rest["result"].error_before_exec = error_for(violation)
+                sandbox.report(error)
+                return True
+            return await super().run_ast_nodes(nodelist, cell_name, interactivity, **rest)
+
+        def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> Any:
+            error = (exc_tuple or sys.exc_info())[1]
+            if error is not None:
+                if stand_in := _stand_in(error, sandbox):
+                    return sandbox.report(stand_in)
+                tracebacks.drop_own_frames(error)
+            return super().showtraceback(exc_tuple, *args, **options)
+
+        def _format_exception_for_storage(self, exception: BaseException) -> Any:
+            if isinstance(exception, Reported):
+                return {"ename": type(exception).__name__, "evalue": str(exception), "traceback": []}
+            return super()._format_exception_for_storage(exception)
+
+        def ask_exit(self) -> None:
+            if sandbox.unattended:
+                raise SystemExit
+            super().ask_exit()
+
+        if hasattr(shell, "kernel"):
+
+            def system(self, cmd: str) -> None:
+                self.user_ns["_exit_code"] = status = _run_line(self.var_expand(cmd, depth=1))
+                if status and getattr(self, "system_raise_on_error", False):
+                    raise subprocess.CalledProcessError(status, cmd)
+
+    # Libraries tell a notebook from a terminal by this name.
+    Shell.__name__, Shell.__qualname__, Shell.__module__ = base.__name__, base.__qualname__, base.__module__
+    shell.__class__ = Shell
+
+
+def _stand_in(error: BaseException, sandbox: "Sandbox") -> BaseException | None:
+    """The error to show in one line, where a traceback would only mislead."""
+    job = sandbox.watcher.job
+    if job and isinstance(job.stop, Reported):
+        return job.stop
+    if job and job.cancelled_for and isinstance(error, asyncio.CancelledError):
+        return job.cancelled_for
+    refused = any(getattr(link, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH for link in tracebacks.chain(error))
+    if refused and sandbox.cards.history:
+        return error_for(sandbox.cards.history[-1])
+    return tracebacks.reported_in(error)
+
+
+def _run_line(line: str) -> int:
+    """`!line` through a pipe. IPython would fork for a terminal, and the guard could not name the command."""
+    if line.rstrip().endswith("&"):
+        raise OSError("Background processes not supported.")
+    with subprocess.Popen(line, shell=True, stdin=subprocess.DEVNULL, stdout=-1, stderr=subprocess.STDOUT) as child:
+        assert child.stdout
+        try:
+            for text in codecs.iterdecode(iter(child.stdout.read1, b""), "utf-8", "replace"):  # type: ignore[attr-defined]
+                print(text.replace("\n", "\r\n"), end="", flush=True)  # as a terminal ends its lines
+        except BaseException:
+            child.kill()
+            raise
+    return child.returncode

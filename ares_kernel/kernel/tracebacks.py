@@ -1,0 +1,43 @@
+"""Decides what an exception that ends a cell looks like."""
+
+from collections.abc import Iterator
+from types import TracebackType
+
+from ares_kernel.trust.attribution import kind_of, module_of
+from ares_kernel.violations.errors import PolicyViolation, Reported
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(100):  # a chain can be a circle
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    while traceback:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def reported_in(error: BaseException) -> Reported | None:
+    """The error itself, or the violation that a library has wrapped in an error of its own."""
+    for link in chain(error):
+        if isinstance(link, Reported) and (link is error or isinstance(link, PolicyViolation)):
+            return link if link.violation else None
+        entries = list(_entries(link.__traceback__))
+        if entries and kind_of(entries[-1].tb_frame.f_code):
+            return None  # the notebook raised this one on purpose
+    return None
+
+
+def drop_own_frames(error: BaseException) -> None:
+    """The first entry stays: IPython skips one frame, which it takes to be its own."""
+    for link in chain(error):
+        entries = list(_entries(link.__traceback__))
+        kept = entries[:1] + [
+            entry for entry in entries[1:] if not module_of(entry.tb_frame).startswith("ares_kernel.")
+        ]
+        for entry, following in zip(kept, [*kept[1:], None], strict=False):
+            entry.tb_next = following

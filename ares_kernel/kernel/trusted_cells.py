@@ -1,0 +1,77 @@
+"""Runs a trusted cell as it was written, through none of the shell's parts that a student can change."""
+
+import __future__
+
+import ast
+import inspect
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from ares_kernel.trust.attribution import TrustedTop
+from ares_kernel.trust.names import Names
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_compile, _eval = compile, eval
+
+
+@dataclass
+class TrustedCell:
+    text: str
+    policy: str | None
+    begun: bool = False
+    finished: bool = False  # it ran to its end
+    failed: bool = False  # a part of it, run by a magic, did not
+    has_value: bool = False  # its last expression was shown
+    number: str | None = None  # that value, where it can be partial credit
+
+
+class TrustedRunner:
+    def __init__(self, shell: Any, names: Names) -> None:
+        self._shell, self.names = shell, names
+        self.transform = TransformerManager().transform_cell
+        self._displayhook = shell.displayhook
+
+    def parse(self, text: str, filename: str) -> ast.Module:
+        with warnings.catch_warnings(action="ignore"):  # IPython has parsed it, and warned, already
+            return ast.parse(self.transform(text), filename)
+
+    async def run(self, tree: ast.Module, filename: str, cell: TrustedCell, result: Any, shows: bool) -> bool:
+        """Returns whether it raised, as IPython's `run_ast_nodes` does."""
+        is_whole, cell.begun = not cell.begun, True
+        finished = False
+        try:
+            tree = self.names.before_cell(tree)
+            last = tree.body[-1] if tree.body else None
+            parts: list[tuple[Any, str]] = [(tree, "exec")]
+            if isinstance(last, ast.Expr):
+                parts = [(ast.Module(tree.body[:-1], []), "exec"), (ast.Expression(last.value), "eval")]
+            value = None
+            for part, mode in parts:
+                flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self._shell.compile.flags & _FUTURE_FLAGS
+                code = self.names.bind(_compile(part, filename, mode, flags, dont_inherit=True))
+                self._shell.compile.flags |= code.co_flags & _FUTURE_FLAGS
+                with TrustedTop(code, cell.policy):
+                    value = _eval(code, self.names.namespace)
+                    if code.co_flags & inspect.CO_COROUTINE:
+                        value = await value
+            if shows and value is not None:
+                self._show(value, cell, is_whole)
+            finished = True
+        except BaseException as error:
+            result.error_in_exec, cell.failed = error, True
+            self._shell.showtraceback(running_compiled_code=True)
+        self.names.after_cell(tree, cell.text, finished)
+        cell.finished = is_whole and finished and not cell.failed
+        return not finished
+
+    def _show(self, value: object, cell: TrustedCell, is_whole: bool) -> None:
+        # A value may read a file in order to show itself, as an Image does.
+        show = _compile("show(value)", "<display>", "eval")
+        with TrustedTop(show, cell.policy):
+            _eval(show, {"show": self._displayhook if is_whole else sys.displayhook, "value": value})
+        if is_whole and not self._displayhook.semicolon_at_end_of_expression(cell.text):
+            cell.has_value, cell.number = True, repr(value) if type(value) in (int, float) else None

@@ -1,0 +1,1 @@
+"""The instructor's allowlist: model, reading, discovery, matching, essentials and reserved names."""

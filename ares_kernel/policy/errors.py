@@ -1,0 +1,38 @@
+"""The one error for input that people have to mend."""
+
+import os
+import sys
+from pathlib import Path
+
+
+class SetupError(Exception):
+    """A policy, seal, notebook or setting cannot be used. The text is complete, so no traceback is shown."""
+
+    @classmethod
+    def at(cls, path: Path | str, line: int | None, cause: str) -> "SetupError":
+        return cls(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def read_bounded(path: Path, most: int, through_links: bool = True) -> bytes:
+    """The bytes of a regular file of at most `most` bytes."""
+    try:
+        if path.exists() and not path.is_file():
+            raise SetupError.at(path, None, "this is not a regular file")
+        with open(path, "rb", opener=_without_waiting) as file:
+            # Asked of the open file, because the folder's owner can swap a link in at any moment.
+            if (
+                not through_links
+                and sys.platform == "linux"
+                and os.readlink(f"/proc/self/fd/{file.fileno()}") != str(path)
+            ):
+                raise SetupError.at(path, None, "this is a link")
+            data = file.read(min(path.stat().st_size, most) + 1) or b""
+    except OSError as error:
+        raise SetupError.at(path, None, f"cannot be read ({error.strerror})") from None
+    if len(data) > most:
+        raise SetupError.at(path, None, f"the file is larger than the limit of {most:,} bytes")
+    return data

@@ -1,0 +1,145 @@
+"""Holds an operation against the grants. `resolve` looks at the disk once; all matching after that is pure."""
+
+import ipaddress
+import os
+import shutil
+import sys
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from ares_kernel.policy.model import Allow, CellPolicy, CommandGrant, FileGrant, Limits
+
+ALWAYS_IMPORTABLE = ("IPython", "ares_kernel", "ares", "__future__", "__main__")
+THREAD_ONLY_KINDS = (
+    "threading.Thread",
+    "threading.Timer",
+    "concurrent.futures.ThreadPoolExecutor",
+    "multiprocessing.pool.ThreadPool",
+    "_thread.start_new_thread",
+)
+_TRUSTED_FILES = (FileGrant.model_construct(path=".", access=("read", "overwrite", "create", "delete")),)
+
+
+def covers(root: str, path: str) -> bool:
+    """Whether `path` is `root` or below it, by whole components."""
+    return path.startswith(root) and (len(path) == len(root) or path[len(root)] == os.sep or root.endswith(os.sep))
+
+
+def covers_name(granted: Iterable[str], name: str) -> bool:
+    return any(grant in ("*", name) or name.startswith(grant + ".") for grant in granted)
+
+
+def arguments_match(granted: Sequence[str] | str, arguments: Sequence[str] | None) -> bool:
+    """`None` stands for arguments that are not known yet."""
+    if granted == "any":
+        return True
+    if arguments is None or len(granted) != len(arguments):
+        return False
+    return all(want in ("*", given) for want, given in zip(granted, arguments, strict=True))
+
+
+def plain_host(host: str) -> str:
+    """One spelling for each name and each address."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower().rstrip(".")
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def resolve_path(text: str, folder: str, home: str) -> str | None:
+    """The real path of a grant, or None where a link leads a relative one out of the folder."""
+    if text == "~" or text.startswith("~/"):
+        text = home + text[1:]
+    # An accent can be one character or two, and editors and file systems disagree.
+    spellings = [os.path.join(folder, form) for form in (text, *map(unicodedata.normalize, ("NFC", "NFD"), [text] * 2))]
+    path = os.path.realpath(next(filter(os.path.exists, spellings), spellings[0]))
+    stays_inside = not os.path.isabs(text) and ".." not in PurePosixPath(text).parts
+    return None if stays_inside and not covers(folder, path) else path
+
+
+def resolve_program(name: str, folder: str, search_path: str | None = None) -> str:
+    """The real path of a program, or its name where it is not installed."""
+    if os.path.dirname(name):
+        return os.path.realpath(os.path.join(folder, name))
+    places = (os.environ.get("PATH", os.defpath) if search_path is None else search_path).split(os.pathsep)
+    found = shutil.which(name, path=os.pathsep.join(os.path.join(folder, place) for place in places))
+    return os.path.realpath(found) if found else name
+
+
+@dataclass(frozen=True)
+class Rights:
+    """What one party may do, with paths and programs resolved."""
+
+    allow: Allow
+    files: tuple[tuple[str, tuple[str, ...]], ...]
+    commands: tuple[tuple[str, CommandGrant], ...]
+    free_threads: bool = False
+
+    @classmethod
+    def resolve(cls, allow: Allow, folder: str, home: str, free_threads: bool = False) -> "Rights":
+        paths = [(resolve_path(grant.path, folder, home), grant.access) for grant in allow.files]
+        commands = tuple((resolve_program(grant.run, folder), grant) for grant in allow.commands)
+        return cls(allow, tuple((path, access) for path, access in paths if path), commands, free_threads)
+
+    def may_file(self, path: str, access: str) -> bool:
+        return any(access in granted and covers(root, path) for root, granted in self.files)
+
+    def may_run(self, program: str, arguments: Sequence[str] | None) -> bool:
+        granted = any(path == program and arguments_match(grant.args, arguments) for path, grant in self.commands)
+        return granted or self.may_file(program, "execute")
+
+    def may_network(self, host: str, port: int, access: str, addresses: Callable[[str], Collection[str]]) -> bool:
+        host = plain_host(host)
+        names = [grant.host for grant in self.allow.network if access in grant.access and grant.port in (0, port)]
+        return any(plain_host(name) in ("*", host) for name in names) or any(host in addresses(n) for n in names)
+
+    def may_look_up(self, host: str) -> bool:
+        return any(plain_host(grant.host) in ("*", plain_host(host)) for grant in self.allow.network)
+
+    def thread_count(self, kind: str) -> int:
+        if self.free_threads and kind in THREAD_ONLY_KINDS:
+            return sys.maxsize
+        return sum(grant.count for grant in self.allow.threads if grant.kind in ("*", kind))
+
+    def may_import(self, name: str) -> bool:
+        if covers_name(ALWAYS_IMPORTABLE, name):
+            return True
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            listed = [grant for grant in self.allow.imports if grant != "*"]
+            return self.allow.stdlib is None or covers_name([*self.allow.stdlib, *listed], name)
+        return covers_name(self.allow.imports, name)
+
+    def has_allowance(self, domain: str) -> bool:
+        if domain == "commands" and any("execute" in grant.access for grant in self.allow.files):
+            return True
+        return bool(getattr(self.allow, domain))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """One policy, resolved for a folder."""
+
+    student: Rights
+    trusted: Rights
+    limits: Limits
+
+    @classmethod
+    def resolve(cls, policy: CellPolicy, folder: str, home: str) -> "Rules":
+        student, extra = policy.allow, policy.trusted.allow
+        given = extra.model_fields_set
+        both = student.model_copy(
+            update={
+                "files": student.files + (extra.files if "files" in given else _TRUSTED_FILES),
+                "network": student.network + extra.network,
+                "commands": student.commands + extra.commands,
+                "threads": student.threads + extra.threads,
+                "env": student.env + extra.env,
+                "imports": ("*",),
+                "stdlib": None,
+            }
+        )
+        trusted = Rights.resolve(both, folder, home, free_threads="threads" not in given)
+        return cls(Rights.resolve(student, folder, home), trusted, policy.limits)

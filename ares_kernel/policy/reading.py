@@ -1,0 +1,127 @@
+"""Reads a policy file, and words its mistakes."""
+
+import difflib
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from ares_kernel.policy import yaml_tree
+from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.policy.model import Policy
+from ares_kernel.policy.yaml_tree import Location
+
+MOST_BYTES = 100_000
+
+_NO_DENY = "a policy has no deny rules: all that is not under allow is denied, so grant less"
+_BY_STARTER = "leave it out: a thread belongs to whoever started it"
+_INSTEAD = {
+    "whitelistpath": "write a grant under allow.files; it takes prefixes, not globs or regular expressions",
+    "whitelistpackage": "list the package under allow.imports",
+    "whitelistclass": "list the module under trusted.modules, if students cannot change its file",
+    "addtrustedpackage": "list each module under trusted.modules; a package's name exempts nothing",
+    "allowlocalport": "write a grant under allow.network; mind that port 0 is every port",
+    "allowthreads": "write a grant under allow.threads; it counts starts, not threads alive",
+    "trustedthreads": _BY_STARTER,
+    "disablethreadgroupcheckfor": _BY_STARTER,
+    "stricttimeout": "write limits.timeout, in seconds",
+    "whitelist": "write allow",
+    **dict.fromkeys(("deny", "blacklist", "block", "forbid", "disallow", "exclude", "denied"), _NO_DENY),
+}
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    policy: Policy
+    digest: str
+    notes: tuple[str, ...] = ()
+
+
+def read_policy(path: Path) -> PolicyFile:
+    data = read_bounded(path, MOST_BYTES)
+    tree, lines = yaml_tree.parse(data, path)
+    if tree is None:
+        raise SetupError.at(path, 1, "the file is empty; the least policy is the line `version: 1`")
+    notes: list[str] = []
+    try:
+        policy = Policy.model_validate(_without_empty_keys(tree, Policy, ()))
+    except ValidationError as error:
+        raise SetupError(describe(error, Policy, path, lines)) from None
+    return PolicyFile(policy, hashlib.sha256(data).hexdigest(), tuple(notes))
+
+
+def _without_empty_keys(tree: Any, model: type[BaseModel], at: Location) -> Any:
+    """A known key with no value counts as left out. An unknown one stays, to be reported."""
+    if isinstance(tree, list):
+        return [_without_empty_keys(item, model, (*at, index)) for index, item in enumerate(tree)]
+    if not isinstance(tree, dict):
+        return tree
+    if at == ("policies",):
+        return {key: _without_empty_keys(value or {}, model, (*at, key)) for key, value in tree.items()}
+    # An empty `stdlib` could mean none of it or all of it.
+    optional = set(_keys_at(model, at)) - {"stdlib"}
+    return {
+        key: "" if value is None else _without_empty_keys(value, model, (*at, key))
+        for key, value in tree.items()
+        if value is not None or key not in optional
+    }
+
+
+def describe(error: ValidationError, model: type[BaseModel], path: Path, lines: dict[Location, int]) -> str:
+    problems = error.errors()
+    misspelt = {problem["loc"][:-1] for problem in problems if problem["type"] == "extra_forbidden"}
+    messages = []
+    for problem in problems:
+        at = problem["loc"]
+        follows_from_another = problem["type"] == "too_short" and problem["input"]
+        if follows_from_another or (problem["type"] == "missing" and at[:-1] in misspelt):
+            continue
+        line = next(lines[at[:end]] for end in range(len(at), -1, -1) if at[:end] in lines or not end)
+        messages.append(str(SetupError.at(path, line, _cause(problem, model))))
+    return "\n".join(messages[:10])
+
+
+def _cause(problem: Any, model: type[BaseModel]) -> str:
+    at, kind, given = problem["loc"], problem["type"], problem["input"]
+    name = ".".join(part for part in at if isinstance(part, str)) or "the file"
+    if kind == "extra_forbidden":
+        return f"unknown key {at[-1]!r}; {_instead(at[-1], _keys_at(model, at[:-1]))}"
+    if kind == "missing":
+        return f"{name} is missing" + ("; start the file with `version: 1`" if name == "version" else "")
+    if name == "version":
+        return f"version {given} is unknown; this release reads version 1"
+    if name.endswith("stdlib") and given == "":
+        return f"{name} is empty; write [] for no standard module, or leave the key out for all of them"
+    if kind in ("model_type", "dict_type"):
+        return f"{name} needs keys ({', '.join(_keys_at(model, (*at, 0))) or 'names'}), not {given!r:.60}"
+    if kind == "value_error":
+        return f"{name}: {problem['ctx']['error']}"
+    return f"{name}: {problem['msg'].replace('Input', 'the value').replace('Tuple', 'the list')}, not {given!r:.60}"
+
+
+def _instead(key: str, valid: list[str]) -> str:
+    plain = key.lower().lstrip("@").replace("_", "").replace("-", "")
+    if advice := next((advice for start, advice in _INSTEAD.items() if plain.startswith(start)), None):
+        return advice
+    if near := difflib.get_close_matches(key.lower(), valid, 1):
+        return f"did you mean {near[0]!r}?"
+    for section in ("allow", "limits", "trusted"):
+        if section in valid and key in _keys_at(Policy, (section,)):
+            return f"it belongs under {section}: indent it there"
+    return f"the keys here are {', '.join(valid)}"
+
+
+def _keys_at(model: type[BaseModel] | None, at: Location) -> list[str]:
+    """The keys that are valid at a place in the file. Indexes and names of policies lead nowhere, and are passed."""
+    fields = {field.alias or name: field for name, field in model.model_fields.items()} if model else {}
+    if not at:
+        return list(fields)
+    return _keys_at(_model_in(fields[str(at[0])].annotation) if at[0] in fields else model, at[1:])
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,27 @@
+"""Tells whether a shell line is one simple command."""
+
+import re
+import shlex
+from typing import NamedTuple
+
+SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh"})
+
+# Words, quotes and plain $NAMEs. No operator, redirection, substitution or second line.
+_VARIABLE = r"\$(?:\w+|\{\w+\})"
+_SIMPLE = re.compile(rf"""(?:[^;&|<>()`$'"\\\n]|\\.|'[^']*'|"(?:[^"`$\\]|\\.|{_VARIABLE})*+"|{_VARIABLE})*+""")
+_LITERAL = re.compile(r"""(?:[^*?\[{~#$'"\\]|\\.|'[^']*'|"(?:[^"$\\]|\\.)*+")*+""")
+
+
+class SimpleCommand(NamedTuple):
+    words: list[str]
+    expands: bool  # the shell will change the arguments, so only `args: any` can match
+
+
+def simple_command(line: str) -> SimpleCommand | None:
+    line = line.strip()
+    if not _SIMPLE.fullmatch(line):
+        return None
+    words = shlex.split(line)
+    if not words or re.search(r"[=*?\[{~#$]", words[0]):
+        return None
+    return SimpleCommand(words, expands=not _LITERAL.fullmatch(line))

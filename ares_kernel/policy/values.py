@@ -1,0 +1,81 @@
+"""The values of a policy, in the spellings that people type."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+T = TypeVar("T")
+
+_BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "seconds": 1}
+_SECONDS |= {"m": 60, "min": 60, "minute": 60, "minutes": 60, "h": 3600, "hour": 3600, "hours": 3600}
+
+
+def _quantity(value: Any, units: dict[str, Any], example: str) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d[\d_]{0,20}(?:\.\d+)?)\s*([a-zA-Z]*)\s*", value)
+    if not match or (match[2] and match[2].lower() not in units):
+        raise ValueError(f"{value!r} is not understood; write it like {example}")
+    return float(match[1]) * units.get(match[2].lower(), 1)
+
+
+def _size(value: Any) -> Any:
+    if isinstance(value, str) and value.isdigit() and int(value) < 10_000:
+        raise ValueError(f"{value} has no unit; write it like {value}MB")
+    size = _quantity(value, _BYTES, "500MB, 2 GB or 512MiB")
+    return round(size) if isinstance(size, float) else size
+
+
+def show_size(size: int) -> str:
+    for unit in ("GB", "MB", "KB", "GiB", "MiB", "KiB"):
+        if size % _BYTES[unit.lower()] == 0:
+            return f"{size // _BYTES[unit.lower()]}{unit}"
+    return f"{size}B"
+
+
+def _path(value: str) -> str:
+    if not value.strip():
+        raise ValueError("the path is empty; write . for the notebook's folder")
+    if any(character < " " for character in value):
+        raise ValueError(f"{value!r} holds a control character; in double quotes a backslash is an escape, so use /")
+    if "*" in value:
+        raise ValueError(f"{value!r} is a pattern; name a file, or a folder for all that is below it")
+    return value.replace("\\", "/")
+
+
+def _dotted(value: str) -> str:
+    if value != "*" and not all(part.isidentifier() for part in value.split(".")):
+        raise ValueError(f"{value!r} is not a Python name; write the name that is imported, like sklearn or os.path")
+    return value
+
+
+def _host(value: str) -> str:
+    if value != "*" and (not re.fullmatch(r"[\w.-]+|[\da-fA-F:.]*:[\da-fA-F.]*:[\da-fA-F:.]*", value)):
+        raise ValueError(f'{value!r} is not a host; write a name or address with no scheme, port or pattern, or "*"')
+    return value.lower().rstrip(".")
+
+
+def _one_as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _words_as_list(value: Any) -> Any:
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_one_as_list)]
+Words = Annotated[tuple[T, ...], BeforeValidator(_words_as_list)]
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+Size = Annotated[int, Field(gt=0, le=2**60), BeforeValidator(_size), _NUMBER_OR_TEXT]
+Seconds = Annotated[
+    float,
+    Field(gt=0, le=10**6),
+    BeforeValidator(lambda value: _quantity(value, _SECONDS, "30, 0.5 or 2 min")),
+    _NUMBER_OR_TEXT,
+]
+PathText = Annotated[str, AfterValidator(_path)]
+DottedName = Annotated[str, AfterValidator(_dotted)]
+Host = Annotated[str, AfterValidator(_host)]

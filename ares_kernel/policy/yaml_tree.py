@@ -1,0 +1,61 @@
+"""YAML as plain data, with the line of every key.
+
+Every scalar stays text, and the models convert it. So `no` can be a name, and `1.10` an argument.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ares_kernel.policy.errors import SetupError
+
+MOST_VALUES = 20_000
+MOST_DEPTH = 20
+Location = tuple[str | int, ...]
+
+
+def parse(data: bytes, path: Path) -> tuple[Any, dict[Location, int]]:
+    lines: dict[Location, int] = {}
+
+    def plain(node: yaml.Node, at: Location) -> Any:
+        line = lines.setdefault(at, node.start_mark.line + 1)
+        if len(lines) > MOST_VALUES or len(at) > MOST_DEPTH:
+            raise SetupError.at(path, line, f"more than {MOST_VALUES:,} values or {MOST_DEPTH} levels, aliases counted")
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.value in ("", "null") and not node.style else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item, (*at, index)) for index, item in enumerate(node.value)]
+        mapping = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise SetupError.at(path, line, "a key must be a word")
+            if first := lines.get((*at, key.value)):
+                raise SetupError.at(path, line, f"duplicate key {key.value!r}; merge it with the one in line {first}")
+            lines[(*at, key.value)] = line
+            mapping[key.value] = plain(value, (*at, key.value))
+        return mapping
+
+    try:
+        root = yaml.compose(data, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        raise SetupError.at(path, mark.line + 1 if mark else None, _syntax_cause(error)) from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise SetupError.at(path, line, "this is not UTF-8 text; save the file as UTF-8") from None
+    except RecursionError:
+        raise SetupError.at(path, None, f"more than {MOST_DEPTH} levels of nesting") from None
+    return (None if root is None else plain(root, ())), lines
+
+
+def _syntax_cause(error: yaml.MarkedYAMLError) -> str:
+    if "'\\t'" in str(error.problem):
+        return "there is a tab here, and YAML takes only spaces; replace it"
+    if "alias" in str(error.context):
+        return 'a bare * starts a YAML alias; write "*" in quotes'
+    if "escape" in str(error.problem):
+        return "in double quotes a backslash is an escape; write paths with /"
+    opened = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return f"this is not valid YAML: {error.problem}{opened}"

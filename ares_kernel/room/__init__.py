@@ -1,0 +1,1 @@
+"""What the operating system enforces: Landlock, seccomp, capabilities and rlimits."""

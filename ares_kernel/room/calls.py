@@ -1,0 +1,58 @@
+"""A system call that waits for the broker: the raw side of seccomp's user notification."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import struct
+
+from ares_kernel.room import seccomp
+
+_RECEIVE, _SEND, _STILL_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_CONTINUE = _AT_THIS_NUMBER = 1
+AT_CURRENT_FOLDER = -100
+
+
+def as_int(argument: int) -> int:
+    """A register as the kernel reads an `int` from it."""
+    return (argument + 2**31) % 2**32 - 2**31
+
+
+class Call:
+    def __init__(self, listener: int) -> None:
+        raw = bytearray(_NOTIFICATION.size)
+        fcntl.ioctl(listener, _RECEIVE, raw)
+        self._listener = os.dup(listener)  # an answer may come after the room has gone
+        self._id, self.thread, _, number, _, _, *self.arguments = _NOTIFICATION.unpack(raw)
+        self.name = seccomp.name_of(number)
+
+    def read(self, address: int, size: int) -> bytes:
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._id))  # or the id is another's by now
+            return os.pread(memory.fileno(), size, address)
+
+    def path(self, folder: int, address: int) -> str:
+        """A path argument, as this process has to spell it."""
+        text = os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""
+        start = f"/proc/{self.thread}/" + ("cwd" if folder == AT_CURRENT_FOLDER else f"fd/{folder}")
+        if text.startswith("/proc/self/"):
+            return text.replace("self", str(self.thread), 1)
+        return os.path.join(start, text) if text else start
+
+    def flags_of(self, descriptor: int) -> int:
+        with open(f"/proc/{self.thread}/fdinfo/{descriptor}") as info:
+            return next(int(line.split()[1], 8) for line in info if line.startswith("flags:"))
+
+    def replace(self, descriptor: int, by: socket.socket) -> None:
+        flags = self.flags_of(descriptor)
+        by.setblocking(not flags & os.O_NONBLOCK)
+        request = struct.pack("QIIII", self._id, _AT_THIS_NUMBER, by.fileno(), descriptor, flags & os.O_CLOEXEC)
+        fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+
+    def answer(self, error: int | None) -> None:
+        """0 is success. None lets the kernel go on with the call, under Landlock."""
+        with contextlib.suppress(OSError):  # the caller has been killed
+            flags = _CONTINUE if error is None else 0
+            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, 0, -(error or 0), flags))
+        os.close(self._listener)

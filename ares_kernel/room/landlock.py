@@ -1,0 +1,48 @@
+"""Landlock. No other module knows the library."""
+
+import functools
+import operator
+import os
+from collections.abc import Iterable
+
+import landlockpy
+from landlockpy import AccessFS, AccessNet, Scope
+from landlockpy.flags import LATEST_ABI, fs_for_abi, net_for_abi, scope_for_abi
+
+from ares_kernel.room.plan import Rule
+
+_WRITE = AccessFS.WRITE_FILE | AccessFS.TRUNCATE
+_MAKE = AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.MAKE_SYM | AccessFS.MAKE_FIFO
+_RIGHTS = {
+    "list": AccessFS.READ_DIR,
+    "read": AccessFS.READ_DIR | AccessFS.READ_FILE,
+    "overwrite": _WRITE,
+    "create": _WRITE | _MAKE | AccessFS.REFER,
+    "delete": AccessFS.REMOVE_FILE | AccessFS.REMOVE_DIR | AccessFS.REFER,
+    "execute": AccessFS.EXECUTE | AccessFS.READ_FILE,
+    "socket": AccessFS.MAKE_SOCK | AccessFS.RESOLVE_UNIX,
+}
+_FOR_FILES = _WRITE | AccessFS.READ_FILE | AccessFS.EXECUTE
+
+
+def abi() -> int:
+    """0 where there is no Landlock."""
+    try:
+        return min(landlockpy.abi_version(), LATEST_ABI)
+    except OSError:
+        return 0
+
+
+def restrict(rules: Iterable[Rule], version: int, files_only: bool = False) -> None:
+    """Confines the calling thread, and all that it starts. No port is opened: connections come from the broker."""
+    handled = fs_for_abi(version)
+    with landlockpy.Ruleset(
+        handled_fs=handled & ~AccessFS.RESOLVE_UNIX if files_only else handled,
+        handled_net=AccessNet.NONE if files_only else net_for_abi(version),
+        scoped=Scope.NONE if files_only else scope_for_abi(version),
+        best_effort=False,
+    ) as ruleset:
+        for path, access in rules:
+            rights = functools.reduce(operator.or_, (_RIGHTS[word] for word in access))
+            ruleset.allow_path(path, rights if os.path.isdir(path) else rights & _FOR_FILES)
+        ruleset.restrict()

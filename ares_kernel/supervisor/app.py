@@ -1,0 +1,42 @@
+"""The kernel's command line and settings."""
+
+import os
+from pathlib import Path
+
+from traitlets import Bool, Unicode
+from traitlets.config import Configurable
+from traitlets.config.loader import KVArgParseConfigLoader
+
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.supervisor.front import Mode
+from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.supervisor.server import Server
+from ares_kernel.supervisor.spawning import KeeperProcess
+from ares_kernel.trust.charter import charter_or_refusal
+
+
+class AresKernel(Configurable):
+    """Read from the command line only: a configuration file in the user's home could be the student's."""
+
+    connection_file = Unicode(help="The file that Jupyter wrote for this kernel").tag(config=True)
+    policy = Unicode(help="The policy file; it wins over ARES_POLICY and the nearest ares.yaml").tag(config=True)
+    room = Bool(True, help="False runs with no room, and so with no security boundary").tag(config=True)
+
+
+def main(arguments: list[str], keeper: KeeperProcess | None) -> None:
+    aliases = {"f": "AresKernel.connection_file", "policy": "AresKernel.policy"}
+    flags = {"no-room": ({"AresKernel": {"room": False}}, "")}
+    loader = KVArgParseConfigLoader(arguments, aliases=aliases, flags=flags)  # type: ignore[arg-type]
+    settings = AresKernel(config=loader.load_config())
+    charter = charter_or_refusal(Path.cwd(), Path(settings.policy) if settings.policy else None)
+    starter = launcher(settings.room, keeper)
+    try:
+        if os.environ.get("NBGRADER_EXECUTION") == "autograde" and settings.room and not starter.room.abi:
+            raise SetupError(f"grading needs the room, and {starter.room.why_not}; --no-room grades without it")
+        Server(
+            Path(settings.connection_file), charter, starter, Mode(unattended="NBGRADER_EXECUTION" in os.environ)
+        ).serve()
+    except SetupError as error:
+        raise SystemExit(f"Ares: {error}") from None
+    finally:
+        starter.close()

@@ -1,0 +1,83 @@
+"""The supervisor's handle on one kernel process. Nothing here ever waits for it."""
+
+import codecs
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ares_kernel.kernel.link import Frame, Unpacker, pack
+from ares_kernel.kernel.setup import WHERE_ARE_YOU, Setup
+from ares_kernel.room import private
+from ares_kernel.room.plan import Plan
+from ares_kernel.supervisor.launchers import Launcher
+from ares_kernel.supervisor.meter import Meter
+from ares_kernel.supervisor.outputs import RESERVE
+
+MOST_OVER_THE_BRIDGE = 256 * 10**6
+_STACK_LINE = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+class Gone(Exception):
+    """The kernel's end of the link is closed."""
+
+
+class Child:
+    def __init__(self, launcher: Launcher, setup: Setup, owns_folder: bool) -> None:
+        charter, self.side, self._scratch = setup.charter, setup.side, setup.scratch
+        self.process = launcher.start(setup)
+        self.process.link.setblocking(False)
+        own_folders = [setup.scratch, *[charter.folder] * owns_folder]
+        self.meter = Meter(self.process, Plan.of(charter, setup.side == "examiner"), own_folders)
+        most = max(rules.limits.output for rules in charter.rules.values()) + RESERVE
+        self._unpacker = Unpacker(max(most, MOST_OVER_THE_BRIDGE * charter.policy.trusted.isolated))
+        self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in self.process.pipes}
+        self.unsent = bytearray()
+        self.info: dict[str, Any] | None = None  # once it is ready
+        self.done: dict[str, Any] | None = {}  # None while it has a request
+
+    def send(self, kind: str, *parts: bytes) -> None:
+        self.unsent += pack(kind, *parts)
+        self.push()
+
+    def push(self) -> None:
+        try:
+            del self.unsent[: self.process.link.send(self.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # the next read finds it gone
+            self.unsent.clear()
+
+    def frames(self) -> Iterator[Frame]:
+        try:
+            chunk = self.process.link.recv(2**16)
+        except BlockingIOError:
+            return
+        except OSError:
+            raise Gone from None
+        if not chunk:
+            raise Gone
+        yield from self._unpacker.feed(chunk)
+
+    def read(self, pipe: str) -> str | None:
+        """None once the pipe is closed."""
+        chunk = self.process.pipes[pipe].read(2**16)
+        return None if chunk == b"" else self._decoders[pipe].decode(chunk or b"")
+
+    def stack(self, ask: bool) -> list[tuple[str, int, str]]:
+        """The file, line and function of each frame, newest first. A crash has written them already."""
+        if ask and WHERE_ARE_YOU:
+            with contextlib.suppress(OSError):
+                os.kill(self.process.pid, WHERE_ARE_YOU)
+                time.sleep(0.03)
+        return [(file, int(line), name) for file, line, name in _STACK_LINE.findall(self.read("faults") or "")]
+
+    def close(self) -> int:
+        try:
+            return self.process.end()
+        finally:
+            for file in (self.process.link, *self.process.pipes.values()):
+                file.close()
+            private.remove(self._scratch)

@@ -1,0 +1,38 @@
+"""Where a kernel's process begins: after the keeper's fork, or as a program where there is no room."""
+
+import json
+import os
+import socket
+import sys
+
+from ares_kernel.kernel import serving
+from ares_kernel.kernel.ares_kernel import AresKernel
+from ares_kernel.kernel.link import Link
+
+
+def build() -> AresKernel:
+    serving.block_debugger()
+    return AresKernel.build()
+
+
+def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
+    link = Link(connection)
+    setup = serving.settle(link, faults)
+    sys.argv[:] = ["ipykernel_launcher.py"]
+    serving.Serving(kernel, link, setup).run()
+
+
+def _connect_back() -> list[socket.socket]:
+    port, token = json.loads(sys.stdin.readline())
+    connections = []
+    for name in ("link", "faults"):
+        connections.append(socket.create_connection(("127.0.0.1", port)))
+        connections[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connections[-1].sendall(f"{token}{name[0]}".encode())
+    return connections
+
+
+if __name__ == "__main__":
+    _link, _faults = _connect_back()
+    # On Windows a socket is no descriptor, so a crash's stack goes to stderr.
+    main(build(), _link, 2 if os.name == "nt" else _faults.detach())

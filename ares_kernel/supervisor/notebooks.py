@@ -1,0 +1,117 @@
+"""Reads a notebook, and runs it under a supervisor in this process."""
+
+import contextlib
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbclient import NotebookClient
+from nbformat import NotebookNode
+
+from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.supervisor.front import Front, Mode, Request, Result
+from ares_kernel.supervisor.launchers import Launcher
+from ares_kernel.supervisor.session import Session
+from ares_kernel.trust.charter import Charter
+from ares_kernel.trust.seal import SealedCell
+from ares_kernel.violations.record import MIME, Violation
+
+MOST_BYTES = 100 * 10**6
+MOST_CELLS = 5000
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    data = read_bounded(path, MOST_BYTES)
+    if not data.strip():
+        raise SetupError.at(path, None, "the file is empty")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = json.loads(data)
+            notebook = nbformat.convert(nbformat.versions[tree["nbformat"]].to_notebook_json(tree, minor=0), 4)
+        for cell in notebook.cells:
+            tags, flags = cell.metadata.get("tags", []), cell.metadata.get("nbgrader", {})
+            if not all(isinstance(text, str) for text in [cell.cell_type, cell.source, *tags]) or not isinstance(
+                flags, dict
+            ):
+                raise TypeError("a cell is damaged")
+    except json.JSONDecodeError as error:
+        raise SetupError.at(path, error.lineno, f"this is no notebook: not valid JSON ({error.msg})") from None
+    except UnicodeError:
+        raise SetupError.at(path, None, "this is no notebook: it is not UTF-8 text") from None
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError, nbformat.ValidationError) as error:
+        raise SetupError.at(path, None, f"this is JSON, but no notebook of a known format ({error!s:.80})") from None
+    if len(notebook.cells) > MOST_CELLS:
+        raise SetupError.at(path, None, f"it has more than the limit of {MOST_CELLS:,} cells")
+    return notebook  # type: ignore[no-any-return]
+
+
+@dataclass
+class CellRun:
+    index: int
+    result: Result = field(default_factory=Result)
+    cards: dict[object, Violation] = field(default_factory=dict)  # also those that `clear_output` has wiped
+
+
+class NotebookRun(Front):
+    """nbclient turns messages into outputs, as it does for nbconvert and nbgrader."""
+
+    def __init__(self, notebook: NotebookNode, charter: Charter, launcher: Launcher, mode: Mode) -> None:
+        self.notebook, self.session = notebook, Session(charter, launcher, self, mode)
+        self._client = NotebookClient(notebook, record_timing=False)
+        self._client.reset_execution_trackers()
+        self._client.kc = _NoChannels()  # type: ignore[assignment]
+        self._cell, self._parent = CellRun(0), ""
+        self._seconds_left = charter.policy.limits.notebook_timeout if mode.grading else float("inf")
+
+    def cells(self, trust: Mapping[int, SealedCell] | None = None) -> Iterator[CellRun]:
+        """Runs the cells one by one. Without `trust`, which is by index, the seal decides."""
+        try:
+            self.notebook.metadata["language_info"] = (self.session.children[0].info or {})["language_info"]
+            for index, cell in enumerate(self.notebook.cells):
+                if cell.cell_type != "code":
+                    continue
+                cell.outputs, cell.execution_count = [], None
+                sealed = self.session.charter.trust_of(cell.source) if trust is None else trust.get(index)
+                is_test = sealed and sealed.role == "test"
+                if cell.source.strip() and (is_test or "skip-execution" not in cell.metadata.get("tags", ())):
+                    yield self._run(index, cell, sealed)
+            with contextlib.suppress(Exception):
+                self._client.set_widgets_metadata()
+        finally:
+            self.session.close()
+
+    def _run(self, index: int, cell: NotebookNode, sealed: SealedCell | None) -> CellRun:
+        content = {"code": cell.source, "silent": False, "store_history": True, "allow_stdin": False}
+        request = Request("execute_request", content, sealed=sealed, seconds_left=self._seconds_left)
+        self._cell, self._parent = CellRun(index), request.header["msg_id"]
+        self._client.clear_before_next_output = False
+        self._cell.result = self.session.ask(request)
+        self._seconds_left -= self._cell.result.seconds
+        cell.execution_count = request.count
+        return self._cell
+
+    def publish(
+        self, kind: str, content: dict[str, Any], metadata: dict[str, Any], buffers: Sequence[bytes], parent: str
+    ) -> None:
+        if kind.endswith("display_data") and (card := Violation.from_json(content["data"].get(MIME))):
+            shown_as = content.get("transient")
+            self._cell.cards[str(shown_as or len(self._cell.cards))] = card
+        if parent == self._parent:
+            message = {"msg_type": kind, "header": {"msg_type": kind}, "parent_header": {"msg_id": parent}}
+            message |= {"content": content, "metadata": metadata, "buffers": list(buffers)}
+            with contextlib.suppress(Exception):  # a cell can send anything, and what makes no output is left out
+                self._client.process_message(message, self.notebook.cells[self._cell.index], self._cell.index)
+
+
+class _NoChannels:
+    """nbclient's Output widget reports back to the kernel, which nothing here waits for."""
+
+    def __getattr__(self, name: str) -> "_NoChannels":
+        return self
+
+    def __call__(self, *_: Any, **__: Any) -> "_NoChannels":
+        return self

@@ -1,0 +1,162 @@
+"""Who is responsible for what the running code does.
+
+A test calls the student's function, which calls the instructor's helper, which calls a library. A flag that says
+"trusted code is running" cannot follow that, and would lend its rights to every thread left running. File names and
+`__module__` cannot either: `compile` takes any name. So code objects are marked by identity when they are first run,
+and each question is answered by walking the stack.
+
+What still fails: a callable with no frame of its own, such as `functools.partial(os.remove, path)`, leaves no trace
+on the stack. When trusted code calls one that a student handed over, it runs with the trusted rights.
+"""
+
+import inspect
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Kind(Enum):
+    STUDENT = auto()
+    GENERATED = auto()  # written by a library on the student's behalf
+    TRUSTED = auto()
+    CALLBACK = auto()
+    TOP = auto()  # the top level of a trusted cell or module, while it runs
+
+
+STUDENT_KINDS = (Kind.STUDENT, Kind.GENERATED)
+
+
+class Origin(NamedTuple):
+    """On whose behalf, and under which named policy, a stack or a thread runs."""
+
+    trusted: bool = False
+    policy: str | None = None
+
+
+class _Mark(NamedTuple):
+    kind: Kind
+    code: "weakref.ref[CodeType]"
+    detail: Any  # TOP: the policy's name. CALLBACK: the globals that the function was made with.
+
+
+class Blame(NamedTuple):
+    origin: Origin
+    libraries: list[FrameType]  # the library frames above the newest other frame, newest first
+    frame: FrameType | None  # the frame that decided
+
+
+_marks: dict[int, _Mark] = {}
+_threads = threading.local()
+_tasks: "weakref.WeakKeyDictionary[Any, Origin]" = weakref.WeakKeyDictionary()
+
+
+def _set(code: CodeType, kind: Kind, detail: Any = None) -> None:
+    key, forget = id(code), _marks.pop
+    _marks[key] = _Mark(kind, weakref.ref(code, lambda _: forget(key, None)), detail)
+
+
+def mark(code: CodeType, kind: Kind) -> None:
+    """Marks code and all that is nested in it. The first mark stays."""
+    if id(code) not in _marks:
+        _set(code, kind)
+        for constant in code.co_consts:
+            if type(constant) is CodeType:
+                mark(constant, kind)
+
+
+class TrustedTop:
+    """Makes a piece of trusted code the top of a cell or module for the length of a `with` block."""
+
+    def __init__(self, code: CodeType, policy: str | None) -> None:
+        self._code, self._policy = code, policy
+
+    def __enter__(self) -> None:
+        mark(self._code, Kind.TRUSTED)
+        _set(self._code, Kind.TOP, self._policy)
+
+    def __exit__(self, *_: object) -> None:
+        _set(self._code, Kind.TRUSTED)
+
+
+def kind_of(code: CodeType) -> Kind | None:
+    """None is library code."""
+    found = _marks.get(id(code))
+    return found.kind if found else None
+
+
+def is_students(value: object) -> bool:
+    code = getattr(value, "__code__", None) if inspect.isfunction(value) else None
+    return code is not None and kind_of(code) in STUDENT_KINDS
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    name = frame.f_globals.get("__name__")
+    return name if type(name) is str else ""
+
+
+def responsible(newest: FrameType | None = None) -> Blame:
+    libraries: list[FrameType] = []
+    decided: FrameType | None = None
+    trusted, above = False, True
+    for frame in stack(newest or sys._getframe(1)):
+        found = _marks.get(id(frame.f_code))
+        if found is None:
+            if above:
+                libraries.append(frame)
+            continue
+        above = False
+        if decided is None and found.kind is not Kind.TRUSTED:
+            decided = frame
+            trusted = found.kind is Kind.TOP or (found.kind is Kind.CALLBACK and frame.f_globals is found.detail)
+        if found.kind is Kind.TOP:
+            return Blame(Origin(trusted, found.detail), libraries, decided)
+    starter = _starter()
+    return Blame(Origin(trusted, starter.policy) if decided else starter, libraries, decided)
+
+
+def _starter() -> Origin:
+    if _tasks and (loop := sys.modules["asyncio"]._get_running_loop()):
+        task = sys.modules["asyncio"].current_task(loop)
+        if task is not None and task.get_coro() in _tasks:
+            return _tasks[task.get_coro()]
+    return thread_origin() or Origin()
+
+
+def thread_origin() -> Origin | None:
+    """None on a thread that belongs to the shell."""
+    return getattr(_threads, "origin", None)
+
+
+def adopt_thread(origin: Origin) -> None:
+    _threads.origin = origin
+
+
+def adopt_task(coroutine: object, origin: Origin) -> None:
+    if inspect.iscoroutine(coroutine) and (origin != Origin() or thread_origin() != Origin()):
+        _tasks.setdefault(coroutine, origin)
+
+
+def callback(function: F) -> F:
+    """Lets a function of a trusted cell or module keep the trusted rights when student code calls it.
+
+    Anywhere else the decorator changes nothing.
+    """
+    inner = inspect.unwrap(getattr(function, "__func__", function))
+    if not inspect.isfunction(inner):
+        raise TypeError(f"@callback marks a function or a method, not {type(function).__name__}; put it next to `def`")
+    trusted = (Kind.TRUSTED, Kind.CALLBACK, Kind.TOP)
+    if kind_of(sys._getframe(1).f_code) in trusted and kind_of(inner.__code__) in trusted:
+        _set(inner.__code__, Kind.CALLBACK, inner.__globals__)
+    return function

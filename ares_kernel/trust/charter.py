@@ -1,0 +1,142 @@
+"""The policy, the seal and the trusted modules: read once, and handed to every kernel that follows."""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from importlib.util import decode_source
+from pathlib import Path
+
+from ares_kernel.policy import discovery
+from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.policy.matching import Rights, Rules, resolve_path
+from ares_kernel.policy.model import Model, Policy
+from ares_kernel.policy.reading import read_policy
+from ares_kernel.trust.seal import MOST_BYTES, Seal, SealedCell, SealedNotebook, digest, read_seal
+
+
+class TrustedModule(Model):
+    path: str
+    source: str
+
+
+class Charter(Model):
+    folder: str
+    home: str
+    policy: Policy
+    seal: Seal
+    policy_file: str | None = None
+    policy_digest: str | None = None
+    modules: dict[str, TrustedModule] = {}  # noqa: RUF012
+    private: tuple[str, ...] = ()  # further folders that never count as installed libraries
+    refusal: str | None = None  # why no cell may run
+
+    @cached_property
+    def rules(self) -> dict[str | None, Rules]:
+        names: list[str | None] = [None, *self.policy.policies]
+        return {name: Rules.resolve(self.policy.named(name), self.folder, self.home) for name in names}
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return source_folders(self.policy, self.folder)
+
+    @cached_property
+    def sealed(self) -> dict[str, SealedCell]:
+        return self.seal.cells()
+
+    @property
+    def has_trusted_code(self) -> bool:
+        return bool(self.sealed or self.modules)
+
+    @property
+    def private_folders(self) -> list[str]:
+        return [self.folder, *self.private]
+
+    def trust_of(self, text: str) -> SealedCell | None:
+        return self.sealed.get(digest(text))
+
+    def all_rights(self, trusted: bool) -> list[Rights]:
+        """Every grant that can come into force."""
+        return [rules.trusted if trusted else rules.student for rules in self.rules.values()]
+
+    def protected(self) -> set[str]:
+        """Files that would change the policy or the trust of the next kernel."""
+        names = (*discovery.POLICY_NAMES, discovery.SEAL_NAME)
+        paths = [os.path.join(place, name) for place in discovery.searched_folders(Path(self.folder)) for name in names]
+        if self.policy_file:
+            paths += [self.policy_file, str(seal_path(Path(self.policy_file), Path(self.folder)))]
+        paths += [module.path for module in self.modules.values()]
+        return {*paths, *map(os.path.realpath, paths)}
+
+    def changed(self, **fields: object) -> "Charter":
+        return Charter(**{name: getattr(self, name) for name in Charter.model_fields} | fields)
+
+    def for_student(self) -> "Charter":
+        """What a student's process may know: no digest to guess a hidden test from, and no isolated module's source."""
+        cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}
+        notebook = SealedNotebook(cells=cells, names=tuple(self.seal.solution_names()))
+        modules = self.modules
+        if self.policy.trusted.isolated:
+            modules = {name: TrustedModule(path=module.path, source="") for name, module in modules.items()}
+        return self.changed(seal=Seal(version=1, notebooks={"": notebook}), modules=modules)
+
+
+def source_folders(policy: Policy, folder: str) -> list[str]:
+    return list(filter(None, (resolve_path(source, folder, "") for source in policy.sources)))
+
+
+def seal_path(policy_file: Path | None, folder: Path) -> Path:
+    return (policy_file.parent if policy_file else folder) / discovery.SEAL_NAME
+
+
+def read_modules(policy: Policy, folder: Path, policy_file: Path | None) -> dict[str, TrustedModule]:
+    """Trusted modules are looked for beside the policy first: a pinned policy's folder is the instructor's."""
+    places = [*([policy_file.parent] if policy_file else []), folder, *map(Path, source_folders(policy, str(folder)))]
+    return {name: _read_module(name, places, policy_file) for name in policy.trusted.modules}
+
+
+def _read_module(name: str, places: Iterable[Path], policy_file: Path | None) -> TrustedModule:
+    stem = name.replace(".", "/")
+    for path in (place / file for place in places for file in (f"{stem}/__init__.py", f"{stem}.py")):
+        if path.is_file():
+            try:
+                return TrustedModule(path=str(path), source=decode_source(read_bounded(path, MOST_BYTES)))
+            except (SyntaxError, UnicodeError) as error:
+                raise SetupError.at(path, None, f"cannot be read as Python source ({error})") from None
+    raise SetupError(f"{policy_file}: trusted.modules names {name}, but there is no {stem}.py beside it or in sources")
+
+
+def unsealed_charter(folder: Path, policy_file: Path | None) -> Charter:
+    folder = folder.resolve()
+    read = read_policy(policy_file) if policy_file else None
+    policy = read.policy if read else Policy(version=1)
+    return Charter(
+        folder=str(folder),
+        home=os.path.expanduser("~"),
+        policy=policy,
+        seal=Seal(version=1),
+        policy_file=str(policy_file) if policy_file else None,
+        policy_digest=read.digest if read else None,
+        modules=read_modules(policy, folder, policy_file),
+    )
+
+
+def read_charter(folder: Path, given: Path | None = None) -> Charter:
+    policy_file = discovery.find_policy(folder.resolve(), given)
+    charter = unsealed_charter(folder, policy_file)
+    path = seal_path(policy_file, folder)
+    seal = read_seal(path)
+    for name, module in charter.modules.items():
+        if seal.modules.get(name) != digest(module.source):
+            state = "has changed since it was sealed" if name in seal.modules else "is not sealed"
+            raise SetupError.at(module.path, None, f"this trusted module {state}; the instructor runs `ares seal`")
+    if missing := {cell.policy for cell in seal.cells().values()} - {None, *charter.policy.policies}:
+        raise SetupError.at(path, None, f"it names policies.{missing.pop()}, which the policy lacks; run `ares seal`")
+    return charter.changed(seal=seal)
+
+
+def charter_or_refusal(folder: Path, given: Path | None = None) -> Charter:
+    """A kernel with a broken policy still starts, so that each cell can say what is wrong."""
+    try:
+        return read_charter(folder, given)
+    except SetupError as error:
+        return unsealed_charter(folder, None).changed(refusal=str(error))

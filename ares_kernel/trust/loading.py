@@ -1,0 +1,120 @@
+"""Imports the student's modules and the trusted ones: from source only, and never from bytecode."""
+
+import linecache
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from importlib.abc import MetaPathFinder
+from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import decode_source, spec_from_file_location
+from types import CodeType, ModuleType
+from typing import Any
+
+from ares_kernel.policy.matching import covers
+from ares_kernel.trust.attribution import TrustedTop, responsible
+from ares_kernel.trust.charter import Charter
+
+
+def _compile(source: str, path: str) -> CodeType:
+    # Tracebacks and `inspect` then need no access to the file.
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    return compile(source, path, "exec", dont_inherit=True)
+
+
+class Modules(MetaPathFinder):
+    def __init__(self, charter: Charter, installation: Collection[str], fetch: Callable[[str], bytes]) -> None:
+        """`fetch` reads a module that was saved after the room was built, and so has no rule there."""
+        self._charter, self._installation, self._fetch = charter, installation, fetch
+        self.on_own: Callable[[str], None] = lambda name: None
+        self.on_trusted: Callable[[ModuleType], None] = lambda module: None
+        self.is_reserved: Callable[[str], bool] = lambda name: False
+
+    def install(self) -> None:
+        sys.dont_write_bytecode = True
+        sys.meta_path.insert(0, self)
+        sys.path_hooks.insert(0, self._finder_for)
+        sys.path[:] = [entry for entry in sys.path if entry not in ("", ".", self._charter.folder)]
+        # As in IPython: after the standard library, before the installed packages.
+        packages = (i for i, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
+        position = next(packages, len(sys.path))
+        sys.path[position:position] = self._charter.sources
+        for entry in [entry for entry in sys.path_importer_cache if not self.is_installed(os.path.realpath(entry))]:
+            del sys.path_importer_cache[entry]
+
+    def is_installed(self, path: str) -> bool:
+        return any(covers(root, path) for root in self._installation)
+
+    def is_source(self, path: str) -> bool:
+        return any(covers(root, path) for root in self._charter.sources) and not self.is_installed(path)
+
+    def locate(self, name: str) -> ModuleSpec | None:
+        """Finds a top-level module without running anything."""
+        if spec := getattr(sys.modules.get(name), "__spec__", None):
+            return spec  # type: ignore[no-any-return]
+        return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+
+    def is_own(self, name: str) -> bool:
+        """Whether a module is the student's: one that is neither installed nor trusted."""
+        top = name.partition(".")[0]
+        spec = None if name in self._charter.modules or top == "__main__" else self.locate(top)
+        if spec is None:
+            return False
+        places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+        return any(place and self._is_local(os.path.realpath(place)) for place in places) and top != "ares"
+
+    def _is_local(self, path: str) -> bool:
+        return not self.is_installed(path)
+
+    def read(self, path: str) -> str:
+        try:
+            with open(path, "rb") as file:
+                return decode_source(file.read())
+        except PermissionError as error:
+            if type(error) is not PermissionError:
+                raise
+            return decode_source(self._fetch(path))
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if module := self._charter.modules.get(name):
+            return spec_from_file_location(name, module.path, loader=_TrustedLoader(name, module.path, self))
+        if path is None and any(trusted.startswith(name + ".") for trusted in self._charter.modules):
+            return PathFinder.find_spec(name) or ModuleSpec(name, None, is_package=True)
+        return None
+
+    def _finder_for(self, entry: str) -> FileFinder:
+        real = os.path.realpath(entry)
+        if not os.path.isdir(real) or any(
+            covers(root, real) or covers(real, root) and not self.is_source(real) for root in self._installation
+        ):
+            raise ImportError
+        modules = self
+
+        class OwnLoader(SourceFileLoader):
+            def get_code(self, fullname: str) -> CodeType:
+                modules.on_own(fullname)
+                return _compile(modules.read(self.path), self.path)
+
+        class OwnFinder(FileFinder):
+            def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+                spec = super().find_spec(fullname, target)
+                return None if spec is None or modules.is_reserved(fullname) else spec
+
+        return OwnFinder(entry, (OwnLoader, [".py"]))
+
+
+class _TrustedLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, modules: Modules) -> None:
+        super().__init__(name, path)
+        self._modules = modules
+
+    def get_source(self, fullname: str) -> str:
+        return self._modules._charter.modules[self.name].source
+
+    def get_code(self, fullname: Any) -> CodeType:
+        return _compile(self.get_source(self.name), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._modules.on_trusted(module)
+        code = self.get_code(self.name)
+        with TrustedTop(code, responsible().origin.policy):
+            exec(code, vars(module))

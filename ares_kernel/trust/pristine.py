@@ -1,0 +1,77 @@
+"""Remembers modules as they were imported, and puts back what student code replaced in them."""
+
+import builtins
+import sys
+from collections.abc import Collection
+from types import ModuleType
+from typing import Any
+
+from ares_kernel.trust.attribution import is_students
+
+# The shell swaps these for each cell.
+_SHELLS_OWN = {
+    "builtins": {"input", "exit", "quit", "get_ipython", "_", "__import__"},
+    "sys": {"displayhook", "excepthook", "breakpointhook", "unraisablehook"},
+    "getpass": {"getpass"},
+}
+
+
+class PristineModules:
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._copies: dict[str, dict[str, tuple[ModuleType, dict[str, Any]]]] = {}  # by package, then by module
+        self._watched = {"builtins"}
+        self.remember_new()
+
+    def remember_new(self) -> None:
+        """Call when an import has finished."""
+        for name in sys.modules.keys() - self._seen:
+            self._seen.add(name)
+            module = sys.modules.get(name)
+            if issubclass(type(module), ModuleType) and name != "__main__" and _is_facade(name):
+                assert module is not None
+                copy = dict(object.__getattribute__(module, "__dict__"))
+                self._copies.setdefault(name.partition(".")[0], {})[name] = module, copy
+
+    def forget(self, name: str) -> None:
+        """For the student's own modules, which are theirs to change."""
+        self._seen.add(name)
+
+    def watch(self, name: str) -> None:
+        self._watched.add(name.partition(".")[0])
+
+    def _replaced(self) -> list[tuple[ModuleType, dict[str, Any], str]]:
+        replaced = []
+        for package in self._watched:
+            for name, (module, copy) in self._copies.get(package, {}).items():
+                sys.modules[name] = module
+                now = vars(module).get
+                replaced += [
+                    (module, copy, key)
+                    for key, old in copy.items()
+                    if now(key) is not old and _is_fixture(module, key, old) and key not in _SHELLS_OWN.get(name, ())
+                ]
+        return replaced
+
+    def put_back(self) -> None:
+        for module, copy, key in self._replaced():
+            vars(module)[key] = copy[key]
+
+    def accept(self, words: Collection[str]) -> None:
+        """Keeps the replacements that a trusted cell made itself: those of a name that its text holds."""
+        for module, copy, key in self._replaced():
+            if key in words and key in vars(module) and not is_students(vars(module)[key]):
+                copy[key] = vars(module)[key]
+
+
+def _is_facade(name: str) -> bool:
+    """Tests reach a package through its upper public modules. The ones below change their own globals."""
+    return name.count(".") <= 2 and "._" not in name and ".core" not in name
+
+
+def _is_fixture(module: ModuleType, key: str, value: object) -> bool:
+    """Functions, classes, modules and constants such as pi; not a module's changing state."""
+    if key.startswith("_"):
+        return module is builtins
+    constant = type(value) is float and module.__name__ in ("math", "cmath", "numpy")
+    return constant or callable(value) or isinstance(value, ModuleType)

@@ -1,0 +1,99 @@
+"""Which names a piece of code binds, and which of its names are global."""
+
+import ast
+from collections.abc import Iterable, Iterator
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes that belong to one scope, with the heads of the scopes nested in it."""
+    pending = list(roots)[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+
+
+def bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.partition(".")[0]
+    if isinstance(node, (*DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
+        return node.name
+    return node.rest if isinstance(node, ast.MatchMapping) else None
+
+
+def bound_names(body: Iterable[ast.AST], imports: bool = True) -> set[str]:
+    nodes = (node for node in own_nodes(body) if imports or not isinstance(node, ast.alias))
+    return set(filter(None, map(bound_by, nodes)))
+
+
+def local_names(scope: ast.AST) -> tuple[set[str], set[str]]:
+    """The names that a function, class or comprehension keeps to itself, and those it declares global."""
+    if isinstance(scope, COMPREHENSIONS):
+        return bound_names(generator.target for generator in scope.generators), set()
+    assert isinstance(scope, (*FUNCTIONS, ast.ClassDef))
+    body: list[ast.AST] = [scope.body] if isinstance(scope, ast.Lambda) else list(scope.body)
+    names = bound_names(body) | {parameter.name for parameter in getattr(scope, "type_params", ())}
+    if isinstance(scope, FUNCTIONS):
+        names |= {node.arg for node in ast.iter_child_nodes(scope.args) if isinstance(node, ast.arg)}
+    declared = {name for node in own_nodes(body) if isinstance(node, ast.Global) for name in node.names}
+    return names - declared, declared
+
+
+class ScopedTransformer(ast.NodeTransformer):
+    """Walks a module, and knows at each node which scopes are open."""
+
+    def __init__(self) -> None:
+        self.scopes: list[tuple[ast.AST, set[str], set[str]]] = []
+
+    def scope_of(self, name: str) -> ast.AST | None:
+        """The scope that holds a name; None for a global."""
+        for depth, (scope, names, declared) in enumerate(reversed(self.scopes)):
+            if depth and isinstance(scope, ast.ClassDef):
+                continue
+            if name in declared:
+                return None
+            if name in names:
+                return scope
+        return None
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if not isinstance(node, (*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef)):
+            return super().visit(node)  # type: ignore[no-any-return]
+        inside = ("elt", "key", "value", "generators") if isinstance(node, COMPREHENSIONS) else ("body",)
+        self._visit_fields(node, [name for name in node._fields if name not in inside])
+        self.scopes.append((node, *local_names(node)))
+        self._visit_fields(node, [name for name in node._fields if name in inside])
+        self.scopes.pop()
+        return self.after_scope(node)
+
+    def after_scope(self, node: ast.AST) -> ast.AST:
+        return node
+
+    def _visit_fields(self, node: ast.AST, names: list[str]) -> None:
+        part = ast.AST()
+        vars(part).update({name: getattr(node, name, None) for name in names}, _fields=names)
+        self.generic_visit(part)
+        for name in names:
+            setattr(node, name, getattr(part, name))
+
+
+def global_reads(tree: ast.Module) -> set[str]:
+    found = set()
+
+    class Reader(ScopedTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            if not isinstance(node.ctx, ast.Store) and self.scope_of(node.id) is None:
+                found.add(node.id)
+            return node
+
+    Reader().visit(tree)
+    return found

@@ -1,0 +1,57 @@
+"""The seal: digests of the instructor's cells and modules."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.policy.model import Model
+
+MOST_BYTES = 10_000_000
+
+
+def digest(text: str) -> str:
+    """Line ends and trailing blank space do not count."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip(" \t\n").split("\n")
+    # After a backslash, blank space changes the meaning.
+    kept = (line if line.rstrip(" \t").endswith("\\") else line.rstrip(" \t") for line in lines)
+    return hashlib.sha256("\n".join(kept).encode(errors="surrogatepass")).hexdigest()
+
+
+class SealedCell(Model):
+    policy: str | None = None
+    role: Literal["setup", "test"] = "setup"
+
+
+class SealedNotebook(Model):
+    cells: dict[str, SealedCell] = {}  # noqa: RUF012
+    names: tuple[str, ...] = ()  # what the instructor's solution defines
+
+
+class Seal(Model):
+    version: Literal[1]
+    notebooks: dict[str, SealedNotebook] = {}  # noqa: RUF012
+    modules: dict[str, str] = {}  # noqa: RUF012
+
+    def cells(self) -> dict[str, SealedCell]:
+        return {key: cell for notebook in self.notebooks.values() for key, cell in notebook.cells.items()}
+
+    def solution_names(self) -> frozenset[str]:
+        return frozenset(name for notebook in self.notebooks.values() for name in notebook.names)
+
+    def text(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+
+def read_seal(path: Path) -> Seal:
+    if not path.exists():
+        return Seal(version=1)
+    try:
+        return Seal.model_validate_json(read_bounded(path, MOST_BYTES).decode("utf-8-sig", "replace"))
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise SetupError.at(
+            path, None, f"this is no seal of version 1 ({cause}); delete it and run `ares seal`"
+        ) from None

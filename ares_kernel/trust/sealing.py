@@ -1,0 +1,97 @@
+"""Makes the seal of a notebook."""
+
+import ast
+import builtins
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.model import Policy
+from ares_kernel.trust.scopes import bound_names, global_reads, own_nodes
+from ares_kernel.trust.seal import Seal, SealedCell, SealedNotebook, digest
+
+TRUSTED_TAG = "ares-trusted"
+POLICY_TAG = "ares-policy:"
+Cell = Mapping[str, Any]
+
+
+def is_marked(cell: Cell) -> bool:
+    """Whether the instructor marked a cell as theirs. Only sealing believes this."""
+    flags = cell["metadata"].get("nbgrader", {})
+    if cell["cell_type"] != "code" or flags.get("solution"):
+        return False
+    return bool(flags.get("grade") or flags.get("locked") or TRUSTED_TAG in cell["metadata"].get("tags", ()))
+
+
+def parse_cell(text: str) -> ast.Module:
+    """A cell that does not parse binds nothing."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(TransformerManager().transform_cell(text))
+            if text.lstrip().startswith(("%%time", "%%capture")):
+                return parse_cell(text.lstrip().partition("\n")[2])
+            return tree
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
+def seal_cells(cells: Iterable[Cell], policy: Policy, where: str) -> dict[int, SealedCell]:
+    """The trusted cells, by their index in the notebook."""
+    sealed: dict[int, SealedCell] = {}
+    given = {*vars(builtins), "get_ipython", "display"}
+    for index, cell in enumerate(cells):
+        name = _policy_name(cell, policy, f"{where}, cell {index + 1}")
+        if not is_marked(cell):
+            continue
+        tree, flags = parse_cell(cell["source"]), cell["metadata"].get("nbgrader", {})
+        own = bound_names(tree.body)
+        # nbgrader says which cells are tests. A tagged cell is one when it asserts, or uses what set-up cells lack.
+        asserts = any(isinstance(node, ast.Assert) for node in own_nodes(tree.body))
+        uses_others = "*" not in given | own and global_reads(tree) - given - own
+        is_test = flags.get("grade") or (not flags.get("locked") and (asserts or uses_others))
+        sealed[index] = SealedCell(policy=name, role="test" if is_test else "setup")
+        if not is_test:
+            given |= own
+    return sealed
+
+
+def _policy_name(cell: Cell, policy: Policy, where: str) -> str | None:
+    tags = cell["metadata"].get("tags", ())
+    names = sorted({tag.removeprefix(POLICY_TAG).strip() for tag in tags if tag.startswith(POLICY_TAG)})
+    if not names:
+        return None
+    if not is_marked(cell):
+        raise SetupError(f"{where}: only a trusted code cell can name a policy; tag it {TRUSTED_TAG} too")
+    if len(names) > 1:
+        raise SetupError(f"{where}: it names the policies {' and '.join(names)}; keep one tag")
+    if names[0] not in policy.policies:
+        raise SetupError(f"{where}: the policy file has no policies.{names[0]}; add it, or mend the tag")
+    return names[0]
+
+
+def solution_names(cells: Iterable[Cell]) -> tuple[str, ...]:
+    trees = [parse_cell(cell["source"]) for cell in cells if cell["cell_type"] == "code" and not is_marked(cell)]
+    return tuple(sorted({name for tree in trees for name in bound_names(tree.body, imports=False)}))
+
+
+def seal_notebook(cells: list[Cell], policy: Policy, where: str) -> SealedNotebook:
+    sealed: dict[str, SealedCell] = {}
+    for index, entry in seal_cells(cells, policy, where).items():
+        if sealed.setdefault(digest(cells[index]["source"]), entry).policy != entry.policy:
+            raise SetupError(f"{where}, cell {index + 1}: an earlier cell has the same text under another policy")
+    return SealedNotebook(cells=sealed, names=solution_names(cells))
+
+
+def make_seal(notebooks: Mapping[str, SealedNotebook], modules: Mapping[str, str]) -> Seal:
+    """`modules` holds each trusted module's source."""
+    seal = Seal(
+        version=1, notebooks=dict(sorted(notebooks.items())), modules={n: digest(s) for n, s in modules.items()}
+    )
+    cells = seal.cells()
+    for name, notebook in notebooks.items():
+        if any(cells[key].policy != cell.policy for key, cell in notebook.cells.items()):
+            raise SetupError(f"{name}: another notebook has one of its trusted cells under another policy")
+    return seal

@@ -1,0 +1,1 @@
+"""What was blocked or stopped: the record, the exceptions and their rendering."""

@@ -1,0 +1,100 @@
+"""The words of each kind of card."""
+
+import os
+from typing import Any
+
+from ares_kernel.policy.model import Allow, Limits
+from ares_kernel.policy.values import show_size
+from ares_kernel.policy.writing import flow
+from ares_kernel.violations.record import Place, Violation
+
+_DOING = {
+    "read": "reading",
+    "overwrite": "overwriting",
+    "create": "creating",
+    "delete": "deleting",
+    "connect": "connecting to",
+    "send": "sending to",
+    "receive": "receiving from",
+    "run": "running",
+    "start": "starting",
+    "import": "importing",
+}
+_NOTHING = {
+    "files": "This exercise may not {action} files.",
+    "network": "This exercise has no network permission to {action}.",
+    "commands": "This exercise may not run programs.",
+    "threads": "This exercise may not start threads or processes.",
+}
+
+
+def blocked(domain: str, action: str, target: str, grant: Any) -> Violation:
+    return Violation("PolicyViolation", domain, action, target, f"{_DOING[action]} {target}", grant=grant)
+
+
+def never(domain: str, action: str, summary: str, explanation: str = "No exercise allows this.") -> Violation:
+    """Something that no grant can allow."""
+    return Violation("PolicyViolation", domain, action, summary, summary, explanation)
+
+
+def explain(violation: Violation, allow: Allow, folder: str, policy_file: str | None, policy: str | None) -> None:
+    """Adds what is allowed, and the line that would allow this."""
+    violation.explanation = violation.explanation or what_is_allowed(allow, violation.domain, violation.action, folder)
+    if violation.grant is not None:
+        section = _section(policy) + ("trusted." if violation.trusted else "") + f"allow.{violation.domain}"
+        violation.remedy = f"to allow it, add {flow(violation.grant)} under {section} in {_name(policy_file)}"
+
+
+def what_is_allowed(allow: Allow, domain: str, action: str, folder: str) -> str:
+    if action == "import":
+        standard = ["the standard library"] if allow.stdlib is None else allow.stdlib
+        granted = [*("all installed packages" if name == "*" else name for name in allow.imports), *standard]
+        granted.append("your own modules")
+    elif domain == "files":
+        granted = [_show_path(grant.path, folder) for grant in allow.files if action in grant.access]
+    elif domain == "network":
+        granted = [f"{grant.host}:{grant.port or 'any port'}" for grant in allow.network if action in grant.access]
+    elif domain == "commands":
+        granted = [" ".join([g.run, *(["…"] if g.args == "any" else g.args)]) for g in allow.commands]
+        granted += [f"programs in {grant.path}" for grant in allow.files if "execute" in grant.access]
+    else:
+        granted = [f"{grant.count} of {'any kind' if grant.kind == '*' else grant.kind}" for grant in allow.threads]
+        action += ", in each cell" * bool(granted)
+    if not granted:
+        return _NOTHING[domain].format(action=action)
+    return f"This exercise may {action}: {', '.join(dict.fromkeys(granted))}"
+
+
+def _show_path(path: str, folder: str) -> str:
+    if path == ".":
+        return "the notebook's folder"
+    return path.rstrip("/") + "/" if os.path.isdir(os.path.join(folder, path)) else path
+
+
+def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place | None = None) -> Violation:
+    value = getattr(limits, key)
+    amount = f"{value:g} second{'s' * (value != 1)}" if key.endswith("timeout") else show_size(value)
+    summary, hint = {
+        "timeout": (f"the cell ran for more than {amount}", "Look for a loop that never ends, or try less data."),
+        "notebook_timeout": (f"the notebook ran for more than {amount}", "Cells after that were not run."),
+        "memory": (f"more than {amount} of memory was used", "Look for a list or array that keeps growing."),
+        "output": (f"the cell showed more than {amount} of output", "Look for a print inside a long loop."),
+        "disk": (f"more than {amount} was written to disk", "Look for a loop that keeps writing."),
+    }[key]
+    kind = "CellTimeout" if key.endswith("timeout") else "LimitExceeded"
+    remedy = f"to allow more, raise {_section(policy)}limits.{key} in the policy"
+    return Violation(kind, "limits", key, amount, summary, hint, remedy, place)
+
+
+def refusal(cause: str) -> Violation:
+    first = cause.partition("\n")[0]
+    explanation = f"{cause}\nNo cell runs until this is mended and the kernel is restarted."
+    return Violation("PolicyError", "setup", "start", first, "the sandbox cannot start", explanation)
+
+
+def _section(policy: str | None) -> str:
+    return f"policies.{policy}." if policy else ""
+
+
+def _name(policy_file: str | None) -> str:
+    return os.path.basename(policy_file) if policy_file else "a new file ares.yaml (`ares init` writes one)"

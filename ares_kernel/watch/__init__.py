@@ -1,0 +1,1 @@
+"""The thread that runs cells, and the watcher that stops it."""

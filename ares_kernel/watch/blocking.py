@@ -1,0 +1,64 @@
+"""Makes the common waits interruptible. A thread that waits in native code sees no exception, so they wait in slices."""
+
+import _thread
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ares_kernel.watch.watcher import Watcher
+
+_SLICE = 0.05
+
+
+def _in_slices(attempt: Callable[[float], object], seconds: float | None) -> bool:
+    end = float("inf") if seconds is None or seconds < 0 else time.monotonic() + seconds
+    while (left := end - time.monotonic()) > _SLICE:
+        if attempt(_SLICE):
+            return True
+    return bool(attempt(max(left, 0)))
+
+
+class _Waiter:
+    """The lock on which `Condition.wait` sleeps, and with it queues, events, futures and pools."""
+
+    def __init__(self) -> None:
+        self._lock = _thread.allocate_lock()
+        self.release = self._lock.release
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        return _in_slices(lambda seconds: self._lock.acquire(True, seconds), timeout if blocking else 0)
+
+
+def install(watcher: Watcher) -> None:
+    real_sleep, real_join, real_main = time.sleep, threading.Thread.join, threading.main_thread
+    condition_wait = threading.Condition.wait.__code__
+
+    @functools.wraps(real_sleep)
+    def sleep(seconds: Any, /) -> None:
+        if isinstance(seconds, int | float) and seconds > _SLICE:
+            _in_slices(real_sleep, seconds)
+        else:
+            real_sleep(seconds)
+
+    def allocate_lock() -> Any:
+        is_wait = watcher.on_worker() and sys._getframe(1).f_code is condition_wait
+        return _Waiter() if is_wait else _thread.allocate_lock()
+
+    @functools.wraps(real_join)
+    def join(self: threading.Thread, timeout: float | None = None) -> None:
+        def attempt(seconds: float) -> bool:
+            real_join(self, seconds)
+            return not self.is_alive()
+
+        _in_slices(attempt, timeout and max(timeout, 0)) if watcher.on_worker() else real_join(self, timeout)
+
+    @functools.wraps(real_main)
+    def main_thread() -> threading.Thread:
+        return threading.current_thread() if watcher.on_worker() else real_main()
+
+    time.sleep = sleep
+    vars(threading).update(_allocate_lock=allocate_lock, main_thread=main_thread)
+    threading.Thread.join = join  # type: ignore[method-assign]

@@ -1,0 +1,98 @@
+"""`time_limit`: a shorter limit for one block."""
+
+import _thread
+import sys
+from collections.abc import Callable
+from itertools import takewhile
+from types import FrameType, TracebackType
+
+from ares_kernel.trust.attribution import STUDENT_KINDS, kind_of, stack
+from ares_kernel.violations.errors import error_for
+from ares_kernel.violations.record import Violation
+from ares_kernel.watch import raising
+
+_GRACE = 0.1  # for `finally` blocks, before the timeout becomes one that cannot be swallowed
+
+
+class time_limit:
+    """`with time_limit(seconds):` raises CellTimeout in the block once the time is up. Code around it can catch that."""
+
+    def __init__(self, seconds: float) -> None:
+        if not isinstance(seconds, int | float) or not seconds > 0:
+            raise ValueError(f"time_limit takes a positive number of seconds, as in time_limit(0.5), not {seconds!r}")
+        self._seconds = min(seconds, _thread.TIMEOUT_MAX)
+        self._timers: list[_Timer] = []
+
+    def __enter__(self) -> None:
+        self._timers.append(_Timer(self._seconds, sys._getframe(1)))
+        _thread.start_new_thread(self._timers[-1].watch, ())
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        timer = self._timers.pop()
+        timer.cancel()
+        # The block may have swallowed the timeout, or have been cancelled at an `await`.
+        if timer.fired and (error is None or isinstance(error, Exception) or timer.uncancel()):
+            raise timer.error from None
+
+    def __del__(self) -> None:
+        # Python 3.11 skips __exit__ when the exception lands in a loop that is the block's first instruction.
+        for timer in getattr(self, "_timers", ()):
+            timer.cancel()
+
+
+class _Timer:
+    def __init__(self, seconds: float, frame: FrameType) -> None:
+        summary = f"a call ran for more than {seconds:g} second{'s' * (seconds != 1)}"
+        hint, remedy = "Look for a loop that never ends, or a faster way.", "this limit is a time_limit(...) in a cell"
+        self.error = error_for(
+            Violation("CellTimeout", "limits", "time_limit", f"{seconds:g} s", summary, hint, remedy)
+        )
+        self.fired = False
+        self._seconds, self._frame, self._thread = seconds, frame, _thread.get_ident()
+        self._running, self._deciding = _thread.allocate_lock(), _thread.RLock()
+        self._running.acquire()
+        self._over = False
+        self._relentless = raising.Relentless(self._thread, self.error, self._is_inside)
+        asyncio = sys.modules.get("asyncio")
+        self._task = asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+        self._cancelled_task = False
+
+    def _is_inside(self, frame: FrameType) -> bool:
+        below = stack(frame.f_back)
+        return kind_of(frame.f_code) in STUDENT_KINDS and any(other is self._frame for other in below)
+
+    def watch(self) -> None:
+        wait = self._seconds
+        while not self._running.acquire(timeout=wait):
+            with self._deciding:
+                if not self._over:
+                    self._press()
+            wait = _GRACE
+
+    def _press(self) -> None:
+        frames = list(stack(raising.frame_of(self._thread)))
+        above = list(takewhile(lambda frame: frame is not self._frame, frames))
+        act: Callable[[], object] | None = None
+        if len(above) == len(frames):
+            if self._task and not self._cancelled_task:
+                self._cancelled_task = True
+                self._task.get_loop().call_soon_threadsafe(lambda: self._over or self._task.cancel())
+        elif above and above[-1].f_globals is globals():
+            return  # the block is being entered or left
+        elif not self.fired:
+            act = lambda: raising.raise_once(self._thread, self.error)  # noqa: E731
+        elif any(map(self._is_inside, above)):
+            act = self._relentless.begin
+        self.fired = True
+        if act:
+            act()
+
+    def uncancel(self) -> bool:
+        return bool(self._cancelled_task and self._task and self._task.cancelling() and not self._task.uncancel())
+
+    def cancel(self) -> None:
+        with self._deciding:
+            if not self._over:
+                self._over = True
+                self._relentless.end()
+                self._running.release()

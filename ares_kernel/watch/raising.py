@@ -1,0 +1,111 @@
+"""Raises an exception in another thread.
+
+CPython offers one way: `PyThreadState_SetAsyncExc`, which takes a class and fires between two instructions. That
+alone fails twice. A loop with a bare `except` swallows it, however often it is sent. And a thread that waits in native
+code wakes up later, and goes on with its `except` and `finally` blocks as if it were still in charge.
+
+But the class is called on the target thread, so its constructor can act there. It can arm a trace function that raises
+at every line, or it can never return. What still fails: native code is not interrupted, and code that holds the
+interpreter lock keeps this module from running at all.
+"""
+
+import _thread
+import contextlib
+import ctypes
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ares_kernel.trust.attribution import stack
+
+_set_async = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
+
+
+class _Flush(BaseException):
+    pass
+
+
+def _send(thread: int, kind: object) -> None:
+    _set_async(thread, kind)
+    # Before 3.13 one flag for all threads stays up until some thread takes an exception, and meanwhile a traced thread
+    # hangs. So this thread takes one. The target raises the flag again when it next runs.
+    with contextlib.suppress(_Flush):
+        _set_async(_thread.get_ident(), _Flush)
+        while True:
+            _thread.get_ident()
+
+
+def _inject(thread: int, make: Callable[[], BaseException]) -> None:
+    _send(thread, type("Injected", (BaseException,), {"__new__": lambda *_: make()}))
+
+
+def raise_once(thread: int, error: BaseException) -> None:
+    _inject(thread, lambda: error)
+
+
+def withdraw(thread: int) -> None:
+    _send(thread, ctypes.py_object())
+
+
+def park(thread: int) -> None:
+    """The thread never runs another line of Python."""
+
+    def forever() -> BaseException:
+        lock = _thread.allocate_lock()
+        while True:
+            lock.acquire()
+
+    _inject(thread, forever)
+
+
+def frame_of(thread: int) -> FrameType | None:
+    return sys._current_frames().get(thread)
+
+
+class Relentless:
+    """Raises at every line of the frames that `applies` picks, until `end` is called."""
+
+    def __init__(self, thread: int, error: BaseException, applies: Callable[[FrameType], bool]) -> None:
+        self.thread, self.error, self.applies = thread, error, applies
+        self.active = True
+
+    def begin(self) -> None:
+        def arrive() -> BaseException:
+            self.arm()
+            return self.error
+
+        _inject(self.thread, arrive)
+
+    def arm(self) -> None:
+        if self.active and _thread.get_ident() == self.thread:
+            for frame in stack(sys._getframe()):
+                if type(frame.f_trace) is not _LineTracer and self.applies(frame):
+                    frame.f_trace = _LineTracer(self)
+            sys.settrace(self._on_call)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if not self.active:
+            sys.settrace(None)
+        return _LineTracer(self) if self.active and self.applies(frame) else None
+
+    def end(self) -> None:
+        self.active = False
+
+
+class _LineTracer:
+    """When a trace function raises, CPython switches tracing off and drops it. Being dropped switches it on again."""
+
+    def __init__(self, stop: Relentless) -> None:
+        self._stop = stop
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
+        stop = self._stop
+        del self  # the traceback would keep it alive
+        if stop.active and event == "line":
+            raise stop.error.with_traceback(None)
+
+    def __del__(self) -> None:
+        self._stop.arm()

@@ -1,0 +1,63 @@
+"""Lets cells use `signal.signal` and `signal.alarm`, which Python keeps to the main thread.
+
+The main thread receives the signal. The handler runs on a short-lived thread, so that it cannot hang the watcher, and
+what it raises is raised in the cell.
+"""
+
+import _thread
+import functools
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ares_kernel.trust.attribution import Origin, adopt_thread, responsible
+from ares_kernel.watch import raising
+from ares_kernel.watch.watcher import Watcher
+
+_start_thread = _thread.start_new_thread
+
+
+def install(watcher: Watcher) -> None:
+    real_signal, real_getsignal, real_raise = signal.signal, signal.getsignal, signal.raise_signal
+    handlers: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
+
+    def run(handler: Callable[..., object], number: int, origin: Origin) -> None:
+        adopt_thread(origin)
+        watcher.note_thread(_thread.get_ident())
+        try:
+            handler(number, watcher.worker and raising.frame_of(watcher.worker.ident))
+        except BaseException as error:
+            watcher.throw(error)
+
+    def dispatcher(handler: Any, origin: Origin) -> Any:
+        def dispatch(number: int, frame: object) -> None:
+            if threading.get_ident() == worker:  # a forked child, whose main thread the worker has become
+                handler(number, frame)
+            else:
+                _start_thread(run, (handler, number, origin))
+
+        worker = threading.get_ident()
+        return dispatch if callable(handler) else handler
+
+    @functools.wraps(real_getsignal)
+    def getsignal(signalnum: int) -> Any:
+        return handlers[signalnum] if watcher.on_worker() and signalnum in handlers else real_getsignal(signalnum)
+
+    @functools.wraps(real_signal)
+    def set_handler(signalnum: int, handler: Any) -> Any:
+        if not watcher.on_worker():
+            return real_signal(signalnum, handler)
+        previous = getsignal(signalnum)
+        if signalnum != signal.SIGINT:  # Interrupt stays the watcher's
+            stand_in = dispatcher(handler, responsible().origin)
+            watcher.call(lambda: real_signal(signalnum, stand_in))
+        handlers[signalnum] = handler
+        return previous
+
+    @functools.wraps(real_raise)
+    def raise_signal(signalnum: int, /) -> None:
+        handler = handlers.get(signalnum) if watcher.on_worker() else None
+        handler(signalnum, None) if callable(handler) else real_raise(signalnum)
+
+    vars(signal).update(signal=set_handler, getsignal=getsignal, raise_signal=raise_signal)

@@ -1,0 +1,212 @@
+"""Runs a job on the worker, and ends it when its time is up.
+
+Python cannot kill a thread, so the watcher asks with growing force: one exception, so that `finally` blocks run; then
+one at every line; and at last it retires the thread and starts another. Each step waits until the worker is in
+notebook code, because an exception that lands in IPython's own error handling breaks the shell.
+
+What still fails: code that holds the interpreter lock stops the watcher too. That takes the supervisor, or under
+`%load_ext ares` the last-resort timer.
+"""
+
+import contextlib
+import contextvars
+import faulthandler
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, TypeVar
+
+import psutil
+
+from ares_kernel.trust.attribution import kind_of, module_of, stack
+from ares_kernel.watch import raising
+from ares_kernel.watch.worker import Job, Worker
+
+T = TypeVar("T")
+
+FORCE_AFTER = 0.3
+RETIRE_AFTER = 1.2
+LAST_RESORT_AFTER = 10
+_TICK = 0.02
+
+
+def _is_notebook(frame: FrameType) -> bool:
+    return kind_of(frame.f_code) is not None
+
+
+class Watcher:
+    def __init__(self, with_loop: bool) -> None:
+        self.job: Job | None = None
+        self.worker: Worker | None = None
+        self.prepare: Callable[[], None] = lambda: None  # runs first on each new worker
+        self.on_stop: Callable[[BaseException, FrameType | None], None] = lambda error, frame: None
+        self.wake: Callable[[], None] = lambda: None  # for an event loop that is not the worker's own
+        self.last_resort: int | None = None  # a descriptor for the timer's message
+        self._with_loop = with_loop
+        self._context = contextvars.copy_context()
+        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._one_at_a_time = threading.Lock()
+        self._pid = os.getpid()
+
+    def on_worker(self) -> bool:
+        return self.worker is not None and threading.get_ident() == self.worker.ident and os.getpid() == self._pid
+
+    def run(self, work: Callable[[], Any], seconds: float, timeout: Callable[[], BaseException]) -> Job:
+        with self._one_at_a_time:
+            worker = self.worker = self.worker or Worker(self._context, self.prepare, self._with_loop)
+            job = self.job = Job(work, lambda: self._inbox.put(bool), time.monotonic() + seconds)
+            try:
+                self._arm_last_resort(seconds)
+                worker.submit(job)
+                while not (job.done or job.retired or (job.task and job.task.done())):
+                    self._step(job, worker, timeout)
+            finally:
+                self.job = None
+                self._finish(job, worker)
+            return job
+
+    def _step(self, job: Job, worker: Worker, timeout: Callable[[], BaseException]) -> None:
+        try:
+            now = time.monotonic()
+            if job.waiting_since is None and now >= job.deadline:
+                self._stop(job, timeout())
+            self._press(job, worker, now)
+            left = _TICK if job.stop or job.pending or job.waiting_since else max(0, job.deadline - now)
+            with contextlib.suppress(queue.Empty):
+                self._inbox.get(timeout=min(left, 0.1))()
+        except KeyboardInterrupt:
+            self._interrupt(job)
+
+    def _press(self, job: Job, worker: Worker, now: float) -> None:
+        if not (job.pending or job.stop):
+            return
+        frames = list(stack(raising.frame_of(worker.ident)))
+        in_notebook = any(map(_is_notebook, frames))
+        if job.pending:
+            error, since = job.pending
+            awaiting = not in_notebook and bool(frames) and module_of(frames[0]) == "selectors"
+            if awaiting and job.task and worker.loop:
+                job.pending, job.cancelled_for = None, error
+                worker.loop.call_soon_threadsafe(job.task.cancel)
+            elif in_notebook or now - since > FORCE_AFTER / 2:
+                job.pending = None
+                raising.raise_once(worker.ident, error)
+                self.wake()
+        elif job.stop and now - job.stopped_at > RETIRE_AFTER:
+            job.retired = True
+        elif job.stop and now - job.stopped_at > FORCE_AFTER and job.relentless is None:
+            job.relentless = raising.Relentless(worker.ident, job.stop, _is_notebook)
+            if in_notebook or module_of(frames[0]) == "selectors":
+                job.relentless.begin()
+            if job.task and worker.loop and not in_notebook:
+                worker.loop.call_soon_threadsafe(job.task.cancel)
+            self._signal_processes(job, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def _finish(self, job: Job, worker: Worker) -> None:
+        if self.last_resort is not None:
+            faulthandler.cancel_dump_traceback_later()
+        if job.relentless:
+            job.relentless.end()
+        if job.retired:
+            raising.park(worker.ident)
+            self.worker, self._context = None, worker.context.copy()
+        elif job.stop or job.interrupts:
+            raising.withdraw(worker.ident)
+        if job.stop:
+            self._signal_processes(job, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def _stop(self, job: Job, error: BaseException) -> None:
+        if job.stop is None and not job.done and self.worker:
+            self.on_stop(error, raising.frame_of(self.worker.ident))
+            job.stop, job.stopped_at = error, time.monotonic()
+            job.pending = (error, job.stopped_at)
+            for thread in job.threads:
+                if any(map(_is_notebook, stack(raising.frame_of(thread)))):
+                    raising.Relentless(thread, error, _is_notebook).begin()
+
+    def _interrupt(self, job: Job) -> None:
+        job.interrupts += 1
+        if job.interrupts > 1:
+            self._stop(job, KeyboardInterrupt())
+        else:
+            job.pending = job.pending or (KeyboardInterrupt(), time.monotonic())
+            if self.last_resort is None:  # else the front end has signalled the whole process group
+                self._signal_processes(job, signal.SIGINT)
+
+    def _signal_processes(self, job: Job, number: int) -> None:
+        if job.older_processes is None:
+            return
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.Error):
+                if child.pid not in job.older_processes and "resource_tracker" not in " ".join(child.cmdline()):
+                    for process in [child, *child.children(recursive=True)]:
+                        process.send_signal(number)
+
+    def _arm_last_resort(self, seconds: float) -> None:
+        if self.last_resort is not None:
+            faulthandler.dump_traceback_later(max(seconds, 0) + LAST_RESORT_AFTER, exit=True, file=self.last_resort)
+
+    # Any thread may call the rest.
+
+    def _post(self, action: Callable[[Job], object]) -> None:
+        if job := self.job:
+            self._inbox.put(lambda: job is self.job and action(job))
+
+    def stop(self, error: BaseException) -> None:
+        self._post(lambda job: self._stop(job, error))
+
+    def interrupt(self) -> None:
+        self._post(self._interrupt)
+
+    def throw(self, error: BaseException) -> None:
+        self._post(lambda job: setattr(job, "pending", job.pending or (error, time.monotonic())))
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Has the watching thread run a function of Ares's, and waits for it."""
+        answers: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
+
+        def answer() -> None:
+            try:
+                value = function()
+                answers.put(lambda: value)
+            except Exception as error:
+                failure = error
+                answers.put(lambda: _raise(failure))
+
+        self._inbox.put(answer)
+        while self.job or not answers.empty():
+            with contextlib.suppress(queue.Empty):
+                return answers.get(timeout=_TICK)()
+        raise ValueError("this works only while a cell runs")
+
+    def note_thread(self, ident: int) -> None:
+        if job := self.job:
+            job.threads.append(ident)
+
+    def note_process(self) -> None:
+        if (job := self.job) and job.older_processes is None:
+            job.older_processes = {child.pid for child in psutil.Process().children()}
+
+    @contextlib.contextmanager
+    def waiting_for_person(self) -> Iterator[None]:
+        job = self.job
+        if job is None or not self.on_worker():
+            yield
+            return
+        since = job.waiting_since = time.monotonic()
+        if self.last_resort is not None:
+            faulthandler.cancel_dump_traceback_later()
+        try:
+            yield
+        finally:
+            job.deadline += time.monotonic() - since
+            job.waiting_since = None
+            self._arm_last_resort(job.deadline - time.monotonic())
+
+
+def _raise(error: Exception) -> Any:
+    raise error
