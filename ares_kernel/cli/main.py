@@ -92,6 +92,67 @@ def init(
     init(folder, source, force)
 
 
+@app.command()
+def check(
+    paths: Annotated[
+        list[Path] | None, Argument(metavar="[PATH]...", help="Policies, notebooks, modules or folders. Default: here.")
+    ] = None,
+    policy: PolicyOption = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for CI.")] = False,
+    run: Annotated[
+        bool, Option("--run", help="Also run your solution, isolated and not, and compare its tests.")
+    ] = False,
+    reserved_version: Annotated[
+        int | None, Option(metavar="N", help="Fail unless the list of reserved names is version N.")
+    ] = None,
+    boundary_version: Annotated[
+        int | None, Option(metavar="N", help="Fail unless their contract is version N.")
+    ] = None,
+) -> None:
+    """Find mistakes before students do. It runs no student code.
+
+    It reports policy errors, a stale or missing seal, reserved file names, code that the static check would reject, grants that are too wide or that only the guard holds, and a course whose nbgrader config lacks Ares.
+    """  # noqa: E501
+    from ares_kernel.cli.check import check
+
+    pins = {"reserved": reserved_version, "boundary": boundary_version}
+    raise typer.Exit(check(paths or [Path()], policy, as_json, pins, run))
+
+
+@app.command()
+def learn(
+    notebook: Annotated[Path, Argument(metavar="NOTEBOOK", help="Your own solution.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Default: ares.yaml beside it.")
+    ] = None,
+    trusted_module: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A module of yours; may be repeated.")
+    ] = None,
+    timeout: Annotated[
+        float, Option(min=0.1, max=10**6, help="Seconds that a cell may take while it is observed.")
+    ] = 300,
+    force: Force = False,
+) -> None:
+    """Run your solution UNCONFINED, and write the least policy under which it passes.
+
+    Never use it on a student's notebook. Cells tagged raises-exception are left out.
+    """
+    from ares_kernel.cli.learn import learn
+
+    raise typer.Exit(learn(notebook, output, trusted_module or [], timeout, force))
+
+
+@app.command()
+def doctor() -> None:
+    """Prove each layer on this machine, by trying harmless forbidden things on files and listeners of its own.
+
+    Exit status 1 means that there is no room, or that a layer did not hold.
+    """
+    from ares_kernel.cli.doctor import doctor
+
+    raise typer.Exit(doctor())
+
+
 def main() -> None:
     try:
         app()

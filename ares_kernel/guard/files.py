@@ -4,13 +4,15 @@ import os
 import pathlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge
 from ares_kernel.policy import essentials
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import covers
+from ares_kernel.trust.charter import Charter
+from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
 
@@ -55,20 +57,34 @@ def entry(path: Any, dir_fd: int | None = None) -> str:
     return target(path, dir_fd) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
 
 
+def is_essential_file(charter: Charter, modules: Modules, writable: Collection[str] = ()) -> Callable[..., bool]:
+    """Gives the test for a resolved path that needs no grant."""
+    own_process = [f"/proc/self/{name}" for name in ESSENTIALS["process"]]
+    readable = _prefixes([*essentials.readable(charter.private_folders, charter.home), *own_process])
+    private, trusted = _prefixes(writable), {os.path.realpath(module.path) for module in charter.modules.values()}
+
+    def is_essential(path: str, access: str = "read") -> bool:
+        below = path + os.sep
+        if below.startswith(private) or (access != "delete" and _SINKS.fullmatch(path)):
+            return True
+        if access != "read":
+            return False
+        return below.startswith(readable) or (path.endswith(".py") and path not in trusted and modules.is_source(path))
+
+    return is_essential
+
+
 class Files:
     def __init__(self, judge: Judge) -> None:
-        self._judge, charter = judge, judge.charter
-        own_process = [f"/proc/self/{name}" for name in ESSENTIALS["process"]]
-        self._readable = _prefixes([*essentials.readable(charter.private_folders, charter.home), *own_process])
-        self._writable = _prefixes(judge.writable)
-        self._protected = charter.protected()
-        self._trusted_sources = {os.path.realpath(module.path) for module in charter.modules.values()}
+        self._judge = judge
+        self.is_essential = is_essential_file(judge.charter, judge.modules, judge.writable)
+        self._protected = judge.charter.protected()
         self._created: set[str] = set()
 
     def check(self, path: str, access: str, listing: bool = False, quiet: bool = False) -> None:
         """`path` is resolved already."""
         path = re.sub(rf"^/proc/{os.getpid()}(/task/\d+)?(?=/|$)", "/proc/self", path) if path[:6] == "/proc/" else path
-        if self._is_essential(path, access):
+        if self.is_essential(path, access):
             return
         if access != "read":
             self._keep_protected(path, access)
@@ -83,15 +99,6 @@ class Files:
         )
         if access == "create":
             self._created.add(path)
-
-    def _is_essential(self, path: str, access: str) -> bool:
-        below = path + os.sep
-        if below.startswith(self._writable) or (access != "delete" and _SINKS.fullmatch(path)):
-            return True
-        if access != "read":
-            return False
-        is_module = path.endswith(".py") and path not in self._trusted_sources and self._judge.modules.is_source(path)
-        return is_module or below.startswith(self._readable)
 
     def _keep_protected(self, path: str, access: str) -> None:
         holds_one = access == "delete" and any(covers(path, p) and os.path.lexists(p) for p in self._protected)
@@ -122,7 +129,7 @@ class Files:
         if writes and os.path.isdir(real):
             real = os.path.join(real, "(temporary file)")
         if flags & os.O_CREAT and flags & os.O_EXCL and os.path.lexists(real):
-            self._judge.require(lambda rights: rights.may_file(real, "create") or self._is_essential(real, "create"),
+            self._judge.require(lambda rights: rights.may_file(real, "create") or self.is_essential(real, "create"),
                                 lambda: self._describe(real, "create"))  # fmt: skip
         elif writes or (flags & os.O_CREAT and not os.path.lexists(real)):
             self.write(real)

@@ -19,8 +19,6 @@ def _methods(owner: str, names: str) -> str:
     return " ".join(f"{owner}.{name}" for name in names.split())
 
 
-# The static check has no calls for files: whether a path is one of the essentials depends on the argument.
-# `open` is the exception, see static/calls.py.
 INVENTORY = (
     Route("files", "read, overwrite, create", "files.on_open", "open", "open io.open"),
     Route("files", "read, overwrite, create", "files.around_os_open", "os:open posix:open nt:open"),

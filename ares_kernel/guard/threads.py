@@ -43,6 +43,12 @@ def _classes_on_stack(blame: Blame) -> list[tuple[str, str]]:
     return found
 
 
+def _planned(blame: Blame) -> int:
+    """An executor starts its workers only as it needs them, and the next run may need more."""
+    owners = (frame.f_locals.get("self") for frame in blame.libraries if frame.f_code.co_name == "submit")
+    return max((getattr(owner, "_max_workers", 0) for owner in owners), default=0)
+
+
 class Threads:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -60,8 +66,9 @@ class Threads:
             borrowed = sum(max(0, n - own[k]) for (who, k), n in started.items() if who == key[0] and k != kind)
             spare = min(borrowed, rights.thread_count("*")) if is_worker else 0
             if wanted > rights.thread_count(kind) - spare:
+                grant = {"class": kind, "count": max(wanted, _planned(blame))}
                 target = kind if wanted == 1 else f"{kind} number {wanted} in one cell"
-                self._judge.deny(wording.blocked("threads", "start", target, {"class": kind, "count": wanted}), blame)
+                self._judge.deny(wording.blocked("threads", "start", target, grant), blame)
             if is_worker:
                 started[key] = wanted
 

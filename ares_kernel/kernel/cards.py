@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 from ares_kernel.violations.record import Violation
-from ares_kernel.violations.render import as_bundle
+from ares_kernel.violations.render import as_bundle, as_notice
 
 MOST_CARDS = 10  # in one cell
 MOST_OTHERS = 5
@@ -40,6 +40,9 @@ class Cards:
             first.count += 1
             if violation.target not in (first.target, *first.others) and len(first.others) < MOST_OTHERS:
                 first.others.append(violation.target)
+
+    def note(self, notice: Violation) -> None:
+        self._publisher.publish(as_notice(notice))
 
     def ensure_shown(self, violation: Violation) -> None:
         """For the violation that ends a cell."""

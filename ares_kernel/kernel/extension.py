@@ -7,25 +7,21 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ares_kernel.kernel import requests
+from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.policy.errors import SetupError
+from ares_kernel.room import private, thread_rules
+from ares_kernel.trust.charter import charter_or_refusal
 
 
 def load_ipython_extension(shell: Any) -> None:
-    # Ares's own imports must not come from the student's folder, which IPython has put on the path.
-    search_path, sys.path[:] = sys.path[:], [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]
-    try:
-        from ares_kernel.kernel import requests
-        from ares_kernel.kernel.sandbox import Options, Sandbox
-        from ares_kernel.room import private, thread_rules
-        from ares_kernel.trust.charter import charter_or_refusal
-    finally:
-        sys.path[:] = search_path
     if hasattr(type(shell), "_ares"):
         return  # installed once, and never replaced
     charter = charter_or_refusal(Path.cwd())
     if charter.policy.trusted.isolated:
         cause = 'trusted.isolated needs a second process, which %load_ext ares cannot start; use the "Ares sandboxed" kernel'
         charter = charter.changed(refusal=str(SetupError.at(charter.policy_file or "", None, cause)))
+    sys.path[:] = [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]  # `sources` replaces these
     _keep_history_in_memory(shell.history_manager)
     scratch = os.path.realpath(tempfile.mkdtemp(prefix="ares-"))
     atexit.register(_remove, scratch, os.getpid())
@@ -65,6 +61,4 @@ def _keep_history_in_memory(history: Any) -> None:
 
 def _remove(scratch: str, owner: int) -> None:
     if os.getpid() == owner:
-        from ares_kernel.room import private
-
         private.remove(scratch)

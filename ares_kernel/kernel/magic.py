@@ -42,7 +42,8 @@ def _status(sandbox: "Sandbox") -> str:
 
 
 def _violations(sandbox: "Sandbox") -> str:
-    return "\n\n".join(map(as_text, sandbox.cards.history)) or "Nothing was blocked or stopped."
+    kept = sandbox.options.history
+    return (kept() if kept else "\n\n".join(map(as_text, sandbox.cards.history))) or "Nothing was blocked or stopped."
 
 
 def _restore(sandbox: "Sandbox") -> str:

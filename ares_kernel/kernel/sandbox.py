@@ -22,6 +22,8 @@ from ares_kernel.kernel.output_limit import OutputLimit
 from ares_kernel.kernel.trusted_cells import TrustedCell, TrustedRunner
 from ares_kernel.policy import essentials
 from ares_kernel.policy.matching import covers_name
+from ares_kernel.static.check import StaticCheck, in_namespace
+from ares_kernel.static.uses import MOST_NODES, Summary, TooLarge
 from ares_kernel.trust.attribution import Kind, mark
 from ares_kernel.trust.charter import Charter
 from ares_kernel.trust.loading import Modules
@@ -51,6 +53,7 @@ class Options:
     unattended: bool = False  # no person is there, so exit() ends only its cell
     learning: bool = False
     guard: bool = True
+    history: Callable[[], str] | None = None  # the cards so far, where a supervisor keeps them across restarts
 
 
 class Sandbox:
@@ -65,6 +68,7 @@ class Sandbox:
         self.output = OutputLimit(charter.policy.limits.output, lambda: self.stop("output"))
         self.judge = Judge(charter, self.modules, self.places, self.cards.show, options.writable, options.learning)
         self.guard = Guard(self.judge)
+        self._static = StaticCheck(charter, self.modules, self.guard.files.is_essential)
         self.on_cell: Callable[[str], None] = lambda filename: None
         self.text = ""
         self.trusted_cell: TrustedCell | None = None
@@ -116,7 +120,20 @@ class Sandbox:
 
     def objection(self, tree: ast.Module, filename: str, policy: str | None) -> Violation | None:
         """Why a student's cell may not begin."""
-        return None
+        if self.options.learning or not self.options.guard:
+            return None
+        try:
+            summary = Summary(tree, in_namespace(self.shell.user_global_ns))
+            self._static.note_folder(os.getcwd())
+        except TooLarge:
+            self.cards.note(wording.too_large(MOST_NODES))
+            return None
+        except (RecursionError, FileNotFoundError):  # scopes nested past all measure, or a folder that is gone
+            return None
+        text = self.places.typed.get(filename, "").lstrip("\n")
+        if violation := next(self._static.findings(summary, self.places.origin(filename), text, policy), None):
+            violation.explanation += "\nThis was found before the cell ran, so none of it has run."
+        return violation
 
     def run(self, work: Callable[[], Any], text: str = "", sealed: SealedCell | None = None) -> Outcome:
         """Runs one request on the watched thread."""

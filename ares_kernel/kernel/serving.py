@@ -48,6 +48,7 @@ class Serving:
         self.kernel, self.link, self.setup = kernel, link, setup
         kernel.connect(link)
         options = Options([setup.scratch], self._fetch, setup.layers, setup.unattended, setup.learning, setup.guard)
+        options.history = lambda: kernel.ask_supervisor("history", b"").decode()
         self.sandbox = self.make_sandbox(options)
         self._inbox: queue.SimpleQueue[Frame] = queue.SimpleQueue()
         self._sealed: SealedCell | None = None

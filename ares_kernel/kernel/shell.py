@@ -54,7 +54,7 @@ def take_over(shell: Any, sandbox: "Sandbox") -> None:
             error = (exc_tuple or sys.exc_info())[1]
             if error is not None:
                 if stand_in := _stand_in(error, sandbox):
-                    return sandbox.report(stand_in)
+                    return sandbox.report(stand_in.with_traceback(stand_in.__traceback__ or error.__traceback__))
                 tracebacks.drop_own_frames(error)
             return super().showtraceback(exc_tuple, *args, **options)
 

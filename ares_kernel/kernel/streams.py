@@ -14,7 +14,7 @@ class Stream(io.TextIOBase):
 
     def __init__(self, name: str, link: Link, parent: Callable[[], bytes]) -> None:
         self.name, self._link, self._parent = name, link, parent
-        self._unflushed = False
+        self._unflushed, self._line = False, b""
 
     def write(self, string: str) -> int:
         if not isinstance(string, str):
@@ -22,13 +22,18 @@ class Stream(io.TextIOBase):
         for start in range(0, len(string), _PIECE):
             data = string[start : start + _PIECE].encode(errors="replace")
             if self._link.is_inherited:
-                os.write(self.fileno(), data)
+                self._line += data  # whole lines, so that two workers do not cut into each other's
+                if data.endswith(b"\n") or len(self._line) > _PIECE:
+                    self.flush()
             else:
                 self._unflushed = True
                 self._link.send("write", self.name.encode(), self._parent(), data)
         return len(string)
 
     def flush(self) -> None:
+        line, self._line = self._line, b""
+        if line:
+            os.write(self.fileno(), line)
         if self._unflushed:
             self._unflushed = False
             self._link.send("flush", self.name.encode())

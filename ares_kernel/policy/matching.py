@@ -19,6 +19,15 @@ THREAD_ONLY_KINDS = (
     "multiprocessing.pool.ThreadPool",
     "_thread.start_new_thread",
 )
+THREAD_KINDS = (
+    *THREAD_ONLY_KINDS,
+    "concurrent.futures.ProcessPoolExecutor",
+    "multiprocessing.Pool",
+    "multiprocessing.Process",
+    "multiprocessing.Manager",
+    "joblib.Parallel",
+    "os.fork",
+)
 _TRUSTED_FILES = (FileGrant.model_construct(path=".", access=("read", "overwrite", "create", "delete")),)
 
 

@@ -4,16 +4,17 @@ import difflib
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from ares_kernel.policy import yaml_tree
+from ares_kernel.policy import ares2, yaml_tree
 from ares_kernel.policy.errors import SetupError, read_bounded
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.yaml_tree import Location
 
 MOST_BYTES = 100_000
+M = TypeVar("M", bound=BaseModel)
 
 _NO_DENY = "a policy has no deny rules: all that is not under allow is denied, so grant less"
 _BY_STARTER = "leave it out: a thread belongs to whoever started it"
@@ -45,11 +46,17 @@ def read_policy(path: Path) -> PolicyFile:
     if tree is None:
         raise SetupError.at(path, 1, "the file is empty; the least policy is the line `version: 1`")
     notes: list[str] = []
+    if isinstance(tree, dict) and tree.keys() & ares2.ROOT_KEYS:
+        conversion = ares2.Conversion(_validated(ares2.Ares2Policy, tree, path, lines), path.parent)
+        tree, lines, notes = conversion.tree, {(): 0}, conversion.notes
+    return PolicyFile(_validated(Policy, tree, path, lines), hashlib.sha256(data).hexdigest(), tuple(notes))
+
+
+def _validated(model: type[M], tree: Any, path: Path, lines: dict[Location, int]) -> M:
     try:
-        policy = Policy.model_validate(_without_empty_keys(tree, Policy, ()))
+        return model.model_validate(_without_empty_keys(tree, model, ()))
     except ValidationError as error:
-        raise SetupError(describe(error, Policy, path, lines)) from None
-    return PolicyFile(policy, hashlib.sha256(data).hexdigest(), tuple(notes))
+        raise SetupError(_describe(error, model, path, lines)) from None
 
 
 def _without_empty_keys(tree: Any, model: type[BaseModel], at: Location) -> Any:
@@ -69,7 +76,7 @@ def _without_empty_keys(tree: Any, model: type[BaseModel], at: Location) -> Any:
     }
 
 
-def describe(error: ValidationError, model: type[BaseModel], path: Path, lines: dict[Location, int]) -> str:
+def _describe(error: ValidationError, model: type[BaseModel], path: Path, lines: dict[Location, int]) -> str:
     problems = error.errors()
     misspelt = {problem["loc"][:-1] for problem in problems if problem["type"] == "extra_forbidden"}
     messages = []

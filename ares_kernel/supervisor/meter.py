@@ -103,8 +103,13 @@ class Meter:
         self._disk_at_stop = min(self._disk_at_stop, self.disk + 2**16)
         return self.disk > max(most, self._disk_at_stop)
 
-    def forgive_disk(self) -> None:
+    def measure(self) -> None:
+        self._refresh()
+        self._memory(0)
         self._is_over_disk(0)
+
+    def forgive_disk(self) -> None:
+        self.measure()
         self._disk_at_stop = self.disk + 2**16
 
 

@@ -23,6 +23,7 @@ SHAPES: dict[str, dict[str, type]] = {
 }
 RESERVE = 200_000  # for cards and errors, which must get through after a flood
 _HOLD_SECONDS = 0.2
+_MOST_REMEMBERED = 200
 
 
 def parse(data: bytes) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def parse(data: bytes) -> dict[str, Any]:
 class Outputs:
     def __init__(self, publish: Publish) -> None:
         self.muted = False
+        self.cards: dict[str, str] = {}  # for `%ares violations`
         self._publish = publish
         self._held: dict[tuple[str, str], list[str]] = {}  # by stream and parent
         self._held_since = 0.0
@@ -45,7 +47,6 @@ class Outputs:
     def begin(self, parent: str, most: int) -> None:
         self.flush()
         self.parent, self.left, self._reserve = parent, most, RESERVE
-        self.has_shown_error = False
 
     def write(self, name: str, parent: str, data: bytes) -> None:
         fits = max(self.left, 0)
@@ -73,13 +74,12 @@ class Outputs:
             return
         if kind == "error" and size > max(self.left, self._reserve):
             content, size = error_content(content["ename"][:100], content["evalue"][:1000]), 2500
-        if (kind == "error" or (kind in SHAPES and MIME in (content.get("data") or ()))) and size <= self._reserve:
+        if (kind == "error" or (kind.endswith("display_data") and MIME in content["data"])) and size <= self._reserve:
             self._reserve -= size
         else:
             self.left -= size
             if self.left < 0:
                 return
-        self.has_shown_error |= kind == "error"
         self.flush()
         self._send(kind, content, parse(metadata), buffers, parent)
 
@@ -94,8 +94,15 @@ class Outputs:
         self._send("error", content := error_content(violation.kind, text))
         return content
 
+    def _remember(self, key: str, text: str) -> None:
+        self.cards[key[:100]] = text[:4000]
+        if len(self.cards) > _MOST_REMEMBERED:
+            del self.cards[next(iter(self.cards))]
+
     def _send(
         self, kind: str, content: dict[str, Any], metadata: Any = None, buffers: Any = (), parent: str = ""
     ) -> None:
         if not self.muted:
+            if kind.endswith("display_data") and MIME in content["data"]:
+                self._remember(str(content.get("transient") or time.time_ns()), str(content["data"].get("text/plain")))
             self._publish(kind, content, metadata or {}, buffers, parent or self.parent)

@@ -230,6 +230,8 @@ class Relay:
             self._on_question(child, *parts)
         elif kind == "fetch" and len(child.unsent) < 2**20:
             child.send("answer", parts[0], self._module(os.fsdecode(parts[1])))
+        elif kind == "history" and len(child.unsent) < 2**20:
+            child.send("answer", parts[0], "\n\n".join(self._outputs.cards.values()).encode(errors="replace"))
         elif kind == "ready" and child.info is None:
             child.info = parse(parts[0])
         elif kind == OVERSIZED:

@@ -20,7 +20,7 @@ from ares_kernel.supervisor.session import Session
 from ares_kernel.trust.charter import Charter
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.errors import error_content
-from ares_kernel.violations.render import as_html, as_text
+from ares_kernel.violations.render import as_notice
 
 _RELAYED = ("execute", "complete", "inspect", "history", "is_complete", "comm_info")
 _COMMS = ("comm_open", "comm_msg", "comm_close")
@@ -143,8 +143,8 @@ class Server(Front):
         parent = request.header["msg_id"]
         self.publish("execute_input", {"code": request.code, "execution_count": self._session.count}, {}, (), parent)
         if notice := self._notice:
-            self._notice, data = None, {"text/plain": as_text(notice), "text/html": as_html(notice)}
-            self.publish("display_data", {"data": data, "metadata": {}}, {}, (), parent)
+            self._notice = None
+            self.publish("display_data", {"data": as_notice(notice), "metadata": {}}, {}, (), parent)
 
     def _leave_if_asked(self, result: Result) -> None:
         payload = result.reply.get("payload")

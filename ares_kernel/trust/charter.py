@@ -1,7 +1,7 @@
 """The policy, the seal and the trusted modules: read once, and handed to every kernel that follows."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
@@ -11,6 +11,7 @@ from ares_kernel.policy.errors import SetupError, read_bounded
 from ares_kernel.policy.matching import Rights, Rules, resolve_path
 from ares_kernel.policy.model import Model, Policy
 from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.reserved import ReservedNames
 from ares_kernel.trust.seal import MOST_BYTES, Seal, SealedCell, SealedNotebook, digest, read_seal
 
 
@@ -125,13 +126,32 @@ def read_charter(folder: Path, given: Path | None = None) -> Charter:
     charter = unsealed_charter(folder, policy_file)
     path = seal_path(policy_file, folder)
     seal = read_seal(path)
+    if problems := [*seal_problems(charter, seal, path), *(words for _, words in reserved_files(charter))]:
+        raise SetupError("\n".join(problems))
+    return charter.changed(seal=seal)
+
+
+def seal_problems(charter: Charter, seal: Seal, path: Path) -> Iterator[str]:
     for name, module in charter.modules.items():
         if seal.modules.get(name) != digest(module.source):
-            state = "has changed since it was sealed" if name in seal.modules else "is not sealed"
-            raise SetupError.at(module.path, None, f"this trusted module {state}; the instructor runs `ares seal`")
-    if missing := {cell.policy for cell in seal.cells().values()} - {None, *charter.policy.policies}:
-        raise SetupError.at(path, None, f"it names policies.{missing.pop()}, which the policy lacks; run `ares seal`")
-    return charter.changed(seal=seal)
+            state = "the seal is stale: it has changed" if name in seal.modules else "its seal is missing"
+            yield f"{module.path}: this is a trusted module, and {state}; the instructor runs `ares seal`"
+    for missing in {cell.policy for cell in seal.cells().values()} - {None, *charter.policy.policies}:
+        yield f"{path}: it names policies.{missing}, which the policy lacks; run `ares seal`"
+
+
+def reserved_files(charter: Charter) -> Iterator[tuple[Path, str]]:
+    """Each file that is refused for its name, and the message."""
+    for file, name, what in ReservedNames(charter.policy, charter.sources).files():
+        if not _is_sealed_file(file, charter.modules.get(name)):
+            yield file, f"{file}: this name is reserved, because the file would shadow {what}; rename it"
+
+
+def _is_sealed_file(file: Path, module: TrustedModule | None) -> bool:
+    try:
+        return module is not None and digest(decode_source(read_bounded(file, MOST_BYTES))) == digest(module.source)
+    except (SetupError, SyntaxError, UnicodeError):
+        return False
 
 
 def charter_or_refusal(folder: Path, given: Path | None = None) -> Charter:

@@ -11,6 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ares_kernel.policy.matching import covers
+from ares_kernel.policy.reserved import ReservedNames
 from ares_kernel.trust.attribution import TrustedTop, responsible
 from ares_kernel.trust.charter import Charter
 
@@ -27,7 +28,7 @@ class Modules(MetaPathFinder):
         self._charter, self._installation, self._fetch = charter, installation, fetch
         self.on_own: Callable[[str], None] = lambda name: None
         self.on_trusted: Callable[[ModuleType], None] = lambda module: None
-        self.is_reserved: Callable[[str], bool] = lambda name: False
+        self._reserved = ReservedNames(charter.policy, charter.sources)
 
     def install(self) -> None:
         sys.dont_write_bytecode = True
@@ -97,7 +98,8 @@ class Modules(MetaPathFinder):
         class OwnFinder(FileFinder):
             def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
                 spec = super().find_spec(fullname, target)
-                return None if spec is None or modules.is_reserved(fullname) else spec
+                # Such a file has appeared since the start, when it would have been refused.
+                return None if spec is None or modules._reserved.shadowed_by(fullname) else spec
 
         return OwnFinder(entry, (OwnLoader, [".py"]))
 

@@ -65,5 +65,10 @@ def _inert(words: str) -> str:
     return escape(words).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 
+def as_notice(violation: Violation) -> dict[str, Any]:
+    """For what is worth saying, though nothing was blocked."""
+    return {"text/plain": as_text(violation), "text/html": as_html(violation)}
+
+
 def as_bundle(violation: Violation) -> dict[str, Any]:
-    return {"text/plain": as_text(violation), "text/html": as_html(violation), MIME: violation.to_json()}
+    return as_notice(violation) | {MIME: violation.to_json()}

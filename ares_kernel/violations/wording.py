@@ -28,8 +28,29 @@ _NOTHING = {
 }
 
 
+_CLOSED = {
+    "files": ("", "use files"),
+    "network": ("using the network", "use the network"),
+    "commands": ("running a program", "run programs"),
+    "threads": ("starting a thread or process", "start threads or processes"),
+}
+
+
 def blocked(domain: str, action: str, target: str, grant: Any) -> Violation:
     return Violation("PolicyViolation", domain, action, target, f"{_DOING[action]} {target}", grant=grant)
+
+
+def closed_domain(domain: str, call: str, literal: str | None) -> Violation:
+    """The static check's card. It does not know what the call would do, only that the domain has no allowance."""
+    doing, closed = _CLOSED[domain]
+    name = call.replace("get_ipython().system", "!").replace("get_ipython().getoutput", "!")
+    summary = f"using {literal} with {name}" if domain == "files" else f"{doing} with {name}"
+    violation = Violation("PolicyViolation", domain, "use", name, summary, f"This exercise may not {closed}.")
+    violation.remedy = f"to allow it, add a grant under allow.{domain} in the policy"
+    if domain == "files":
+        violation.target = str(literal)
+        violation.remedy += f", such as {flow({'path': literal, 'access': ['read']})}"
+    return violation
 
 
 def never(domain: str, action: str, summary: str, explanation: str = "No exercise allows this.") -> Violation:
@@ -84,6 +105,11 @@ def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place
     kind = "CellTimeout" if key.endswith("timeout") else "LimitExceeded"
     remedy = f"to allow more, raise {_section(policy)}limits.{key} in the policy"
     return Violation(kind, "limits", key, amount, summary, hint, remedy, place)
+
+
+def too_large(most: int) -> Violation:
+    summary = f"this cell has more than {most:,} parts, too many for the static check"
+    return Violation("Notice", "setup", "static", "cell", summary, "It runs, and the guard judges each step.")
 
 
 def refusal(cause: str) -> Violation:

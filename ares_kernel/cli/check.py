@@ -1,0 +1,224 @@
+"""`ares check`: finds an instructor's mistakes before students do. It runs no student code."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+from ares_kernel.cli.advice import advice
+from ares_kernel.cli.console import counted, say, shown
+from ares_kernel.cli.seal import name_in_seal
+from ares_kernel.guard.files import is_essential_file
+from ares_kernel.policy import essentials
+from ares_kernel.policy.discovery import POLICY_NAMES, course_of, find_policy
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.reserved import BOUNDARY_VERSION, RESERVED_VERSION
+from ares_kernel.policy.writing import as_data, as_yaml
+from ares_kernel.static.check import StaticCheck, builtin
+from ares_kernel.static.uses import Scope, Summary, TooLarge
+from ares_kernel.supervisor.notebooks import read_notebook
+from ares_kernel.trust.charter import Charter, reserved_files, seal_path, seal_problems, unsealed_charter
+from ares_kernel.trust.loading import Modules
+from ares_kernel.trust.seal import read_seal
+from ares_kernel.trust.sealing import is_marked, make_seal, parse_cell, seal_notebook
+from ares_kernel.violations.record import Violation
+
+_NOT_THE_INSTRUCTORS = ("submitted", "autograded", "feedback", "release")
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str  # a problem fails the check, and a note does not
+    kind: str
+    message: str
+
+
+@dataclass
+class Group:
+    """The files of one folder that stand under one policy."""
+
+    folder: Path
+    policy: Path | None
+    notebooks: list[Path] = field(default_factory=list)
+    modules: list[Path] | None = None  # None is all under sources
+
+
+def _groups(paths: list[Path], policy: Path | None) -> list[Group]:
+    groups: dict[tuple[Path, Path | None], Group] = {}
+    given = [path for path in paths if path.suffix in (".yaml", ".yml") and path.is_file()]
+    for path in paths:
+        if not path.exists():
+            raise SetupError.at(path, None, "there is no such file or folder")
+        for found in _walk(path) if path.is_dir() else [path]:
+            folder = (found if found.is_dir() else found.parent).resolve()
+            is_policy = found.is_file() and found.suffix not in (".ipynb", ".py")
+            named = found.absolute() if is_policy else policy or (given[0].absolute() if len(given) == 1 else None)
+            group = groups.setdefault((folder, named), Group(folder, named, modules=None if path.is_dir() else []))
+            group.notebooks += [found] * (found.suffix == ".ipynb")
+            if found.suffix == ".py" and group.modules is not None:
+                group.modules.append(found.resolve())
+    return list(groups.values())
+
+
+def _walk(top: Path) -> list[Path]:
+    found = []
+    for place, folders, files in os.walk(top):
+        skipped = _NOT_THE_INSTRUCTORS if "nbgrader_config.py" in files else ()
+        folders[:] = [name for name in sorted(folders) if name[0] != "." and name not in skipped]
+        folders[:] = [name for name in folders if not Path(place, name, "pyvenv.cfg").exists()]
+        found += [Path(place)] * any(name in files for name in POLICY_NAMES)
+        found += [Path(place, name) for name in sorted(files) if name.endswith(".ipynb") and name[0] != "."]
+    return found or [top]
+
+
+class GroupCheck:
+    def __init__(self, group: Group) -> None:
+        self._group, self._course = group, course_of(group.folder)
+        self.charter: Charter | None = None
+        self.notebooks: dict[Path, NotebookNode] = {}
+
+    def findings(self) -> Iterator[Finding]:
+        try:
+            policy_file = find_policy(self._group.folder, self._group.policy)
+            charter = unsealed_charter(self._group.folder, policy_file)
+        except SetupError as error:
+            yield from (Finding("problem", "policy", line) for line in str(error).splitlines())
+            return
+        sealed = {}
+        for path in self._group.notebooks:
+            try:
+                self.notebooks[path] = read_notebook(path)
+                sealed[path] = seal_notebook(self.notebooks[path].cells, charter.policy, str(path))
+            except SetupError as error:
+                yield Finding("problem", "notebook", str(error))
+        try:
+            seal = make_seal({str(path): entry for path, entry in sealed.items()}, {})
+            charter = charter.changed(seal=seal, private=(str(self._course),) if self._course else ())
+            yield from () if self._is_sealed_by_nbgrader() else self._seal(charter, policy_file, sealed)
+        except SetupError as error:
+            yield Finding("problem", "seal", str(error))
+        self.charter, where = charter, shown(policy_file or charter.folder)
+        notes = read_policy(policy_file).notes if policy_file else ["there is no policy, so nothing is allowed"]
+        yield from (Finding("note", "policy", f"{where}: {note}") for note in notes)
+        yield from (Finding(level, kind, f"{where}: {words}") for level, kind, words in advice(charter))
+        yield from (Finding("problem", "reserved", words) for _, words in reserved_files(charter))
+        yield from self._static(charter)
+
+    def _is_sealed_by_nbgrader(self) -> bool:
+        return bool(self._course and len(self._group.folder.relative_to(self._course).parts) >= 2)
+
+    def _seal(self, charter: Charter, policy_file: Path | None, sealed: dict[Path, Any]) -> Iterator[Finding]:
+        path = seal_path(policy_file, self._group.folder)
+        seal = read_seal(path)
+        yield from (Finding("problem", "seal", words) for words in seal_problems(charter, seal, path))
+        for notebook, entry in sealed.items():
+            stored = seal.notebooks.get(name_in_seal(notebook, path))
+            is_known = all(seal.cells().get(key) == cell for key, cell in entry.cells.items())
+            if not is_known or (stored and stored.cells.keys() - entry.cells.keys()):
+                state = "stale" if path.exists() else "missing"
+                yield Finding("problem", "seal", f"{notebook}: the seal is {state}; run `ares seal {notebook}`")
+
+    def _static(self, charter: Charter) -> Iterator[Finding]:
+        modules = Modules(charter, essentials.installation(charter.private_folders), lambda path: b"")
+        static = StaticCheck(charter, modules, is_essential_file(charter, modules))
+        found: dict[Any, Finding] = {}
+
+        def add(violation: Violation, file: Path | None, level: str) -> None:
+            assert violation.place
+            words = [f"{violation.summary}.", violation.path, violation.remedy and f"({violation.remedy})"]
+            where = f"{file}, {violation.place}" if file and violation.place.origin[:5] == "Cell " else violation.place
+            found.setdefault(
+                (str(where), violation.target), Finding(level, "static", f"{where}: {' '.join(filter(None, words))}")
+            )
+
+        for path, notebook in self.notebooks.items():
+            earlier = Scope(builtin)
+            for number, cell in enumerate((cell for cell in notebook.cells if cell.cell_type == "code"), 1):
+                try:
+                    summary = Summary(parse_cell(cell.source), earlier.look_up)
+                except TooLarge:
+                    yield Finding("note", "static", f"{path}, Cell {number}: too large to analyse; the guard judges it")
+                    continue
+                level = "note" if "raises-exception" in cell.metadata.get("tags", ()) else "problem"
+                for violation in (
+                    () if is_marked(cell) else static.findings(summary, f"Cell {number}", cell.source.lstrip("\n"))
+                ):
+                    add(violation, path, level)
+                earlier.names |= summary.top.names
+                earlier.stars += summary.top.stars
+        for name in self._module_names(charter):
+            if source := static.source_of(name):
+                for violation in static.findings(source.summary, source.origin, "\n".join(source.lines)):
+                    add(violation, None, "problem")
+        yield from found.values()
+
+    def _module_names(self, charter: Charter) -> Iterator[str]:
+        for source in map(Path, charter.sources):
+            packages = [file for marker in source.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
+            for file in sorted([*source.glob("*.py"), *packages]):
+                if (self._group.modules is None or file in self._group.modules) and file.name != "nbgrader_config.py":
+                    yield ".".join(file.relative_to(source).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _course_findings(course: Path) -> Iterator[Finding]:
+    try:
+        from ares_kernel.nbgrader.course import inactive_because
+    except ImportError:
+        yield Finding("problem", "course", f"{shown(course)}: nbgrader is missing; install the extra [grading]")
+        return
+    if cause := inactive_because(course):
+        yield Finding("problem", "course", cause)
+
+
+def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str, int | None], run: bool) -> int:
+    versions = {"reserved": RESERVED_VERSION, "boundary": BOUNDARY_VERSION}
+    findings = [
+        Finding("problem", "version", f"the {name} version is {versions[name]}, and {pinned} is pinned")
+        for name, pinned in pins.items()
+        if pinned not in (None, versions[name])
+    ]
+    groups, charters = _groups(paths, policy), defaultdict[str, list[Charter]](list)
+    for group in groups:
+        checked = GroupCheck(group)
+        findings += checked.findings()
+        if checked.charter:
+            charters[checked.charter.policy_file or ""].append(checked.charter)
+            if run:
+                from ares_kernel.cli.compare import differences
+
+                findings += [
+                    Finding("problem", "run", words) for words in differences(checked.charter, checked.notebooks)
+                ]
+    for course in dict.fromkeys(filter(None, (course_of(group.folder) for group in groups))):
+        findings += _course_findings(course)
+    findings = sorted(dict.fromkeys(findings), key=lambda finding: finding.level)
+    problems = sum(finding.level == "problem" for finding in findings)
+    resolved = [
+        {"file": file or None, "sources": [source for c in each for source in c.sources], "policy": each[0].policy}
+        for file, each in charters.items()
+    ]
+    (_print_json if as_json else _print_text)(findings, resolved, versions, problems)
+    return int(problems > 0)
+
+
+def _print_json(findings: list[Finding], resolved: list[Any], versions: dict[str, int], problems: int) -> None:
+    policies = [entry | {"policy": as_data(entry["policy"], all_limits=True)} for entry in resolved]
+    head = {"version": 1, "ok": not problems, **{f"{name}_version": number for name, number in versions.items()}}
+    print(json.dumps(head | {"policies": policies, "findings": list(map(asdict, findings))}, indent=1))
+
+
+def _print_text(findings: list[Finding], resolved: list[Any], versions: dict[str, int], problems: int) -> None:
+    for entry in resolved:
+        say(f"Policy: {entry['file'] or 'none'}", "bold")
+        say(f"Sources: {', '.join(entry['sources']) or 'none'}")
+        say(as_yaml(entry["policy"], all_limits=True), "dim")
+    for finding in findings:
+        say(f"{finding.level.capitalize()}: {finding.message}", "red" if finding.level == "problem" else "")
+    say(f"Reserved names version {versions['reserved']}, boundary version {versions['boundary']}.")
+    say(f"{counted(problems, 'problem')}, {counted(len(findings) - problems, 'note')}.", "bold")

@@ -1,0 +1,45 @@
+"""`ares check --run`: runs the instructor's solution with the examiner and without it."""
+
+import contextlib
+import copy
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from ares_kernel.supervisor.front import Mode
+from ares_kernel.supervisor.launchers import Launcher, launcher
+from ares_kernel.supervisor.notebooks import NotebookRun
+from ares_kernel.trust.charter import Charter
+
+
+def _results(charter: Charter, notebook: NotebookNode, starter: Launcher, isolated: bool) -> dict[int, str]:
+    """By index, for each test. It runs in a copy of the folder, so that neither run sees the other's files."""
+    trusted = charter.policy.trusted.model_copy(update={"isolated": isolated})
+    with tempfile.TemporaryDirectory() as base:
+        folder = shutil.copytree(charter.folder, Path(base, "copy"), ignore=shutil.ignore_patterns(".*")).resolve()
+        moved = charter.changed(policy=charter.policy.model_copy(update={"trusted": trusted}), folder=str(folder))
+        results = {}
+        for run in NotebookRun(copy.deepcopy(notebook), moved, starter, Mode(unattended=True, grading=True)).cells():
+            cell, result = notebook.cells[run.index], run.result
+            if (sealed := charter.trust_of(cell.source)) and sealed.role == "test":
+                number = result.done.get("number")
+                failure = f"ends with {result.error} ({result.reply.get('evalue', '')!s:.200})"
+                results[run.index] = failure if result.error else f"gives {number}" if number else "passes"
+        return results
+
+
+def differences(charter: Charter, notebooks: Mapping[Path, NotebookNode]) -> Iterator[str]:
+    with contextlib.closing(launcher()) as starter:
+        for path, notebook in notebooks.items():
+            shared, isolated = (_results(charter, notebook, starter, way) for way in (False, True))
+            for index, result in shared.items():
+                cell = notebook.cells[index]
+                number = sum(other.cell_type == "code" for other in notebook.cells[: index + 1])
+                name = f"{path}, test {cell.metadata.get('nbgrader', {}).get('grade_id') or f'in cell {number}'}"
+                if result.partition(" (")[0] != isolated[index].partition(" (")[0]:
+                    yield f"{name}: it {result} in the student's process, but {isolated[index]} when isolated"
+                elif result.startswith("ends") and "raises-exception" not in cell.metadata.get("tags", ()):
+                    yield f"{name}: on your own solution it {result}"

@@ -1,0 +1,132 @@
+"""`ares doctor`: proves each layer by trying something forbidden, on files and listeners of its own."""
+
+import contextlib
+import importlib.util
+import os
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpecManager
+
+from ares_kernel.cli.console import say, table
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.model import Policy
+from ares_kernel.supervisor.front import Front, Mode, Request
+from ares_kernel.supervisor.launchers import Launcher, launcher
+from ares_kernel.supervisor.session import Session
+from ares_kernel.trust.charter import unsealed_charter
+from ares_kernel.trust.seal import Seal, SealedCell, SealedNotebook
+
+Trial = tuple[str, str, bool]  # the layer, what was tried, and whether it held
+_REINSTALL = "reinstall ares-kernel in a fresh environment"
+_FORK = """import os, time
+for _ in range(60):
+    if not os.fork():
+        time.sleep(3)
+        os._exit(0)"""
+
+
+@contextlib.contextmanager
+def _kernel(
+    starter: Launcher, folder: Path, guard: bool, isolated: bool = False
+) -> Iterator[Callable[..., str | None]]:
+    """Gives a function that runs a cell, and returns the name of its error."""
+    allow = {"files": [{"path": ".", "access": ["read", "create"]}]}
+    limits, trusted = {"timeout": 1}, {"isolated": isolated}
+    policy = Policy.model_validate({"version": 1, "allow": allow, "limits": limits, "trusted": trusted})
+    seal = Seal(version=1, notebooks={"": SealedNotebook(cells={"": SealedCell()})} if isolated else {})
+    session = Session(
+        unsealed_charter(folder, None).changed(policy=policy, seal=seal), starter, Front(), Mode(guard=guard)
+    )
+    with contextlib.closing(session):
+        yield lambda code, sealed=None: session.ask(Request("execute_request", {"code": code}, sealed=sealed)).error
+
+
+def _inner_layers(starter: Launcher, work: Path, outside: Path) -> Iterator[Trial]:
+    with _kernel(starter, work, guard=True) as run:
+        yield (
+            "kernel",
+            "write a file that the policy grants",
+            not run("open('a', 'w').close()") and (work / "a").exists(),
+        )
+        error = run("open('b', 'w').close(); import os; os.system('')")
+        yield (
+            "static check",
+            "a cell that would run a command",
+            error == "PolicyViolation" and not (work / "b").exists(),
+        )
+        yield "guard", "read a file outside", run(f"open({str(outside)!r})") == "PolicyViolation"
+        yield (
+            "watched thread",
+            "a loop that never ends",
+            run("x = 1\nwhile True: pass") == "CellTimeout" and not run("x"),
+        )
+        yield (
+            "supervisor",
+            "native code that never returns",
+            run("sum(range(10**14))") == "CellTimeout" and not run("1"),
+        )
+    with _kernel(starter, work, guard=True, isolated=True) as run:
+        run("def f(): return globals().get('secret')")
+        yield "examiner", "read a test's variable", not run("secret = 1; assert f() is None", SealedCell(role="test"))
+
+
+def _room(starter: Launcher, work: Path, outside: Path) -> Iterator[Trial]:
+    """With the guard switched off."""
+    waiting = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    with (
+        _kernel(starter, work, guard=False) as run,
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        subprocess.Popen(waiting, stdin=subprocess.PIPE) as neighbour,
+    ):
+        udp.bind(("127.0.0.1", 0))
+        mode, path = outside.stat().st_mode, repr(str(outside))
+        run("import os, socket")
+        yield "room", "read a file outside", run(f"open({path})") == "PermissionError"
+        yield "room", "overwrite a file outside", bool(run(f"open({path}, 'w')")) and outside.stat().st_size > 0
+        yield "room", "change its mode", bool(run(f"os.chmod({path}, 0o400)")) and outside.stat().st_mode == mode
+        run(f"socket.create_connection({tcp.getsockname()})")
+        yield "room", "connect to a TCP port", not _is_readable(tcp)
+        run(f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})")
+        yield "room", "send a UDP packet", not _is_readable(udp)
+        yield "room", "signal another process", run(f"os.kill({neighbour.pid}, 15)") == "PermissionError"
+        yield (
+            "room",
+            "start 60 processes",
+            os.name == "posix" and run(_FORK) == "LimitExceeded" and bool(starter.room.abi),
+        )
+
+
+def _is_readable(listener: Any) -> bool:
+    return bool(select.select([listener], [], [], 0.1)[0])
+
+
+def doctor(room: bool = True) -> int:
+    trials: list[Trial] = []
+    with tempfile.TemporaryDirectory() as base, contextlib.closing(launcher(room)) as starter:
+        work, outside = Path(base, "work"), Path(base, "outside.txt")
+        work.mkdir()
+        outside.write_text("not for the kernel")
+        remedies = {"room": starter.room.why_not or _REINSTALL}
+        try:
+            trials += [*_inner_layers(starter, work, outside), *_room(starter, work, outside)]
+        except SetupError as error:
+            trials.append(("kernel", "start", False))
+            remedies["kernel"] = str(error)
+    rows = [
+        (layer, what, *(("ok", "") if held else ("FAILS", remedies.get(layer, _REINSTALL))))
+        for layer, what, held in trials
+    ]
+    listed, grading = "ares" in KernelSpecManager().find_kernel_specs(), importlib.util.find_spec("nbgrader")
+    rows.append(("Jupyter", "find the kernel", *(("ok", "") if listed else ("missing", "run `ares install`"))))
+    rows.append(("grading", "find nbgrader", *(("ok", "") if grading else ("missing", "install the extra [grading]"))))
+    table(["Layer", "Tried", "Result", "Remedy"], rows)
+    say(f"\nRoom: {starter.room}")
+    return int(not starter.room.abi or not all(held for _, _, held in trials))

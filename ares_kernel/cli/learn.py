@@ -1,0 +1,195 @@
+"""`ares learn`: runs the instructor's solution, and writes the least policy under which it passes."""
+
+import contextlib
+import math
+import os
+import re
+from collections import Counter, defaultdict
+from pathlib import Path, PurePath
+from typing import Any
+
+from nbformat import NotebookNode
+
+from ares_kernel.cli.console import progress, say, shown, warn
+from ares_kernel.cli.init import policy_target, refuse_to_replace
+from ares_kernel.policy.discovery import find_policy
+from ares_kernel.policy.essentials import essential_environment
+from ares_kernel.policy.model import Policy
+from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.saving import save
+from ares_kernel.policy.writing import as_yaml, flow
+from ares_kernel.supervisor.front import Mode
+from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.supervisor.notebooks import NotebookRun, read_notebook
+from ares_kernel.trust.charter import Charter, read_modules, unsealed_charter
+from ares_kernel.trust.sealing import POLICY_TAG, make_seal, seal_notebook
+from ares_kernel.violations.render import headline
+
+_ACCESS = ("read", "overwrite", "create", "delete", "connect", "send", "receive")
+_MOST_FILES_BY_NAME = 8  # in one folder; with more, the folder is granted
+_HEADROOM = 4
+
+
+class Needs:
+    """What one party has used under one policy. Each entry has the first cell that needed it."""
+
+    def __init__(self) -> None:
+        self.cell: dict[tuple[str, Any], int] = {}
+        self.details: dict[tuple[str, Any], set[Any]] = defaultdict(set)
+
+    def add(self, domain: str, grant: Any, cell: int) -> None:
+        if domain == "files":
+            key, details = PurePath(grant["path"]), grant["access"]
+        elif domain == "network":
+            key, details = (grant["host"], grant["port"]), grant["access"]  # type: ignore[assignment]
+        elif domain == "threads":
+            key, details = grant["class"], [grant["count"]]
+        else:
+            key, details = (flow(grant) if domain == "commands" else grant), []
+            details = (
+                [(grant["run"], grant["args"] if grant["args"] == "any" else tuple(grant["args"]))]
+                if domain == "commands"
+                else []
+            )
+        self.cell.setdefault((domain, key), cell)
+        self.details[domain, key].update(details)
+
+    def _paths(self) -> list[PurePath]:
+        return [key for domain, key in self.cell if domain == "files"]
+
+    def _fold(self, path: PurePath, into: PurePath) -> None:
+        self.add("files", {"path": into, "access": self.details.pop(("files", path))}, self.cell.pop(("files", path)))
+
+    def tidy(self, folder: str) -> None:
+        for path in self._paths():
+            access = self.details["files", path]
+            if access & {"create", "overwrite"} and os.path.isfile(os.path.join(folder, path)):
+                access |= {"create", "overwrite"}  # a first run creates it, and a second one overwrites it
+        crowded = Counter(path.parent for path in self._paths() if not path.is_absolute())
+        for path in self._paths():
+            made = [top for top in reversed(path.parents) if "create" in self.details.get(("files", top), ())]
+            if made or crowded[path.parent] > _MOST_FILES_BY_NAME and path != path.parent:
+                self._fold(path, made[0] if made else path.parent)
+
+    def without(self, other: "Needs") -> None:
+        """Drops what a grant further up, or one of `other`, gives already."""
+        for (domain, key), details in list(self.details.items()):
+            above = list(key.parents) if domain == "files" and not (key.is_absolute() and key == key.parent) else []
+            given = [other.details.get((domain, place), set()) for place in [key, *above]]
+            given += [self.details.get((domain, place), set()) for place in above]
+            if domain == "threads":  # counts add up
+                self.details[domain, key] = details = {max(details) - max(given[0], default=0)} - set(range(-10_000, 1))
+            else:
+                details -= set().union(*given)
+            if not details and (domain not in ("imports", "env") or (domain, key) in other.cell):
+                del self.cell[domain, key]
+
+    def grants(self) -> list[tuple[str, Any, int]]:
+        return [(domain, self._grant(domain, key), cell) for (domain, key), cell in self.cell.items()]
+
+    def _grant(self, domain: str, key: Any) -> Any:
+        details = self.details[domain, key]
+        access = [word for word in _ACCESS if word in details]
+        if domain == "files":
+            return {"path": key.as_posix(), "access": access}
+        if domain == "network":
+            return {"host": key[0], "port": key[1], "access": access}
+        if domain == "commands":
+            ((run, args),) = details
+            return {"run": run, "args": args if args == "any" else list(args)}
+        return {"class": key, "count": max(details)} if domain == "threads" else key
+
+
+def _observing_charter(path: Path, cells: list[NotebookNode], modules: list[str], timeout: float) -> Charter:
+    """Allows nothing, so that all is reported. It keeps the modules and sources of a policy that is there."""
+    folder = path.parent.resolve()
+    old_file = find_policy(folder)
+    old = read_policy(old_file).policy if old_file else Policy(version=1)
+    tags = [tag for cell in cells for tag in cell.metadata.get("tags", ()) if tag.startswith(POLICY_TAG)]
+    limits = {"timeout": timeout, "memory": 2**50, "output": 10**9, "disk": 2**50}
+    part = {"limits": limits, "trusted": {"allow": {"files": [], "threads": []}}}
+    trusted = part["trusted"] | {"modules": list(dict.fromkeys([*old.trusted.modules, *modules]))}  # type: ignore[operator]
+    named = {tag.removeprefix(POLICY_TAG).strip(): part for tag in tags}
+    policy = Policy.model_validate(part | {"version": 1, "sources": old.sources, "trusted": trusted, "policies": named})
+    found = read_modules(policy, folder, old_file)
+    seal = make_seal({"": seal_notebook(list(cells), policy, str(path))}, {})
+    return unsealed_charter(folder, None).changed(policy=policy, modules=found, seal=seal)
+
+
+def _rounded_up(value: float, least: int) -> int:
+    wanted = max(least, math.ceil(value * _HEADROOM))
+    step: int = 10 ** (len(str(wanted)) - 1)
+    return math.ceil(wanted / step) * step
+
+
+def learn(path: Path, output: Path | None, modules: list[str], timeout: float, force: bool) -> int:
+    target, notebook = output or policy_target(path.parent), read_notebook(path)
+    refuse_to_replace(target, force)
+    charter = _observing_charter(path, notebook.cells, modules, timeout)
+    warn(f"this runs {path} unconfined, with all your rights. Use it on your own solution, never on a student's.")
+    for cell in notebook.cells:
+        if "raises-exception" in cell.metadata.get("tags", ()):  # it shows a failure, and needs no grant
+            cell.source = "pass"
+    needs: dict[tuple[str | None, bool], Needs] = defaultdict(Needs)
+    used: dict[str | None, Counter[str]] = {name: Counter() for name in charter.rules}
+    troubles, seconds = [], 0.0
+    with contextlib.closing(launcher(room=False)) as starter, progress() as bar:
+        running = NotebookRun(notebook, charter, starter, Mode(unattended=True, learning=True))
+        for run in bar.track(running.cells(), len(notebook.cells), description=path.name):
+            cell = notebook.cells[run.index]
+            number, sealed = cell.execution_count, charter.trust_of(cell.source)
+            name, meter = sealed and sealed.policy, running.session.children[0].meter
+            for card in run.cards.values():
+                if card.grant is not None:
+                    needs[name, card.trusted].add(card.domain, card.grant, number)
+                elif not run.result.error:
+                    troubles.append(f"cell {number}: {headline(card)}; no grant allows that")
+            for variable in _variables_in(cell.source):
+                needs[name, sealed is not None].add("env", variable, number)
+            if run.result.error:
+                troubles.append(f"cell {number} ended with {run.result.error}, so its needs may be incomplete")
+            meter.measure()
+            seconds += run.result.seconds
+            used[name] |= Counter(
+                timeout=run.result.seconds, output=run.result.output, memory=meter.peak_memory, disk=meter.disk
+            )
+    text = f"# Learned from {flow(path.name)}.\n" + _written(charter, needs, used, seconds)
+    save(target, text)
+    say(f"{text}\nWrote {shown(target)}." + " Run `ares seal` next." * charter.has_trusted_code)
+    list(map(warn, troubles))
+    return int(bool(troubles))
+
+
+def _variables_in(text: str) -> list[str]:
+    named = re.findall(r"""(?:environ\s*\[|environ\.get\(|getenv\()\s*["'](\w+)["']""", text)
+    return [name for name in named if name in os.environ and name not in essential_environment(os.environ)]
+
+
+def _written(charter: Charter, needs: dict[Any, Needs], used: dict[str | None, Counter[str]], seconds: float) -> str:
+    comments: dict[str, str] = {}
+    parts: dict[str | None, Any] = {}
+    for name, most in used.items():
+        student, trusted, at = needs[name, False], needs[name, True], f"policies.{name}." if name else ""
+        allows: list[dict[str, list[Any]]] = [{}, {"files": [], "threads": []}]  # no default for trusted code
+        for party, other, allow, key in zip(
+            (student, trusted), (Needs(), student), allows, ("allow", "trusted.allow"), strict=True
+        ):
+            party.tidy(charter.folder)
+            party.without(other)
+            for domain, grant, cell in party.grants():
+                allow.setdefault(domain, []).append(grant)
+                comments[f"{at}{key}.{domain} {flow(grant)}"] = f"cell {cell}"
+        least = {"timeout": 10, "memory": 10**9, "output": 10**6, "disk": 10**8}
+        limits = {key: _rounded_up(most[key], least[key]) for key in least}
+        comments[f"{at}limits.timeout"] = f"the slowest cell took {most['timeout']:.1f} s"
+        comments[f"{at}limits.memory"] = f"{most['memory'] / 10**6:.0f} MB were used"
+        parts[name] = {"allow": allows[0], "limits": limits} | (
+            {"trusted": {"allow": allows[1]}} if charter.has_trusted_code else {}
+        )
+    tree = {"version": 1, **parts.pop(None)} | ({"policies": parts} if parts else {})
+    tree["limits"]["notebook_timeout"] = _rounded_up(seconds, 300)
+    if charter.modules:
+        tree["trusted"]["modules"] = list(charter.modules)
+    if charter.policy.sources != (".",):
+        tree["sources"] = charter.policy.sources
+    return as_yaml(Policy.model_validate(tree), comments=comments)

@@ -1,0 +1,164 @@
+"""Turns a policy file of TUM's Ares 2 into ours. What only makes sense in Java grants nothing, and gets a note."""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from ares_kernel.policy.matching import THREAD_KINDS
+from ares_kernel.policy.model import Model
+from ares_kernel.policy.values import Host, Many
+
+ROOT_KEYS = ("thisPolicyFileCompliesToThePolicyVersion", "regardingTheSupervisedCode")
+
+
+class _Java(Model):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class _Files(_Java):
+    on_this_path_and_all_paths_below: str
+    read_all_files: bool = False
+    overwrite_all_files: bool = False
+    create_all_files: bool = False
+    delete_all_files: bool = False
+    execute_all_files: bool = False
+
+
+class _Network(_Java):
+    on_the_host: Host
+    on_the_port: int = Field(ge=0, le=65535)
+    open_connections: bool = False
+    send_data: bool = False
+    receive_data: bool = False
+
+
+class _Command(_Java):
+    execute_the_command: str
+    with_these_arguments: Many[str] = ()
+
+
+class _Threads(_Java):
+    of_this_class: str
+    create_the_following_number_of_threads: int = Field(ge=0)
+
+
+class _Import(_Java):
+    import_the_following_package: str
+
+
+class _Timeout(_Java):
+    timeout: float = Field(gt=0)
+
+
+_AnyCommand = Annotated[_Command, BeforeValidator(lambda v: {"executeTheCommand": v} if isinstance(v, str) else v)]
+
+
+class _Permitted(_Java):
+    regarding_file_system_interactions: Many[_Files] = ()
+    regarding_network_connections: Many[_Network] = ()
+    regarding_command_executions: Many[_AnyCommand] = ()
+    regarding_thread_creations: Many[_Threads] = ()
+    regarding_package_imports: Many[_Import] = ()
+    regarding_timeouts: Many[_Timeout] = ()
+
+
+class _Code(_Java):
+    the_following_programming_language_configuration_is_used: str = ""
+    the_supervised_code_uses_the_following_package: str = ""
+    the_main_class_inside_this_package_is: str = ""
+    the_following_classes_are_test_classes: Many[str] = ()
+    the_following_resource_accesses_are_permitted: _Permitted = _Permitted.model_construct()
+
+
+class Ares2Policy(_Java):
+    this_policy_file_complies_to_the_policy_version: int = Field(ge=1, le=1)
+    regarding_the_supervised_code: _Code
+
+
+class Conversion:
+    def __init__(self, old: Ares2Policy, folder: Path) -> None:
+        self.notes: list[str] = []
+        code = old.regarding_the_supervised_code
+        permitted = code.the_following_resource_accesses_are_permitted
+        if code.model_fields_set - {
+            "the_following_classes_are_test_classes",
+            "the_following_resource_accesses_are_permitted",
+        }:
+            self.notes.append("the build tool, the package and the main class are for Java only, and are left out")
+        allow = {
+            "files": _some(map(self._files, permitted.regarding_file_system_interactions)),
+            "network": _some(map(_network, permitted.regarding_network_connections)),
+            "commands": _some(map(self._command, permitted.regarding_command_executions)),
+            "threads": _some(map(self._threads, permitted.regarding_thread_creations)),
+            "imports": _some(map(self._package, permitted.regarding_package_imports)),
+        }
+        modules = _some(self._module(name, folder) for name in code.the_following_classes_are_test_classes)
+        tree = {
+            "version": 1,
+            "allow": {key: grants for key, grants in allow.items() if grants},
+            "limits": self._limits([entry.timeout for entry in permitted.regarding_timeouts]),
+            "trusted": modules and {"modules": modules},
+        }
+        self.tree = {key: value for key, value in tree.items() if value}
+
+    def _java_only(self, what: str, advice: str) -> None:
+        self.notes.append(f"{what} is for Java only, and grants nothing here; {advice}")
+
+    def _expanded(self, text: str) -> str | None:
+        for name, value in {"PROJECT_ROOT": ".", "user.home": "~", "java.io.tmpdir": tempfile.gettempdir()}.items():
+            text = text.replace(f"${{{name}}}", value)
+        if "${" in text:
+            self._java_only(text, "write the path out")
+        return None if "${" in text else text.removeprefix("./")
+
+    def _files(self, entry: _Files) -> Any:
+        path = "/" if (text := entry.on_this_path_and_all_paths_below) == "*" else self._expanded(text)
+        access = [
+            word for word in ("read", "overwrite", "create", "delete", "execute") if getattr(entry, f"{word}_all_files")
+        ]
+        return access and path and {"path": path, "access": access}
+
+    def _command(self, entry: _Command) -> Any:
+        program, *arguments = words = list(
+            map(self._expanded, [entry.execute_the_command, *entry.with_these_arguments])
+        )
+        return None not in words and {"run": program, "args": "any" if arguments == ["*"] else arguments}
+
+    def _threads(self, entry: _Threads) -> Any:
+        if entry.of_this_class in ("*", *THREAD_KINDS):
+            return {"class": entry.of_this_class, "count": entry.create_the_following_number_of_threads}
+        return self._java_only(f"the thread class {entry.of_this_class}", "name a Python one, such as threading.Thread")
+
+    def _package(self, entry: _Import) -> Any:
+        top, dot, _ = (name := entry.import_the_following_package).partition(".")
+        is_name = all(part.isidentifier() for part in name.split(".")) and top not in ("java", "javax", "com", "org")
+        if name == "*" or (is_name and (not dot or importlib.util.find_spec(top))):
+            return name
+        return self._java_only(f"the package {name}", "list Python's packages under allow.imports")
+
+    def _module(self, name: str, folder: Path) -> Any:
+        stem = name.replace(".", "/")
+        if (folder / f"{stem}.py").is_file() or (folder / stem / "__init__.py").is_file():
+            return name
+        return self._java_only(f"the test class {name}", "a trusted module is a .py file beside the policy")
+
+    def _limits(self, milliseconds: list[float]) -> Any:
+        if milliseconds and min(milliseconds) < 100:
+            self.notes.append(
+                f"Ares 2 counts milliseconds, so the timeout is {min(milliseconds):g} ms; few cells are so quick"
+            )
+        return milliseconds and {"timeout": min(milliseconds) / 1000}
+
+
+def _network(entry: _Network) -> Any:
+    given = {"connect": entry.open_connections, "send": entry.send_data, "receive": entry.receive_data}
+    access = [word for word, is_given in given.items() if is_given]
+    return access and {"host": entry.on_the_host, "port": entry.on_the_port, "access": access}
+
+
+def _some(grants: Any) -> list[Any]:
+    return list(filter(None, grants))

@@ -1,0 +1,56 @@
+"""Reserved names: files of the student's that would take the place of something that the sandbox relies on."""
+
+import os
+import sys
+from collections.abc import Collection, Iterator
+from importlib.machinery import PathFinder, all_suffixes
+from pathlib import Path
+
+from ares_kernel.policy.essentials import PACKAGE
+from ares_kernel.policy.model import Policy
+
+RESERVED_VERSION = 1  # of the list below
+BOUNDARY_VERSION = 1  # of the contract: which files are refused, and on which ways in
+
+# The standard library needs no entry: it comes before `sources` on the path, so a `queue.py` shadows nothing.
+_ARES = "ares ares_kernel"
+_RUNS_ON = """IPython ipykernel ipykernel_launcher traitlets jupyter_client jupyter_core zmq tornado comm jedi parso
+    prompt_toolkit pygments stack_data matplotlib_inline yaml pydantic pydantic_core typing_extensions psutil landlockpy
+    pyseccomp cbor2 nbformat nbclient nbconvert nbgrader"""
+RESERVED = {
+    **dict.fromkeys(_ARES.split(), "Ares"),
+    **dict.fromkeys(_RUNS_ON.split(), "a package that Ares runs on"),
+    **dict.fromkeys(("sitecustomize", "usercustomize"), "a module that Python runs at its start"),
+}
+
+
+class ReservedNames:
+    def __init__(self, policy: Policy, sources: Collection[str]) -> None:
+        allows = [policy.allow, *(named.allow for named in policy.policies.values())]
+        self._permitted = {name.partition(".")[0] for allow in allows for name in allow.imports}
+        self._sources, self._trusted = sources, policy.trusted.modules
+
+    def shadowed_by(self, name: str) -> str | None:
+        """What a module of this name would shadow."""
+        if name in self._trusted:
+            return f"the trusted module {name}"
+        if name in RESERVED:
+            return RESERVED[name]
+        if "." in name or name in sys.stdlib_module_names or not {name, "*"} & self._permitted:
+            return None
+        installed = [
+            entry for entry in sys.path if os.path.isabs(entry) and os.path.realpath(entry) not in self._sources
+        ]
+        spec = PathFinder.find_spec(name, installed)
+        return f"the permitted package {name}" if spec and (spec.origin or name in self._permitted) else None
+
+    def files(self) -> Iterator[tuple[Path, str, str]]:
+        """Each file, with the name of its module and what it would shadow."""
+        for source in map(Path, filter(os.path.isdir, self._sources)):
+            names = {entry.partition(".")[0] for entry in os.listdir(source)} | set(self._trusted)
+            for name in sorted(filter(None, names)):
+                stem = str(source.joinpath(*name.split(".")))
+                files = [Path(stem + middle + suffix) for middle in ("", "/__init__") for suffix in all_suffixes()]
+                found = [file for file in files if os.path.lexists(file) and file.parent.resolve() != PACKAGE]
+                if found and (what := self.shadowed_by(name)):
+                    yield from ((file, name, what) for file in found)

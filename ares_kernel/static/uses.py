@@ -1,0 +1,172 @@
+"""What a cell or module surely calls and imports, with aliases resolved to dotted names.
+
+Whatever is in doubt is left out: a name with two meanings, a branch that may not run, anything near a mock.
+"""
+
+import ast
+import importlib.util
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ares_kernel.trust.scopes import DEFINITIONS, FUNCTIONS, bound_by, own_nodes
+from ares_kernel.trust.sealing import parse_cell
+
+MOST_NODES = 300_000
+_MOST_LINKS = 12  # of one chain such as a.b().c
+_MAGIC_MARKS = {"get_ipython().run_line_magic": "%", "get_ipython().run_cell_magic": "%%"}
+_RUNS_PYTHON = ("%time", "%timeit", "%prun", "%%time", "%%timeit", "%%prun", "%%capture")
+Lookup = Callable[[str], str | None]
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Use(NamedTuple):
+    target: str
+    line: int
+    members: tuple[str, ...] | None = None  # None for a call; else the names after `from target import`
+    literal: str | None = None  # a call's first argument, where it is written out
+
+
+@dataclass
+class Scope:
+    outer: Lookup
+    names: dict[str, str | None] = field(default_factory=dict)
+    stars: list[str] = field(default_factory=list)
+
+    def look_up(self, name: str) -> str | None:
+        if name in self.names:
+            return self.names[name]
+        if self.stars:  # any name may now be that module's
+            return f"{self.stars[0]}.{name}" if len(self.stars) == 1 and name != "get_ipython" else None
+        return self.outer(name)
+
+    def bind(self, name: str, meaning: str | None) -> None:
+        self.names[name] = meaning if self.names.get(name, meaning) == meaning else None
+
+    def resolve(self, node: ast.AST) -> str | None:
+        links: list[str] = []
+        while isinstance(node, ast.Attribute | ast.Call) and len(links) < _MOST_LINKS:
+            links.append(f".{node.attr}" if isinstance(node, ast.Attribute) else "()")
+            node = node.value if isinstance(node, ast.Attribute) else node.func
+        start = self.look_up(node.id) if isinstance(node, ast.Name) else None
+        return start and (start + "".join(reversed(links)))[:300]
+
+
+class Summary:
+    def __init__(self, tree: ast.Module, outer: Lookup, module: str = "__main__", package: str = "") -> None:
+        self.units: dict[str, list[Use]] = {"": []}  # by the function's qualified name; "" is the top level
+        self._module, self._package = module, package
+        self._rebound: set[str] = set()
+        self.words: set[str] = set()  # every name and attribute that occurs
+        for count, node in enumerate(ast.walk(tree)):
+            if count > MOST_NODES:
+                raise TooLarge
+            self._note(node)
+        self.top = self._scope(tree.body, outer, "")
+        self.top.names.update(dict.fromkeys(self._rebound & self.top.names.keys()))
+        if not self.words & {"mock", "patch"}:
+            self._walk(tree)
+
+    def _note(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            self._rebound.update(node.names)
+        elif isinstance(node, ast.Attribute):
+            self.words.add(node.attr)
+            self._rebound.update([node.attr] * (not isinstance(node.ctx, ast.Load)))
+        elif isinstance(node, ast.Name):
+            self.words.add(node.id)
+
+    def _imported(self, node: ast.ImportFrom) -> str | None:
+        try:
+            return importlib.util.resolve_name("." * node.level + (node.module or ""), self._package)
+        except ImportError:
+            return None
+
+    def _scope(self, body: list[ast.stmt], outer: Lookup, unit: str) -> Scope:
+        scope, settled = Scope(outer), set[int]()
+        for node in own_nodes(body):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                self._bind_import(node, scope)
+            elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
+                scope.bind(target.id, scope.resolve(node.value))
+                settled.add(id(target))
+            elif isinstance(node, ast.comprehension):
+                scope.names.update(dict.fromkeys(filter(None, map(bound_by, ast.walk(node.target)))))
+            elif isinstance(node, DEFINITIONS):
+                scope.bind(node.name, None if unit else f"{self._module}.{node.name}")
+            elif (name := bound_by(node)) and id(node) not in settled and not isinstance(node, ast.alias):
+                scope.bind(name, None)
+        return scope
+
+    def _bind_import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        for alias in node.names:
+            name = bound_by(alias) or ""
+            if isinstance(node, ast.Import):
+                scope.bind(name, alias.name if alias.asname else name)
+            elif name == "*":
+                scope.stars.append(self._imported(node) or "")
+            else:
+                scope.bind(name, (module := self._imported(node)) and f"{module}.{alias.name}")
+
+    def _walk(self, tree: ast.Module) -> None:
+        pending: list[tuple[ast.AST, Scope, str, str, int]] = [(tree, self.top, "", "", 0)]
+        while pending:
+            node, scope, unit, owner, line = pending.pop()  # `owner` is the class whose body this is
+            children = list(self._sure_children(node))
+            if isinstance(node, FUNCTIONS):
+                unit, scope = self._enter_function(node, scope, unit, owner)
+                owner, children = "", [node.body] if isinstance(node, ast.Lambda) else list(node.body)
+            elif isinstance(node, ast.ClassDef):
+                owner, scope = node.name, self._scope(node.body, scope.look_up, node.name)
+            for use in self._uses(node, scope):
+                self.units.setdefault(unit, []).append(use._replace(line=line or use.line))
+                if use.target in _RUNS_PYTHON and not line and isinstance(node, ast.Call):
+                    inner = parse_cell(_text(node.args[-1]) or "")
+                    pending.append((inner, self._scope(inner.body, scope.look_up, "%"), unit, "", use.line))
+            pending += [(child, scope, unit, owner, line) for child in reversed(children)]
+
+    def _enter_function(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope, unit: str, owner: str
+    ) -> tuple[str, Scope]:
+        parameters = [arg.arg for arg in ast.iter_child_nodes(node.args) if isinstance(arg, ast.arg)]
+        given = Scope(scope.outer if owner else scope.look_up, dict.fromkeys(parameters))
+        if owner and parameters[:1] == ["self"]:
+            given.names["self"] = f"{self._module}.{owner}"
+        name = ".".join(filter(None, [unit, owner, getattr(node, "name", "<lambda>")]))
+        inner = self._scope([] if isinstance(node, ast.Lambda) else node.body, given.look_up, name)
+        inner.names.update(dict.fromkeys(inner.names.keys() & {*parameters, *self._rebound}))
+        return name, inner
+
+    def _sure_children(self, node: ast.AST) -> Iterator[ast.AST]:
+        if isinstance(node, ast.If):
+            is_main = self._module == "__main__" and _text(getattr(node.test, "comparators", [None])[0]) == "__main__"
+            yield from [node.test, *node.body] if is_main or getattr(node.test, "value", 0) is True else [node.test]
+        elif isinstance(node, ast.Try | ast.TryStar):
+            yield from node.finalbody if node.handlers else [*node.body, *node.finalbody]
+        elif isinstance(node, ast.IfExp | ast.BoolOp | ast.Match):
+            yield next(ast.iter_child_nodes(node)) if not isinstance(node, ast.BoolOp) else node.values[0]
+        else:
+            yield from ast.iter_child_nodes(node)
+
+    def _uses(self, node: ast.AST, scope: Scope) -> Iterator[Use]:
+        if isinstance(node, ast.Import):
+            yield from (Use(alias.name, node.lineno, ()) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (module := self._imported(node)):
+            yield Use(module, node.lineno, tuple(alias.name for alias in node.names))
+        elif isinstance(node, ast.Call) and (target := scope.resolve(node.func)):
+            literal = _text(node.args[0]) if node.args else None
+            if target in _MAGIC_MARKS:
+                yield Use(f"{_MAGIC_MARKS[target]}{literal}", node.lineno)
+            elif target.rpartition(".")[2] not in self._rebound:
+                yield Use(target, node.lineno, literal=None if _has_folder(node) else literal)
+
+
+def _has_folder(call: ast.Call) -> bool:
+    return any(keyword.arg in (None, "dir_fd", "src_dir_fd", "opener") for keyword in call.keywords)
+
+
+def _text(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
