@@ -143,6 +143,31 @@ def learn(
 
 
 @app.command()
+def grade(
+    assignment: Annotated[str, Argument(metavar="ASSIGNMENT", help="Its folder's name under source/.")],
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", min=1, max=1024, help="Submissions at once. Default: all cores.")
+    ] = None,
+    student: Annotated[str | None, Option(metavar="ID", help="Grade this student only.")] = None,
+    force: Annotated[bool, Option("--force", help="Also grade those that are graded already.")] = False,
+    report: Annotated[
+        Path | None, Option(metavar="DIR", help="The report's folder. Default: ares-report/ASSIGNMENT.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+    ] = None,
+    no_room: NoRoom = False,
+) -> None:
+    """Grade an nbgrader assignment on all cores, and write a class report.
+
+    Run it in the course's folder. It fills the same gradebook and autograded/ folders as `nbgrader autograde`, and goes on where an earlier run stopped. Exit status 1 means that the report has something to look at.
+    """  # noqa: E501
+    from ares_kernel.cli.grade import grade
+
+    raise typer.Exit(grade(assignment, jobs, student, force, report, scheduler, not no_room))
+
+
+@app.command()
 def doctor() -> None:
     """Prove each layer on this machine, by trying harmless forbidden things on files and listeners of its own.
 

@@ -16,7 +16,7 @@ BOUNDARY_VERSION = 1  # of the contract: which files are refused, and on which w
 _ARES = "ares ares_kernel"
 _RUNS_ON = """IPython ipykernel ipykernel_launcher traitlets jupyter_client jupyter_core zmq tornado comm jedi parso
     prompt_toolkit pygments stack_data matplotlib_inline yaml pydantic pydantic_core typing_extensions psutil landlockpy
-    pyseccomp cbor2 nbformat nbclient nbconvert nbgrader"""
+    pyseccomp msgpack nbformat nbclient nbconvert nbgrader"""
 RESERVED = {
     **dict.fromkeys(_ARES.split(), "Ares"),
     **dict.fromkeys(_RUNS_ON.split(), "a package that Ares runs on"),

@@ -4,6 +4,8 @@ import functools
 import sys
 from typing import NamedTuple
 
+from ares_kernel.policy.errors import SetupError
+
 # By the Landlock ABI that mends it.
 _GAPS = {
     2: "a rename from one folder to another fails (Linux 5.19 mends it)",
@@ -27,6 +29,12 @@ class Support(NamedTuple):
 
 
 SWITCHED_OFF = Support(0, "it was switched off")
+
+
+def require_room(room: Support) -> None:
+    if not room.abi:
+        remedy = "`--no-room`, or c.Ares.room = False in nbgrader_config.py, grades without it"
+        raise SetupError(f"grading needs the room, and there is none: {room.why_not}. {remedy}")
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from traitlets.config import Configurable
 from traitlets.config.loader import KVArgParseConfigLoader
 
 from ares_kernel.policy.errors import SetupError
+from ares_kernel.room.support import require_room
 from ares_kernel.supervisor.front import Mode
 from ares_kernel.supervisor.launchers import launcher
 from ares_kernel.supervisor.server import Server
@@ -31,8 +32,8 @@ def main(arguments: list[str], keeper: KeeperProcess | None) -> None:
     charter = charter_or_refusal(Path.cwd(), Path(settings.policy) if settings.policy else None)
     starter = launcher(settings.room, keeper)
     try:
-        if os.environ.get("NBGRADER_EXECUTION") == "autograde" and settings.room and not starter.room.abi:
-            raise SetupError(f"grading needs the room, and {starter.room.why_not}; --no-room grades without it")
+        if os.environ.get("NBGRADER_EXECUTION") == "autograde" and settings.room:
+            require_room(starter.room)
         Server(
             Path(settings.connection_file), charter, starter, Mode(unattended="NBGRADER_EXECUTION" in os.environ)
         ).serve()

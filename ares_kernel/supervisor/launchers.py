@@ -71,9 +71,12 @@ def _setup_frame(setup: Setup) -> bytes:
 class RoomLauncher(Launcher):
     def __init__(self, room: Support, keeper: KeeperProcess) -> None:
         self.room, self.root, self._keeper = room, keeper.root, keeper
+        self._warm: set[str] = set()
 
     def warm(self, modules: Iterable[str]) -> None:
-        self._keeper.control.send(" ".join(["warm", *modules]).encode()[: 2**16])
+        if new := [name for name in modules if name not in self._warm]:
+            self._warm.update(new)
+            self._keeper.control.send(" ".join(["warm", *new]).encode())
 
     def _ask(self, request: str, descriptors: Iterable[int] = ()) -> int:
         try:

@@ -71,6 +71,10 @@ class Charter(Model):
     def changed(self, **fields: object) -> "Charter":
         return Charter(**{name: getattr(self, name) for name in Charter.model_fields} | fields)
 
+    def only_notebook(self, name: str) -> "Charter":
+        """What one notebook's solution defines must not unpin a name in another."""
+        return self.changed(seal=Seal(version=1, notebooks={name: self.seal.notebooks[name]}))
+
     def for_student(self) -> "Charter":
         """What a student's process may know: no digest to guess a hidden test from, and no isolated module's source."""
         cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}

@@ -1,0 +1,94 @@
+"""`ares grade`."""
+
+import contextlib
+import gc
+import importlib.util
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ares_kernel.cli.console import counted, progress, say, shown, table, warn
+from ares_kernel.nbgrader.pools import InThisProcess, OnThisMachine
+from ares_kernel.policy.discovery import course_of
+from ares_kernel.policy.errors import SetupError
+
+
+def _require(module: str, extra: str, what: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise SetupError(f'{what} needs {module}; in the ares-kernel folder, run: pip install ".[{extra}]"')
+
+
+def _pool(jobs: int | None, scheduler: str | None, room: bool) -> InThisProcess:
+    if scheduler is None:
+        process = psutil.Process()
+        return OnThisMachine(
+            jobs or len(process.cpu_affinity() if hasattr(process, "cpu_affinity") else ()) or psutil.cpu_count() or 1,
+            room,
+        )
+    _require("distributed", "cluster", "--scheduler")
+    from ares_kernel.nbgrader.cluster import OnCluster
+
+    return OnCluster(scheduler)
+
+
+def _converter(root: Path, assignment: str, student: str | None, force: bool, report: Path | None, room: bool) -> Any:
+    from nbconvert.writers import FilesWriter
+    from nbgrader.converters import Autograde
+
+    from ares_kernel.nbgrader.course import inactive_because, load_app
+    from ares_kernel.nbgrader.plug import plug_in
+
+    app = load_app(root)
+    if cause := inactive_because(root, app):
+        warn(f"{cause}. This run is sandboxed all the same.")
+        plug_in(app.config)
+    app.config.Ares.update(({} if room else {"room": False}) | ({"report": str(report.absolute())} if report else {}))
+    app.coursedir.assignment_id, app.coursedir.student_id = Path(assignment).name, student or "*"
+    converter = Autograde(coursedir=app.coursedir, parent=app)
+    converter.force |= force
+    converter.writer = FilesWriter(parent=converter)
+    converter.exporter = converter.exporter_class(parent=converter)
+    return converter
+
+
+def grade(
+    assignment: str,
+    jobs: int | None,
+    student: str | None,
+    force: bool,
+    report: Path | None,
+    scheduler: str | None,
+    room: bool,
+) -> int:
+    _require("nbgrader", "grading", "ares grade")
+    if (root := course_of(Path.cwd())) is None:
+        raise SetupError("there is no nbgrader_config.py here or above; run this in the course's folder")
+    # Workers warm up while nbgrader is imported.
+    with contextlib.closing(_pool(1 if student else jobs, scheduler, room)) as pool:
+        converter = _converter(root, assignment, student, force, report, room)
+        from ares_kernel.nbgrader.autograde import NO_ROOM
+        from ares_kernel.nbgrader.settings import Ares
+
+        if not Ares(parent=converter).room:
+            warn(NO_ROOM)
+        if not (found := converter.submissions()):
+            raise SetupError(f"there is no submission in {shown(converter._format_source(assignment, student or '*'))}")
+        gc.freeze()
+        with progress() as bar, contextlib.chdir(converter.coursedir.root):
+            task = bar.add_task(f"Grading {assignment}", total=len(found))
+            converter.on_progress = lambda: bar.advance(task)
+            records = converter.grade(pool)
+    if unusual := [record for record in records if record.status != "graded" or record.review]:
+        table(
+            ["Student", "Status", "Look at it", "Notes"],
+            [(r.student, r.status, "yes" * r.review, "; ".join(r.notes)) for r in unusual],
+        )
+    counts = [f"{count} {status}" for status, count in Counter(record.status for record in records).items()]
+    skipped = len(found) - len(records)
+    counts += [f"{skipped} done before (--force grades them again)"] * bool(skipped)
+    say(f"{counted(len(found), 'submission')}: {', '.join(counts)}.", "bold")
+    for page in converter.reports:
+        say(f"Report: {shown(page)}")
+    return int(bool(unusual))

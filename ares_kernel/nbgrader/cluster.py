@@ -1,0 +1,56 @@
+"""Runs jobs on a Dask cluster. Each job carries its files, so workers need no shared disk."""
+
+import logging
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any
+
+import distributed
+
+from ares_kernel.nbgrader.jobs import Files, Job, Outcome, packed
+from ares_kernel.nbgrader.pools import InThisProcess, work
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.room import support
+
+_WAIT_SECONDS = 600  # a batch system takes its time to start the first worker
+
+
+def _room_of_worker() -> support.Support:
+    return support.probe()
+
+
+class OnCluster(InThisProcess):
+    def __init__(self, address: str) -> None:
+        logging.getLogger("distributed").setLevel(logging.ERROR)
+        try:
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
+            self._client.wait_for_workers(1, _WAIT_SECONDS)
+        except (OSError, ValueError, TimeoutError) as error:
+            raise SetupError(f"no Dask scheduler with a worker answers at {address}: {error}") from None
+        self._executor = self._client.get_executor(pure=False)
+        self._shared: tuple[Files, Any] | None = None
+        self._refusing: set[str] = set()
+
+    @property
+    def size(self) -> int:  # type: ignore[override]
+        return 2 * max(1, sum(self._client.nthreads().values()))
+
+    def check_room(self) -> None:
+        rooms = self._client.run(_room_of_worker, on_error="return")
+        self._refusing = {worker for worker, room in rooms.items() if not getattr(room, "abi", 0)}
+        if self._refusing == rooms.keys():
+            room = next(iter(rooms.values()))
+            support.require_room(
+                room if isinstance(room, support.Support) else support.Support(0, f"on the workers, {room}")
+            )
+
+    def submit(self, job: Job, shared: Files) -> "Future[Outcome]":
+        if self._shared is None or self._shared[0] is not shared:  # the instructor's files travel once
+            self._shared = shared, self._client.submit(dict, list(packed(shared).items()), pure=False)
+        job = replace(job, files=packed(job.files))
+        willing = self._client.nthreads().keys() - self._refusing if self._refusing else None
+        executor = self._client.get_executor(pure=False, workers=list(willing)) if willing else self._executor
+        return executor.submit(work, job, self._shared[1])  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,42 @@
+"""A course's configuration, loaded as `nbgrader autograde` loads it."""
+
+import contextlib
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from nbgrader.apps.autogradeapp import AutogradeApp
+from nbgrader.converters import Autograde
+
+from ares_kernel.nbgrader.plug import Extending
+from ares_kernel.policy.errors import SetupError
+
+
+def load_app(root: Path) -> Any:
+    app = AutogradeApp(log_level=logging.ERROR, raise_config_file_errors=True)
+    hook = sys.excepthook
+    try:
+        with contextlib.chdir(root):
+            app.initialize([])
+    except (Exception, SystemExit) as error:
+        raise SetupError.at(root / "nbgrader_config.py", None, f"it cannot be loaded: {error}") from None
+    finally:
+        sys.excepthook = hook
+    return app
+
+
+def inactive_because(root: Path, app: Any = None) -> str | None:
+    try:
+        app = app or load_app(root)
+    except SetupError as error:
+        return str(error)
+    if not issubclass(Autograde(coursedir=app.coursedir, parent=app).exporter_class, Extending):
+        cause = "nbgrader would grade with no sandbox"
+    elif app.config.Execute.get("kernel_name") != "ares":
+        cause = "Validate would run with no sandbox"
+    else:
+        return None
+    return (
+        f"{root / 'nbgrader_config.py'}: Ares is not active, so {cause}; end it with the lines that `ares init` shows"
+    )

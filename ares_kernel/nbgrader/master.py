@@ -1,0 +1,103 @@
+"""An assignment as the instructor has it: the policy, the files and the notebooks, all from source/."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nbconvert.exporters import NotebookExporter
+from nbformat import NotebookNode
+from nbgrader import utils
+from nbgrader.api import Gradebook, MissingEntry
+from nbgrader.converters import GenerateAssignment
+from nbgrader.preprocessors import InstantiateTests, SaveCells
+
+from ares_kernel.nbgrader.jobs import Files, imported_by
+from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME, find_policy
+from ares_kernel.policy.errors import SetupError
+from ares_kernel.supervisor.notebooks import read_notebook
+from ares_kernel.trust.charter import Charter, unsealed_charter
+from ares_kernel.trust.sealing import make_seal, seal_notebook
+
+NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)
+_REGENERATE = "run `nbgrader generate_assignment --force` first"
+
+
+def source_charter(source: Path, root: str) -> Charter:
+    return unsealed_charter(source, find_policy(source)).changed(private=(os.path.realpath(root),))
+
+
+@dataclass
+class Master:
+    charter: Charter
+    notebooks: dict[str, NotebookNode]
+    files: Files
+    imports: list[str]
+
+    @classmethod
+    def read(cls, converter: Any, book: Gradebook, assignment: str) -> "Master":
+        course = converter.coursedir
+        source = Path(course.format_path(course.source_directory, ".", assignment)).resolve()
+        try:
+            stored = book.find_assignment(assignment).notebooks
+        except MissingEntry:
+            raise SetupError(f"the gradebook has no assignment {assignment!r}; {_REGENERATE}") from None
+        charter, notebooks, sealed, imports = source_charter(source, course.root), {}, {}, set[str]()
+        for entry in sorted(stored, key=lambda entry: entry.name):
+            path = source / f"{entry.name}.ipynb"
+            notebook = read_notebook(path)
+            if (language := notebook.metadata.get("kernelspec", {}).get("language", "python")).lower() != "python":
+                raise SetupError.at(path, None, f"Ares runs Python only, and this notebook is in {language}")
+            sealed[entry.name] = seal_notebook(notebook.cells, charter.policy, str(path))
+            imports |= imported_by(notebook)
+            notebooks[entry.name] = _as_generated(notebook, converter, entry, path)
+        paths = map(Path, utils.find_all_files(str(source), [*course.ignore, "*.ipynb"]))
+        files: Files = {path.relative_to(source).as_posix(): path for path in paths}
+        kept = [Path(name).as_posix() for name in converter.exclude_overwriting.get(assignment, [])]
+        return cls(
+            charter.changed(seal=make_seal(sealed, {})),
+            notebooks,
+            {name: path for name, path in files.items() if name not in (*kept, *NEVER_COPIED)},
+            sorted(imports),
+        )
+
+
+def _as_generated(notebook: NotebookNode, converter: Any, stored: Any, path: Path) -> NotebookNode:
+    """What `generate_assignment` would store today, so that a test that was fixed since then counts as fixed."""
+    generator = GenerateAssignment(coursedir=converter.coursedir, parent=converter.parent, config=converter.config)
+    names = {"student": ".", "assignment": stored.assignment.name, "notebook": stored.name}
+    resources = {"nbgrader": names | {"db_url": converter.coursedir.db_url}, "metadata": {"path": str(path.parent)}}
+    exporter = NotebookExporter(parent=generator)
+    directive = InstantiateTests(parent=generator).autotest_delimiter
+    exporter._preprocessors = []
+    list(map(exporter.register_preprocessor, generator.preprocessors))
+    for step in exporter._preprocessors:
+        if isinstance(step, SaveCells):
+            break
+        if not isinstance(step, InstantiateTests):  # which would run the solution; the gradebook has its result
+            try:
+                notebook, resources = step(notebook, resources)
+            except Exception as error:
+                raise SetupError.at(path, None, f"nbgrader cannot prepare it: {error}") from None
+    cells = {
+        flags["grade_id"]: cell for cell in notebook.cells if "grade_id" in (flags := cell.metadata.get("nbgrader", {}))
+    }
+    points = {cell.name: cell.max_score for cell in [*stored.grade_cells, *stored.task_cells]}
+    scored = {
+        name for name, cell in cells.items() if utils.is_grade(cell) or utils.is_solution(cell) or utils.is_task(cell)
+    }
+    if changed := scored ^ {*points, *(cell.name for cell in stored.solution_cells)}:
+        raise SetupError.at(
+            path, None, f"the cell {min(changed)!r} was added or removed after the release; {_REGENERATE}"
+        )
+    for saved in (saved for saved in stored.source_cells if saved.name in cells):
+        cell = cells[saved.name]
+        flags = cell.metadata.nbgrader
+        if saved.locked and any(
+            line.lstrip().startswith("#") and directive in line for line in cell.source.splitlines()
+        ):
+            cell.source = saved.source
+        if saved.name in points:
+            flags["points"] = points[saved.name]
+        flags["checksum"] = utils.compute_checksum(cell) if saved.locked else saved.checksum  # of the released stub
+    return notebook

@@ -1,0 +1,102 @@
+"""Where jobs run: in this process, or on this machine's cores."""
+
+import atexit
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import TYPE_CHECKING, Any
+
+from ares_kernel.room import support
+from ares_kernel.room.support import require_room
+from ares_kernel.supervisor.spawning import KeeperProcess
+
+if TYPE_CHECKING:
+    from ares_kernel.nbgrader.jobs import Files, Job, Outcome
+
+_own = threading.local()
+
+
+def _launcher(room: bool) -> Any:
+    """One for each worker, kept for all its jobs. It ends by itself with its process."""
+    launchers = vars(_own).setdefault("launchers", {})
+    if room not in launchers:
+        keeper = KeeperProcess() if room and sys.platform == "linux" else None
+        from ares_kernel.supervisor.launchers import launcher
+
+        launchers[room] = launcher(room, keeper)
+        atexit.register(launchers[room].close)
+    return launchers[room]
+
+
+def _drop_launchers() -> None:
+    for launcher in vars(_own).pop("launchers", {}).values():
+        atexit.unregister(launcher.close)
+        launcher.close()
+
+
+def work(job: "Job", shared: "Files") -> "Outcome":
+    from ares_kernel.nbgrader.jobs import merged, run_job
+
+    job.files = merged(job.files, shared)
+    try:
+        return run_job(job, _launcher(job.room))
+    except Exception:
+        _drop_launchers()  # it may be what broke
+        raise
+
+
+class InThisProcess:
+    size = 1  # jobs to have under way
+
+    def submit(self, job: "Job", shared: "Files") -> "Future[Outcome]":
+        future: Future[Outcome] = Future()
+        try:
+            future.set_result(work(job, shared))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def check_room(self) -> None:
+        require_room(support.probe())
+
+    def close(self) -> None:
+        _drop_launchers()
+
+
+def _begin_worker(room: bool) -> None:
+    def follow_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the writer's to handle
+    threading.Thread(target=follow_parent, daemon=True).start()
+    _launcher(room)
+    import ares_kernel.nbgrader.jobs  # noqa: F401  (while the writer imports nbgrader)
+
+
+class OnThisMachine(InThisProcess):
+    def __init__(self, jobs: int, room: bool) -> None:
+        self.size, self._jobs, self._room = 2 * jobs, jobs, room
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pool = ProcessPoolExecutor(self._jobs, context, _begin_worker, (self._room,))
+        for _ in range(self._jobs):  # it starts a worker only for a task
+            self._pool.submit(int)
+
+    def submit(self, job: "Job", shared: "Files") -> "Future[Outcome]":
+        try:
+            return self._pool.submit(work, job, shared)
+        except BrokenProcessPool:
+            self._start()
+            return self._pool.submit(work, job, shared)
+
+    def close(self) -> None:
+        for worker in multiprocessing.active_children():  # else it would wait for the submissions that are running
+            worker.kill()
+        self._pool.shutdown(cancel_futures=True)

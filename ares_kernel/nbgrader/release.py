@@ -1,0 +1,62 @@
+"""`generate_assignment`: the release gets the policy, and a seal of the released texts only."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from nbgrader.converters.base import BaseConverter
+from nbgrader.preprocessors import InstantiateTests
+
+from ares_kernel.nbgrader.master import source_charter
+from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
+from ares_kernel.policy.saving import save
+from ares_kernel.supervisor.notebooks import read_notebook
+from ares_kernel.trust.sealing import make_seal, seal_notebook, solution_names
+
+
+class SealedRelease(BaseConverter):  # type: ignore[misc]
+    def convert_notebooks(self) -> None:
+        steps = self.exporter._preprocessors
+        steps[:] = [_on_stock_kernel(step) if isinstance(step, InstantiateTests) else step for step in steps]
+        super().convert_notebooks()
+
+    def set_permissions(self, assignment_id: str, student_id: str) -> None:
+        """The last step for an assignment, and unlike the hooks it does not swallow errors."""
+        source = Path(self._format_source(assignment_id, student_id)).resolve()
+        release, charter = (
+            Path(self._format_dest(assignment_id, student_id)),
+            source_charter(source, self.coursedir.root),
+        )
+        if charter.policy_file:
+            for name in POLICY_NAMES:
+                (release / name).unlink(missing_ok=True)
+            shutil.copyfile(charter.policy_file, release / POLICY_NAMES[0])
+        for name, module in charter.modules.items():
+            if not Path(module.path).is_relative_to(source):
+                ending = "/__init__.py" if module.path.endswith("__init__.py") else ".py"
+                save(release / (name.replace(".", "/") + ending), module.source)
+        notebooks = {}
+        for path in sorted(path for path in release.glob("*.ipynb") if (source / path.name).exists()):
+            sealed = seal_notebook(read_notebook(path).cells, charter.policy, str(source / path.name))
+            names = solution_names(read_notebook(source / path.name).cells)  # the release has only the stubs
+            notebooks[path.name] = sealed.model_copy(update={"names": names})
+        save(
+            release / SEAL_NAME,
+            make_seal(notebooks, {n: module.source for n, module in charter.modules.items()}).text(),
+        )
+        super().set_permissions(assignment_id, student_id)
+
+
+def _on_stock_kernel(step: Any) -> Any:
+    """AUTOTEST runs the instructor's solution on the notebook's kernel, and knows only the stock one by name."""
+
+    def expand(notebook: Any, resources: Any) -> Any:
+        spec = notebook.metadata.get("kernelspec", {})
+        if not spec.get("name", "").startswith("ares"):
+            return step(notebook, resources)
+        name, spec["name"] = spec["name"], "python3"
+        notebook, resources = step(notebook, resources)
+        notebook.metadata.kernelspec.name = name
+        return notebook, resources
+
+    return expand
