@@ -59,7 +59,7 @@ class Judge:
 
     def deny(self, violation: Violation, blame: Blame, quiet: bool = False, missing: bool = False) -> None:
         """A quiet denial shows its card only if the error ends the cell."""
-        violation.trusted = blame.origin.trusted
+        violation.trusted = blame.origin.trusted and not self.charter.beside_examiner
         violation.place = violation.place or self.places.of_stack(sys._getframe())
         if violation.grant is not None:
             allow, charter = self.rights(blame).allow, self.charter

@@ -23,7 +23,9 @@ class Cards:
         self._lock = threading.RLock()
 
     def _key(self, violation: Violation) -> object:
-        where = violation.place if self._fold else (violation.target, violation.trusted)
+        where = (
+            violation.place if self._fold and violation.domain != "examiner" else (violation.target, violation.trusted)
+        )
         return violation.kind, violation.domain, violation.action, where
 
     def show(self, violation: Violation) -> None:
@@ -49,6 +51,10 @@ class Cards:
         with self._lock:
             if self._key(violation) not in self._open:
                 self._publish(self._key(violation), violation)
+
+    def take_as_shown(self, violation: Violation) -> None:
+        with self._lock:
+            self._open[self._key(violation)] = "", violation
 
     def _publish(self, key: object, violation: Violation) -> None:
         self._open[key] = uuid.uuid4().hex, violation

@@ -70,6 +70,7 @@ class Sandbox:
         self.guard = Guard(self.judge)
         self._static = StaticCheck(charter, self.modules, self.guard.files.is_essential)
         self.on_cell: Callable[[str], None] = lambda filename: None
+        self.names_class = Names
         self.text = ""
         self.trusted_cell: TrustedCell | None = None
         self._policy: str | None = None
@@ -80,9 +81,6 @@ class Sandbox:
     def runner(self) -> TrustedRunner:
         assert self._runner, "a charter with no trusted code has no trusted cell"
         return self._runner
-
-    def names(self) -> Names:
-        return Names(self.shell.user_global_ns, self.charter.seal.solution_names(), self.modules.is_own)
 
     def install(self) -> None:
         self.watcher.on_stop = self._locate
@@ -96,8 +94,11 @@ class Sandbox:
         if self.options.guard:
             self.guard.denied.shield(self.shell, "get_ipython()", shell_changes.MACHINERY)
             self.guard.install()
-        if self.charter.has_trusted_code:  # after the guard, whose wrappers must not be "put back"
-            names = self.names()
+        # After the guard, whose wrappers must not be "put back".
+        if self.charter.has_trusted_code or self.charter.policy.trusted.isolated:
+            names = self.names_class(
+                self.shell.user_global_ns, self.charter.seal.solution("names"), self.modules.is_own
+            )
             self._runner = TrustedRunner(self.shell, names)
             self.judge.after_import, self.modules.on_own = names.modules.remember_new, names.modules.forget
             self.modules.on_trusted = self._prepare_trusted
@@ -153,6 +154,14 @@ class Sandbox:
                 self.report(error)
         self.cards.close_cell()
         return Outcome(job, self._shown, cell)
+
+    def assist(self, work: Callable[[], Any], policy: str | None) -> Job:
+        """This side's part in a request that the other side answers. The supervisor holds its time."""
+        self._policy = policy
+        self.judge.started.clear()
+        job = self.watcher.run(work, threading.TIMEOUT_MAX / 2, lambda: self._over("timeout"))
+        self.cards.close_cell()
+        return job
 
     def refusal(self) -> BaseException:
         return error_for(wording.refusal(self.charter.refusal or ""))

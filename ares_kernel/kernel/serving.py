@@ -49,19 +49,19 @@ class Serving:
         kernel.connect(link)
         options = Options([setup.scratch], self._fetch, setup.layers, setup.unattended, setup.learning, setup.guard)
         options.history = lambda: kernel.ask_supervisor("history", b"").decode()
-        self.sandbox = self.make_sandbox(options)
+        self.sandbox = Sandbox(kernel.shell, setup.charter, options)
         self._inbox: queue.SimpleQueue[Frame] = queue.SimpleQueue()
         self._sealed: SealedCell | None = None
         self._done: dict[str, Any] = {}
 
-    def make_sandbox(self, options: Options) -> Sandbox:
-        return Sandbox(self.kernel.shell, self.setup.charter, options)
-
-    def run(self) -> None:
-        threading.Thread(target=self._listen, daemon=True).start()
+    def install(self) -> None:
         self.sandbox.on_cell = lambda filename: self.link.send("cell", filename.encode())
         requests.watch_kernel(self.kernel, self.sandbox, lambda text: self._sealed, self._note)
         self.sandbox.install()
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        self.install()
         self.link.send("ready", json.dumps(self.kernel.kernel_info).encode())
         while True:
             with contextlib.suppress(KeyboardInterrupt):

@@ -3,16 +3,20 @@
 import __future__
 
 import ast
+import contextlib
 import inspect
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
+from ares_kernel.violations.errors import GraderFault
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _compile, _eval = compile, eval
@@ -33,6 +37,7 @@ class TrustedRunner:
     def __init__(self, shell: Any, names: Names) -> None:
         self._shell, self.names = shell, names
         self.transform = TransformerManager().transform_cell
+        self.around: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
         self._displayhook = shell.displayhook
 
     def parse(self, text: str, filename: str) -> ast.Module:
@@ -41,25 +46,20 @@ class TrustedRunner:
 
     async def run(self, tree: ast.Module, filename: str, cell: TrustedCell, result: Any, shows: bool) -> bool:
         """Returns whether it raised, as IPython's `run_ast_nodes` does."""
+        __tracebackhide__ = "__ipython_bottom__"  # IPython starts a traceback below such a frame
         is_whole, cell.begun = not cell.begun, True
         finished = False
         try:
-            tree = self.names.before_cell(tree)
-            last = tree.body[-1] if tree.body else None
-            parts: list[tuple[Any, str]] = [(tree, "exec")]
-            if isinstance(last, ast.Expr):
-                parts = [(ast.Module(tree.body[:-1], []), "exec"), (ast.Expression(last.value), "eval")]
-            value = None
-            for part, mode in parts:
-                flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self._shell.compile.flags & _FUTURE_FLAGS
-                code = self.names.bind(_compile(part, filename, mode, flags, dont_inherit=True))
-                self._shell.compile.flags |= code.co_flags & _FUTURE_FLAGS
-                with TrustedTop(code, cell.policy):
-                    value = _eval(code, self.names.namespace)
-                    if code.co_flags & inspect.CO_COROUTINE:
-                        value = await value
-            if shows and value is not None:
-                self._show(value, cell, is_whole)
+            with self.around(cell.text) if is_whole else contextlib.nullcontext():
+                tree = self.names.before_cell(tree)
+                value = None
+                for part in _parts(tree):
+                    with TrustedTop(code := self._compiled(part, filename), cell.policy):
+                        value = _eval(code, self.names.namespace)
+                        if code.co_flags & inspect.CO_COROUTINE:
+                            value = await value
+                if shows and value is not None:
+                    self._show(value, cell, is_whole)
             finished = True
         except BaseException as error:
             result.error_in_exec, cell.failed = error, True
@@ -68,6 +68,23 @@ class TrustedRunner:
         cell.finished = is_whole and finished and not cell.failed
         return not finished
 
+    def run_statements(self, text: str, policy: str | None) -> None:
+        """Runs what it can of a cell: a statement that fails does not stop the next."""
+        with contextlib.suppress(SyntaxError):
+            filename = self._shell.compile.cache(text, self._shell.execution_count, raw_code=text)
+            tree = self.names.before_cell(self.parse(text, filename))
+            for statement in tree.body:
+                code = self._compiled(ast.Module([statement], []), filename)
+                with contextlib.suppress(Exception, GraderFault), TrustedTop(code, policy):
+                    _eval(code, self.names.namespace)
+            self.names.after_cell(tree, text, finished=True)
+
+    def _compiled(self, part: ast.Module | ast.Expression, filename: str) -> CodeType:
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self._shell.compile.flags & _FUTURE_FLAGS
+        code = _compile(part, filename, "exec" if isinstance(part, ast.Module) else "eval", flags, dont_inherit=True)
+        self._shell.compile.flags |= code.co_flags & _FUTURE_FLAGS
+        return self.names.bind(code)
+
     def _show(self, value: object, cell: TrustedCell, is_whole: bool) -> None:
         # A value may read a file in order to show itself, as an Image does.
         show = _compile("show(value)", "<display>", "eval")
@@ -75,3 +92,9 @@ class TrustedRunner:
             _eval(show, {"show": self._displayhook if is_whole else sys.displayhook, "value": value})
         if is_whole and not self._displayhook.semicolon_at_end_of_expression(cell.text):
             cell.has_value, cell.number = True, repr(value) if type(value) in (int, float) else None
+
+
+def _parts(tree: ast.Module) -> list[ast.Module | ast.Expression]:
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        return [ast.Module(tree.body[:-1], []), ast.Expression(last.value)]
+    return [tree]

@@ -1,5 +1,6 @@
 """`generate_assignment`: the release gets the policy, and a seal of the released texts only."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from ares_kernel.nbgrader.master import source_charter
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.policy.saving import save
 from ares_kernel.supervisor.notebooks import read_notebook
-from ares_kernel.trust.sealing import make_seal, seal_notebook, solution_names
+from ares_kernel.trust.seal import Solution
+from ares_kernel.trust.sealing import make_seal, seal_notebook, solution_of
 
 
 class SealedRelease(BaseConverter):  # type: ignore[misc]
@@ -37,9 +39,13 @@ class SealedRelease(BaseConverter):  # type: ignore[misc]
                 save(release / (name.replace(".", "/") + ending), module.source)
         notebooks = {}
         for path in sorted(path for path in release.glob("*.ipynb") if (source / path.name).exists()):
-            sealed = seal_notebook(read_notebook(path).cells, charter.policy, str(source / path.name))
-            names = solution_names(read_notebook(source / path.name).cells)  # the release has only the stubs
-            notebooks[path.name] = sealed.model_copy(update={"names": names})
+            cells = read_notebook(path).cells
+            # The release has only the stubs. Of the solution it may tell no name that it does not show anyway.
+            shown = {"", *re.findall(r"\w+", "\n".join(cell.source for cell in cells))}
+            whole = solution_of(read_notebook(source / path.name).cells).model_dump()
+            told = {key: [n for n in names if shown.issuperset(re.split("[.:]", n))] for key, names in whole.items()}
+            sealed = seal_notebook(cells, charter.policy, str(source / path.name))
+            notebooks[path.name] = sealed.model_copy(update={"solution": Solution(**told)})
         save(
             release / SEAL_NAME,
             make_seal(notebooks, {n: module.source for n, module in charter.modules.items()}).text(),

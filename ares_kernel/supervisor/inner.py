@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 
+from ares_kernel.examiner.isolated import IsolatedServing
 from ares_kernel.kernel import serving
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.link import Link
@@ -19,7 +20,7 @@ def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
     link = Link(connection)
     setup = serving.settle(link, faults)
     sys.argv[:] = ["ipykernel_launcher.py"]
-    serving.Serving(kernel, link, setup).run()
+    (IsolatedServing if setup.charter.policy.trusted.isolated else serving.Serving)(kernel, link, setup).run()
 
 
 def _connect_back() -> list[socket.socket]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
@@ -12,7 +13,7 @@ from ares_kernel.policy.matching import Rights, Rules, resolve_path
 from ares_kernel.policy.model import Model, Policy
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.reserved import ReservedNames
-from ares_kernel.trust.seal import MOST_BYTES, Seal, SealedCell, SealedNotebook, digest, read_seal
+from ares_kernel.trust.seal import MOST_BYTES, Seal, SealedCell, SealedNotebook, Solution, digest, read_seal
 
 
 class TrustedModule(Model):
@@ -30,11 +31,13 @@ class Charter(Model):
     modules: dict[str, TrustedModule] = {}  # noqa: RUF012
     private: tuple[str, ...] = ()  # further folders that never count as installed libraries
     refusal: str | None = None  # why no cell may run
+    beside_examiner: bool = False  # so set-up cells have only the student's rights in this process
 
     @cached_property
     def rules(self) -> dict[str | None, Rules]:
         names: list[str | None] = [None, *self.policy.policies]
-        return {name: Rules.resolve(self.policy.named(name), self.folder, self.home) for name in names}
+        rules = {name: Rules.resolve(self.policy.named(name), self.folder, self.home) for name in names}
+        return {name: replace(r, trusted=r.student) for name, r in rules.items()} if self.beside_examiner else rules
 
     @cached_property
     def sources(self) -> list[str]:
@@ -78,11 +81,12 @@ class Charter(Model):
     def for_student(self) -> "Charter":
         """What a student's process may know: no digest to guess a hidden test from, and no isolated module's source."""
         cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}
-        notebook = SealedNotebook(cells=cells, names=tuple(self.seal.solution_names()))
-        modules = self.modules
-        if self.policy.trusted.isolated:
-            modules = {name: TrustedModule(path=module.path, source="") for name, module in modules.items()}
-        return self.changed(seal=Seal(version=1, notebooks={"": notebook}), modules=modules)
+        notebook = SealedNotebook(cells=cells, solution=Solution(names=tuple(self.seal.solution("names"))))
+        charter = self.changed(seal=Seal(version=1, notebooks={"": notebook}))
+        if not self.policy.trusted.isolated:
+            return charter
+        modules = {name: TrustedModule(path=module.path, source="") for name, module in self.modules.items()}
+        return charter.changed(modules=modules, beside_examiner=True)
 
 
 def source_folders(policy: Policy, folder: str) -> list[str]:

@@ -61,6 +61,10 @@ class Names:
     def _may_pin(self, name: str) -> bool:
         return name not in self.solution and not name.startswith("__") and name not in ("_", "super")
 
+    def is_kept(self, name: str) -> bool:
+        """Whether trusted code sees the instructor's binding, whatever the student binds."""
+        return name in self.pinned or name in self._live
+
     def load(self, name: str) -> Any:
         places = (vars(builtins), self.namespace) if name in self._live else (self.namespace, vars(builtins))
         for place in places:

@@ -2,7 +2,7 @@
 
 import builtins
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -52,6 +52,16 @@ class PristineModules:
                     if now(key) is not old and _is_fixture(module, key, old) and key not in _SHELLS_OWN.get(name, ())
                 ]
         return replaced
+
+    def fixtures_named(self, words: Collection[str]) -> Iterator[tuple[tuple[str, str], Any]]:
+        """As they were imported, by module and name."""
+        for name, (module, copy) in (entry for package in self._copies.values() for entry in package.items()):
+            keys = (key for key in words if key in copy and key not in _SHELLS_OWN.get(name, ()))
+            yield from (((name, key), copy[key]) for key in keys if _is_fixture(module, key, copy[key]))
+
+    def replace(self, module: ModuleType, key: str, value: Any) -> None:
+        """For Ares's own changes, which are never put back."""
+        vars(module)[key] = self._copies[module.__name__][module.__name__][1][key] = value
 
     def put_back(self) -> None:
         for module, copy, key in self._replaced():

@@ -25,9 +25,19 @@ class SealedCell(Model):
     role: Literal["setup", "test"] = "setup"
 
 
+class Solution(Model):
+    """Names, and nothing else, from the cells that students replace."""
+
+    names: tuple[str, ...] = ()  # that it defines
+    # For the examiner only:
+    classes: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()  # global names
+    imports: tuple[str, ...] = ()  # as module:name, or module:
+
+
 class SealedNotebook(Model):
     cells: dict[str, SealedCell] = {}  # noqa: RUF012
-    names: tuple[str, ...] = ()  # what the instructor's solution defines
+    solution: Solution = Solution.model_construct()
 
 
 class Seal(Model):
@@ -38,8 +48,8 @@ class Seal(Model):
     def cells(self) -> dict[str, SealedCell]:
         return {key: cell for notebook in self.notebooks.values() for key, cell in notebook.cells.items()}
 
-    def solution_names(self) -> frozenset[str]:
-        return frozenset(name for notebook in self.notebooks.values() for name in notebook.names)
+    def solution(self, part: str) -> frozenset[str]:
+        return frozenset(name for notebook in self.notebooks.values() for name in getattr(notebook.solution, part))
 
     def text(self) -> str:
         return self.model_dump_json(indent=1) + "\n"

@@ -11,7 +11,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.model import Policy
 from ares_kernel.trust.scopes import bound_names, global_reads, own_nodes
-from ares_kernel.trust.seal import Seal, SealedCell, SealedNotebook, digest
+from ares_kernel.trust.seal import Seal, SealedCell, SealedNotebook, Solution, digest
 
 TRUSTED_TAG = "ares-trusted"
 POLICY_TAG = "ares-policy:"
@@ -72,9 +72,20 @@ def _policy_name(cell: Cell, policy: Policy, where: str) -> str | None:
     return names[0]
 
 
-def solution_names(cells: Iterable[Cell]) -> tuple[str, ...]:
+def solution_of(cells: Iterable[Cell]) -> Solution:
     trees = [parse_cell(cell["source"]) for cell in cells if cell["cell_type"] == "code" and not is_marked(cell)]
-    return tuple(sorted({name for tree in trees for name in bound_names(tree.body, imports=False)}))
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    imports = {f"{alias.name}:" for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    imports |= {
+        f"{n.module}:{alias.name}" for n in nodes if isinstance(n, ast.ImportFrom) and n.module for alias in n.names
+    }
+    declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    return Solution(
+        names=tuple(sorted(declared.union(*(bound_names(tree.body, imports=False) for tree in trees)))),
+        classes=tuple(sorted({node.name for node in nodes if isinstance(node, ast.ClassDef)})),
+        reads=tuple(sorted(declared.union(*map(global_reads, trees)))),
+        imports=tuple(sorted(imports)),
+    )
 
 
 def seal_notebook(cells: list[Cell], policy: Policy, where: str) -> SealedNotebook:
@@ -82,7 +93,7 @@ def seal_notebook(cells: list[Cell], policy: Policy, where: str) -> SealedNotebo
     for index, entry in seal_cells(cells, policy, where).items():
         if sealed.setdefault(digest(cells[index]["source"]), entry).policy != entry.policy:
             raise SetupError(f"{where}, cell {index + 1}: an earlier cell has the same text under another policy")
-    return SealedNotebook(cells=sealed, names=solution_names(cells))
+    return SealedNotebook(cells=sealed, solution=solution_of(cells))
 
 
 def make_seal(notebooks: Mapping[str, SealedNotebook], modules: Mapping[str, str]) -> Seal:

@@ -43,7 +43,7 @@ def blocked(domain: str, action: str, target: str, grant: Any) -> Violation:
 def closed_domain(domain: str, call: str, literal: str | None) -> Violation:
     """The static check's card. It does not know what the call would do, only that the domain has no allowance."""
     doing, closed = _CLOSED[domain]
-    name = call.replace("get_ipython().system", "!").replace("get_ipython().getoutput", "!")
+    name = call.removeprefix("io.").replace("get_ipython().system", "!").replace("get_ipython().getoutput", "!")
     summary = f"using {literal} with {name}" if domain == "files" else f"{doing} with {name}"
     violation = Violation("PolicyViolation", domain, "use", name, summary, f"This exercise may not {closed}.")
     violation.remedy = f"to allow it, add a grant under allow.{domain} in the policy"
@@ -105,6 +105,13 @@ def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place
     kind = "CellTimeout" if key.endswith("timeout") else "LimitExceeded"
     remedy = f"to allow more, raise {_section(policy)}limits.{key} in the policy"
     return Violation(kind, "limits", key, amount, summary, hint, remedy, place)
+
+
+def cannot_cross(what: str) -> Violation:
+    summary = f"this cannot cross between the test and the answer: {what}"
+    explanation = "That need not be a mistake in the answer. In grading, a person judges this test."
+    remedy = "change the test, or set trusted.isolated to false; `ares check --run` compares both ways"
+    return Violation("GraderFault", "examiner", "cross", what, summary, explanation, remedy)
 
 
 def too_large(most: int) -> Violation:

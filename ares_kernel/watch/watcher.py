@@ -159,6 +159,11 @@ class Watcher:
     def stop(self, error: BaseException) -> None:
         self._post(lambda job: self._stop(job, error))
 
+    def doom(self, error: BaseException) -> None:
+        """For the worker, which raises the error itself: the job ends with it, even if it is caught."""
+        if (job := self.job) and job.stop is None:
+            job.stopped_at, job.stop = time.monotonic(), error
+
     def interrupt(self) -> None:
         self._post(self._interrupt)
 

@@ -1,0 +1,209 @@
+"""Calls in both directions. While one side waits for an answer, it serves the calls that the other makes meanwhile."""
+
+import _thread
+import contextlib
+import itertools
+import queue
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple, Protocol
+
+from ares_kernel.examiner.codec import Codec, Twin
+from ares_kernel.examiner.kinds import CannotCross, exactly
+from ares_kernel.examiner.objects import Objects
+from ares_kernel.examiner.operations import Awaited
+from ares_kernel.trust.attribution import kind_of, stack
+from ares_kernel.watch.raising import Relentless, withdraw
+
+CALL, VALUE, ERROR, CANCEL = range(4)
+_HEAD = struct.Struct("!BQQQ")  # the kind, the call's number, the call that it is made within, and the sender's clock
+_SLICE = 0.05  # a thread that waits for good would not see its timeout
+_MOST_WAITING = 1000
+
+
+class Message(NamedTuple):
+    kind: int
+    number: int
+    within: int
+    clock: int
+    body: bytes
+
+
+class Cancelled(BaseException):
+    """The caller has stopped waiting."""
+
+
+class Side(Protocol):
+    objects: Objects
+
+    def outgoing(self, is_call: bool) -> tuple[Any, ...]:
+        """What travels along with a message."""
+
+    def incoming(self, news: Any) -> None: ...
+    def perform(self, news: Any, verb: str, args: Any, options: Any) -> Any: ...
+    def cannot_cross(self, error: CannotCross) -> BaseException: ...
+    def must_end_job(self, error: BaseException) -> bool: ...
+
+
+class Bridge:
+    def __init__(self, side: Side, send: Callable[..., None], first_number: int) -> None:
+        self._side, self._send = side, send
+        self.codec = Codec(side.objects, first_number)
+        self._numbers, self._coding = itertools.count(1), threading.RLock()
+        self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._waiting: dict[int, queue.SimpleQueue[Message | None]] = {}  # by the number of this side's call
+        self._serving: dict[int, tuple[int, FrameType, list[Relentless]]] = {}  # by the number of the other side's
+        self._cancelling, self._thread = _thread.RLock(), threading.local()
+        self._decoder: int | None = None
+        self.is_open = False
+        self.afterwards: list[Callable[[], object]] = []  # for the caller to do, once its answer is read
+
+    def receive(self, parts: list[bytes]) -> None:
+        """On the listening thread. No parts mean that the other side's request is over."""
+        if not parts:
+            for waiting in [self._inbox, *self._waiting.values()]:
+                waiting.put(None)
+            list(map(self._cancel, list(self._serving)))
+            return
+        with contextlib.suppress(struct.error, IndexError):
+            message = Message(*_HEAD.unpack(parts[0]), parts[1])
+            if message.kind == CANCEL:
+                return self._cancel(message.number)
+            newest = max(self._waiting, default=0) if message.kind == CALL else 0
+            target = self._waiting.get((message.within or newest) if message.kind == CALL else message.number)
+            if (target := target or (self._inbox if message.kind == CALL else None)) and target.qsize() < _MOST_WAITING:
+                target.put(message)
+
+    def _cancel(self, number: int) -> None:
+        with self._cancelling:
+            if serving := self._serving.get(number):
+                thread, base, stops = serving
+                stops.append(
+                    Relentless(
+                        thread, Cancelled(), lambda frame: bool(kind_of(frame.f_code)) and base in stack(frame.f_back)
+                    )
+                )
+                stops[-1].begin()
+
+    def reopen(self) -> None:
+        """Before a request, on the listening thread, so that what comes next is kept."""
+        self._inbox = queue.SimpleQueue()
+
+    def _post(self, kind: int, number: int, value: Any, in_use: list[Twin]) -> list[Twin]:
+        objects = self._side.objects
+        with self._coding:
+            released, objects.released = objects.released, []
+            news = self._side.outgoing(kind == CALL)
+            data, held = self.codec.dumps((value, news, tuple(itertools.chain.from_iterable(released))), in_use)
+            objects.clock += 1
+            self._send("bridge", _HEAD.pack(kind, number, getattr(self._thread, "within", 0), objects.clock), data)
+        return held
+
+    def _read(self, message: Message) -> tuple[Any, Any, list[Twin]]:
+        objects = self._side.objects
+        with self._coding:
+            objects.heard, objects.is_decoding, self._decoder = message.clock, True, _thread.get_ident()
+            try:
+                (value, news, released), twins = self.codec.loads(message.body)
+                list(map(objects.drop, exactly(tuple, released)[::2], released[1::2]))
+                self._side.incoming(news)
+            except (TypeError, ValueError, LookupError, AttributeError) as error:
+                raise CannotCross(f"a message that cannot be read ({type(error).__name__})") from None
+            finally:
+                objects.is_decoding, self._decoder = False, None
+        return value, news, twins
+
+    def ask(self, verb: str, /, *args: Any, **options: Any) -> Any:
+        if self._decoder == _thread.get_ident():
+            raise CannotCross("an object that would have to run its own code in order to cross")
+        number, answer = next(self._numbers), None
+        inbox = self._waiting[number] = queue.SimpleQueue()
+        try:
+            if not self.is_open:
+                raise CannotCross("a call at a time when no cell runs on both sides")
+            in_use = self._post(CALL, number, (verb, args, tuple(options.items())), [])
+            while (message := _next(inbox)) and message.kind == CALL:
+                for _ in self._serve(message, in_use):
+                    raise CannotCross("an `await` inside a call that is itself made from the other side")
+            if (answer := message) is None:
+                raise Cancelled
+            value = self._read(answer)[0]
+            if answer.kind == ERROR and not issubclass(type(value), BaseException):
+                raise CannotCross(str(value)[:500] if type(value) is str else "an exception that is none")
+        except CannotCross as error:
+            raise self._side.cannot_cross(error) from None
+        finally:
+            del self._waiting[number]
+            if answer is None and self.is_open:
+                self._send("bridge", _HEAD.pack(CANCEL, number, 0, 0), b"")
+        while self.afterwards:
+            self.afterwards.pop(0)()
+        if answer.kind == ERROR:
+            raise value
+        return value
+
+    async def serve(self) -> None:
+        """Answers calls until the other side's request is over."""
+        inbox = self._inbox
+        while message := _next(inbox):
+            if message.within:  # of a call that was given up
+                self._post(ERROR, message.number, "a call that came too late", [])
+                continue
+            with contextlib.suppress(Cancelled, StopIteration):
+                steps = self._serve(message, [])
+                awaitable = next(steps)
+                try:
+                    result = await awaitable
+                except Exception as error:
+                    steps.throw(error)
+                steps.send(result)
+
+    def _serve(self, message: Message, outer: list[Twin]) -> Any:
+        """A generator that yields at most once: what has to be awaited."""
+        in_use: list[Twin] = []
+        try:
+            try:
+                with self._serving_call(message.number, sys._getframe()):
+                    (verb, args, options), news, in_use = self._read(message)
+                    kind, result = (
+                        VALUE,
+                        self._side.perform(news, exactly(str, verb), exactly(tuple, args), dict(options)),
+                    )
+                    if type(result) is Awaited:
+                        result = yield result.awaitable
+            except (CannotCross, GeneratorExit):
+                raise
+            except Cancelled:
+                return
+            except BaseException as error:
+                if self._side.must_end_job(error):
+                    raise
+                kind, result = ERROR, error
+            self._post(kind, message.number, result, [*in_use, *outer])
+        except CannotCross as error:
+            self._post(ERROR, message.number, str(error), [])
+
+    @contextlib.contextmanager
+    def _serving_call(self, number: int, frame: FrameType) -> Iterator[None]:
+        before, self._thread.within = getattr(self._thread, "within", 0), number
+        self._serving[number] = _thread.get_ident(), frame, (stops := [])
+        try:
+            yield
+        finally:
+            with self._cancelling:
+                self._serving.pop(number, None)
+                self._thread.within = before
+                for stop in stops:
+                    stop.end()
+                    withdraw(stop.thread)
+
+
+def _next(inbox: "queue.SimpleQueue[Message | None]") -> Message | None:
+    while True:
+        try:
+            return inbox.get(timeout=_SLICE)
+        except queue.Empty:
+            continue

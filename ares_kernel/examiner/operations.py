@@ -1,0 +1,64 @@
+"""What one side does with its own objects when the other side asks."""
+
+import copy
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ares_kernel.examiner.proxies import SPECIAL, is_proxy
+
+_BUILTIN: dict[str, Callable[..., Any]] = {
+    "getattr": getattr,
+    "setattr": setattr,
+    "delattr": delattr,
+    "__call__": lambda function, /, *args, **options: function(*args, **options),
+    "__copy__": copy.copy,
+    "__deepcopy__": copy.deepcopy,
+    "__dir__": dir,
+    "__hash__": hash,
+    "__await__": lambda awaitable: Awaited(awaitable),
+    "inherited": lambda owner, instance, name: inspect.getattr_static(owner, name).__get__(instance, type(instance)),
+}
+
+
+class Awaited:
+    """A result that is still to be awaited, which only the outermost call can do."""
+
+    def __init__(self, awaitable: Any) -> None:
+        self.awaitable = awaitable
+
+
+def operation(verb: str) -> Callable[..., Any]:
+    if verb in _BUILTIN:
+        return _BUILTIN[verb]
+    if verb not in SPECIAL:
+        raise TypeError(f"there is no operation {verb!s:.40}")
+
+    def special(value: Any, /, *args: Any, **options: Any) -> Any:
+        method = getattr(type(value), verb, None)
+        if method is None:
+            raise TypeError(f"{type(value).__name__!r} object has no {verb}")
+        return method(value, *args, **options)
+
+    return special
+
+
+def subclass(name: str, bases: tuple[type, ...], members: tuple[tuple[str, Any], ...]) -> type:
+    """A test's class, whose methods run in the examiner."""
+
+    def as_method(function: Any) -> Any:
+        return lambda *args, **options: function(*args, **options)
+
+    body = {key: as_method(value) if is_proxy(value) and inspect.isfunction(value) else value for key, value in members}
+    return types.new_class(name, bases, exec_body=lambda namespace: namespace.update(body, __module__="__main__"))
+
+
+def signature_parts(function: Any) -> tuple[Any, ...]:
+    found = inspect.signature(function)
+    return found.return_annotation, *((p.name, int(p.kind), p.default, p.annotation) for p in found.parameters.values())
+
+
+def signature(returns: Any, *parameters: Any) -> inspect.Signature:
+    made = [inspect.Parameter(name, kind, default=default, annotation=note) for name, kind, default, note in parameters]
+    return inspect.Signature(made, return_annotation=returns)

@@ -1,0 +1,224 @@
+"""Stand-ins for the other side's objects and classes. Each remote class gets a class here, which is its proxy too."""
+
+import contextlib
+import operator
+from abc import ABCMeta
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+_BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()  # noqa: SIM905
+_COMPARING = "eq ne lt le gt ge contains hash neg pos abs invert round floor ceil trunc"
+_FORWARDED = """call iter next reversed len getitem setitem delitem enter exit bool int float complex index bytes fspath
+    array await aiter anext repr str format dir copy deepcopy"""
+OPERATORS = frozenset(
+    f"__{name}__" for name in [*_COMPARING.split(), *(side + op for op in _BINARY for side in ("", "r", "i"))]
+)
+SPECIAL = OPERATORS | {f"__{name}__" for name in _FORWARDED.split()}
+# Python keeps these on an exception itself.
+_LOCAL = {
+    "__traceback__",
+    "__cause__",
+    "__context__",
+    "__suppress_context__",
+    "__notes__",
+    "with_traceback",
+    "add_note",
+}
+# Native code would follow what these give: an address in memory, or a recipe to run.
+_NEVER = ("__array_", "__dlpack", "__cuda", "__arrow", "__reduce", "__buffer", "_as_parameter_", "_ipython_")
+
+
+class Peer(Protocol):
+    def ask(self, verb: str, *args: Any, **options: Any) -> Any: ...
+    def operate(self, name: str, proxy: Any, *args: Any) -> Any: ...
+    def real_class(self, remote: "RemoteClass") -> type | None: ...
+    def release(self, handle: int) -> None: ...
+
+
+@dataclass(eq=False)
+class RemoteClass:
+    peer: Peer
+    handle: int
+    module: str
+    qualname: str
+    is_library: bool
+    likeness: type | None = None  # for `isinstance(stack, list)`; a real list as base would be an empty one
+
+
+def remote_class(kind: object) -> RemoteClass | None:
+    return vars(kind)["_ares"] if type(kind) is RemoteType else None
+
+
+def is_proxy(value: object) -> bool:
+    return type(type(value)) is RemoteType or type(value) is RemoteType
+
+
+def own_state(proxy: object) -> dict[str, Any]:
+    return object.__getattribute__(proxy, "__dict__")  # type: ignore[no-any-return]
+
+
+def peer_of(proxy: object) -> Peer:
+    found = remote_class(proxy) or remote_class(type(proxy))
+    assert found
+    return found.peer
+
+
+def _get(proxy: object, name: str) -> Any:
+    if name.startswith(_NEVER):
+        raise AttributeError(name)
+    return peer_of(proxy).ask("getattr", proxy, name)
+
+
+class Proxy:
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A real base class must not hear of its stand-in."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__class__":  # so isinstance knows a library's class
+            remote = vars(type(self))["_ares"]
+            return remote.peer.real_class(remote) or remote.likeness or type(self)
+        if name in SPECIAL or (name in _LOCAL and issubclass(type(self), BaseException)):
+            return object.__getattribute__(self, name)
+        return _get(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _LOCAL and issubclass(type(self), BaseException):
+            return object.__setattr__(self, name, value)
+        return peer_of(self).ask("setattr", self, name, value)  # type: ignore[no-any-return]
+
+    def __delattr__(self, name: str) -> None:
+        peer_of(self).ask("delattr", self, name)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(KeyError):
+            peer_of(self).release(own_state(self)["handle"])
+
+
+def _special(name: str) -> Callable[..., Any]:
+    def forward(self: Any, /, *args: Any, **options: Any) -> Any:
+        if name == "__str__" and "text" in own_state(self):
+            return own_state(self)["text"]
+        if name in OPERATORS:
+            return peer_of(self).operate(name, self, *args)
+        if name == "__exit__":
+            args = (*args[:2], None)  # a traceback stays where it is
+        answer = peer_of(self).ask(name, self, *(() if name == "__deepcopy__" else args), **options)
+        return _at_once(answer) if name == "__await__" else answer
+
+    forward.__name__ = name
+    return forward
+
+
+def _at_once(result: Any) -> Any:
+    return result
+    yield
+
+
+_SPECIAL_METHODS = {name: _special(name) for name in SPECIAL}
+for _name in ("__repr__", "__str__", "__dir__", "__format__", "__copy__", "__deepcopy__"):
+    setattr(Proxy, _name, _SPECIAL_METHODS[_name])
+
+
+class _Member:
+    """An entry of a remote class's own dict, for `vars(cls)` and for `super()` in a test's subclass."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.owner: Any = None
+
+    def __get__(self, instance: Any, kind: Any = None) -> Any:
+        if instance is None:
+            return _get(kind, self._name)
+        return peer_of(instance).ask("inherited", self.owner, instance, self._name)
+
+
+class RemoteType(ABCMeta):
+    is_remote = True
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
+        """A `class` statement with a remote base makes the class over there."""
+        cell = members.pop("__classcell__", None)
+        kept = tuple((key, value) for key, value in members.items() if key in SPECIAL | {"__init__"} or key[:2] != "__")
+        made = peer_of(next(filter(remote_class, bases))).ask("subclass", name, bases, kept)
+        if cell:
+            cell.cell_contents = made
+        return made
+
+    def __init__(cls, *_: Any) -> None:
+        pass
+
+    def __call__(cls, /, *args: Any, **options: Any) -> Any:
+        return peer_of(cls).ask("__call__", cls, *args, **options)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name in SPECIAL or name.startswith("_abc_"):
+            raise AttributeError(name)
+        return _get(cls, name)
+
+    @property
+    def __annotations__(cls) -> Any:  # type: ignore[override]
+        return _get(cls, "__annotations__")
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        peer_of(cls).ask("setattr", cls, name, value)
+
+    def __delattr__(cls, name: str) -> None:
+        peer_of(cls).ask("delattr", cls, name)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        origin = vars(type(value)).get("_ares_origin", type(value))  # of a named tuple
+        return cls.__subclasscheck__(origin)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        real = peer_of(cls).real_class(vars(cls)["_ares"])
+        if real and (remote := remote_class(other)):
+            other = remote.peer.real_class(remote) or other
+        return type.__subclasscheck__(cls, other) or bool(real and type.__subclasscheck__(real, other))
+
+    def __eq__(cls, other: object) -> bool:
+        return cls is other or (
+            type(other) is not RemoteType and peer_of(cls).real_class(vars(cls)["_ares"]) is other is not None
+        )
+
+    def __bool__(cls) -> bool:
+        return True
+
+    __hash__ = type.__hash__
+
+
+for _name in ("__iter__", "__len__", "__getitem__", "__contains__", "__dir__"):  # for an Enum
+    setattr(RemoteType, _name, lambda cls, *args, _name=_name: peer_of(cls).ask(_name, cls, *args))
+
+
+def stand_in(remote: RemoteClass, doc: str | None, names: Iterable[str], bases: list[type], real: list[type]) -> type:
+    """`real` are classes of this side that the remote one derives from. None of their code runs for a proxy."""
+    members: dict[str, Any] = {name: _Member(name) for name in names if name == "__init__" or name[:2] != "__"}
+    inherited = {name for base in real for kind in base.__mro__[:-1] for name in vars(kind)}
+    members |= {name: _SPECIAL_METHODS[name] for name in SPECIAL & {*names, *inherited}}
+    members |= {"_ares": remote, "__module__": remote.module, "__qualname__": remote.qualname, "__doc__": doc}
+    members.setdefault("__hash__", _SPECIAL_METHODS["__hash__"]) if "__eq__" in members else None
+    name, first = remote.qualname.rpartition(".")[2], bases or [Proxy]
+    try:
+        made: type = type.__new__(RemoteType, name, (*first, *real), members)
+    except TypeError:  # they cannot be combined here
+        made = type.__new__(
+            RemoteType, name, (first[0], *(base for base in real[:1] if issubclass(base, BaseException))), members
+        )
+    for member in filter(lambda member: type(member) is _Member, members.values()):
+        member.owner = made
+    return made
+
+
+def make_proxy(kind: type, handle: int) -> Any:
+    native = next(base for base in kind.__mro__ if base.__module__ == "builtins" and not remote_class(base))
+    proxy = native.__new__(kind)  # type: ignore[call-overload]
+    own_state(proxy)["handle"] = handle
+    return proxy
+
+
+def default_operator(name: str, proxy: Any, *args: Any) -> Any:
+    """What Python does for an object with no operator of its own."""
+    if name in ("__eq__", "__ne__"):
+        return getattr(operator, "is_" if name == "__eq__" else "is_not")(proxy, args[0])
+    return object.__hash__(proxy)
