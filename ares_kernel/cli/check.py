@@ -15,16 +15,16 @@ from ares_kernel.cli.console import counted, say, shown
 from ares_kernel.cli.seal import name_in_seal
 from ares_kernel.guard.files import is_essential_file
 from ares_kernel.policy import essentials
-from ares_kernel.policy.discovery import POLICY_NAMES, course_of, find_policy
+from ares_kernel.policy.discovery import POLICY_NAMES, course_of, find_policy, is_course_source
 from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.reserved import BOUNDARY_VERSION, RESERVED_VERSION
 from ares_kernel.policy.writing import as_data, as_yaml
 from ares_kernel.static.check import StaticCheck, builtin
 from ares_kernel.static.uses import Scope, Summary, TooLarge
-from ares_kernel.supervisor.notebooks import read_notebook
 from ares_kernel.trust.charter import Charter, reserved_files, seal_path, seal_problems, unsealed_charter
 from ares_kernel.trust.loading import Modules
+from ares_kernel.trust.notebook_file import read_notebook
 from ares_kernel.trust.seal import read_seal
 from ares_kernel.trust.sealing import is_marked, make_seal, parse_cell, seal_notebook
 from ares_kernel.violations.record import Violation
@@ -111,7 +111,9 @@ class GroupCheck:
         yield from self._static(charter)
 
     def _is_sealed_by_nbgrader(self) -> bool:
-        return bool(self._course and len(self._group.folder.relative_to(self._course).parts) >= 2)
+        return is_course_source(self._group.folder) or (
+            self._group.folder == self._course and not self._group.notebooks
+        )
 
     def _seal(self, charter: Charter, policy_file: Path | None, sealed: dict[Path, Any]) -> Iterator[Finding]:
         path = seal_path(policy_file, self._group.folder)

@@ -20,8 +20,9 @@ from ares_kernel.policy.saving import save
 from ares_kernel.policy.writing import as_yaml, flow
 from ares_kernel.supervisor.front import Mode
 from ares_kernel.supervisor.launchers import launcher
-from ares_kernel.supervisor.notebooks import NotebookRun, read_notebook
+from ares_kernel.supervisor.notebooks import NotebookRun
 from ares_kernel.trust.charter import Charter, read_modules, unsealed_charter
+from ares_kernel.trust.notebook_file import read_notebook
 from ares_kernel.trust.sealing import POLICY_TAG, make_seal, seal_notebook
 from ares_kernel.violations.render import headline
 

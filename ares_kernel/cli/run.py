@@ -11,8 +11,9 @@ from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.saving import save
 from ares_kernel.supervisor.front import Mode
 from ares_kernel.supervisor.launchers import launcher
-from ares_kernel.supervisor.notebooks import CellRun, NotebookRun, read_notebook
+from ares_kernel.supervisor.notebooks import CellRun, NotebookRun
 from ares_kernel.trust.charter import read_charter
+from ares_kernel.trust.notebook_file import read_notebook
 from ares_kernel.violations.render import headline
 
 

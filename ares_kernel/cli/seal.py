@@ -6,8 +6,8 @@ from pathlib import Path
 from ares_kernel.cli.console import counted, say, shown
 from ares_kernel.policy.discovery import find_policy
 from ares_kernel.policy.saving import save
-from ares_kernel.supervisor.notebooks import read_notebook
 from ares_kernel.trust.charter import seal_path, unsealed_charter
+from ares_kernel.trust.notebook_file import read_notebook
 from ares_kernel.trust.seal import Seal, read_seal
 from ares_kernel.trust.sealing import make_seal, seal_notebook
 

@@ -92,29 +92,33 @@ class Bridge:
         """Before a request, on the listening thread, so that what comes next is kept."""
         self._inbox = queue.SimpleQueue()
 
-    def _post(self, kind: int, number: int, value: Any, in_use: list[Twin]) -> list[Twin]:
+    def _post(self, kind: int, number: int, in_use: list[Twin], *values: Any) -> list[Twin]:
         objects = self._side.objects
         with self._coding:
             released, objects.released = objects.released, []
             news = self._side.outgoing(kind == CALL)
-            data, held = self.codec.dumps((value, news, tuple(itertools.chain.from_iterable(released))), in_use)
+            data, held = self.codec.dumps((news or None, tuple(released) or None, *values), in_use)
             objects.clock += 1
             self._send("bridge", _HEAD.pack(kind, number, getattr(self._thread, "within", 0), objects.clock), data)
         return held
 
-    def _read(self, message: Message) -> tuple[Any, Any, list[Twin]]:
+    def _read(self, message: Message) -> tuple[list[Any], Any, list[Twin]]:
         objects = self._side.objects
         with self._coding:
             objects.heard, objects.is_decoding, self._decoder = message.clock, True, _thread.get_ident()
             try:
-                (value, news, released), twins = self.codec.loads(message.body)
-                list(map(objects.drop, exactly(tuple, released)[::2], released[1::2]))
-                self._side.incoming(news)
+                (news, released, *values), twins = self.codec.loads(message.body)
+                for handle, heard in exactly(tuple, released or ()):
+                    objects.drop(handle, heard)
+                if news is not None:
+                    self._side.incoming(exactly(tuple, news))
+                if len(values) < 1 + (message.kind == CALL):
+                    raise ValueError
             except (TypeError, ValueError, LookupError, AttributeError) as error:
                 raise CannotCross(f"a message that cannot be read ({type(error).__name__})") from None
             finally:
                 objects.is_decoding, self._decoder = False, None
-        return value, news, twins
+        return values, news, twins
 
     def ask(self, verb: str, /, *args: Any, **options: Any) -> Any:
         if self._decoder == _thread.get_ident():
@@ -124,13 +128,13 @@ class Bridge:
         try:
             if not self.is_open:
                 raise CannotCross("a call at a time when no cell runs on both sides")
-            in_use = self._post(CALL, number, (verb, args, tuple(options.items())), [])
+            in_use = self._post(CALL, number, [], verb, tuple(options.items()) or None, *args)
             while (message := _next(inbox)) and message.kind == CALL:
                 for _ in self._serve(message, in_use):
                     raise CannotCross("an `await` inside a call that is itself made from the other side")
             if (answer := message) is None:
                 raise Cancelled
-            value = self._read(answer)[0]
+            value = self._read(answer)[0][0]
             if answer.kind == ERROR and not issubclass(type(value), BaseException):
                 raise CannotCross(str(value)[:500] if type(value) is str else "an exception that is none")
         except CannotCross as error:
@@ -150,7 +154,7 @@ class Bridge:
         inbox = self._inbox
         while message := _next(inbox):
             if message.within:  # of a call that was given up
-                self._post(ERROR, message.number, "a call that came too late", [])
+                self._post(ERROR, message.number, [], "a call that came too late")
                 continue
             with contextlib.suppress(Cancelled, StopIteration):
                 steps = self._serve(message, [])
@@ -167,10 +171,10 @@ class Bridge:
         try:
             try:
                 with self._serving_call(message.number, sys._getframe()):
-                    (verb, args, options), news, in_use = self._read(message)
+                    (verb, options, *args), news, in_use = self._read(message)
                     kind, result = (
                         VALUE,
-                        self._side.perform(news, exactly(str, verb), exactly(tuple, args), dict(options)),
+                        self._side.perform(news, exactly(str, verb), args, dict(options or ())),
                     )
                     if type(result) is Awaited:
                         result = yield result.awaitable
@@ -182,9 +186,9 @@ class Bridge:
                 if self._side.must_end_job(error):
                     raise
                 kind, result = ERROR, error
-            self._post(kind, message.number, result, [*in_use, *outer])
+            self._post(kind, message.number, [*in_use, *outer], result)
         except CannotCross as error:
-            self._post(ERROR, message.number, str(error), [])
+            self._post(ERROR, message.number, [], str(error))
 
     @contextlib.contextmanager
     def _serving_call(self, number: int, frame: FrameType) -> Iterator[None]:

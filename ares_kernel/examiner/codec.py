@@ -61,12 +61,15 @@ def _large_int(value: Any) -> msgpack.ExtType:
 
 
 def pack(node: Node) -> bytes:
-    return msgpack.packb(node, default=_large_int, unicode_errors="surrogatepass")  # type: ignore[no-any-return]
+    return msgpack.packb(node, default=_large_int, unicode_errors="surrogatepass", buf_size=1024)  # type: ignore[no-any-return]
 
 
 def unpack(data: bytes) -> Node:
-    options: Any = {"max_map_len": 0, "timestamp": 1, "unicode_errors": "surrogatepass"}
-    return msgpack.unpackb(exactly(bytes, data), ext_hook=lambda _, raw: int.from_bytes(raw, signed=True), **options)
+    return msgpack.unpackb(data, ext_hook=_from_large_int, max_map_len=0, timestamp=1, unicode_errors="surrogatepass")
+
+
+def _from_large_int(code: int, raw: bytes) -> int:
+    return int.from_bytes(raw, signed=True)
 
 
 class Codec:
@@ -106,11 +109,11 @@ class Codec:
                 left -= twin.size
                 yield twin
 
-    def dumps(self, value: Any, in_use: Iterable[Twin] = ()) -> tuple[bytes, list[Twin]]:
-        """`in_use` are the twins of a call's arguments. Returns the twins that `value` holds, too."""
-        encoder, earlier = _Encoder(self), dict.fromkeys([*in_use, *self._watched()])
+    def dumps(self, values: Iterable[Any], in_use: Iterable[Twin] = ()) -> tuple[bytes, list[Twin]]:
+        """`in_use` are the twins of a call's arguments. Returns the twins that the values hold, too."""
+        encoder, earlier = _Encoder(self), dict.fromkeys([*in_use, *self._watched()] if self.twins else ())
         try:
-            root = encoder.node(value)
+            root = encoder.nodes(values)
             encoder.finish()
             held = list(encoder.seen)
             for twin in earlier:
@@ -122,13 +125,12 @@ class Codec:
             raise CannotCross(f"a value of more than {MOST_BYTES:,} bytes")
         return data, held
 
-    def loads(self, data: bytes) -> tuple[Any, list[Twin]]:
+    def loads(self, data: bytes) -> tuple[list[Any], list[Twin]]:
         try:
             self.forget(_KEPT_BYTES)
             root, entries = unpack(data)
             decoder = _Decoder(self, entries)
-            value = decoder.value(root)
-            return value, decoder.finish()
+            return decoder.values(root), decoder.finish() if entries else []
         except CannotCross:
             raise
         except Exception as error:
@@ -144,7 +146,9 @@ class _Encoder:
 
     def nodes(self, values: Iterable[Any], depth: int = 0) -> list[Node]:
         values = list(values)
-        return values if ATOMS.issuperset(map(type, values)) else [self.node(value, depth) for value in values]
+        if ATOMS.issuperset(map(type, values)):
+            return values
+        return [value if type(value) in ATOMS else self.node(value, depth) for value in values]
 
     def node(self, value: Any, depth: int = 0) -> Node:
         if type(value) in ATOMS:
@@ -189,9 +193,9 @@ class _Decoder:
         self._fresh: list[Twin] = []
 
     def values(self, nodes: Node, depth: int = 0) -> list[Any]:
-        return (
-            nodes if ATOMS.issuperset(map(type, exactly(list, nodes))) else [self.value(node, depth) for node in nodes]
-        )
+        if ATOMS.issuperset(map(type, exactly(list, nodes))):
+            return nodes  # type: ignore[no-any-return]
+        return [node if type(node) in ATOMS else self.value(node, depth) for node in nodes]
 
     def value(self, node: Node, depth: int = 0) -> Any:
         if type(node) in ATOMS:

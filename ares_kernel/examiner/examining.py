@@ -165,7 +165,7 @@ class ExaminerSide:
         return (names, seeds, around if any(around) else None) if names or seeds or any(around) else ()
 
     def incoming(self, news: Any) -> None:
-        if not exactly(tuple, news) or self._tree is None:
+        if self._tree is None:
             return
         names, seeds, adopted, caught = news
         self._mirror.take(exactly(tuple, names))

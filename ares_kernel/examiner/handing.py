@@ -216,7 +216,9 @@ class ExaminerObjects(Objects):
             and not is_proxy(args[0])
             and self._equals_anything(proxy, args[0])
         ):
-            raise self._fault(CannotCross(f"a {type(proxy).__name__} that says it is equal to anything"))
+            raise self._fault(
+                CannotCross(f"an object of the class {type(proxy).__name__} that says it is equal to anything")
+            )
         return answer
 
     def _equals_anything(self, proxy: Any, like: Any) -> bool:

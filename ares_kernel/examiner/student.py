@@ -153,7 +153,7 @@ class StudentSide:
         return (names, seeds, adopted, caught) if names or seeds or adopted or caught else ()
 
     def incoming(self, news: Any) -> None:
-        names, seeds, _ = news or ((), None, None)
+        names, seeds, _ = news
         for name, *value in names:
             self._namespace.update({name: value[0]}) if value else self._namespace.pop(name, None)
             self._mirrored[name] = value[0] if value else _ABSENT

@@ -51,16 +51,14 @@ class Watch:
             self._module_count = len(sys.modules)
             self._modules.remember_new()
             self._before = dict(self._modules.fixtures_named(self.words)) | self._before
-        now = (
-            (place, vars(sys.modules[place[0]]).get(place[1], _DELETED))
-            for place in self._before
-            if place[0] in sys.modules
-        )
-        patches = tuple((*place, value) for place, value in now if value is not self._before[place])
-        is_recording = vars(warnings).get("_showwarnmsg_impl") is not self._shows_warnings or warnings.filters[:1] == [
-            _ERRORS
+        patches = [
+            (module, name, now)
+            for (module, name), before in self._before.items()
+            if module in sys.modules and (now := vars(sys.modules[module]).get(name, _DELETED)) is not before
         ]
-        return patches, None if (folder := os.getcwd()) == self._folder else folder, is_recording
+        is_recording = vars(warnings).get("_showwarnmsg_impl") is not self._shows_warnings
+        folder = os.getcwd()
+        return tuple(patches), folder != self._folder and folder, is_recording or _ERRORS in warnings.filters[:1]
 
 
 def generators() -> tuple[Any, ...]:

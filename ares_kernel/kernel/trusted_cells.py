@@ -46,7 +46,6 @@ class TrustedRunner:
 
     async def run(self, tree: ast.Module, filename: str, cell: TrustedCell, result: Any, shows: bool) -> bool:
         """Returns whether it raised, as IPython's `run_ast_nodes` does."""
-        __tracebackhide__ = "__ipython_bottom__"  # IPython starts a traceback below such a frame
         is_whole, cell.begun = not cell.begun, True
         finished = False
         try:
@@ -63,7 +62,8 @@ class TrustedRunner:
             finished = True
         except BaseException as error:
             result.error_in_exec, cell.failed = error, True
-            self._shell.showtraceback(running_compiled_code=True)
+            below = error.__traceback__ and error.__traceback__.tb_next  # this frame is not the notebook's
+            self._shell.showtraceback((type(error), error, below), tb_offset=0, running_compiled_code=True)
         self.names.after_cell(tree, cell.text, finished)
         cell.finished = is_whole and finished and not cell.failed
         return not finished

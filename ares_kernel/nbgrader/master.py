@@ -15,8 +15,8 @@ from nbgrader.preprocessors import InstantiateTests, SaveCells
 from ares_kernel.nbgrader.jobs import Files, imported_by
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME, find_policy
 from ares_kernel.policy.errors import SetupError
-from ares_kernel.supervisor.notebooks import read_notebook
 from ares_kernel.trust.charter import Charter, unsealed_charter
+from ares_kernel.trust.notebook_file import read_notebook
 from ares_kernel.trust.sealing import make_seal, seal_notebook
 
 NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)

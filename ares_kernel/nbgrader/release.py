@@ -11,7 +11,7 @@ from nbgrader.preprocessors import InstantiateTests
 from ares_kernel.nbgrader.master import source_charter
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.policy.saving import save
-from ares_kernel.supervisor.notebooks import read_notebook
+from ares_kernel.trust.notebook_file import read_notebook
 from ares_kernel.trust.seal import Solution
 from ares_kernel.trust.sealing import make_seal, seal_notebook, solution_of
 

@@ -11,7 +11,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.nbgrader.jobs import Files, regular_files
 from ares_kernel.policy.errors import SetupError
-from ares_kernel.supervisor.notebooks import read_notebook
+from ares_kernel.trust.notebook_file import read_notebook
 
 MOST_BYTES = 10**9
 

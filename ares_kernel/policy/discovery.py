@@ -40,3 +40,8 @@ def course_of(folder: Path) -> Path | None:
     """The nbgrader course that a folder lies in."""
     root = searched_folders(folder)[-1]
     return root if (root / "nbgrader_config.py").is_file() else None
+
+
+def is_course_source(folder: Path) -> bool:
+    course = course_of(folder)
+    return course is not None and folder.is_relative_to(course / "source")

@@ -39,7 +39,7 @@ class Relay:
     def __init__(self, charter: Charter, children: list[Child], front: Front, outputs: Outputs) -> None:
         self.children, self._charter, self._front, self._outputs = children, charter, front, outputs
         self.cells: dict[str, Request] = {}  # by file name, to find the line of a crash
-        self._poller = zmq.Poller()
+        self._poller, self._writing = zmq.Poller(), set[Child]()
         self._readers: dict[Any, Callable[[], None]] = dict(front.listeners())
         for child in children:
             self._readers[child.process.link.fileno()] = partial(self._read_link, child)
@@ -184,10 +184,13 @@ class Relay:
 
     def _pump(self, seconds: float) -> dict[Any, int]:
         for child in self.children:
-            self._poller.register(child.process.link.fileno(), zmq.POLLIN | zmq.POLLOUT * bool(child.unsent))
+            if bool(child.unsent) != (child in self._writing):
+                self._writing ^= {child}
+                self._poller.register(child.process.link.fileno(), zmq.POLLIN | zmq.POLLOUT * bool(child.unsent))
         ready = dict(self._poller.poll(int(seconds * 1000)))
-        for source in ready.keys() & self._readers.keys():
-            self._readers[source]()
+        for source in ready:
+            if source in self._readers:
+                self._readers[source]()
         self._outputs.tick(time.monotonic())
         return ready
 

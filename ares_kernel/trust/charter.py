@@ -133,10 +133,25 @@ def read_charter(folder: Path, given: Path | None = None) -> Charter:
     policy_file = discovery.find_policy(folder.resolve(), given)
     charter = unsealed_charter(folder, policy_file)
     path = seal_path(policy_file, folder)
-    seal = read_seal(path)
+    is_pinned = given or os.environ.get("ARES_POLICY")
+    seal = (
+        _seal_of_source(charter)
+        if discovery.is_course_source(Path(charter.folder)) and not is_pinned
+        else read_seal(path)
+    )
     if problems := [*seal_problems(charter, seal, path), *(words for _, words in reserved_files(charter))]:
         raise SetupError("\n".join(problems))
     return charter.changed(seal=seal)
+
+
+def _seal_of_source(charter: Charter) -> Seal:
+    """All in a course's source/ is the instructor's, so nobody has to run `ares seal` there."""
+    from ares_kernel.trust.notebook_file import read_notebook  # slow to import, and seldom needed
+    from ares_kernel.trust.sealing import make_seal, seal_notebook
+
+    paths = sorted(Path(charter.folder).glob("[!.]*.ipynb"))
+    notebooks = {path.name: seal_notebook(read_notebook(path).cells, charter.policy, str(path)) for path in paths}
+    return make_seal(notebooks, {name: module.source for name, module in charter.modules.items()})
 
 
 def seal_problems(charter: Charter, seal: Seal, path: Path) -> Iterator[str]:

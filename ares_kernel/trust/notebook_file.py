@@ -1,0 +1,38 @@
+"""Reads a notebook file."""
+
+import json
+import warnings
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from ares_kernel.policy.errors import SetupError, read_bounded
+
+MOST_BYTES = 100 * 10**6
+MOST_CELLS = 5000
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    data = read_bounded(path, MOST_BYTES)
+    if not data.strip():
+        raise SetupError.at(path, None, "the file is empty")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = json.loads(data)
+            notebook = nbformat.convert(nbformat.versions[tree["nbformat"]].to_notebook_json(tree, minor=0), 4)
+        for cell in notebook.cells:
+            tags, flags = cell.metadata.get("tags", []), cell.metadata.get("nbgrader", {})
+            if not all(isinstance(text, str) for text in [cell.cell_type, cell.source, *tags]) or not isinstance(
+                flags, dict
+            ):
+                raise TypeError("a cell is damaged")
+    except json.JSONDecodeError as error:
+        raise SetupError.at(path, error.lineno, f"this is no notebook: not valid JSON ({error.msg})") from None
+    except UnicodeError:
+        raise SetupError.at(path, None, "this is no notebook: it is not UTF-8 text") from None
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError, nbformat.ValidationError) as error:
+        raise SetupError.at(path, None, f"this is JSON, but no notebook of a known format ({error!s:.80})") from None
+    if len(notebook.cells) > MOST_CELLS:
+        raise SetupError.at(path, None, f"it has more than the limit of {MOST_CELLS:,} cells")
+    return notebook  # type: ignore[no-any-return]
