@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 
 from ares_kernel.policy.matching import THREAD_KINDS, Rights, covers, resolve_path, resolve_program
-from ares_kernel.policy.model import Allow, FileGrant
+from ares_kernel.policy.model import Allow, FileGrant, Model
 from ares_kernel.policy.writing import flow
 from ares_kernel.room.plan import Plan
 from ares_kernel.trust.charter import Charter
@@ -37,7 +37,7 @@ def _reads(rights: Rights, path: str) -> bool:
     return rights.may_file(path, "read")
 
 
-def _grants(charter: Charter, plan: Plan, allow: Allow) -> Iterator[tuple[str, str, str, object, str]]:
+def _grants(charter: Charter, plan: Plan, allow: Allow) -> Iterator[tuple[str, str, str, Model, str]]:
     for file in allow.files:
         yield from ((level, key, "files", file, words) for level, key, words in _file(charter, plan, file))
     for network in allow.network:

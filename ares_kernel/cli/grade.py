@@ -34,7 +34,7 @@ def _pool(jobs: int | None, scheduler: str | None, room: bool) -> InThisProcess:
 
 
 def _converter(root: Path, assignment: str, student: str | None, force: bool, report: Path | None, room: bool) -> Any:
-    from nbconvert.writers import FilesWriter
+    from nbconvert.writers.files import FilesWriter
     from nbgrader.converters import Autograde
 
     from ares_kernel.nbgrader.course import inactive_because, load_app

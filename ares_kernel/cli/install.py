@@ -27,7 +27,9 @@ def install(prefix: Path | None, name: str, policy: Path | None) -> None:
             read_policy(policy)
             spec["argv"].append(f"--policy={policy.absolute()}")
         (folder / "kernel.json").write_text(json.dumps(spec, indent=1))
-        place = KernelSpecManager().install_kernel_spec(str(folder), name, not prefix, prefix=prefix and str(prefix))
+        place = KernelSpecManager().install_kernel_spec(
+            str(folder), name, not prefix, prefix=str(prefix) if prefix else None
+        )
     say(f'Installed "{spec["display_name"]}" in {place}')
     if policy:
         say(f"It always uses {policy.absolute()}. Keep that file and its folder where students cannot write.")

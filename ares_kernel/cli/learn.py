@@ -39,19 +39,16 @@ class Needs:
         self.details: dict[tuple[str, Any], set[Any]] = defaultdict(set)
 
     def add(self, domain: str, grant: Any, cell: int) -> None:
+        key: Any = grant
+        details = grant["access"] if domain in ("files", "network") else []
         if domain == "files":
-            key, details = PurePath(grant["path"]), grant["access"]
+            key = PurePath(grant["path"])
         elif domain == "network":
-            key, details = (grant["host"], grant["port"]), grant["access"]  # type: ignore[assignment]
+            key = grant["host"], grant["port"]
         elif domain == "threads":
             key, details = grant["class"], [grant["count"]]
-        else:
-            key, details = (flow(grant) if domain == "commands" else grant), []
-            details = (
-                [(grant["run"], grant["args"] if grant["args"] == "any" else tuple(grant["args"]))]
-                if domain == "commands"
-                else []
-            )
+        elif domain == "commands":
+            key = grant["run"], grant["args"] if grant["args"] == "any" else tuple(grant["args"])
         self.cell.setdefault((domain, key), cell)
         self.details[domain, key].update(details)
 
@@ -69,20 +66,21 @@ class Needs:
         crowded = Counter(path.parent for path in self._paths() if not path.is_absolute())
         for path in self._paths():
             made = [top for top in reversed(path.parents) if "create" in self.details.get(("files", top), ())]
-            if made or crowded[path.parent] > _MOST_FILES_BY_NAME and path != path.parent:
+            if made or (crowded[path.parent] > _MOST_FILES_BY_NAME and path != path.parent):
                 self._fold(path, made[0] if made else path.parent)
 
     def without(self, other: "Needs") -> None:
         """Drops what a grant further up, or one of `other`, gives already."""
         for (domain, key), details in list(self.details.items()):
-            above = list(key.parents) if domain == "files" and not (key.is_absolute() and key == key.parent) else []
+            above = list(key.parents) if domain == "files" else []
             given = [other.details.get((domain, place), set()) for place in [key, *above]]
             given += [self.details.get((domain, place), set()) for place in above]
-            if domain == "threads":  # counts add up
-                self.details[domain, key] = details = {max(details) - max(given[0], default=0)} - set(range(-10_000, 1))
+            if domain == "threads":  # the two parties' counts add up
+                more = max(details) - max(given[0], default=0)
+                self.details[domain, key] = details = {more} if more > 0 else set()
             else:
                 details -= set().union(*given)
-            if not details and (domain not in ("imports", "env") or (domain, key) in other.cell):
+            if not details and (domain in ("files", "network", "threads") or (domain, key) in other.cell):
                 del self.cell[domain, key]
 
     def grants(self) -> list[tuple[str, Any, int]]:
@@ -96,8 +94,7 @@ class Needs:
         if domain == "network":
             return {"host": key[0], "port": key[1], "access": access}
         if domain == "commands":
-            ((run, args),) = details
-            return {"run": run, "args": args if args == "any" else list(args)}
+            return {"run": key[0], "args": key[1] if key[1] == "any" else list(key[1])}
         return {"class": key, "count": max(details)} if domain == "threads" else key
 
 
@@ -132,14 +129,14 @@ def learn(path: Path, output: Path | None, modules: list[str], timeout: float, f
         if "raises-exception" in cell.metadata.get("tags", ()):  # it shows a failure, and needs no grant
             cell.source = "pass"
     needs: dict[tuple[str | None, bool], Needs] = defaultdict(Needs)
-    used: dict[str | None, Counter[str]] = {name: Counter() for name in charter.rules}
+    used: dict[str | None, dict[str, float]] = {name: defaultdict(float) for name in charter.rules}
     troubles, seconds = [], 0.0
     with contextlib.closing(launcher(room=False)) as starter, progress() as bar:
         running = NotebookRun(notebook, charter, starter, Mode(unattended=True, learning=True))
         for run in bar.track(running.cells(), len(notebook.cells), description=path.name):
             cell = notebook.cells[run.index]
             number, sealed = cell.execution_count, charter.trust_of(cell.source)
-            name, meter = sealed and sealed.policy, running.session.children[0].meter
+            name, meter = sealed.policy if sealed else None, running.session.children[0].meter
             for card in run.cards.values():
                 if card.grant is not None:
                     needs[name, card.trusted].add(card.domain, card.grant, number)
@@ -151,9 +148,9 @@ def learn(path: Path, output: Path | None, modules: list[str], timeout: float, f
                 troubles.append(f"cell {number} ended with {run.result.error}, so its needs may be incomplete")
             meter.measure()
             seconds += run.result.seconds
-            used[name] |= Counter(
-                timeout=run.result.seconds, output=run.result.output, memory=meter.peak_memory, disk=meter.disk
-            )
+            now = {"timeout": run.result.seconds, "output": run.result.output, "memory": meter.peak_memory}
+            for key, amount in (now | {"disk": meter.disk}).items():
+                used[name][key] = max(used[name][key], amount)
     text = f"# Learned from {flow(path.name)}.\n" + _written(charter, needs, used, seconds)
     save(target, text)
     say(f"{text}\nWrote {shown(target)}." + " Run `ares seal` next." * charter.has_trusted_code)
@@ -166,7 +163,9 @@ def _variables_in(text: str) -> list[str]:
     return [name for name in named if name in os.environ and name not in essential_environment(os.environ)]
 
 
-def _written(charter: Charter, needs: dict[Any, Needs], used: dict[str | None, Counter[str]], seconds: float) -> str:
+def _written(
+    charter: Charter, needs: dict[Any, Needs], used: dict[str | None, dict[str, float]], seconds: float
+) -> str:
     comments: dict[str, str] = {}
     parts: dict[str | None, Any] = {}
     for name, most in used.items():

@@ -29,7 +29,7 @@ def run(path: Path, policy: Path | None, output: Path | None, html: Path | None,
         total = sum(cell.cell_type == "code" for cell in notebook.cells)
         runs = list(bar.track(cells, total, description=path.name))
     status = _summarise(notebook, runs)
-    for target in filter(None, [output, inplace and path]):
+    for target in filter(None, [output, path if inplace else None]):
         save(target, nbformat.v4.writes(notebook) + "\n")
         say(f"Wrote {target}")
     if html:

@@ -37,7 +37,8 @@ class Cancelled(BaseException):
 
 
 class Side(Protocol):
-    objects: Objects
+    @property
+    def objects(self) -> Objects: ...
 
     def outgoing(self, is_call: bool) -> tuple[Any, ...]:
         """What travels along with a message."""
@@ -68,14 +69,19 @@ class Bridge:
                 waiting.put(None)
             list(map(self._cancel, list(self._serving)))
             return
-        with contextlib.suppress(struct.error, IndexError):
-            message = Message(*_HEAD.unpack(parts[0]), parts[1])
-            if message.kind == CANCEL:
-                return self._cancel(message.number)
-            newest = max(self._waiting, default=0) if message.kind == CALL else 0
-            target = self._waiting.get((message.within or newest) if message.kind == CALL else message.number)
-            if (target := target or (self._inbox if message.kind == CALL else None)) and target.qsize() < _MOST_WAITING:
-                target.put(message)
+        if len(parts) != 2 or len(parts[0]) != _HEAD.size:
+            return
+        message = Message._make([*_HEAD.unpack(parts[0]), parts[1]])
+        if message.kind == CANCEL:
+            self._cancel(message.number)
+        elif (inbox := self._inbox_for(message)) and inbox.qsize() < _MOST_WAITING:
+            inbox.put(message)
+
+    def _inbox_for(self, message: Message) -> "queue.SimpleQueue[Message | None] | None":
+        if message.kind != CALL:
+            return self._waiting.get(message.number)
+        # A call from a thread that serves none goes to whoever is waiting.
+        return self._waiting.get(message.within or max(list(self._waiting), default=0), self._inbox)
 
     def _cancel(self, number: int) -> None:
         with self._cancelling:
@@ -193,7 +199,7 @@ class Bridge:
     @contextlib.contextmanager
     def _serving_call(self, number: int, frame: FrameType) -> Iterator[None]:
         before, self._thread.within = getattr(self._thread, "within", 0), number
-        self._serving[number] = _thread.get_ident(), frame, (stops := [])
+        self._serving[number] = _thread.get_ident(), frame, (stops := list[Relentless]())
         try:
             yield
         finally:

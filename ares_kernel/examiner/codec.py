@@ -7,7 +7,7 @@ changed, and the receiver changes its own in place. So `f(xs) is xs` holds, and 
 import functools
 import importlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,7 +21,8 @@ MOST_DEPTH = 150  # of tuples in tuples; lists and objects may nest without limi
 _WATCHED_BYTES, _WATCHED_TWINS = 20_000, 24  # of earlier calls, which each message looks at for changes
 _KEPT_BYTES = 50 * 10**6
 _LIBRARIES = {"numpy": "ares_kernel.examiner.arrays", "pandas": "ares_kernel.examiner.frames"}
-_STANDARD = {kind.tag: kind for kind in [*FIXED.values(), *MUTABLE.values()]}
+_BY_TYPE: dict[type, Fixed | Mutable] = {**FIXED, **MUTABLE}
+_STANDARD = {kind.tag: kind for kind in _BY_TYPE.values()}
 Node = Any
 
 
@@ -44,10 +45,12 @@ class Twin:
     size: int = 0
 
 
-@functools.lru_cache(4096)
-def kind_of(kind: type) -> Fixed | Mutable | None:
+def _kind_of(kind: type) -> Fixed | Mutable | None:
     library = _LIBRARIES.get(str(kind.__module__).partition(".")[0]) if not hasattr(type(kind), "is_remote") else None
-    return importlib.import_module(library).kind_of(kind) if library else FIXED.get(kind) or MUTABLE.get(kind)
+    return importlib.import_module(library).kind_of(kind) if library else _BY_TYPE.get(kind)
+
+
+kind_of: Callable[[type], Fixed | Mutable | None] = functools.lru_cache(4096)(_kind_of)
 
 
 def _kind_with(tag: str) -> Fixed | Mutable | None:

@@ -16,7 +16,7 @@ from typing import Any
 
 from ares_kernel.examiner import operations, surroundings
 from ares_kernel.examiner.bridge import Bridge
-from ares_kernel.examiner.handing import ExaminerObjects, is_callback
+from ares_kernel.examiner.handing import ExaminerObjects, is_callback, is_offered_class
 from ares_kernel.examiner.kinds import CannotCross, exactly
 from ares_kernel.examiner.mirror import Elsewhere, Mirror
 from ares_kernel.examiner.proxies import is_proxy, remote_class
@@ -125,23 +125,9 @@ class ExaminerSide:
         self._note(tree, is_test=True)
         self._watch.begin()
         self._watch.shares_seeds = self._seeds_in_functions or _seeds(tree)
-        own = self._sandbox.runner.names.is_kept
-        # A class that the tests name is one that the exercise asks for.
-        for node in ast.walk(tree):
-            root = (
-                getattr(getattr(node, "value", node), "id", None)
-                if isinstance(node, ast.Name | ast.Attribute)
-                else None
-            )
-            name = (
-                getattr(node, "attr", root)
-                if root and not own(root)
-                else getattr(node, "name", None)
-                if isinstance(node, ast.alias | ast.ClassDef)
-                else None
-            )
-            self.objects.asked_for.update([name] if name and name[0].isupper() else [])
-        names = self._mirror.wanted(tree, exactly(tuple, self.ask("names", *sorted(self.objects.asked_for))))
+        self.objects.asked_for.update(_classes_named(tree, self._sandbox.runner.names.is_kept))
+        theirs = self.ask("names", *self._sandbox.charter.seal.solution("classes"))
+        names = self._mirror.wanted(tree, theirs if type(theirs) is tuple else ())
         self._mirror.begin(names, tree)
         self._tree = tree
         self.ask("mirror", *names)
@@ -206,8 +192,21 @@ class ExaminerSide:
 
 def _is_offered(value: Any, module: str) -> bool:
     if isinstance(value, type) and not is_proxy(value) and value.__module__ == module:
-        return issubclass(value, Exception) or is_callback(vars(value).get("__init__"))
+        return is_offered_class(value)
     return inspect.isfunction(value) and is_callback(value)
+
+
+def _classes_named(tree: ast.Module, is_kept: Callable[[str], bool]) -> set[str]:
+    """A class that a test names is one that the exercise asks for, also where it belongs in a module."""
+    names, variables = set[str](), set[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.alias | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and not is_kept(node.id):
+            (names if isinstance(node.ctx, ast.Load) else variables).add(node.id)
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and not is_kept(node.value.id):
+            names.add(node.attr)
+    return {name for name in names - variables if name[0].isupper()}
 
 
 def _seeds(tree: ast.AST) -> bool:

@@ -35,6 +35,10 @@ def is_callback(value: Any) -> bool:
     return type(function) is FunctionType and kind_of(function.__code__) is Kind.CALLBACK
 
 
+def is_offered_class(kind: type) -> bool:
+    return issubclass(kind, Exception) or is_callback(vars(kind).get("__init__"))
+
+
 def _is_mock(value: Any) -> bool:
     return any(kind.__module__ == "unittest.mock" for kind in type(value).__mro__)
 
@@ -92,7 +96,7 @@ class ExaminerObjects(Objects):
             return None
 
         pickler = pickle.Pickler(file)
-        pickler.persistent_id = set_apart  # type: ignore[method-assign,assignment]
+        pickler.persistent_id = set_apart  # type: ignore[method-assign]
         try:
             pickler.dump(value)
         except Exception as error:
@@ -105,7 +109,9 @@ class ExaminerObjects(Objects):
         kind: Any = type(value)
         if not is_proxy(proxy) or self.export_object(value)[0] != "copy":
             raise CannotCross("a change to an object that was not handed over as a copy")
-        members = {name: _passing_on(proxy, name) for name in proxies.SPECIAL if hasattr(type(proxy), name)}
+        members: dict[str, Any] = {
+            name: _passing_on(proxy, name) for name in proxies.SPECIAL if hasattr(type(proxy), name)
+        }
         members |= {"__getattribute__": lambda _, name: kind if name == "__class__" else getattr(proxy, name)}
         members |= {"__setattr__": lambda _, name, new: setattr(proxy, name, new), "__slots__": ()}
         try:
@@ -129,14 +135,11 @@ class ExaminerObjects(Objects):
         if verb == "getattr" and name in _DESCRIBING and (inspect.isroutine(value) or isinstance(value, type)):
             return True
         if isinstance(value, type):
-            return (
-                verb == "__call__"
-                and self._is_instructors(value)
-                and (not self._is_guarded(value) or issubclass(value, Exception) or is_callback(value.__init__))
-            )  # type: ignore[misc]
+            is_open = not self._is_guarded(value) or is_offered_class(value)
+            return verb == "__call__" and self._is_instructors(value) and is_open
         if self._is_instructors(kind) and self._is_guarded(kind):
             if isinstance(value, BaseException) and verb == "getattr":
-                return name == "args"
+                return bool(name == "args")
             return verb == "getattr" and is_callback(inspect.getattr_static(kind, exactly(str, name), None))
         if self._is_instructors(kind) or _is_mock(value) or issubclass(kind, _STREAMS):
             if verb.endswith("attr"):
@@ -163,16 +166,13 @@ class ExaminerObjects(Objects):
             )
             if is_error or found in _HARMLESS_CLASSES or found in ATOMS or _is_value_class(found):
                 return found
-        for source, _, name in (
-            entry.partition(":")
-            for entry in self._imports
-            if entry.partition(".")[0].partition(":")[0] == module.partition(".")[0]
-        ):
-            if not self._is_own_module(source) and (
-                name == qualname or (not qualname and module in (source, f"{source}.{name}"))
-            ):
-                imported = importlib.import_module(source)
-                return getattr(imported, name) if qualname else importlib.import_module(module)
+        for source, _, name in (entry.partition(":") for entry in self._imports):
+            if source.partition(".")[0] != module.partition(".")[0] or self._is_own_module(source):
+                continue
+            if qualname and qualname == name:
+                return getattr(importlib.import_module(source), name)
+            if not qualname and (f"{source}.".startswith(f"{module}.") or module == f"{source}.{name}"):
+                return importlib.import_module(module)
         return None
 
     def real_class(self, remote: RemoteClass) -> type | None:

@@ -52,10 +52,10 @@ class IsolatedServing(Serving):
             self.kernel.set_parent([], message, "shell")
             return work()
 
-        self._done["retired"] = self.sandbox.assist(with_parent, sealed and sealed.policy).retired
+        self._done["retired"] = self.sandbox.assist(with_parent, sealed.policy if sealed else None).retired
 
     async def _serve(self, text: str, sealed: SealedCell | None) -> None:
-        adopt_thread(Origin(False, sealed and sealed.policy))
+        adopt_thread(Origin(False, sealed.policy if sealed else None))
         try:
             self.side.before_serving(text)
             await self.side.bridge.serve()

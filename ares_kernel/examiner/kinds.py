@@ -131,7 +131,9 @@ FIXED: dict[type, Fixed] = {
 MUTABLE: dict[type, Mutable] = {
     list: Mutable("list", lambda value: value, lambda head: [], _refill("extend")),
     set: Mutable("set", lambda value: value, lambda head: set(), _refill("update"), turn=2),
-    deque: Mutable("deque", lambda value: value, lambda most: deque((), most), _refill("extend"), lambda d: d.maxlen),
+    deque: Mutable(
+        "deque", lambda value: value, lambda most: deque(maxlen=most), _refill("extend"), lambda d: d.maxlen
+    ),
     dict: _mapping("dict", dict),
     OrderedDict: _mapping("OrderedDict", OrderedDict),
     Counter: _mapping("Counter", Counter),

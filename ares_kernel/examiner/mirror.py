@@ -1,4 +1,4 @@
-"""The names of an isolated test. Those that are the student's are mirrored into the examiner for the length of a cell."""
+"""The names of an isolated test. The student's are mirrored into the examiner for the length of a cell."""
 
 import ast
 import builtins
@@ -56,8 +56,8 @@ class Mirror:
         if "get_ipython" in used:  # a magic's text
             used |= {word for text in texts for word in re.findall(r"\w+", text)}
         given = [name for name in theirs if type(name) is str and name.isidentifier() and not name.startswith("__")]
-        is_free = lambda name: name not in self._own and not self._names.is_kept(name)  # noqa: E731
-        return [name for name in given if is_free(name) and (name in used or (reads_all and not name.startswith("_")))]
+        free = [name for name in given if name not in self._own and not self._names.is_kept(name)]
+        return [name for name in free if name in used or (reads_all and not name.startswith("_"))]
 
     def begin(self, names: list[str], tree: ast.Module) -> None:
         self._set_aside = {name: self._namespace.pop(name) for name in names if name in self._namespace}

@@ -7,6 +7,7 @@ import itertools
 import sys
 import types
 import weakref
+from abc import ABCMeta
 from collections import namedtuple
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -18,6 +19,7 @@ from ares_kernel.examiner.proxies import SPECIAL, RemoteClass, own_state, remote
 
 _HEAP_TYPE = 1 << 9
 _MOST_CLASSES = 10_000
+_namedtuple: Callable[..., Any] = namedtuple
 _CONTAINERS = (list, dict, set, tuple)
 _NAMELESS = {
     kind.__name__: kind
@@ -70,7 +72,10 @@ class Objects:
 
     def export_object(self, value: Any) -> tuple[Any, ...]:
         code = None
-        if type(value).__hash__ not in (None, object.__hash__):  # it may be a key, which is hashed as it is decoded
+        if getattr(type(value), "__hash__", None) not in (
+            None,
+            vars(object)["__hash__"],
+        ):  # it may be a key, which is hashed as it is decoded
             with contextlib.suppress(Exception):
                 code = hash(value)
         return "object", self.hold(value), type(value), code
@@ -149,13 +154,7 @@ class Objects:
         if issubclass(kind, enum.Enum) and self._is_shared(kind):
             return "member", kind, value.value
         if issubclass(kind, tuple) and self._is_plain_named_tuple(kind):
-            return (
-                "named tuple",
-                vars(kind).get("_ares_origin", kind),
-                kind.__name__,
-                kind._fields,
-                *tuple.__iter__(value),
-            )  # type: ignore[attr-defined]
+            return "named tuple", vars(kind).get("_ares_origin", kind), kind.__name__, value._fields, *value
         if name := self.library_name(value):
             return "library", *name, self.hold(value), kind
         return self.export_object(value)
@@ -199,17 +198,13 @@ class Objects:
         if isinstance(error, OSError) and error.filename is not None and len(arguments) == 2:
             arguments = (*arguments, error.filename)
         state = tuple(item for item in vars(error).items() if type(item[1]) in ATOMS and not item[0].startswith("__"))
-        cause = (
-            error.__cause__
-            if error.__cause__ is not error and not isinstance(error.__cause__, RemoteTraceback)
-            else None
-        )
+        cause = None if error.__cause__ is error or isinstance(error.__cause__, RemoteTraceback) else error.__cause__
         return "error", self.hold(error), type(error), arguments, state, text, self.trace_of(error), cause
 
     # Inwards.
 
     def load(self, tag: str, *parts: Any) -> Any:
-        return {
+        loaders: dict[str, Callable[..., Any]] = {
             "yours": self._held.__getitem__,
             "shared": self._shared,
             "member": self._member,
@@ -219,7 +214,8 @@ class Objects:
             "named tuple": self._named_tuple,
             "error": self._error,
             "plain": lambda value: value,
-        }[tag](*parts)
+        }
+        return loaders[tag](*parts)
 
     def _shared(self, name: str) -> type:
         kind = self.shared_classes().get(name)
@@ -257,7 +253,7 @@ class Objects:
         return self._stand_ins[handle]
 
     def _can_derive_from(self, kind: type) -> bool:
-        return type(kind) in (type, proxies.ABCMeta) and (issubclass(kind, BaseException) or _is_plain_class(kind))
+        return type(kind) in (type, ABCMeta) and (issubclass(kind, BaseException) or _is_plain_class(kind))
 
     def _library(self, module: str, qualname: str, handle: int, kind: Any) -> Any:
         own = self.by_name(exactly(str, module), exactly(str, qualname))
@@ -286,11 +282,8 @@ class Objects:
             return tuple.__new__(kind, items)
         if (key := (id(kind), name, fields)) not in self._tuple_classes:
             # `rename` replaces a name that is no identifier, before namedtuple writes any code with it.
-            made: Any = namedtuple(
-                name if name.isidentifier() else "Tuple", [exactly(str, f) for f in fields], rename=True
-            )  # type: ignore[misc]
-            made._ares_origin = kind
-            made.__getattr__ = lambda this, name: self._of_tuple(this, name)
+            made = _namedtuple(name if name.isidentifier() else "Tuple", [exactly(str, f) for f in fields], rename=True)
+            made._ares_origin, made.__getattr__ = kind, lambda this, name: self._of_tuple(this, name)
             self._tuple_classes[key] = made
         return self._tuple_classes[key](*items)
 

@@ -82,9 +82,8 @@ class StudentObjects(Objects):
     def export_object(self, value: Any) -> tuple[Any, ...]:
         kind = type(value)
         base = next((base for base in kind.__mro__ if base in _PLAIN), None)
-        is_students = kind.__module__ == "__main__" or self._is_own_module(kind.__module__)
         is_asked_for = kind.__name__ in self.asked_for or self._is_shared(kind) or isinstance(value, enum.Enum)
-        if base and is_students and not is_asked_for:
+        if base and kind.__module__ == "__main__" and not is_asked_for:
             return "plain", _PLAIN[base](value)
         return super().export_object(value)
 
@@ -93,7 +92,7 @@ class StudentObjects(Objects):
             return super().load(tag, *parts)
         handle, data, *inside = parts
         unpickler = pickle.Unpickler(io.BytesIO(data))  # the examiner's own, in the student's process
-        unpickler.persistent_load = inside.__getitem__  # type: ignore[method-assign,assignment]
+        unpickler.persistent_load = inside.__getitem__  # type: ignore[method-assign]
         value = unpickler.load()
         self.copies[id(value)] = handle, value, _fingerprint(value)
         return value

@@ -94,6 +94,11 @@ class Denied:
         if not is_importing(responsible()):
             self._forbid("change", "adding an audit hook or an interpreter")
 
+    def around_add_hook(self, call: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """CPython swallows what its event raises."""
+        self.on_change_interpreter()
+        return call(*args, **options)
+
     def around_trace_others(self, call: Callable[..., Any], *args: Any) -> Any:
         self._forbid("change", "changing the tracing of other threads")
         return call(*args)

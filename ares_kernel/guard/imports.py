@@ -21,7 +21,7 @@ _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 # Standard modules that import whatever they are told to.
 _RELAYS = ("importlib", "pkgutil", "runpy", "IPython.core.extensions", "ares_kernel.guard")
 # Loading one of these afresh would give a copy without the guard's wrappers.
-_WRAPPED = ("posix", "nt", "_thread", "_posixsubprocess", "_sqlite3", "_signal")
+_WRAPPED = (os.name, "_thread", "_posixsubprocess", "_sqlite3", "_signal")
 
 
 def may_import(rights: Rights, modules: Modules, trusted: Sequence[str], name: str, members: Sequence[str]) -> bool:
@@ -95,14 +95,10 @@ class Imports:
             self.check(name)
 
     def on_import(self, name: str, filename: str | None, *_: Any) -> None:
-        if name in _WRAPPED and name in sys.builtin_module_names + tuple(_WRAPPED[3:5]) and self._was_loaded(name):
+        if name in _WRAPPED:
             self._judge.forbid(wording.never("denied", "change", f"loading {name} a second time"))
         if filename is not None and not self._judge.modules.is_installed(os.path.realpath(filename)):
             self._judge.forbid(wording.never("denied", "native", f"loading native code from {filename}"))
-
-    @staticmethod
-    def _was_loaded(name: str) -> bool:
-        return name != ("posix" if os.name == "nt" else "nt")
 
 
 def _is_from_native_code(frame: FrameType, globals: Any, locals: Any, fromlist: Any) -> bool:

@@ -34,7 +34,7 @@ class Guard:
         """An audit hook cannot be removed, so this holds until the process ends."""
         handlers: dict[str, Callable[..., None]] = {}
         wrappers: dict[object, Callable[..., Any]] = {}  # os.open is posix.open, and stays so
-        places = wrapped_functions()
+        places, add_hook = wrapped_functions(), sys.addaudithook
         for route in INVENTORY:
             handler = attrgetter(route.handler)(self)
             for name in route.hooks.split():
@@ -58,7 +58,7 @@ class Guard:
                 except Exception as error:
                     fail(event, error)
 
-        sys.addaudithook(hook)
+        add_hook(hook)
 
     def _fail(self, event: str, error: Exception) -> None:
         if isinstance(error, ValueError) and "null" in str(error):

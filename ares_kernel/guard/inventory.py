@@ -128,6 +128,7 @@ INVENTORY = (
     Route("denied", "ending the kernel", "denied.around_raise_signal", "signal:raise_signal _signal:raise_signal"),
     Route("denied", "ending the kernel", "denied.around_exit", "os:_exit os:abort posix:_exit posix:abort"),
     Route("denied", "changing Ares", "denied.on_change_interpreter", "sys.addaudithook cpython.PyInterpreterState_New"),
+    Route("denied", "changing Ares", "denied.around_add_hook", "sys:addaudithook"),
     Route("denied", "changing Ares", "denied.around_trace_others", "sys:_settraceallthreads sys:_setprofileallthreads"),
     Route("trust", "changing trusted code", "code.on_set_attribute", "object.__setattr__ object.__delattr__"),
     Route("trust", "new code", "code.on_code", "exec function.__new__"),

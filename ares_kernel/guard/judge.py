@@ -16,6 +16,7 @@ from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Violation
 
 HOUSEKEEPING: dict[str, list[str]] = ESSENTIALS["housekeeping"]
+_OPENERS = ("ares_kernel", "IPython.core.interactiveshell", "pathlib")  # they open only what they are told to
 # These call whatever they were handed, so the frames below them vouch for nothing.
 _DISPATCHERS = ("asyncio", "tornado", "threading", "concurrent", "weakref")
 
@@ -65,12 +66,12 @@ class Judge:
             allow, charter = self.rights(blame).allow, self.charter
             wording.explain(violation, allow, charter.folder, charter.policy_file, blame.origin.policy)
         # What an installed package probes while it is imported is not the student's doing.
-        probing = missing and any(not is_ares(frame) for frame in blame.libraries)
+        probing = missing and not all(covers_name(_OPENERS, module_of(frame)) for frame in blame.libraries)
         quiet = quiet or probing or is_importing(blame)
         if not quiet:
             self.show(violation)
         if quiet or not self.learning or violation.grant is None:
-            raise error_for(violation, probing)
+            raise error_for(violation, missing)
 
 
 def is_ares(frame: FrameType) -> bool:

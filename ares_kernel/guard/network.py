@@ -28,7 +28,7 @@ def _is_address(host: str) -> bool:
 
 
 def _is_tcp(sock: Any) -> bool:
-    family, kind = _socket.socket.family.__get__(sock), _socket.socket.type.__get__(sock)  # type: ignore[attr-defined]
+    family, kind = _socket.socket.family.__get__(sock), _socket.socket.type.__get__(sock)
     return family in _INTERNET and kind == socket.SOCK_STREAM
 
 

@@ -49,6 +49,7 @@ class AresKernel(IPythonKernel):
         kernel._execute_sleep = 0
         kernel.shell_channel_thread = SimpleNamespace(parent_thread=None)  # no cell runs on the thread with signals
         app.shell = kernel.shell
+        assert kernel.shell
         kernel.shell.extension_manager.load_extension("storemagic")
         return kernel
 

@@ -19,7 +19,7 @@ def load_ipython_extension(shell: Any) -> None:
         return  # installed once, and never replaced
     charter = charter_or_refusal(Path.cwd())
     if charter.policy.trusted.isolated:
-        cause = 'trusted.isolated needs a second process, which %load_ext ares cannot start; use the "Ares sandboxed" kernel'
+        cause = '%load_ext ares cannot isolate tests, as trusted.isolated asks; use the "Ares sandboxed" kernel'
         charter = charter.changed(refusal=str(SetupError.at(charter.policy_file or "", None, cause)))
     sys.path[:] = [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]  # `sources` replaces these
     _keep_history_in_memory(shell.history_manager)
@@ -44,8 +44,11 @@ def load_ipython_extension(shell: Any) -> None:
         sandbox.output.apply_to_session(shell.kernel.session)
     else:
         requests.watch_terminal(shell, sandbox)
-    sandbox.install()
-    if charter.refusal:
+    try:
+        sandbox.install()
+    except Exception as error:  # half a sandbox must not pass for one
+        sandbox.charter = charter.changed(refusal=f"the sandbox could not be installed: {error!r}")
+    if sandbox.charter.refusal:
         raise sandbox.refusal()
 
 

@@ -27,6 +27,13 @@ class OutputLimit:
         finally:
             self._left = left
 
+    def was_exceeded(self) -> bool:
+        """A stream's last text is counted only when it is sent."""
+        for stream in (sys.stdout, sys.stderr):
+            if type(stream).__module__.startswith("ipykernel"):  # and none that a cell has put there
+                stream.flush()
+        return self._left < 0
+
     def spend(self, size: int) -> int:
         """How much of `size` still fits."""
         left, self._left = self._left, self._left - size

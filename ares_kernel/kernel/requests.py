@@ -106,7 +106,7 @@ def watch_terminal(shell: Any, sandbox: Sandbox) -> None:
 
     shell.run_cell = watched
     loop = get_asyncio_loop()
-    sandbox.watcher.wake = lambda: loop.is_running() and loop.call_soon_threadsafe(bool)  # type: ignore[assignment]
+    sandbox.watcher.wake = lambda: loop.is_running() and loop.call_soon_threadsafe(bool)
     sandbox.output.apply_to_terminal(sandbox.watcher.on_worker)
     builtins.input = _pausing(sandbox, builtins.input)
     for debugger in (pdb.Pdb, TerminalPdb):

@@ -147,6 +147,8 @@ class Sandbox:
             job = self.watcher.run(work, limits.timeout, lambda: self._over("timeout"))
             jobs.append(job)
         self.trusted_cell = None
+        if not job.stop and self.output.was_exceeded():
+            job.stop = self._over("output")
         if error := job.stop or job.error:
             if isinstance(error, Reported) and error.violation and job.retired:
                 error.violation.explanation += "\nVariables are kept, but open SQLite connections must be made again."

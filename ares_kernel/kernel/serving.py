@@ -45,7 +45,8 @@ def settle(link: Link, faults: int) -> Setup:
 
 class Serving:
     def __init__(self, kernel: AresKernel, link: Link, setup: Setup) -> None:
-        self.kernel, self.link, self.setup = kernel, link, setup
+        self.kernel: Any = kernel
+        self.link, self.setup = link, setup
         kernel.connect(link)
         options = Options([setup.scratch], self._fetch, setup.layers, setup.unattended, setup.learning, setup.guard)
         options.history = lambda: kernel.ask_supervisor("history", b"").decode()
@@ -86,7 +87,7 @@ class Serving:
 
     def _answer(self, frame: Frame) -> None:
         message, self._done = json.loads(frame.parts[0]), {}
-        message["buffers"] = list(map(memoryview, frame.parts[1:]))
+        message["buffers"] = [memoryview(part) for part in frame.parts[1:]]
         self._sealed = message["sealed"] and SealedCell(**message["sealed"])
         self._count_from(message["count"])
         self.kernel.set_parent([], message, "shell")

@@ -147,7 +147,8 @@ class SandboxedGrading(BaseConverter):  # type: ignore[misc]
         try:
             self._check_timestamp(source)
             if not self._is_due(assignment, student):
-                return self.on_progress()
+                self.on_progress()
+                return None
             submission = read_submission(source, names, self.coursedir.ignore)
         except (SetupError, PermissionError) as error:
             submission = Submission(unreadable={"": str(error)})
@@ -155,7 +156,8 @@ class SandboxedGrading(BaseConverter):  # type: ignore[misc]
         if submission.unreadable:
             record.status, record.review = "unreadable", True
         if not submission.notebooks:
-            return self._close(assignment, record)
+            self._close(assignment, record)
+            return None
         unfinished = Record(student=student, status="grader fault", in_progress=True, notes=["grading was cut short"])
         Records(self.coursedir.root, assignment).write(unfinished)
         self.log.info("Autograding %s", source)

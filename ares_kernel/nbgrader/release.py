@@ -45,7 +45,7 @@ class SealedRelease(BaseConverter):  # type: ignore[misc]
             whole = solution_of(read_notebook(source / path.name).cells).model_dump()
             told = {key: [n for n in names if shown.issuperset(re.split("[.:]", n))] for key, names in whole.items()}
             sealed = seal_notebook(cells, charter.policy, str(source / path.name))
-            notebooks[path.name] = sealed.model_copy(update={"solution": Solution(**told)})
+            notebooks[path.name] = sealed.model_copy(update={"solution": Solution.model_validate(told)})
         save(
             release / SEAL_NAME,
             make_seal(notebooks, {n: module.source for n, module in charter.modules.items()}).text(),

@@ -40,7 +40,7 @@ def _causes(students: list[Row]) -> list[Row]:
     causes: dict[str, Row] = {}
     for row in students:
         for violation in row["violations"]:
-            entry = {key: violation[key] for key in ("cause", "kind", "remedy")} | {"students": {}}
+            entry: Row = {key: violation[key] for key in ("cause", "kind", "remedy")} | {"students": {}}
             causes.setdefault(violation["cause"], entry)["students"][row["student"]] = None
     listed = [cause | {"students": list(cause["students"])} for cause in causes.values()]
     return sorted(listed, key=lambda cause: (-len(cause["students"]), cause["cause"]))

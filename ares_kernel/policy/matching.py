@@ -63,7 +63,8 @@ def resolve_path(text: str, folder: str, home: str) -> str | None:
     if text == "~" or text.startswith("~/"):
         text = home + text[1:]
     # An accent can be one character or two, and editors and file systems disagree.
-    spellings = [os.path.join(folder, form) for form in (text, *map(unicodedata.normalize, ("NFC", "NFD"), [text] * 2))]
+    forms = text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)
+    spellings = [os.path.join(folder, form) for form in forms]
     path = os.path.realpath(next(filter(os.path.exists, spellings), spellings[0]))
     stays_inside = not os.path.isabs(text) and ".." not in PurePosixPath(text).parts
     return None if stays_inside and not covers(folder, path) else path

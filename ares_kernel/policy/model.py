@@ -29,7 +29,9 @@ class NetworkGrant(Model):
 
 class CommandGrant(Model):
     run: PathText = Field(description="The program: a name on PATH, or a path")
-    args: tuple[str, ...] | Literal["any"] = Field((), description='Its arguments; "*" is any one, `any` is any list')
+    args: tuple[str, ...] | Literal["any"] = Field(
+        default=(), description='Its arguments; "*" is any one, `any` is any list'
+    )
 
     @field_validator("args", mode="before")
     @classmethod
@@ -49,21 +51,21 @@ class ThreadGrant(Model):
 
 
 class Allow(Model):
-    files: Many[FileGrant] = Field((), description="Files and folders")
-    network: Many[NetworkGrant] = Field((), description="Outgoing TCP connections")
-    commands: Many[CommandGrant] = Field((), description="Programs and their arguments")
-    threads: Many[ThreadGrant] = Field((), description="Threads and worker processes")
-    imports: Words[DottedName] = Field((), description='Installed packages; "*" is all of them')
-    stdlib: Words[DottedName] | None = Field(None, description="Standard modules; left out, all of them")
-    env: Words[str] = Field((), description="Environment variables that the kernel is handed")
+    files: Many[FileGrant] = Field(default=(), description="Files and folders")
+    network: Many[NetworkGrant] = Field(default=(), description="Outgoing TCP connections")
+    commands: Many[CommandGrant] = Field(default=(), description="Programs and their arguments")
+    threads: Many[ThreadGrant] = Field(default=(), description="Threads and worker processes")
+    imports: Words[DottedName] = Field(default=(), description='Installed packages; "*" is all of them')
+    stdlib: Words[DottedName] | None = Field(default=None, description="Standard modules; left out, all of them")
+    env: Words[str] = Field(default=(), description="Environment variables that the kernel is handed")
 
 
 class Limits(Model):
-    timeout: Seconds = Field(30, description="Seconds a cell")
-    notebook_timeout: Seconds = Field(600, description="Seconds a notebook, when grading")
-    memory: Size = Field(2 * 10**9, description="Memory of the whole process tree")
-    output: Size = Field(2 * 10**6, description="Output of a cell")
-    disk: Size = Field(500 * 10**6, description="Files written, in all")
+    timeout: Seconds = Field(default=30, description="Seconds a cell")
+    notebook_timeout: Seconds = Field(default=600, description="Seconds a notebook, when grading")
+    memory: Size = Field(default=2 * 10**9, description="Memory of the whole process tree")
+    output: Size = Field(default=2 * 10**6, description="Output of a cell")
+    disk: Size = Field(default=500 * 10**6, description="Files written, in all")
 
     @field_validator("memory")
     @classmethod
@@ -74,29 +76,29 @@ class Limits(Model):
 
 
 class TrustedAllow(Model):
-    allow: Allow = Field(Allow.model_construct(), description="What trusted code may do besides")
+    allow: Allow = Field(default=Allow.model_construct(), description="What trusted code may do besides")
 
 
 class Trusted(TrustedAllow):
-    modules: Words[DottedName] = Field((), description="The instructor's modules, by exact name")
-    isolated: bool = Field(False, description="Run tests and trusted modules in a process of their own")
+    modules: Words[DottedName] = Field(default=(), description="The instructor's modules, by exact name")
+    isolated: bool = Field(default=False, description="Run tests and trusted modules in a process of their own")
 
 
 class CellPolicy(Model):
     """All that holds while one cell runs."""
 
-    allow: Allow = Field(Allow.model_construct(), description="What student code may do; all else is denied")
-    limits: Limits = Field(Limits.model_construct(), description="Time, memory, output and disk")
-    trusted: TrustedAllow = Field(TrustedAllow.model_construct(), description="The instructor's code")
+    allow: Allow = Field(default=Allow.model_construct(), description="What student code may do; all else is denied")
+    limits: Limits = Field(default=Limits.model_construct(), description="Time, memory, output and disk")
+    trusted: TrustedAllow = Field(default=TrustedAllow.model_construct(), description="The instructor's code")
 
 
 class Policy(CellPolicy):
     """An ares.yaml file."""
 
     version: Annotated[int, Field(ge=1, le=1)] = Field(description="The format version: 1")
-    trusted: Trusted = Field(Trusted.model_construct(), description="The instructor's code")
-    sources: Many[PathText] = Field((".",), description="Where the student's own modules are")
-    policies: dict[str, CellPolicy] = Field({}, description="Complete policies for single trusted cells")
+    trusted: Trusted = Field(default=Trusted.model_construct(), description="The instructor's code")
+    sources: Many[PathText] = Field(default=(".",), description="Where the student's own modules are")
+    policies: dict[str, CellPolicy] = Field(default={}, description="Complete policies for single trusted cells")
 
     @field_validator("sources")
     @classmethod

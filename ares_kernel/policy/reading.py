@@ -112,11 +112,11 @@ def _instead(key: str, valid: list[str]) -> str:
     plain = key.lower().lstrip("@").replace("_", "").replace("-", "")
     if advice := next((advice for start, advice in _INSTEAD.items() if plain.startswith(start)), None):
         return advice
-    if near := difflib.get_close_matches(key.lower(), valid, 1):
-        return f"did you mean {near[0]!r}?"
     for section in ("allow", "limits", "trusted"):
         if section in valid and key in _keys_at(Policy, (section,)):
             return f"it belongs under {section}: indent it there"
+    if near := difflib.get_close_matches(key.lower(), valid, 1):
+        return f"did you mean {near[0]!r}?"
     return f"the keys here are {', '.join(valid)}"
 
 

@@ -30,7 +30,7 @@ def move_in(scratch: str) -> None:
     home, tempfile.tempdir = os.path.join(scratch, "home"), os.path.join(scratch, "tmp")
     os.environ.update(user_base(), JOBLIB_TEMP_FOLDER=tempfile.tempdir)
     os.environ.update(dict.fromkeys(("HOME", "USERPROFILE")[: 1 + (os.name == "nt")], home), TMPDIR=tempfile.tempdir)
-    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "MPLCONFIGDIR"):
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "MPLCONFIGDIR", "SHELL"):
         os.environ.pop(name, None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ares_kernel.room.seccomp import libc
 
 _sem_init = libc.sem_init
-_Named: Any = _multiprocessing.SemLock  # type: ignore[attr-defined]
+_Named: Any = _multiprocessing.SemLock
 
 
 class _Unnamed(_Named):  # type: ignore[misc]

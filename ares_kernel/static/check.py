@@ -130,7 +130,8 @@ class StaticCheck:
 
     def source_of(self, module: str) -> _Source | None:
         if module not in self._sources:
-            self._sources[module] = (path := self._path_of(module)) and self._read(module, path) or None
+            path = self._path_of(module)
+            self._sources[module] = self._read(module, path) if path else None
         return self._sources[module]
 
     def _read(self, module: str, path: str) -> _Source | None:

@@ -59,7 +59,8 @@ def launcher(room: bool = True, keeper: KeeperProcess | None = None) -> Launcher
     if found.abi:
         return RoomLauncher(found, keeper or KeeperProcess())
     if keeper:
-        keeper.control.close()
+        keeper.process.kill()
+        keeper.close()
     return PlainLauncher(found)
 
 

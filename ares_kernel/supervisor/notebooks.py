@@ -68,7 +68,11 @@ class NotebookRun(Front):
             shown_as = content.get("transient")
             self._cell.cards[str(shown_as or len(self._cell.cards))] = card
         if parent == self._parent:
-            message = {"msg_type": kind, "header": {"msg_type": kind}, "parent_header": {"msg_id": parent}}
+            message: dict[str, Any] = {
+                "msg_type": kind,
+                "header": {"msg_type": kind},
+                "parent_header": {"msg_id": parent},
+            }
             message |= {"content": content, "metadata": metadata, "buffers": list(buffers)}
             with contextlib.suppress(Exception):  # a cell can send anything, and what makes no output is left out
                 self._client.process_message(message, self.notebook.cells[self._cell.index], self._cell.index)

@@ -11,7 +11,7 @@ from ares_kernel.violations.render import as_bundle
 
 Publish = Callable[[str, dict[str, Any], dict[str, Any], Sequence[bytes], str], None]  # the last is the parent's id
 
-_BUNDLE = {"data": dict, "metadata": dict}
+_BUNDLE: dict[str, type] = {"data": dict, "metadata": dict}
 SHAPES: dict[str, dict[str, type]] = {
     "display_data": _BUNDLE,
     "update_display_data": _BUNDLE,

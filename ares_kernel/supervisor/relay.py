@@ -72,7 +72,7 @@ class Relay:
         """`leader` carries out the request. `server` answers its calls over the bridge meanwhile."""
         self._begin(request, leader)
         self._front.interrupts = 0
-        message = {"header": request.header | {"msg_type": request.kind}, "msg_type": request.kind}
+        message: dict[str, Any] = {"header": request.header | {"msg_type": request.kind}, "msg_type": request.kind}
         message |= {"count": request.count, "sealed": request.sealed and request.sealed.model_dump()}
         if server:
             # A test's text stays with the examiner.
@@ -242,7 +242,7 @@ class Relay:
 
     def _on_message(self, child: Child, kind: str, parent: str, body: bytes, metadata: bytes, *buffers: bytes) -> None:
         leads = child is self._leader and child.done is None
-        if leads and kind == self._request.kind.replace("_request", "_reply"):
+        if leads and kind == self._request.kind.removesuffix("_request") + "_reply":
             self._result.reply, self._result.metadata = parse(body), parse(metadata)
         elif child is self._leader or kind not in ("error", "execute_result"):
             self._outputs.relay(kind, parent, body, metadata, *buffers)

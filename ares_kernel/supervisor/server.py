@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,6 +33,7 @@ class Server(Front):
     def __init__(self, connection_file: Path, charter: Charter, launcher: Launcher, mode: Mode) -> None:
         info = json.loads(connection_file.read_bytes())
         self._wire = Wire(key=info["key"].encode(), signature_scheme=info.get("signature_scheme", "hmac-sha256"))
+        self._wire.copy_threshold = sys.maxsize  # sending without a copy would start threads of its own
         self._context: zmq.Context[Any] = zmq.Context()
         self._shell, self._control, self._stdin = (
             self._bind(info, n, zmq.ROUTER) for n in ("shell", "control", "stdin")

@@ -100,7 +100,12 @@ class Session:
             self.outputs.begin(request.header["msg_id"], 0)
             list(map(self.outputs.card, notices))
             result = self._execute(request)
-            if counts and result.error not in STOPPED:
+            # A cell that fails for want of the lost variables is not part of the work.
+            if (
+                counts
+                and result.error not in STOPPED
+                and not (result.error and self._is_lost and not self._mode.unattended)
+            ):
                 self._history.append((request, result.error))
         result.reply["execution_count"] = request.count if counts else self.count - 1
         return result

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Any
 
 from ares_kernel.policy import discovery
 from ares_kernel.policy.errors import SetupError, read_bounded
@@ -71,7 +72,7 @@ class Charter(Model):
         paths += [module.path for module in self.modules.values()]
         return {*paths, *map(os.path.realpath, paths)}
 
-    def changed(self, **fields: object) -> "Charter":
+    def changed(self, **fields: Any) -> "Charter":
         return Charter(**{name: getattr(self, name) for name in Charter.model_fields} | fields)
 
     def only_notebook(self, name: str) -> "Charter":

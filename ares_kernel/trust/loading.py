@@ -84,9 +84,8 @@ class Modules(MetaPathFinder):
 
     def _finder_for(self, entry: str) -> FileFinder:
         real = os.path.realpath(entry)
-        if not os.path.isdir(real) or any(
-            covers(root, real) or covers(real, root) and not self.is_source(real) for root in self._installation
-        ):
+        holds_libraries = any(covers(real, root) for root in self._installation) and not self.is_source(real)
+        if not os.path.isdir(real) or self.is_installed(real) or holds_libraries:
             raise ImportError
         modules = self
 

@@ -69,7 +69,7 @@ def _policy_name(cell: Cell, policy: Policy, where: str) -> str | None:
         raise SetupError(f"{where}: it names the policies {' and '.join(names)}; keep one tag")
     if names[0] not in policy.policies:
         raise SetupError(f"{where}: the policy file has no policies.{names[0]}; add it, or mend the tag")
-    return names[0]
+    return str(names[0])
 
 
 def solution_of(cells: Iterable[Cell]) -> Solution:

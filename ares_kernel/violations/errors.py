@@ -48,7 +48,7 @@ class GraderFault(Reported):
 
 
 class MissingAndBlocked(PolicyViolation, FileNotFoundError):
-    """Libraries look for optional files, and expect to hear that they are not there."""
+    """Code that looks for an optional file expects to hear that it is not there."""
 
 
 _KINDS = {kind.__name__: kind for kind in (CellTimeout, LimitExceeded, CellCrashed, PolicyError, GraderFault)}

@@ -47,7 +47,7 @@ class Violation:
         from pydantic import ValidationError
 
         try:
-            violation: Violation = _adapter().validate_python(data) if data else None
+            violation: Violation | None = _adapter().validate_python(data) if data else None
         except ValidationError:
             return None
         return violation if violation and violation.kind in KINDS else None

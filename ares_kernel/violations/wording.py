@@ -43,7 +43,7 @@ def blocked(domain: str, action: str, target: str, grant: Any) -> Violation:
 def closed_domain(domain: str, call: str, literal: str | None) -> Violation:
     """The static check's card. It does not know what the call would do, only that the domain has no allowance."""
     doing, closed = _CLOSED[domain]
-    name = call.removeprefix("io.").replace("get_ipython().system", "!").replace("get_ipython().getoutput", "!")
+    name = "a ! line" if call.startswith("get_ipython()") else call.removeprefix("io.")
     summary = f"using {literal} with {name}" if domain == "files" else f"{doing} with {name}"
     violation = Violation("PolicyViolation", domain, "use", name, summary, f"This exercise may not {closed}.")
     violation.remedy = f"to allow it, add a grant under allow.{domain} in the policy"

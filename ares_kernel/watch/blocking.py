@@ -1,4 +1,4 @@
-"""Makes the common waits interruptible. A thread that waits in native code sees no exception, so they wait in slices."""
+"""Makes the common waits wait in slices, because a thread that waits in native code sees no exception."""
 
 import _thread
 import functools

@@ -15,7 +15,7 @@ _GRACE = 0.1  # for `finally` blocks, before the timeout becomes one that cannot
 
 
 class time_limit:
-    """`with time_limit(seconds):` raises CellTimeout in the block once the time is up. Code around it can catch that."""
+    """`with time_limit(seconds):` raises CellTimeout in the block when the time is up, for code around it to catch."""
 
     def __init__(self, seconds: float) -> None:
         if not isinstance(seconds, int | float) or not seconds > 0:

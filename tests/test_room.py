@@ -1,0 +1,119 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import PROJECT, command, files
+
+from ares_kernel.cli.doctor import doctor
+from ares_kernel.policy.essentials import PACKAGE
+
+NOBODY = 65534
+
+
+def run_trials(python, folder, abi, **options):
+    done = subprocess.run([python, "room_trials.py", str(abi)], cwd=folder, text=True, capture_output=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("abi", [1, 4, 99])
+def test_the_room_alone_holds(abi):
+    said = run_trials(sys.executable, PROJECT / "tests", abi)
+    assert abi == 99 or ("checks signals" in said and ("rename" in said) == (abi == 1))
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="the test above has run as an ordinary user")
+def test_the_room_alone_holds_for_an_ordinary_user():
+    """This Python may lie in root's home, so the user gets a copy."""
+    with tempfile.TemporaryDirectory() as base:
+        base = Path(base)
+        base.chmod(0o755)
+        version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+        unused = shutil.ignore_patterns("site-packages", "test", "config-*", "idlelib")
+        shutil.copytree(Path(os.__file__).parent, base / "lib" / version, ignore=unused)
+        for library in Path(sys.base_prefix, "lib").glob("libpython*.so*"):
+            shutil.copy(library, base / "lib")
+        heavy = (
+            "scipy*",
+            "pandas*",
+            "sklearn",
+            "sympy",
+            "mypy*",
+            "playwright",
+            "matplotlib",
+            "numpy*",
+            "jupyterlab*",
+            "debugpy",
+        )
+        packages = base / "lib" / version / "site-packages"
+        shutil.copytree(Path(pytest.__file__).parent.parent, packages, ignore=shutil.ignore_patterns(*heavy, "*.pth"))
+        shutil.copytree(PACKAGE, packages / "ares_kernel", dirs_exist_ok=True)
+        shutil.copytree(PROJECT / "tests", base / "tests")
+        (base / "bin").mkdir()
+        python = shutil.copy(os.path.realpath(sys.executable), base / "bin")
+        environment = {
+            "PATH": os.defpath,
+            "PYTHONHOME": str(base),
+            "LD_LIBRARY_PATH": str(base / "lib"),
+            "HOME": str(base),
+        }
+        said = run_trials(python, base / "tests", 99, user=NOBODY, group=NOBODY, extra_groups=[], env=environment)
+    assert f"held as user {NOBODY}" in said
+
+
+def test_a_granted_name_resolves_outside_the_room_and_no_other_does(supervised, listener, monkeypatch):
+    asked, real, server = [], socket.getaddrinfo, listener()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda name, *rest: asked.append(name) or real("127.0.0.1", *rest))
+    port = server.getsockname()[1]
+    kernel = supervised(
+        {"allow": {"network": [{"host": "course.test", "port": port, "access": ["connect"]}]}}, guard=False
+    )
+    assert (
+        kernel.ok(f"import socket; socket.create_connection(('course.test', {port})).getpeername()[0]") == "'127.0.0.1'"
+    )
+    assert kernel.run("socket.getaddrinfo('other.test', 80)").error == "gaierror"
+    assert set(asked) == {"course.test"}
+
+
+def test_the_environment_is_an_allowlist_and_the_home_is_private(start, tmp_path):
+    startup = tmp_path / "ipython/profile_default/startup"
+    startup.mkdir(parents=True)
+    (startup / "a.py").write_text("from_profile = 1")
+    kernel = start("kernel", {"allow": {"env": ["COURSE"]}}, env={"COURSE": "granted", "API_TOKEN": "opensesame"})
+    shown = kernel.ok("import os; print(dict(os.environ))")
+    assert "granted" in shown and "opensesame" not in shown
+    assert kernel.ok("print(os.path.expanduser('~'))") != str(Path.home())
+    assert kernel.run("from_profile").error == "NameError"
+
+
+def test_under_the_extension_the_watched_thread_has_the_file_rules(start, secret):
+    kernel = start(
+        "extension",
+        {"allow": files("data", "read") | {"commands": [{"run": "cat", "args": "any"}]}},
+        contents={"data/a": "hello"},
+    )
+    assert kernel.ok("!cat data/a") == "hello"
+    assert "Permission denied" in kernel.ok(f"!cat {secret}")
+
+
+def test_a_module_that_is_saved_later_can_be_imported(sandbox, work):
+    kernel = sandbox({})
+    kernel.ok("import importlib")
+    (work / "late.py").write_text("X = 17")
+    assert kernel.ok("importlib.invalidate_caches(); import late; late.X") == "17"
+
+
+def test_the_doctor_proves_each_layer(work):
+    said = command(work, "ares", "doctor")
+    assert "FAILS" not in said and all(layer in said for layer in ("guard", "supervisor", "room", "examiner"))
+
+
+def test_the_doctor_fails_with_no_room(capsys):
+    assert doctor(room=False) == 1
+    rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("room")]
+    assert len(rows) == 7 and all("FAILS" in row and "switched off" in row for row in rows)

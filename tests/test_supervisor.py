@@ -1,0 +1,159 @@
+import collections
+import random
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import eventually, files, is_alive
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ares_kernel.kernel.link import OVERSIZED, Malformed, Unpacker, pack
+
+QUICK = {"limits": {"timeout": 0.5, "memory": "300MB", "output": "100KB", "disk": "5MB"}}
+CRASH = "import faulthandler\nfaulthandler._sigsegv()"
+LINK = "link = get_ipython().kernel.link"
+
+
+@pytest.fixture(params=[(), ("--no-room",)], ids=["room", "no room"])
+def either(request, start):
+    """The second is the way of macOS and Windows."""
+    return lambda policy, **options: start("kernel", policy, arguments=request.param, **options)
+
+
+def test_what_no_thread_can_stop_is_answered_and_restored(either):
+    kernel = either({"limits": {"timeout": 2, "memory": "300MB"}})
+    kernel.run("kept = 1")
+    assert kernel.ok("%ares restore") == "Nothing was lost."
+    for code, error, words in [
+        ("x = 0\nsum(range(10**14))", "CellTimeout", "line 2:   sum("),
+        (CRASH, "CellCrashed", "segmentation fault"),
+        (
+            "x = [b'x' * 10**7 + bytes([n]) for n in range(100)]\nimport time; time.sleep(9)",
+            "LimitExceeded",
+            "limits.memory",
+        ),
+    ]:
+        shown = kernel.run(code)
+        assert shown.error == error and words in shown.text and "%ares restore" in shown.text
+        assert kernel.run("kept").error == "NameError"
+        assert "again" in kernel.ok("%ares restore") and kernel.ok("kept") == "1"
+    assert "segmentation fault" in kernel.ok("%ares violations")
+
+
+def test_nothing_outlives_a_killed_supervisor(either):
+    kernel = either({"allow": {"commands": [{"run": "sleep", "args": "any"}]}})
+    kernel.run("import subprocess, tempfile; subprocess.Popen(['sleep', '600'])")
+    scratch = Path(kernel.ok("print(tempfile.gettempdir())"))
+    kernel.begin("sum(range(10**14))")
+    tree = kernel.process.children(recursive=True)
+    assert len(tree) == 3 and scratch.exists()
+    kernel.process.kill()
+    assert eventually(lambda: not any(map(is_alive, tree)) and not scratch.parent.parent.exists())
+
+
+def test_a_kernel_with_no_room_says_so_once(start):
+    kernel = start("kernel", {}, arguments=["--no-room"])
+    assert "no room" in kernel.run("1").text and kernel.ok("2") == "2"
+    assert re.search("room +not active", kernel.ok("%ares"))
+
+
+def test_unattended_replay_is_automatic_and_reports_a_difference(supervised, work):
+    kernel = supervised(QUICK | {"allow": files(".")}, unattended=True)
+    kernel.ok("kept = 1; print('once')")
+    kernel.ok("open('made', 'x').close()")
+    assert kernel.run("kept = 2\nwhile True: pass").error == "CellTimeout"
+    (work / "ares.yaml").write_text("broken: [")
+    assert kernel.run(CRASH).error == "CellCrashed"
+    shown = kernel.run("print(kept)")
+    assert "cell 2 ended differently" in shown.text and shown.text.endswith("\n1\n") and "once" not in shown.text
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("import os\nwhile True: os.write(1, b'x' * 4096)", "limits.output"),
+        ("display('x' * 10**7)", "limits.output"),
+        ("for n in range(30): open(str(n), 'wb').write(bytes(10**6))", "limits.disk"),
+        (
+            "import tempfile; fs = [tempfile.TemporaryFile() for _ in range(30)]\nfor f in fs: f.write(bytes(10**6))",
+            "limits.disk",
+        ),
+    ],
+)
+def test_a_hard_limit_gets_its_card_and_the_kernel_goes_on(supervised, code, words):
+    kernel = supervised({"limits": QUICK["limits"] | {"timeout": 20}, "allow": files(".")})
+    kernel.ok("kept = 1; open('small', 'wb').write(bytes(10**6))")
+    shown = kernel.run(code)
+    assert shown.error == "LimitExceeded" and words in shown.text and len(shown.text) < 110_000
+    assert kernel.ok("kept") == "1"
+
+
+def test_work_left_running_is_bounded(start):
+    kernel = start("kernel", QUICK | {"allow": {"threads": [{"class": "threading.Thread", "count": 1}]}})
+    request = kernel.send("import threading\ndef spin():\n    while True: pass\nthreading.Thread(target=spin).start()")
+    shown = kernel.until(request, lambda message: message["msg_type"] == "display_data")
+    assert "left running" in shown.text and kernel.ok("1") == "1"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "link.connection.sendall(b'garbage' * 100)",
+        "link.send('write')",
+        "link.send('bridge')",
+        "link.send('message', b'display_data', b'', b'[' * 10**5, b'{}')",
+        "link.send('message', b'error', b'', b'{\"ename\": 1}', b'null')",
+        "link.send('message', b'execute_reply', b'', b'{}', b'{}'); link.send('done', b'7')",
+        "link.send('message', b'stream', b'', bytes(10**7), b'')",
+        "link.send('input', b'', b'{}')\nsum(range(10**14))",
+        "link.connection.shutdown(2)",
+    ],
+)
+def test_the_supervisor_survives_what_a_kernel_sends(supervised, code):
+    kernel = supervised(QUICK, guard=False)
+    kernel.run(f"{LINK}; {code}")
+    assert eventually(lambda: "42" in kernel.run("6 * 7").text)
+
+
+@given(st.lists(st.lists(st.binary(max_size=80), max_size=3)), st.integers(1, 50))
+def test_frames_arrive_whole_however_they_are_cut(frames, step):
+    data, unpacker = b"".join(pack("k", *parts) for parts in frames), Unpacker(100)
+    got = [frame for at in range(0, len(data), step) for frame in unpacker.feed(data[at : at + step])]
+    assert got == [("k", parts) if 9 + sum(8 + len(p) for p in parts) <= 100 else (OVERSIZED, []) for parts in frames]
+    with pytest.raises(Malformed):
+        list(unpacker.feed(b"x" * 20))
+
+
+@pytest.mark.timeout(400)
+def test_two_hundred_mixed_cells_leak_nothing(start):
+    kernel = start("kernel", {"limits": QUICK["limits"] | {"timeout": 0.3}})
+    cells = {
+        ("x = 6 * 7", None): 80,
+        ("1 / 0", "ZeroDivisionError"): 20,
+        ("p = '/outside'; open(p)", "PolicyViolation"): 20,
+        ("while True: pass", "CellTimeout"): 20,
+        ("print('x' * 10**6)", "LimitExceeded"): 20,
+        (CRASH, "CellCrashed"): 36,
+        ("sum(range(10**14))", "CellTimeout"): 4,
+    }
+    order = list(collections.Counter(cells).elements())
+    random.Random(7).shuffle(order)
+
+    def used():
+        kernel.run(CRASH)
+        kernel.ok("1")
+        process = psutil.Process(kernel.process.pid)
+        return (
+            len(process.children(recursive=True)),
+            process.num_fds(),
+            process.num_threads(),
+            process.memory_info().rss,
+        )
+
+    *before, memory = used()
+    for code, error in order:
+        assert kernel.run(code).error in (error, error and "CellTimeout")  # a traceback can be slow on a busy machine
+    *after, memory_after = used()
+    assert len(order) == 200 and after == before and memory_after < memory + 15 * 10**6
