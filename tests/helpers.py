@@ -12,7 +12,8 @@ from pathlib import Path
 import nbformat
 import psutil
 import yaml
-from jupyter_client.manager import start_new_kernel
+import zmq
+from jupyter_client.manager import KernelManager
 
 from ares_kernel.trust.charter import unsealed_charter
 from ares_kernel.trust.sealing import make_seal, seal_notebook
@@ -125,13 +126,18 @@ class Checks:
 
 
 class Kernel(Checks):
-    def __init__(self, folder, mode, env=(), arguments=()):
-        self.manager, self.client = start_new_kernel(
-            kernel_name="ares" if mode == "kernel" else "python3",
-            cwd=str(folder),
-            env=ENVIRONMENT | {"IPYTHONDIR": str(folder.parent / "ipython")} | dict(env),
-            extra_arguments=list(arguments),
+    def __init__(self, folder, mode, env=(), arguments=(), wait=True):
+        self.manager, self.began = (
+            KernelManager(kernel_name="ares" if mode == "kernel" else "python3"),
+            time.perf_counter(),
         )
+        environment = ENVIRONMENT | {"IPYTHONDIR": str(folder.parent / "ipython")} | dict(env)
+        self.manager.start_kernel(cwd=str(folder), env=environment, extra_arguments=list(arguments))
+        self.client = self.manager.client()
+        self.client.context.setsockopt(zmq.RECONNECT_IVL, 5)
+        self.client.start_channels()
+        if wait:
+            self.client.wait_for_ready(90)
         self.process = psutil.Process(self.manager.provisioner.pid)
         if mode == "extension":
             loading = self.run("%load_ext ares")

@@ -189,6 +189,7 @@ classes:
     - assert isinstance(s, list)
     - assert [c.name for c in Colour] == ["RED", "BLUE"] and Colour(1) is Colour.RED is Colour["RED"] and suit() is Suit.HEART
     - assert Item("a") == Item("a", 1.0) and dataclasses.is_dataclass(Item) and Item.__annotations__["name"] is str
+    - assert dataclasses.asdict(Item("a")) == dict(name="a", price=1) and [f.name for f in dataclasses.fields(Item)] == ["name", "price"]
     - |
       with Timer() as t: {}[t]
     - |
@@ -252,6 +253,8 @@ input and output:
     def greet(): print("Hello,", input("Name? "))
     def write(file): file.write("text")
     def roll(): return random.randint(1, 6)
+    def read(path): return open(path).read()
+    def total(xs): print(xs); return xs[0] + xs[1]
     def nap(): time.sleep(100)
     def scaled(x): return x * FACTOR
     def notify(target): target.send(1, to="a")
@@ -276,6 +279,15 @@ input and output:
       with patch("random.randint", return_value=9), patch("time.sleep") as slept: assert roll() == 9; nap()
       assert roll() < 7 and slept.call_count == 1
     - random.seed(1); got = [roll() for _ in range(9)]; random.seed(1); assert got == [random.randint(1, 6) for _ in range(9)]
+    - |
+      import tempfile, timeit
+      with tempfile.NamedTemporaryFile("w") as file:
+          file.write("text"); file.flush(); assert read(file.name) == "text"
+      assert timeit.timeit("roll()", globals=globals(), number=2) > 0
+    - |
+      for name in ("sum", "min", "max", "sorted"):
+          with patch(f"builtins.{name}", side_effect=AssertionError), contextlib.redirect_stdout(io.StringIO()): assert total([1, 2]) == 3
+          with patch(f"builtins.{name}", side_effect=AssertionError): assert total([1, 2]) == 3
     - FACTOR = 3; assert scaled(2) == 6
     - target = Mock(); notify(target); target.send.assert_called_once_with(1, to="a")
 figures and models:
@@ -311,13 +323,19 @@ modules of the student:
       class Box:
           def __init__(self, x): self.x = x
           def __eq__(self, o): return self.x == o.x
-      def helper(): return 1
+      def helper():
+          """
+          >>> helper()
+          1
+          """
+          return 1
       def twice(): return 2 * helper()
   answer: |
     from numpy.testing import assert_equal
     import numpy as np
   tests:
     - import mine; assert mine.twice() == 2 and mine.Box(1) == mine.Box(1)
+    - import doctest; assert doctest.testmod(mine).attempted == 1 and doctest.testmod().failed == 0
     - from mine import twice; assert_equal(np.array([twice()]), [2])
     - |
       import importlib, inspect

@@ -96,7 +96,8 @@ def test_a_crash_or_a_hang_inside_a_call_fails_that_test_only(supervised):
     tests = ["kept = 5; assert f(0) == 0", "f(1)", "f(2)", "f(3)", "assert f(0) + kept == 5"]
     kernel = supervised(ISOLATED | {"limits": {"timeout": 1}}, unattended=True, trusted=list(map(as_test, tests)))
     kernel.ok(
-        "import faulthandler, time\ndef f(n): return [int, faulthandler._sigsegv, lambda: time.sleep(60), lambda: 9**9**9][n]()"
+        "import faulthandler, time\n"
+        "def f(n): return [int, faulthandler._sigsegv, lambda: time.sleep(60), lambda: 9**9**9][n]()"
     )
     assert [kernel.run(test).error for test in tests] == [None, "CellCrashed", "CellTimeout", "CellTimeout", None]
 

@@ -135,7 +135,10 @@ def test_the_workflow_of_an_existing_course(work):
     course.submit("late", contents={"timestamp.txt": "2021-01-01 00:00:00 UTC"})
     course.submit("blocked", "def mean(xs, p='/outside'): open(p)")
     api = "from nbgrader.apps import NbGraderAPI; from ares_kernel.nbgrader.course import load_app; import pathlib\n"
-    api += "app = load_app(pathlib.Path.cwd()); assert NbGraderAPI(app.coursedir, parent=app).autograde('ps1', 'late')['success']"
+    api += (
+        "app = load_app(pathlib.Path.cwd()); "
+        "assert NbGraderAPI(app.coursedir, parent=app).autograde('ps1', 'late')['success']"
+    )
     course.run("python", "-c", api)
     assert course.points() == {"late": 3.5} and "refuses its result" in course.rows()["late"]["notes"][0]
     assert json.loads((work / "autograded/late/ps1/p.ipynb").read_text())["metadata"]["stamps"] == 2

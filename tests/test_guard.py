@@ -231,7 +231,8 @@ def test_the_inventory_has_every_event_that_file_and_process_calls_raise(supervi
     harmless = {"os.chdir", "os.putenv", "os.unsetenv", "os.walk", "os.fwalk", "socket.gethostname"}
     kernel = supervised({"allow": files(".")}, guard=False, contents={"inside/a.txt": "hello"})
     kernel.ok(
-        f"{PREPARE}p, d = 'inside/a.txt', 'inside'\nimport sys; seen = set(); sys.addaudithook(lambda e, _: seen.add(e))"
+        f"{PREPARE}p, d = 'inside/a.txt', 'inside'\nimport sys; seen = set(); "
+        f"sys.addaudithook(lambda e, _: seen.add(e))"
     )
     for route in [*FILE_ROUTES, "os.system('')", "import socket; socket.socket().close(); socket.gethostname()"]:
         kernel.ok(route)

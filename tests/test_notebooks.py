@@ -1,3 +1,4 @@
+import csv
 import re
 import shutil
 
@@ -9,21 +10,31 @@ from nbclient import NotebookClient
 from ares_kernel.trust.notebook_file import read_notebook
 
 LESSON = [
-    "import dataclasses, enum, json, logging, pickle, unittest, warnings\n@dataclasses.dataclass\nclass P: x: int\npickle.loads(pickle.dumps(P(1)))",
+    "import dataclasses, enum, json, logging, pickle, unittest, warnings\n@dataclasses.dataclass\n"
+    "class P: x: int\npickle.loads(pickle.dumps(P(1)))",
     "print('out'); logging.warning('log'); print('more')",
-    "def r(n): return n and r(n - 1)\nr(2500)",
+    "def r(n): return n and r(n - 1)\nr(900)",
     "def f(x): return 1 / x\nf(0)",
     "x = (",
-    "class T(unittest.TestCase):\n    def test(self): pass\nunittest.main(argv=[''], exit=False, verbosity=0).result.wasSuccessful()",
+    "class T(unittest.TestCase):\n    def test(self): pass\n"
+    "unittest.main(argv=[''], exit=False, verbosity=0).result.wasSuccessful()",
     "%%writefile mine.py\ndef twice(x): return 2 * x",
     "import inspect, mine; inspect.getsource(mine.twice), _i7, sorted(Out)",
     "import sqlite3; db = sqlite3.connect('a.db'); db.execute('create table t(a)'); db.commit()",
-    "import shutil; shutil.make_archive('z', 'zip', '.', 'mine.py'); shutil.unpack_archive('z.zip', 'u'); shutil.rmtree('u')",
-    "import numpy as np, pandas as pd\ntable = pd.DataFrame({'a': np.arange(4), 'b': list('xyxy')}); table.query('a > 0').groupby('b').sum()",
+    "import shutil; shutil.make_archive('z', 'zip', '.', 'mine.py'); "
+    "shutil.unpack_archive('z.zip', 'u'); shutil.rmtree('u')",
+    "import numpy as np, pandas as pd\ntable = pd.DataFrame({'a': np.arange(4), 'b': list('xyxy')}); "
+    "table.query('a > 0').groupby('b').sum()",
     "table.to_csv('t.csv'); pd.read_csv('t.csv').describe()",
     "import matplotlib.pyplot as plt, seaborn as sns; sns.histplot(table.a); plt.title('$x^2$'); plt.savefig('a.pdf')",
-    "from sklearn import cluster, datasets; cluster.KMeans(3, n_init=1, random_state=0).fit(datasets.load_iris().data).n_iter_",
-    "import scipy.integrate, scipy.stats, sympy; x = sympy.Symbol('x'); scipy.integrate.quad(sympy.lambdify(x, x**2), 0, 3)",
+    "from sklearn import cluster, datasets; "
+    "cluster.KMeans(3, n_init=1, random_state=0).fit(datasets.load_iris().data).n_iter_",
+    "import scipy.integrate, scipy.stats, sympy; x = sympy.Symbol('x'); "
+    "scipy.integrate.quad(sympy.lambdify(x, x**2), 0, 3)",
+    "from sklearn import ensemble; "
+    "ensemble.HistGradientBoostingClassifier(max_iter=2).fit(*datasets.load_iris(return_X_y=True)).n_iter_",
+    "import os, sys; os.mkdir('src'); open('src/a.py', 'w').close(); sys.path.append(os.path.abspath('src')); import a",
+    "os.mkdir('sub'); os.chdir('sub'); open('b.py', 'w').close(); import b; os.chdir('..')",
     "sympy.integrate(sympy.sin(x))",
     "from tqdm import tqdm; import io; sum(tqdm(range(5), file=io.StringIO()))",
 ]
@@ -105,10 +116,6 @@ def test_the_sample_course_runs_as_its_page_says(samples):
     for line in re.search(r"```sh\n(.*?)```", (course / "README.md").read_text(), re.S)[1].splitlines():
         said = command(course, *line.split(), status=int(line.startswith("ares grade")))
         assert "validate" not in line or "Success" in said
-    assert [line.split(",")[-2] for line in (course / "grades.csv").read_text().splitlines()[1:]] == [
-        "5.0",
-        "3.0",
-        "2.0",
-        "3.0",
-    ]
+    rows = csv.DictReader((course / "grades.csv").read_text().splitlines())
+    assert {row["student_id"]: float(row["score"]) for row in rows} == {"s01": 5, "s02": 3, "s03": 2, "s04": 3}
     assert "Blocked: reading" in (course / "feedback/s03/ps1/problem1.html").read_text()

@@ -25,7 +25,10 @@ class TestProtocol(jupyter_kernel_test.KernelTests):
 def test_comms_carry_binary_buffers_and_their_callbacks_are_watched(start, mode):
     kernel = start(mode, {"allow": {"imports": ["comm"]}, "limits": {"timeout": 1}})
     kernel.ok("import comm")
-    code = "c = comm.create_comm('echo'); c.on_msg(lambda m: c.send(eval(m['content']['data']['do']), buffers=m['buffers']))"
+    code = (
+        "c = comm.create_comm('echo'); "
+        "c.on_msg(lambda m: c.send(eval(m['content']['data']['do']), buffers=m['buffers']))"
+    )
     comm_id = kernel.run(code).contents("comm_open")[0]["comm_id"]
 
     def send(code):

@@ -116,3 +116,10 @@ def test_the_seal_holds_no_text_and_never_a_solution_cell(work):
     command(work, "ares", "seal", "n.ipynb")
     seal = (work / "ares.seal").read_text()
     assert digest("assert answer == 31415") in seal and digest("answer = 1") not in seal and "31415" not in seal
+
+
+def test_a_trusted_function_can_go_to_a_worker_process(supervised):
+    setup = "import math\ndef root(n): return math.isqrt(abs(n)) if n < 99 else root(4)\nroot(1)"
+    kernel = supervised({"allow": {"imports": ["joblib"], "threads": [{"class": "*", "count": 2}]}}, trusted=[setup])
+    kernel.ok(setup)
+    assert kernel.ok("import joblib; joblib.Parallel(2)(joblib.delayed(root)(n) for n in (9, 100))") == "[3, 2]"

@@ -48,8 +48,8 @@ def _converter(root: Path, assignment: str, student: str | None, force: bool, re
     app.coursedir.assignment_id, app.coursedir.student_id = Path(assignment).name, student or "*"
     converter = Autograde(coursedir=app.coursedir, parent=app)
     converter.force |= force
-    converter.writer = FilesWriter(parent=converter)
-    converter.exporter = converter.exporter_class(parent=converter)
+    converter.writer = FilesWriter(parent=converter, config=converter.config)
+    converter.exporter = converter.exporter_class(parent=converter, config=converter.config)
     return converter
 
 

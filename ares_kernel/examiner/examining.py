@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import doctest
 import functools
 import importlib
 import inspect
@@ -76,24 +77,29 @@ class ExaminerSide:
         assert isinstance(names, ExaminerNames)
         names.ask = self.ask
         self._mirror, self._watch = Mirror(names, self._sandbox.charter.seal), surroundings.Watch(names.modules)
-        for module in self._sandbox.charter.modules.values():
+        for trusted in self._sandbox.charter.modules.values():
             with contextlib.suppress(SyntaxError):
-                self._watch.words.update(surroundings.patched_words(ast.parse(module.source)))
+                self._watch.words.update(surroundings.patched_words(ast.parse(trusted.source)))
         sys.meta_path.insert(0, _StudentsModules(self._sandbox, self.ask))
-        self._forward(inspect, "getsourcelines", lambda answer: answer)
-        self._forward(inspect, "isabstract", bool)
-        self._forward(inspect, "signature", lambda parts: operations.signature(*parts))
-        self._forward(importlib, "reload", lambda module: module)
+        for module, name in operations.FORWARDED:
+            names.modules.replace(module, name, self._forwarding(module, name))
 
-    def _forward(self, module: ModuleType, name: str, rebuild: Callable[[Any], Any]) -> None:
+    def _forwarding(self, module: ModuleType, name: str) -> Callable[..., Any]:
         real = getattr(module, name)
 
         @functools.wraps(real)
-        def forwarding(value: Any, *args: Any, **options: Any) -> Any:
-            value = value.__ask__() if type(value) is Elsewhere else value
-            return rebuild(self.ask(name, value)) if is_proxy(value) else real(value, *args, **options)
+        def forwarding(*args: Any, **options: Any) -> Any:
+            if name == "testmod" and not args and "m" not in options:  # the notebook's own docstrings, on both sides
+                mine, theirs = real(**options), self.ask("forward", "doctest", name, **options)
+                return doctest.TestResults(mine.failed + theirs.failed, mine.attempted + theirs.attempted)
+            value = args and (args[0].__ask__() if type(args[0]) is Elsewhere else args[0])
+            if not is_proxy(value):
+                return real(*args, **options)
+            if name == "signature":
+                return operations.signature(*self.ask(name, value))
+            return self.ask("forward", module.__name__, name, value, *args[1:], **options)
 
-        self._sandbox.runner.names.modules.replace(module, name, forwarding)
+        return forwarding
 
     # Cells.
 

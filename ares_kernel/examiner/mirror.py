@@ -15,7 +15,7 @@ from ares_kernel.trust.seal import Seal
 from ares_kernel.trust.sealing import parse_cell
 
 _ABSENT = object()
-_READS_ALL = {"eval", "exec", "doctest", "dir", "__main__"}
+_READS_ALL = {"eval", "exec", "doctest", "timeit", "dir", "__main__"}
 
 
 class Mirror:
@@ -51,6 +51,7 @@ class Mirror:
         texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
         used = global_reads(tree) | self._in_functions | {node.id for node in nodes if isinstance(node, ast.Name)}
         used |= {text.removeprefix("__main__.") for text in texts}
+        used |= {word for text in texts for word in re.findall(r"@(\w+)", text)}  # in DataFrame.query
         imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
         reads_all = (used | imported) & _READS_ALL
         if "get_ipython" in used:  # a magic's text

@@ -1,6 +1,9 @@
 """What one side does with its own objects when the other side asks."""
 
 import copy
+import dataclasses
+import doctest
+import importlib
 import inspect
 import types
 from collections.abc import Callable
@@ -8,6 +11,13 @@ from typing import Any
 
 from ares_kernel.examiner.proxies import SPECIAL, is_proxy
 
+# These look inside an object in ways that a proxy cannot pass on, so for a proxy they run where the object is.
+FORWARDED = [
+    *((inspect, name) for name in ("getsourcelines", "isabstract", "signature")),
+    *((dataclasses, name) for name in ("fields", "asdict", "astuple", "replace")),
+    (importlib, "reload"),
+    (doctest, "testmod"),
+]
 _BUILTIN: dict[str, Callable[..., Any]] = {
     "getattr": getattr,
     "setattr": setattr,

@@ -3,7 +3,6 @@
 import contextlib
 import enum
 import importlib
-import inspect
 import io
 import pickle
 import sys
@@ -115,11 +114,9 @@ class StudentSide:
             "names": self._names,
             "mirror": lambda *names: self._mirrored.update(dict.fromkeys(names, _ABSENT)),
             "import": importlib.import_module,
-            "reload": importlib.reload,
             "subclass": operations.subclass,
             "signature": operations.signature_parts,
-            "getsourcelines": inspect.getsourcelines,
-            "isabstract": inspect.isabstract,
+            "forward": lambda module, name, /, *args, **options: find(module, name)(*args, **options),
         }
 
     def install(self) -> None:

@@ -41,17 +41,21 @@ def blocked_import(name: str) -> Violation:
 class Imports:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
+        self._always_allowed: set[str] = set()  # an import inside a function is judged at each call
         self._depth = threading.local()
         self._module_count = len(sys.modules)
 
     def check(self, name: str, members: Sequence[str] = ()) -> None:
         modules, trusted = self._judge.modules, self._judge.charter.policy.trusted.modules
+        if all(rights.may_import(name) for rights in self._judge.charter.all_rights(trusted=False)):
+            self._always_allowed.add(name)
         self._judge.require(lambda r: may_import(r, modules, trusted, name, members), lambda: blocked_import(name))
 
     def import_function(self, call: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
         def __import__(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
             frame = sys._getframe(1)
-            if kind_of(frame.f_code) is Kind.STUDENT and not _is_from_native_code(frame, globals, locals, fromlist):
+            is_judged = (level or type(name) is not str or name not in self._always_allowed) and _is_students(frame)
+            if is_judged and not _is_from_native_code(frame, globals, locals, fromlist):
                 package = (globals or {}).get("__package__") if level else None
                 if package or not level:
                     whole = importlib.util.resolve_name("." * level + as_text(name), package)
@@ -99,6 +103,10 @@ class Imports:
             self._judge.forbid(wording.never("denied", "change", f"loading {name} a second time"))
         if filename is not None and not self._judge.modules.is_installed(os.path.realpath(filename)):
             self._judge.forbid(wording.never("denied", "native", f"loading native code from {filename}"))
+
+
+def _is_students(frame: FrameType) -> bool:
+    return kind_of(frame.f_code) is Kind.STUDENT
 
 
 def _is_from_native_code(frame: FrameType, globals: Any, locals: Any, fromlist: Any) -> bool:

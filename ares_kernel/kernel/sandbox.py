@@ -29,6 +29,7 @@ from ares_kernel.trust.charter import Charter
 from ares_kernel.trust.loading import Modules
 from ares_kernel.trust.names import Names
 from ares_kernel.trust.places import Places
+from ares_kernel.trust.pristine import give_own_builtins
 from ares_kernel.trust.seal import SealedCell
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported, error_content, error_for
@@ -83,6 +84,7 @@ class Sandbox:
         return self._runner
 
     def install(self) -> None:
+        give_own_builtins()
         self.watcher.on_stop = self._locate
         self.judge.on_thread, self.judge.before_process = self.watcher.note_thread, self.watcher.note_process
         blocking.install(self.watcher)

@@ -29,7 +29,7 @@ def settle(link: Link, faults: int) -> Setup:
     """Reads the set-up, and confines the process."""
     setup = Setup.model_validate_json(next(link.frames).parts[0])
     os.environ.update(setup.environment)
-    private.move_in(setup.scratch)
+    private.move_in(setup.scratch, "student/tmp" if setup.side == "examiner" else "tmp")
     os.chdir(setup.charter.folder)
     faulthandler.enable(faults)
     if WHERE_ARE_YOU:

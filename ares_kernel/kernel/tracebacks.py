@@ -1,6 +1,7 @@
 """Decides what an exception that ends a cell looks like."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from types import TracebackType
 
 from ares_kernel.trust.attribution import kind_of, module_of
@@ -32,12 +33,18 @@ def reported_in(error: BaseException) -> Reported | None:
     return None
 
 
+def _is_own(entry: TracebackType) -> bool:
+    return module_of(entry.tb_frame).startswith("ares_kernel.")
+
+
+def below_own_frames(traceback: TracebackType | None) -> TracebackType | None:
+    return next(filterfalse(_is_own, _entries(traceback)), None)
+
+
 def drop_own_frames(error: BaseException) -> None:
     """The first entry stays: IPython skips one frame, which it takes to be its own."""
     for link in chain(error):
         entries = list(_entries(link.__traceback__))
-        kept = entries[:1] + [
-            entry for entry in entries[1:] if not module_of(entry.tb_frame).startswith("ares_kernel.")
-        ]
+        kept = [*entries[:1], *filterfalse(_is_own, entries[1:])]
         for entry, following in zip(kept, [*kept[1:], None], strict=False):
             entry.tb_next = following

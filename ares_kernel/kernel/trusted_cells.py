@@ -14,6 +14,7 @@ from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from ares_kernel.kernel.tracebacks import below_own_frames
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
 from ares_kernel.violations.errors import GraderFault
@@ -62,8 +63,9 @@ class TrustedRunner:
             finished = True
         except BaseException as error:
             result.error_in_exec, cell.failed = error, True
-            below = error.__traceback__ and error.__traceback__.tb_next  # this frame is not the notebook's
-            self._shell.showtraceback((type(error), error, below), tb_offset=0, running_compiled_code=True)
+            error.__traceback__ = below_own_frames(error.__traceback__)
+            options = {"exception_only": isinstance(error, SystemExit), "running_compiled_code": True}
+            self._shell.showtraceback((type(error), error, error.__traceback__), tb_offset=0, **options)
         self.names.after_cell(tree, cell.text, finished)
         cell.finished = is_whole and finished and not cell.failed
         return not finished

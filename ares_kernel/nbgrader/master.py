@@ -67,7 +67,7 @@ def _as_generated(notebook: NotebookNode, converter: Any, stored: Any, path: Pat
     generator = GenerateAssignment(coursedir=converter.coursedir, parent=converter.parent, config=converter.config)
     names = {"student": ".", "assignment": stored.assignment.name, "notebook": stored.name}
     resources = {"nbgrader": names | {"db_url": converter.coursedir.db_url}, "metadata": {"path": str(path.parent)}}
-    exporter = NotebookExporter(parent=generator)
+    exporter = NotebookExporter(parent=generator, config=generator.config)
     directive = InstantiateTests(parent=generator).autotest_delimiter
     exporter._preprocessors = []
     list(map(exporter.register_preprocessor, generator.preprocessors))

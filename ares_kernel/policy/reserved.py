@@ -29,6 +29,7 @@ class ReservedNames:
         allows = [policy.allow, *(named.allow for named in policy.policies.values())]
         self._permitted = {name.partition(".")[0] for allow in allows for name in allow.imports}
         self._sources, self._trusted = sources, policy.trusted.modules
+        self._installed = [path for path in sys.path if os.path.isabs(path) and os.path.realpath(path) not in sources]
 
     def shadowed_by(self, name: str) -> str | None:
         """What a module of this name would shadow."""
@@ -38,10 +39,7 @@ class ReservedNames:
             return RESERVED[name]
         if "." in name or name in sys.stdlib_module_names or not {name, "*"} & self._permitted:
             return None
-        installed = [
-            entry for entry in sys.path if os.path.isabs(entry) and os.path.realpath(entry) not in self._sources
-        ]
-        spec = PathFinder.find_spec(name, installed)
+        spec = PathFinder.find_spec(name, self._installed)
         return f"the permitted package {name}" if spec and (spec.origin or name in self._permitted) else None
 
     def files(self) -> Iterator[tuple[Path, str, str]]:

@@ -26,8 +26,8 @@ def user_base() -> dict[str, str]:
     return {"PYTHONUSERBASE": site.getuserbase()}
 
 
-def move_in(scratch: str) -> None:
-    home, tempfile.tempdir = os.path.join(scratch, "home"), os.path.join(scratch, "tmp")
+def move_in(scratch: str, temp: str = "tmp") -> None:
+    home, tempfile.tempdir = os.path.join(scratch, "home"), os.path.join(scratch, temp)
     os.environ.update(user_base(), JOBLIB_TEMP_FOLDER=tempfile.tempdir)
     os.environ.update(dict.fromkeys(("HOME", "USERPROFILE")[: 1 + (os.name == "nt")], home), TMPDIR=tempfile.tempdir)
     for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "MPLCONFIGDIR", "SHELL"):

@@ -1,11 +1,11 @@
 """Where a kernel's process begins: after the keeper's fork, or as a program where there is no room."""
 
+import importlib
 import json
 import os
 import socket
 import sys
 
-from ares_kernel.examiner.isolated import IsolatedServing
 from ares_kernel.kernel import serving
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.link import Link
@@ -13,10 +13,14 @@ from ares_kernel.kernel.link import Link
 
 def build() -> AresKernel:
     serving.block_debugger()
-    return AresKernel.build()
+    kernel = AresKernel.build()
+    importlib.import_module("ares_kernel.examiner.isolated")  # not before: its doctest must meet IPython's debugger
+    return kernel
 
 
 def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
+    from ares_kernel.examiner.isolated import IsolatedServing
+
     link = Link(connection)
     setup = serving.settle(link, faults)
     sys.argv[:] = ["ipykernel_launcher.py"]

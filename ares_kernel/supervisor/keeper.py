@@ -20,6 +20,7 @@ from ares_kernel.kernel.setup import Setup
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.room import private, support
 from ares_kernel.supervisor import inner
+from ares_kernel.trust.pristine import give_own_builtins
 
 _SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36
 
@@ -38,6 +39,7 @@ class Keeper:
         seccomp.program(support.probe().abi)
         Setup.model_rebuild()
         wrapped_functions()
+        give_own_builtins()
 
     def serve(self) -> None:
         while True:

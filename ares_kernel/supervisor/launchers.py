@@ -5,7 +5,6 @@ import os
 import secrets
 import socket
 import subprocess
-import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -38,11 +37,6 @@ class Process:
 class Launcher(ABC):
     room: Support
     root: str
-
-    def scratch(self) -> str:
-        folder = tempfile.mkdtemp(prefix="", dir=self.root)
-        private.make(folder)
-        return folder
 
     def warm(self, modules: Iterable[str]) -> None:  # noqa: B027
         """Has later kernels begin with these installed modules imported."""

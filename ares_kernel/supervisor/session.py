@@ -1,12 +1,14 @@
 """One notebook's kernels: starts them, answers for them when they die, and replays what was lost."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ares_kernel.kernel.setup import Setup
 from ares_kernel.policy.errors import SetupError
+from ares_kernel.room import private
 from ares_kernel.supervisor.child import Child
 from ares_kernel.supervisor.front import Front, Mode, Request, Result
 from ares_kernel.supervisor.launchers import Launcher
@@ -45,8 +47,8 @@ class Session:
     def start(self) -> Relay:
         if self._relay is None:
             try:
-                for side in ("student", "examiner")[: 1 + self.charter.policy.trusted.isolated]:
-                    self._children.append(Child(self._launcher, self._setup(side), self._mode.grading))
+                for side, scratch in self._scratch_folders().items():
+                    self._children.append(Child(self._launcher, self._setup(side, scratch), self._mode.grading))
                 self._relay = Relay(self.charter, self._children, self._front, self.outputs)
             except Fatal as fatal:
                 said = self.outputs.take_held() + ((fatal.child and fatal.child.read("stderr")) or "")
@@ -56,7 +58,17 @@ class Session:
                     self.close()
         return self._relay
 
-    def _setup(self, side: Any) -> Setup:
+    def _scratch_folders(self) -> dict[str, str]:
+        outer = tempfile.mkdtemp(prefix="", dir=self._launcher.root)
+        if not self.charter.policy.trusted.isolated:
+            private.make(outer)
+            return {"student": outer}
+        # One temp folder for both, so that a test can hand over a file that it has made there.
+        private.make(inner := os.path.join(outer, "student"))
+        private.make(outer)
+        return {"student": inner, "examiner": outer}
+
+    def _setup(self, side: Any, scratch: str) -> Setup:
         mode, charter = self._mode, self.charter
         trusted = side == "examiner" or (charter.has_trusted_code and not charter.policy.trusted.isolated)
         names = {name for rights in charter.all_rights(trusted) for name in rights.allow.env}
@@ -64,7 +76,7 @@ class Session:
         environment |= {"NBGRADER_EXECUTION": os.environ.get("NBGRADER_EXECUTION", "autograde")} if mode.grading else {}
         return Setup(
             charter=charter if side == "examiner" else charter.for_student(),
-            scratch=self._launcher.scratch(),
+            scratch=scratch,
             environment=environment,
             abi=self._launcher.room.abi,
             layers=self.layers,

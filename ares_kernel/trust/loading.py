@@ -1,5 +1,6 @@
 """Imports the student's modules and the trusted ones: from source only, and never from bytecode."""
 
+import contextlib
 import linecache
 import os
 import sys
@@ -80,6 +81,10 @@ class Modules(MetaPathFinder):
             return spec_from_file_location(name, module.path, loader=_TrustedLoader(name, module.path, self))
         if path is None and any(trusted.startswith(name + ".") for trusted in self._charter.modules):
             return PathFinder.find_spec(name) or ModuleSpec(name, None, is_package=True)
+        if path is None and name not in sys.stdlib_module_names:
+            with contextlib.suppress(OSError):  # after %cd into a folder of the student's
+                if (here := os.getcwd()) not in self._charter.sources and self.is_source(here):
+                    return spec if (spec := PathFinder.find_spec(name, [here])) and spec.origin else None
         return None
 
     def _finder_for(self, entry: str) -> FileFinder:

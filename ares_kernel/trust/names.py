@@ -27,6 +27,7 @@ class Pins:
     """Its own attributes are the pinned names. All others are read from, and all are written to, the notebook."""
 
     __slots__ = ("__dict__", "__names__")
+    __here__ = True
 
     def __init__(self, names: "Names") -> None:
         object.__setattr__(self, "__names__", names)
@@ -42,9 +43,7 @@ class Pins:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # joblib sends a trusted function, constants and all, to workers that have no notebook.
-        used = {name: value for name, value in vars(self).items() if name in self.__names__.used}
-        live = {name: getattr(builtins, name) for name in ("print", "open")}
-        return type, ("Pins", (), live | used)
+        return type, ("Pins", (), {"__here__": False})
 
 
 class Names:
@@ -52,7 +51,6 @@ class Names:
         self.namespace, self.solution, self._is_own = namespace, solution, is_own
         self.modules = PristineModules()
         self.builtins = {name: value for name, value in vars(builtins).items() if name not in _LIVE_BUILTINS}
-        self.used: set[str] = set()
         self.pins = Pins(self)
         self.pinned = vars(self.pins)
         self._live = {name for name in _LIVE_BUILTINS if name not in solution}
@@ -123,7 +121,7 @@ class Names:
     def before_cell(self, tree: ast.Module) -> ast.Module:
         self.watch_imports(tree)
         self.modules.put_back()
-        rewritten = _Rewriter(self.routes(tree), _bound_in_passing(tree), self.used).visit(tree)
+        rewritten = _Rewriter(self.routes(tree), _bound_in_passing(tree)).visit(tree)
         assert isinstance(rewritten, ast.Module)
         return ast.fix_missing_locations(rewritten)
 
@@ -160,9 +158,9 @@ def _bound_in_passing(tree: ast.Module) -> set[str | None]:
 
 
 class _Rewriter(ScopedTransformer):
-    def __init__(self, routes: Callable[[str], bool], plain: set[str | None], used: set[str]) -> None:
+    def __init__(self, routes: Callable[[str], bool], plain: set[str | None]) -> None:
         super().__init__()
-        self._routes, self._plain, self._used = routes, plain, used
+        self._routes, self._plain = routes, plain
 
     def _is_routed(self, name: str) -> bool:
         return name not in self._plain and self._routes(name) and self.scope_of(name) is None
@@ -170,8 +168,11 @@ class _Rewriter(ScopedTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if not self._is_routed(node.id):
             return node
-        self._used.add(node.id)
-        return ast.copy_location(ast.Attribute(ast.Constant(_PLACEHOLDER), node.id, node.ctx), node)
+        pinned = ast.copy_location(ast.Attribute(ast.Constant(_PLACEHOLDER), node.id, node.ctx), node)
+        if not isinstance(node.ctx, ast.Load) or not self.scopes:
+            return pinned
+        is_here = ast.Attribute(ast.Constant(_PLACEHOLDER), "__here__", ast.Load())
+        return ast.copy_location(ast.IfExp(is_here, pinned, node), node)
 
     def _then_pin(self, node: ast.stmt, names: list[str | None]) -> Any:
         pins = [

@@ -14,6 +14,7 @@ _SHELLS_OWN = {
     "sys": {"displayhook", "excepthook", "breakpointhook", "unraisablehook"},
     "getpass": {"getpass"},
 }
+_BUILTINS = {key: value for key, value in vars(builtins).items() if key.islower() and key[0] != "_"}
 
 
 class PristineModules:
@@ -85,3 +86,11 @@ def _is_fixture(module: ModuleType, key: str, value: object) -> bool:
         return module is builtins
     constant = type(value) is float and module.__name__ in ("math", "cmath", "numpy")
     return constant or callable(value) or isinstance(value, ModuleType)
+
+
+def give_own_builtins() -> None:
+    """Ares's modules keep the builtins as they are now, so a test that patches `sum` neither counts nor breaks them."""
+    for name, module in list(sys.modules.items()):
+        members = vars(module) if name.startswith("ares_kernel.") else {}
+        if members and "__path__" not in members and "isinstance" not in members:
+            members.update({key: value for key, value in _BUILTINS.items() if key not in members})

@@ -1,0 +1,111 @@
+"""Measures Ares beside the stock kernel, in one run: `python tests/benchmark.py [SUBMISSIONS]`."""
+
+import contextlib
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from courses import RIGHT, Course
+from helpers import Kernel, cell, files, lay_out
+
+ROUNDS = 7
+POLICY = {"allow": files(".") | {"imports": ["numpy", "pandas", "matplotlib"]}, "limits": {"timeout": 120}}
+NOTEBOOK = [
+    "import numpy as np, pandas as pd, matplotlib.pyplot as plt",
+    "rng = np.random.default_rng(0); n = 200_000\n"
+    "table = pd.DataFrame({'k': rng.integers(50, size=n), 'x': rng.normal(size=n), 'y': rng.random(n)})",
+    "table.to_csv('table.csv'); table = pd.read_csv('table.csv'); table.describe()",
+    "means = table.groupby('k').agg(['mean', 'std']); means.head()",
+    "table.x.plot.hist(bins=40); plt.show()",
+    "table.sample(2000, random_state=0).plot.scatter('x', 'y'); plt.show()",
+    "table.merge(table.groupby('k').x.median().rename('m'), on='k').query('x > m').shape",
+]
+PREPARE = """import copy, timeit
+def loop(): return sum(i * i for i in range(1_000_000))
+nested = [{'a': [n, str(n)], 'b': (n, [1.5])} for n in range(5000)]
+open('a.txt', 'w').close()"""
+INSIDE = {  # the statement, and how often it runs in one measurement
+    "pure Python loop": ("loop()", 1),
+    "copy.deepcopy": ("copy.deepcopy(nested)", 1),
+    "open and close a file": ("open('a.txt').close()", 2000),
+}
+CALLS = "assert same; import timeit; print(min(timeit.repeat(lambda: same(1), number=1000, repeat=7)) / 1000)"
+SETUP = "import numpy as np, pandas as pd; from math import isclose"
+
+
+def timed(action, *args):
+    began = time.perf_counter()
+    action(*args)
+    return time.perf_counter() - began
+
+
+def ready_kernel(folder, mode):
+    """The seconds from the start of the process to the first cell's answer. The client's own waiting is left out."""
+    kernel = Kernel(folder, mode, wait=False)
+    kernel.reply(kernel.send("1"))
+    seconds = time.perf_counter() - kernel.began
+    kernel.client.wait_for_ready(60)
+    return kernel, seconds
+
+
+def one_round(folder, mode):
+    kernel, start = ready_kernel(folder, mode)
+    with contextlib.closing(kernel):
+        found = {"start-up": start, "trivial cell": statistics.median(timed(kernel.run, "1") for _ in range(100))}
+        kernel.ok(PREPARE)
+        for name, (statement, number) in INSIDE.items():
+            found[name] = (
+                float(kernel.ok(f"min(timeit.repeat(lambda: {statement}, number={number}, repeat=5))")) / number
+            )
+    kernel, start = ready_kernel(folder, mode)
+    with contextlib.closing(kernel):
+        return found | {
+            "pandas and matplotlib notebook, with start-up": start + sum(timed(kernel.ok, c) for c in NOTEBOOK)
+        }
+
+
+def bridge_call(folder):
+    lay_out(folder, {"trusted": {"isolated": True}}, trusted=[cell(CALLS, "ares-trusted")])
+    with contextlib.closing(Kernel(folder, "kernel")) as kernel:
+        kernel.ok("def same(x): return x")
+        return float(kernel.ok(CALLS))
+
+
+def grading(root, submissions, way):
+    course = Course(root, {"trusted": {"isolated": way == "isolated"}, "limits": {"timeout": 30}}, setup=SETUP)
+    for number in range(submissions):
+        course.submit(f"s{number}", f"{RIGHT}  # {number}")
+    if way == "stock":
+        (root / "nbgrader_config.py").write_text("c.CourseDirectory.course_id = 'course'")
+    seconds = timed(course.run, *(("nbgrader", "autograde") if way == "stock" else ("ares", "grade")), "ps1")
+    assert list(course.points().values()) == [3] * submissions
+    return seconds
+
+
+def row(name, stock, ares):
+    unit, scale = next(pair for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6)) if stock * pair[1] >= 0.5)
+    print(f"| {name} | {stock * scale:.3g} {unit} | {ares * scale:.3g} {unit} | {ares / stock:.2f} |", flush=True)
+
+
+def main(submissions):
+    with tempfile.TemporaryDirectory() as base:
+        folder = Path(base, "kernel")
+        folder.mkdir()
+        lay_out(folder, POLICY)
+        rounds = [[one_round(folder, mode) for mode in ("stock", "kernel")] for _ in range(ROUNDS)]
+        print("| | Stock | Ares | Ratio |\n| --- | --- | --- | --- |")
+        for name in rounds[0][0]:
+            row(name, *(min(each[side][name] for each in rounds) for side in (0, 1)))
+        if submissions:
+            stock, shared, isolated = (
+                grading(Path(base, way), submissions, way) for way in ("stock", "shared", "isolated")
+            )
+            row(f"grading {submissions} submissions", stock, shared)
+            row("the same, isolated", stock, isolated)
+        print(f"\nA call over the bridge: {bridge_call(folder) * 1000:.2f} ms")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 100)
