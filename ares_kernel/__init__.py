@@ -1,7 +1,23 @@
 """A sandbox for teaching with Jupyter."""
 
-from ares_kernel.trust.attribution import callback
-from ares_kernel.violations.errors import CellCrashed, CellTimeout, LimitExceeded, PolicyViolation
-from ares_kernel.watch.limit import time_limit
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ares_kernel.trust.attribution import callback
+    from ares_kernel.violations.errors import CellCrashed, CellTimeout, LimitExceeded, PolicyViolation
+    from ares_kernel.watch.limit import time_limit
 
 __all__ = ["CellCrashed", "CellTimeout", "LimitExceeded", "PolicyViolation", "callback", "time_limit"]
+
+
+def __getattr__(name: str) -> object:
+    """On first use, because every kernel's start passes through here."""
+    if name not in __all__:
+        raise AttributeError(f"module 'ares_kernel' has no attribute {name!r}")
+    home = {"callback": "trust.attribution", "time_limit": "watch.limit"}.get(name, "violations.errors")
+    return getattr(importlib.import_module(f"ares_kernel.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -35,6 +35,7 @@ LESSON = [
     "ensemble.HistGradientBoostingClassifier(max_iter=2).fit(*datasets.load_iris(return_X_y=True)).n_iter_",
     "import os, sys; os.mkdir('src'); open('src/a.py', 'w').close(); sys.path.append(os.path.abspath('src')); import a",
     "os.mkdir('sub'); os.chdir('sub'); open('b.py', 'w').close(); import b; os.chdir('..')",
+    "pd.DataFrame(np.ones((400_000, 3)) / 3).to_csv('large.csv'); pd.read_csv('large.csv').shape",
     "sympy.integrate(sympy.sin(x))",
     "from tqdm import tqdm; import io; sum(tqdm(range(5), file=io.StringIO()))",
 ]

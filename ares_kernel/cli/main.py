@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from ares_kernel.cli.console import complain
 from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.lean_imports import skip_format_checkers
 
 app = typer.Typer(
     help="Run and grade students' notebooks under a short allowlist, the policy in ares.yaml.",
@@ -179,6 +180,7 @@ def doctor() -> None:
 
 
 def main() -> None:
+    skip_format_checkers()
     try:
         app()
     except SetupError as error:

@@ -7,9 +7,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_housekeeping, is_importing, is_shells_own
+from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_housekeeping, is_importing, is_shells_own, is_standard
+from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.trust import attribution
-from ares_kernel.trust.attribution import Blame, Origin, responsible
+from ares_kernel.trust.attribution import Blame, Origin, module_of, responsible
 from ares_kernel.violations import wording
 
 # Each class by where it is defined: its public name, and which of its threads are workers.
@@ -41,6 +42,12 @@ def _classes_on_stack(blame: Blame) -> list[tuple[str, str]]:
         if code.co_varnames[:1] == ("self",) and code.co_name not in ("run", "_bootstrap", "_bootstrap_inner"):
             found += [CLASSES[name] for name in _lineage(frame.f_locals.get("self")) if name in CLASSES][:1]
     return found
+
+
+def _is_a_librarys_own(blame: Blame) -> bool:
+    """pandas reads a large file on several threads, and the student wrote none. joblib is asked for, with n_jobs."""
+    packages = {module_of(frame).partition(".")[0] for frame in blame.libraries if not is_standard(frame)}
+    return bool(packages - {*ESSENTIALS["host"], "tornado", "__main__", ""}) and "joblib" not in packages
 
 
 def _planned(blame: Blame) -> int:
@@ -90,7 +97,7 @@ class Threads:
         pool = getattr(self._pool, "name", None) if blame.frame is None else None
         if is_housekeeping(blame, _OWN_THREADS) or is_importing(blame):
             origin = Origin()  # such a thread serves later cells too
-        elif pool is None and not self._serves_manager():
+        elif pool is None and not self._serves_manager() and not _is_a_librarys_own(blame):
             classes = _classes_on_stack(blame)
             pool, workers = classes[0] if classes else ("_thread.start_new_thread", _EVERY)
             is_worker = workers == _EVERY or workers in _lineage(getattr(function, "__self__", None))

@@ -34,7 +34,7 @@ from ares_kernel.trust.seal import SealedCell
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported, error_content, error_for
 from ares_kernel.violations.record import Violation
-from ares_kernel.watch import blocking, signals
+from ares_kernel.watch import blocking, limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
 from ares_kernel.watch.watcher import Watcher
 from ares_kernel.watch.worker import Job
 

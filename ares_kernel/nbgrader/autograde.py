@@ -14,7 +14,7 @@ from typing import Any
 from nbformat import NotebookNode
 from nbgrader import utils
 from nbgrader.converters.base import BaseConverter, NbGraderException
-from nbgrader.preprocessors import Execute, OverwriteCells
+from nbgrader.preprocessors import CheckCellMetadata, Execute, OverwriteCells
 from traitlets.utils.importstring import import_item
 
 from ares_kernel.nbgrader import report, scores
@@ -192,7 +192,14 @@ class SandboxedGrading(BaseConverter):  # type: ignore[misc]
         runs = [isinstance(step, Execute) or (isinstance(step, type) and issubclass(step, Execute)) for step in second]
         at = runs.index(True) if any(runs) else 0
         after = [step for step, is_run in zip(second[at:], runs[at:], strict=True) if not is_run]
-        return [step for step in [*first, *second[:at]] if step is not OverwriteCells], after
+        # The metadata is the instructor's, and was checked once. Only a course's own steps can have changed it since.
+        is_stock = all(
+            getattr(step, "__module__", "").startswith(("nbgrader.", "nbconvert.")) for step in first + second
+        )
+        spare = (OverwriteCells, CheckCellMetadata) if is_stock else (OverwriteCells,)
+        return [step for step in first + second[:at] if step not in spare], [
+            step for step in after if step not in spare
+        ]
 
     def _use(self, steps: list[Any]) -> None:
         self.exporter._preprocessors, self.exporter._nb_metadata = [], {}  # the second would grow with the class

@@ -165,7 +165,7 @@ class _Folder:
 def run_job(job: Job, starter: Launcher) -> Outcome:
     if job.room:
         require_room(starter.room)
-    starter.warm(job.imports)
+    starter.warm([*job.imports, *["ares_kernel.examiner.isolated"] * job.charter.policy.trusted.isolated])
     outcome, written = Outcome(), set[str]()
     with contextlib.ExitStack() as cleanup:
         base = Path(tempfile.mkdtemp(prefix="", dir=starter.root))

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TYPE_CHECKING, Any
 
+from ares_kernel.policy.lean_imports import skip_format_checkers
 from ares_kernel.room import support
 from ares_kernel.room.support import require_room
 from ares_kernel.supervisor.spawning import KeeperProcess
@@ -74,6 +75,7 @@ def _begin_worker(room: bool) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the writer's to handle
     threading.Thread(target=follow_parent, daemon=True).start()
+    skip_format_checkers()
     _launcher(room)
     import ares_kernel.nbgrader.jobs  # noqa: F401  (while the writer imports nbgrader)
 

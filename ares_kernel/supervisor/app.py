@@ -8,6 +8,7 @@ from traitlets.config import Configurable
 from traitlets.config.loader import KVArgParseConfigLoader
 
 from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.lean_imports import skip_format_checkers
 from ares_kernel.room.support import require_room
 from ares_kernel.supervisor.front import Mode
 from ares_kernel.supervisor.launchers import launcher
@@ -25,6 +26,7 @@ class AresKernel(Configurable):
 
 
 def main(arguments: list[str], keeper: KeeperProcess | None) -> None:
+    skip_format_checkers()
     aliases = {"f": "AresKernel.connection_file", "policy": "AresKernel.policy"}
     flags = {"no-room": ({"AresKernel": {"room": False}}, "")}
     loader = KVArgParseConfigLoader(arguments, aliases=aliases, flags=flags)  # type: ignore[arg-type]

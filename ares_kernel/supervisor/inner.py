@@ -1,6 +1,6 @@
 """Where a kernel's process begins: after the keeper's fork, or as a program where there is no room."""
 
-import importlib
+import gc
 import json
 import os
 import socket
@@ -13,18 +13,19 @@ from ares_kernel.kernel.link import Link
 
 def build() -> AresKernel:
     serving.block_debugger()
-    kernel = AresKernel.build()
-    importlib.import_module("ares_kernel.examiner.isolated")  # not before: its doctest must meet IPython's debugger
-    return kernel
+    return AresKernel.build()
 
 
 def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
-    from ares_kernel.examiner.isolated import IsolatedServing
-
     link = Link(connection)
     setup = serving.settle(link, faults)
     sys.argv[:] = ["ipykernel_launcher.py"]
-    (IsolatedServing if setup.charter.policy.trusted.isolated else serving.Serving)(kernel, link, setup).run()
+    if setup.charter.policy.trusted.isolated:
+        from ares_kernel.examiner.isolated import IsolatedServing  # after `build`: doctest must meet IPython's debugger
+
+        IsolatedServing(kernel, link, setup).run()
+    else:
+        serving.Serving(kernel, link, setup).run()
 
 
 def _connect_back() -> list[socket.socket]:
@@ -37,7 +38,8 @@ def _connect_back() -> list[socket.socket]:
     return connections
 
 
-if __name__ == "__main__":
-    _link, _faults = _connect_back()
-    # On Windows a socket is no descriptor, so a crash's stack goes to stderr.
-    main(build(), _link, 2 if os.name == "nt" else _faults.detach())
+def start() -> None:
+    link, faults = _connect_back()
+    kernel = build()
+    gc.enable()
+    main(kernel, link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is no descriptor

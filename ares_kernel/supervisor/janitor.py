@@ -26,9 +26,9 @@ def end_tree(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-if __name__ == "__main__":
+def start(root: str) -> None:
     living: set[int] = set()
     for line in sys.stdin:  # an id comes once when its kernel starts, and once when it has ended
         living ^= {int(line)}
     list(map(end_tree, living))
-    private.remove(sys.argv[1])
+    private.remove(root)

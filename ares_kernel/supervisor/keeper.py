@@ -20,7 +20,7 @@ from ares_kernel.kernel.setup import Setup
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.room import private, support
 from ares_kernel.supervisor import inner
-from ares_kernel.trust.pristine import give_own_builtins
+from ares_kernel.trust.pristine import PRISTINE, give_own_builtins
 
 _SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36
 
@@ -60,9 +60,12 @@ class Keeper:
         for name in names:
             with contextlib.suppress(Exception, SystemExit):  # the cell that imports it will show why
                 importlib.import_module(name)
+        give_own_builtins()
+        PRISTINE.remember_new(libraries_only=True)  # the guard has yet to change the standard library
 
     def _fork(self, descriptors: list[int]) -> int:
         gc.freeze()  # or each kernel's collector copies every page that it shares
+        gc.enable()
         if pid := os.fork():
             os.setpgid(pid, pid)
             self._kernels[pid] = None
@@ -109,8 +112,8 @@ def _leave(*_: Any) -> None:
     raise SystemExit
 
 
-def main(control: int, root: str) -> None:
-    keeper = Keeper(socket.socket(fileno=control))
+def start(control: str, root: str) -> None:
+    keeper = Keeper(socket.socket(fileno=int(control)))
     signal.signal(signal.SIGTERM, _leave)
     try:
         private.move_in(os.path.join(root, "keeper"))
@@ -122,7 +125,3 @@ def main(control: int, root: str) -> None:
         keeper.end_all()
         private.remove(root)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])

@@ -10,6 +10,9 @@ from typing import Any
 from ares_kernel.policy.essentials import essential_environment
 from ares_kernel.room import private
 
+# Imports make no garbage, and looking for it takes a tenth of their time.
+_START = "import gc, sys; gc.disable(); from ares_kernel.supervisor.{} import start; start(*sys.argv[1:])"
+
 
 def new_root() -> str:
     """The folder that holds every scratch folder of one supervisor."""
@@ -18,13 +21,13 @@ def new_root() -> str:
     return root
 
 
-def spawn(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+def spawn(program: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
     """In a session of its own, with no secret in its environment, and with no working folder on its path."""
     environment = essential_environment(os.environ)
     paths = environment.pop("PYTHONPATH", "").split(os.pathsep)
     if absolute := [path for path in paths if os.path.isabs(path) and os.path.realpath(path) != os.getcwd()]:
         environment["PYTHONPATH"] = os.pathsep.join(absolute)
-    command = [sys.executable, "-P", "-m", f"ares_kernel.supervisor.{module}", *arguments]
+    command = [sys.executable, "-P", "-c", _START.format(program), *arguments]
     options = {"cwd": os.path.abspath(os.sep), "env": environment | options.pop("env", {}), **options}
     return subprocess.Popen(command, start_new_session=True, **options)
 

@@ -15,7 +15,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ares_kernel.trust.attribution import is_students
-from ares_kernel.trust.pristine import PristineModules
+from ares_kernel.trust.pristine import PRISTINE
 from ares_kernel.trust.scopes import DEFINITIONS, ScopedTransformer, bound_by, bound_names
 
 _PLACEHOLDER = "\0pins"
@@ -49,7 +49,8 @@ class Pins:
 class Names:
     def __init__(self, namespace: dict[str, Any], solution: Collection[str], is_own: Callable[[str], bool]) -> None:
         self.namespace, self.solution, self._is_own = namespace, solution, is_own
-        self.modules = PristineModules()
+        self.modules = PRISTINE
+        self.modules.remember_new()
         self.builtins = {name: value for name, value in vars(builtins).items() if name not in _LIVE_BUILTINS}
         self.pins = Pins(self)
         self.pinned = vars(self.pins)

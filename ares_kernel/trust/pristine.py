@@ -22,11 +22,12 @@ class PristineModules:
         self._seen: set[str] = set()
         self._copies: dict[str, dict[str, tuple[ModuleType, dict[str, Any]]]] = {}  # by package, then by module
         self._watched = {"builtins"}
-        self.remember_new()
 
-    def remember_new(self) -> None:
+    def remember_new(self, libraries_only: bool = False) -> None:
         """Call when an import has finished."""
         for name in sys.modules.keys() - self._seen:
+            if libraries_only and name.partition(".")[0] in sys.stdlib_module_names:
+                continue
             self._seen.add(name)
             module = sys.modules.get(name)
             if issubclass(type(module), ModuleType) and name != "__main__" and _is_facade(name):
@@ -86,6 +87,9 @@ def _is_fixture(module: ModuleType, key: str, value: object) -> bool:
         return module is builtins
     constant = type(value) is float and module.__name__ in ("math", "cmath", "numpy")
     return constant or callable(value) or isinstance(value, ModuleType)
+
+
+PRISTINE = PristineModules()  # one for the process, as its modules are
 
 
 def give_own_builtins() -> None:
