@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import Checks, Kernel, Shown, lay_out
+from helpers import ENVIRONMENT, Checks, Kernel, Shown, lay_out
 from hypothesis import HealthCheck, settings
 
 from ares_kernel.supervisor.front import Front, Mode, Request
@@ -15,6 +15,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_jupyter_commands(tmp_path_factory):
+    """jsonschema spends seconds on importing a grammar for URIs, in each of a hundred commands, and works without."""
+    folder = tmp_path_factory.mktemp("hidden-modules")
+    (folder / "rfc3987_syntax.py").write_text("raise ImportError")
+    ENVIRONMENT["PYTHONPATH"] = str(folder)
 
 
 @pytest.fixture

@@ -193,13 +193,10 @@ class SandboxedGrading(BaseConverter):  # type: ignore[misc]
         at = runs.index(True) if any(runs) else 0
         after = [step for step, is_run in zip(second[at:], runs[at:], strict=True) if not is_run]
         # The metadata is the instructor's, and was checked once. Only a course's own steps can have changed it since.
-        is_stock = all(
-            getattr(step, "__module__", "").startswith(("nbgrader.", "nbconvert.")) for step in first + second
-        )
-        spare = (OverwriteCells, CheckCellMetadata) if is_stock else (OverwriteCells,)
-        return [step for step in first + second[:at] if step not in spare], [
-            step for step in after if step not in spare
-        ]
+        homes = {str(getattr(step, "__module__", "")).partition(".")[0] for step in first + second}
+        spare = (OverwriteCells, CheckCellMetadata) if homes <= {"nbgrader", "nbconvert"} else (OverwriteCells,)
+        before = [step for step in first + second[:at] if step not in spare]
+        return before, [step for step in after if step not in spare]
 
     def _use(self, steps: list[Any]) -> None:
         self.exporter._preprocessors, self.exporter._nb_metadata = [], {}  # the second would grow with the class

@@ -1,0 +1,127 @@
+"""The manual is held against the code, and what it shows is run."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+import typer
+from helpers import ENVIRONMENT, PROJECT, cell, command, write_notebook
+from pydantic import TypeAdapter
+
+from ares_kernel.cli.init import SNIPPET
+from ares_kernel.cli.main import app
+from ares_kernel.examiner import kinds
+from ares_kernel.guard.inventory import INVENTORY
+from ares_kernel.nbgrader.settings import Ares
+from ares_kernel.policy.matching import THREAD_KINDS
+from ares_kernel.policy.model import Allow, Policy
+from ares_kernel.policy.reading import _model_in, read_policy
+from ares_kernel.supervisor.app import AresKernel
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")), PROJECT / "notebooks/course/README.md"]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def text_of(name):
+    return (PROJECT / "docs" / name).read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def first_two_columns(text, heading):
+    section = text.partition(f"{heading}\n")[2].partition("\n#")[0]
+    return dict(re.findall(r"^\| `(.+?)` \| (.+?) \|", section, re.M))
+
+
+def keys_of(model, prefix=""):
+    for name, field in model.model_fields.items():
+        key, inner = prefix + (field.alias or name), _model_in(field.annotation)
+        if inner and key != "policies" and not (prefix and inner is Allow):
+            yield from keys_of(inner, f"{key}.")
+        else:
+            yield key, field
+
+
+def test_the_policy_reference_has_the_models_keys_and_defaults():
+    listed, fields = first_two_columns(text_of("policy.md"), "## Keys"), dict(keys_of(Policy))
+    assert listed.keys() == fields.keys()
+    for key, field in fields.items():
+        assert (listed[key] == "required") == field.is_required(), key
+        if field.is_required() or key in ("allow.stdlib", "trusted.allow"):
+            continue
+        written = listed[key].strip("`")
+        value = {"[]": [], "{}": {}, "[.]": ["."]}.get(written, written)
+        assert TypeAdapter(field.rebuild_annotation()).validate_python(value) == field.default, key
+    assert all(f"`{kind}`" in text_of("policy.md") for kind in THREAD_KINDS)
+
+
+def test_the_security_page_lists_the_whole_inventory():
+    rows = re.findall(r"^\| (\w+) \| (.*?) \| (.*?) \|$", text_of("security.md").partition("| Domain |")[2], re.M)
+    listed = {
+        (domain, is_event, name)
+        for domain, *columns in rows
+        for is_event, column in zip((True, False), columns, strict=True)
+        for name in re.findall("`(.+?)`", column)
+    }
+    hooks = [(route, name) for route in INVENTORY for name in route.hooks.split()]
+    assert listed == {
+        (r.domain, r.is_event, n.replace(":", ".")) for r, n in hooks if not n.startswith(("posix:", "nt:"))
+    }
+
+
+def test_the_settings_and_the_types_that_cross_are_listed():
+    settings = first_two_columns(text_of("grading.md"), "# Grading")
+    traits = Ares.class_own_traits(config=True)
+    assert settings == {f"c.Ares.{n}": f"`{trait.default()!r}`".replace("'", '"') for n, trait in traits.items()}
+    for name in AresKernel.class_own_traits(config=True).keys() - {"connection_file"}:
+        assert f"--AresKernel.{name}=" in text_of("deployment.md")
+    names = {kind.__name__ for kind in (*kinds.ATOMS, *kinds.FIXED, *kinds.MUTABLE)}
+    unlisted = {name for name in names if f"`{name}`" not in text_of("examiner.md")}
+    assert unlisted == {"NoneType", "PosixPath", "ellipsis", "NotImplementedType"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
+def test_policies_load_commands_parse_and_links_lead_somewhere(page, work):
+    text = page.read_text()
+    for policy in blocks(text, "yaml"):
+        (work / "ares.yaml").write_text(policy)
+        assert read_policy(work / "ares.yaml").policy.version == 1
+    for line in re.findall(r"^ares (.*)", "".join(blocks(text, "(?:sh|console)")), re.M):
+        name, *words = shlex.split(line, comments=True)
+        assert COMMANDS[name].make_context(name, words).params is not None
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        assert (page.parent / target).exists(), target
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w ]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_instructors_guide_leads_to_a_graded_class(work):
+    script = "".join(blocks(text_of("instructors.md"), "sh"))
+    assert SNIPPET in script
+    done = subprocess.run(["bash", "-ec", script], cwd=work, env=ENVIRONMENT, text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = (work / "course/ares-report/ps1/report.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[:2] for row in rows] == [['"empty"', "0.0"], ['"solved"', "3.0"]]
+    assert (work / "course/feedback/solved/ps1/problem1.html").exists()
+
+
+@pytest.mark.parametrize("isolated", ["false", "true"])
+def test_the_callback_example_runs(work, isolated):
+    text = text_of("trust.md")
+    module, student, test = blocks(text, "python")
+    (work / "ares.yaml").write_text(blocks(text, "yaml")[0] + f"  isolated: {isolated}\n")
+    (work / "oracle.py").write_text(module)
+    peek = cell("open('questions.log')", "raises-exception")
+    write_notebook(work / "lesson.ipynb", [student, cell(test, "ares-trusted"), peek])
+    command(work, "ares", "seal", "lesson.ipynb")
+    assert "1 violation, 0 other errors, all expected" in command(work, "ares", "run", "lesson.ipynb")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_help_explains_each_of_its_options(work, name):
+    said = command(work, "ares", name, "--help")
+    assert COMMANDS[name].help.splitlines()[0] in said
+    assert all(parameter.help and parameter.help in said for parameter in COMMANDS[name].params)

@@ -1,0 +1,42 @@
+"""The package as users install it: outside the checkout, in a fresh environment, with no extra."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ENVIRONMENT, PROJECT, command, files, lay_out, write_notebook
+
+CELLS = ["open('data.txt').read()", "open('new.txt', 'w')"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_fresh_install_is_all_that_is_needed(tmp_path, work, source):
+    clone, environment = tmp_path / "clone", tmp_path / "environment"
+    shutil.copytree(PROJECT / "ares_kernel", clone / "ares_kernel", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(PROJECT / name, clone)
+    if source == "wheel":
+        command(tmp_path, "uv", "build", "--wheel", "--python", sys.executable, "-o", "dist", clone)
+        package = next(tmp_path.glob("dist/*.whl"))
+    else:
+        for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "all"]):
+            subprocess.run(["git", *words], cwd=clone, check=True, capture_output=True)
+        package = f"git+{clone.as_uri()}"
+    command(tmp_path, "uv", "venv", "--python", sys.executable, environment)
+    command(tmp_path, "uv", "pip", "install", "--python", environment, package)
+    shutil.rmtree(clone)
+
+    def installed(program, *words, **options):
+        variables = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "JUPYTER_DATA_DIR": str(tmp_path / "data")}
+        return command(work, environment / "bin" / program, *words, env=ENVIRONMENT | variables, **options)
+
+    lay_out(work, {"allow": files(".", "read")}, {"data.txt": "permitted"})
+    write_notebook(work / "n.ipynb", CELLS)
+    assert f"{environment}/share/jupyter/kernels/ares" in installed("jupyter-kernelspec", "list")
+    said = installed("ipython", "--simple-prompt", input="\n".join(["%load_ext ares", *CELLS, ""]))
+    assert "'permitted'" in said and "Blocked: creating new.txt" in said
+    assert "2 cells ran: 1 violation, 0 other errors" in installed("ares", "run", "n.ipynb", status=1)
+    installed("jupyter-execute", "--kernel_name=ares", "--allow-errors", "--inplace", "n.ipynb")
+    assert "Blocked: creating new.txt" in (work / "n.ipynb").read_text() and not (work / "new.txt").exists()
+    assert 'pip install ".[grading]"' in installed("ares", "grade", "ps1", status=2)
