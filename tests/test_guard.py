@@ -215,10 +215,8 @@ def test_a_broken_policy_runs_no_cell(start, mode, work):
 
 
 def test_the_inventory_names_real_functions():
-    elsewhere = ("nt:", "start_joinable_thread", "start_new_thread", "allthreads", "_cffi_backend", "subprocess:_fork")
-    assert not [
-        name for name, found in wrapped_functions().items() if not found and not any(e in name for e in elsewhere)
-    ]
+    of_other_pythons = "nt:|start_joinable_thread|start_new_thread|allthreads|_cffi_backend|subprocess:_fork|pidfd"
+    assert not [name for name, found in wrapped_functions().items() if not (found or re.search(of_other_pythons, name))]
 
 
 @pytest.mark.parametrize("code", ["os.getcwd(); os.stat('.')", "os.chdir('.')", "os.putenv('A', 'b')"])

@@ -117,7 +117,7 @@ class Threads:
         """A multiprocessing.Manager's process answers each client on a thread."""
         frames = attribution.stack(sys._getframe())
         return any(
-            attribution.module_of(frame) == "multiprocessing.managers"
+            module_of(frame) == "multiprocessing.managers"
             and frame.f_code.co_name in ("serve_forever", "accepter")
             and attribution.kind_of(frame.f_code) is None
             for frame in frames
@@ -125,7 +125,8 @@ class Threads:
 
     def on_raw_start(self, function: Any, *_: Any) -> None:
         """From Python 3.12 there is an event, which also sees a start that went past the wrapper."""
-        if attribution.module_of(sys._getframe(2)) != __name__:
+        caller = sys._getframe(2)
+        if attribution.kind_of(caller.f_code) or module_of(caller) not in (__name__, "ares_kernel.watch.signals"):
             self._count(responsible(), "_thread.start_new_thread", is_worker=True)
 
     def around_create_task(self, call: Callable[..., Any], loop: Any, coro: Any, **options: Any) -> Any:

@@ -79,7 +79,7 @@ class ScopedTransformer(ast.NodeTransformer):
         return node
 
     def _visit_fields(self, node: ast.AST, names: list[str]) -> None:
-        part = ast.AST()
+        part = ast.Pass()  # any node will do to carry the fields
         vars(part).update({name: getattr(node, name, None) for name in names}, _fields=names)
         self.generic_visit(part)
         for name in names:
