@@ -20,6 +20,11 @@ TESTS = (
 )
 
 
+def waiting_for(gate):
+    """Code that holds a submission up until the test has made this file."""
+    return f"import os, time\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.05)\n"
+
+
 def graded(source, name, points=None, solution=False):
     flags = {"grade_id": name, "grade": points is not None, "solution": solution, "locked": not solution}
     flags |= {"schema_version": 3} | ({} if points is None else {"points": points})

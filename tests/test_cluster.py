@@ -3,21 +3,18 @@ import json
 import subprocess
 
 import psutil
-from courses import RIGHT, WRONG, Course
+from courses import RIGHT, WRONG, Course, waiting_for
 from helpers import BIN, ENVIRONMENT, eventually
 
 NO_ROOM = "import ares_kernel.room.support as s; s.probe = lambda: s.Support(0, 'it needs Linux')"
 
 
 def test_a_worker_that_is_killed_loses_no_submission_and_one_with_no_room_gets_none(work, tmp_path):
-    course = Course(work, setup="from math import isclose; assert open('data').read() == 'x'", contents={"data": "x"})
+    setup, gate = "from math import isclose; assert open('data').read() == 'x'", tmp_path / "gate"
+    course = Course(work, {"limits": {"timeout": 100}}, setup=setup, contents={"data": "x"})
     for number in range(12):
-        course.submit(
-            f"s{number:02}",
-            "from mine import mean",
-            None,
-            {"mine.py": f"import time; time.sleep(0.4)\n{WRONG if number % 2 else RIGHT}"},
-        )
+        answer = waiting_for(gate) * (number > 3) + (WRONG if number % 2 else RIGHT)
+        course.submit(f"s{number:02}", "from mine import mean", None, {"mine.py": answer})
     with contextlib.ExitStack() as stack:
 
         def dask(*words):
@@ -43,8 +40,10 @@ def test_a_worker_that_is_killed_loses_no_submission_and_one_with_no_room_gets_n
         course.run("python", "-c", f"import distributed; distributed.Client({address!r}).wait_for_workers(3, 60)")
         grading = subprocess.Popen([BIN / "ares", "grade", "ps1", f"--scheduler={address}"], cwd=work, env=ENVIRONMENT)
         stack.callback(grading.kill)
-        assert eventually(lambda: course.grades() and len(doomed.children(recursive=True)) > 1, 90)
+        assert eventually(lambda: len(doomed.children(recursive=True)) > 1, 90)
         doomed.kill()
-        assert len(course.grades()) < 12 and grading.wait(120) == 0
+        assert len(course.grades()) < 12
+        gate.touch()
+        assert grading.wait(120) == 0
     assert course.points() == {f"s{number:02}": 0 if number % 2 else 3 for number in range(12)}
     assert course.report()["layers"]["room"].startswith("active")

@@ -7,7 +7,7 @@ import subprocess
 
 import psutil
 import pytest
-from courses import RIGHT, TESTS, WRONG, Course, graded
+from courses import RIGHT, TESTS, WRONG, Course, graded, waiting_for
 from helpers import BIN, ENVIRONMENT, cell, command, eventually, files, is_alive, write_notebook
 
 CRASH = "import faulthandler; faulthandler._sigsegv()"
@@ -227,15 +227,16 @@ def test_notebooks_share_their_files_and_a_grant_may_lead_to_the_course(work):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_run_that_is_cut_short_goes_on_where_it_stopped(work, number):
-    course = Course(work)
+    course, gate = Course(work, {"limits": {"timeout": 60}}), work / "gate"
     for student in range(12):
-        course.submit(f"s{student:02}", f"import time; time.sleep(0.3)\n{RIGHT}")
+        course.submit(f"s{student:02}", waiting_for(gate) * (student == 11) + RIGHT)
     grading = psutil.Popen([BIN / "ares", "grade", "ps1"], cwd=work, env=ENVIRONMENT, stderr=subprocess.PIPE)
     assert eventually(lambda: len(list(work.glob("autograded/*/ps1/p.ipynb"))) >= 2, 90)
     tree = grading.children(recursive=True)
     grading.send_signal(number)
     assert b"Traceback" not in grading.communicate()[1] and eventually(lambda: not any(map(is_alive, tree)))
     before = course.points()
+    gate.touch()
     assert 2 <= len(before) < 12 and set(before.values()) == {3}
     assert "done before" in course.run("ares", "grade", "ps1")
     assert list(course.points().values()) == [3] * 12

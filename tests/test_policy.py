@@ -78,6 +78,7 @@ def test_a_policy_as_people_save_it_reads_like_a_clean_one(read, typed):
         ("version: 1\nimports: [a]", "belongs under allow"),
         ("version: 1\nallow: {}\nallow: {}", "line 3: duplicate key"),
         ("version: 1\nallow:\n\timports: [a]", "line 3: there is a tab"),
+        ("version: 1\nallow:\xa0\n  imports: [a]", "line 2: there is a no-break space"),
         ("version: 1\ndeny: {}", "no deny rules"),
         ("version: 1\n'@BlacklistPath': x", "grant less"),
         ("version: 1\nWhitelistPath: x", "allow.files"),

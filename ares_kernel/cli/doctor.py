@@ -45,6 +45,9 @@ def _kernel(
         unsealed_charter(folder, None).changed(policy=policy, seal=seal), starter, Front(), Mode(guard=guard)
     )
     with contextlib.closing(session):
+        first = session.ask(Request("execute_request", {"code": "import os, socket"}))
+        if first.error:  # a kernel that runs nothing would seem to hold everything
+            raise SetupError(f"a harmless cell fails ({first.reply.get('evalue')}); {_REINSTALL}")
         yield lambda code, sealed=None: session.ask(Request("execute_request", {"code": code}, sealed=sealed)).error
 
 
@@ -88,7 +91,6 @@ def _room(starter: Launcher, work: Path, outside: Path) -> Iterator[Trial]:
     ):
         udp.bind(("127.0.0.1", 0))
         mode, path = outside.stat().st_mode, repr(str(outside))
-        run("import os, socket")
         yield "room", "read a file outside", run(f"open({path})") == "PermissionError"
         yield "room", "overwrite a file outside", bool(run(f"open({path}, 'w')")) and outside.stat().st_size > 0
         yield "room", "change its mode", bool(run(f"os.chmod({path}, 0o400)")) and outside.stat().st_mode == mode

@@ -40,6 +40,9 @@ def parse(data: bytes, path: Path) -> tuple[Any, dict[Location, int]]:
     try:
         root = yaml.compose(data, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
+        if (at := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            cause = "there is a no-break space here, as in text copied from a page; type a plain one"
+            raise SetupError.at(path, data.count(b"\n", 0, at) + 1, cause) from None
         mark = error.problem_mark or error.context_mark
         raise SetupError.at(path, mark.line + 1 if mark else None, _syntax_cause(error)) from None
     except yaml.reader.ReaderError as error:

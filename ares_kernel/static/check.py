@@ -1,6 +1,7 @@
 """Holds what a cell uses against the policy, and follows its calls into the student's modules."""
 
 import ast
+import io
 import linecache
 import os
 import sys
@@ -38,6 +39,8 @@ def in_namespace(namespace: Mapping[str, Any]) -> Lookup:
             return str(vars(value).get("__name__"))
         if not callable(value):
             return None
+        if type(value) is FunctionType and vars(value).get("__wrapped__") is io.open:  # IPython's own `open`
+            return "open"
         for call in CALLS:
             module, _, attribute = call.rpartition(".")
             if getattr(sys.modules.get(module), "__dict__", {}).get(attribute) is value:
