@@ -80,8 +80,8 @@ class Relay:
             server.done = None
             server.send("serve", json.dumps(message | {"content": {"code": text}}).encode())
         leader.done = None
-        content = {"silent": False} | request.content  # ipykernel 6 insists on it
-        message |= {"content": content, "metadata": request.metadata, "parent_header": {}}
+        defaults = {"silent": False} if request.kind == "execute_request" else {}  # ipykernel 6 insists on it
+        message |= {"content": defaults | request.content, "metadata": request.metadata, "parent_header": {}}
         leader.send("request", json.dumps(message, default=str).encode(), *request.buffers)
         before = time.monotonic()
         while any(child.done is None for child in self.children):
