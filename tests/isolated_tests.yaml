@@ -17,6 +17,7 @@ plain values:
                     d.datetime(2020, 1, 2, 3, tzinfo=zoneinfo.ZoneInfo("Europe/Berlin")), d.time(1, tzinfo=d.UTC)]:
           assert same(value) == value and type(same(value)) is type(value), value
     - p = point(); assert p == (1, 2) == Point(1, 2) and p.y == 2 and isinstance(p, Point) and type(p) is Point
+    - assert same(tally("ab").items()) == dict(a=1, b=1).items() and same(groups().keys()) == {"a"}
     - assert tally("aab").most_common(1) == [("a", 2)] and groups()["new"] == []
     - assert "answer" in globals() and "answer" in dir() and eval("ans" + "wer") == 42 and "missing" not in globals()
 changes in place:
@@ -186,7 +187,20 @@ classes:
           def area(self): return 3
       assert Circle().double() == 6 and Circle().name == "circle"
     - s = Stack([1]); s.append(2); assert s.peek() == 2 and s == [1, 2] and len(s) == 2
-    - assert isinstance(s, list)
+    - assert isinstance(s, list) and issubclass(Stack, list) and issubclass(Colour, enum.Enum) and not issubclass(Stack, dict)
+    - assert Square.__mro__ == (Square, Shape, abc.ABC, object) and Vector.__mro__ == (Vector, object)
+    - assert isinstance(vars(Vector)["zero"], classmethod) and not isinstance(vars(Vector)["y"], classmethod)
+    - import typing; assert typing.get_type_hints(Item) == dict(name=str, price=float)
+    - |
+      from unittest.mock import patch
+      with patch.object(Square, "area", autospec=True, return_value=6): assert Square("s").double() == 12
+      with patch.object(Square, "area", return_value=5): assert Square("s").double() == 10
+      with patch.object(Square, "area", lambda self: len(self.name)): assert Square("s").double() == 2
+      with patch.object(Vector, "zero", return_value=1): assert Vector.zero() == 1
+      assert Square("s").double() == 8 and Vector.zero().x == 0
+    - |
+      pair = Item(Vector(1, 2), Vector(1, 2))
+      assert id(pair.name) == id(pair.name) != id(pair.price) and (lambda id: id(1))(str) == "1"
     - assert [c.name for c in Colour] == ["RED", "BLUE"] and Colour(1) is Colour.RED is Colour["RED"] and suit() is Suit.HEART
     - assert Item("a") == Item("a", 1.0) and dataclasses.is_dataclass(Item) and Item.__annotations__["name"] is str
     - assert dataclasses.asdict(Item("a")) == dict(name="a", price=1) and [f.name for f in dataclasses.fields(Item)] == ["name", "price"]
@@ -314,9 +328,33 @@ figures and models:
     - own = LinearRegression(); fit(own); assert round(own.coef_[0]) == 5
     - assert derivative == 3 * sympy.Symbol("x") ** 2 and derivative.subs(x, 1) == 3
     - assert sympy.simplify(derivative - 3 * x**2) == 0 and 3 * sympy.Symbol("x") ** 2 == derivative
-    - assert sparse.nnz == 2 and np.allclose(sparse.toarray(), np.eye(2)) and result.pvalue == result[1] == 1
+    - assert (np.ones(2) @ sparse).tolist() == [1, 1] and sparse.nnz == 2 and np.allclose(sparse.toarray(), np.eye(2)) and result.pvalue == result[1] == 1
     - assert db.execute("select * from t").fetchall() == [(1,)] and pd.read_sql("select * from t", db).a[0] == 1
     - assert pattern.match("aa").group() == "aa" and matches(re.compile("b"), "abb") == ["b", "b"]
+expressions:
+  setup: |
+    import sympy as sp
+    x, n, k = sp.Symbol("x"), sp.Symbol("n", integer=True, positive=True), sp.Symbol("k")
+    y = sp.Function("y")
+  answer: |
+    def derive(e): return sp.diff(e, x)
+    def swap(m): m.row_swap(0, 1)
+    factored, roots, poly = sp.factor(2 * x + 2), sp.solve(x**2 - 2, x, dict=True), sp.Poly(x**2 + 1, x)
+    ode = sp.dsolve(y(x).diff(x) - y(x))
+    def samples():
+        return [sp.pi / 3, sp.I * sp.oo, sp.Float("0.1", 30), sp.Rational(1, 3) * n, sp.Eq(x, 1), x < 2, sp.true,
+                sp.Matrix([[x, 1]]), sp.ImmutableMatrix([1]), sp.FiniteSet(1, x), sp.Interval.open(0, 1), sp.S.Reals,
+                sp.Piecewise((1, x > 0), (x, True)), sp.Integral(sp.exp(-x), (x, 0, 1)), sp.Sum(k, (k, 1, n)),
+                y(x).diff(x, 2), sp.sin(x).series(x), sp.Max(x, 1), sp.Symbol(r"\alpha_{1}"), sp.Lambda(x, x**2),
+                sp.Limit(1 / x, x, 0).doit(), sp.solveset(sp.sin(x), x)]
+    written = [sp.latex(e) for e in samples()]
+  tests:
+    - assert sp.simplify(derive(sp.sin(x) ** 2) - sp.sin(2 * x)) == 0 and sp.integrate(derive(x**3), x) == x**3
+    - assert sp.latex(factored) == r"2 \left(x + 1\right)" and sp.lambdify(x, factored)(1) == 4
+    - assert [root[x] for root in roots] == [-sp.sqrt(2), sp.sqrt(2)] and poly.degree() == 2
+    - assert sp.checkodesol(y(x).diff(x) - y(x), ode)[0]
+    - assert [sp.latex(e) for e in samples()] == written
+    - m = sp.eye(2); swap(m); assert m.tolist() == [[0, 1], [1, 0]]
 modules of the student:
   files:
     mine.py: |

@@ -143,6 +143,29 @@ def test_what_would_harm_the_examiner_is_refused(node):
         pair()[0].loads(pack([[node], []]))
 
 
+@pytest.mark.parametrize(
+    "tree",
+    [
+        ("node", "sin", "open('ran', 'w')"),
+        ("node", "sympify", ("symbol", "x", None)),
+        ("node", "Function", ("symbol", "eval", None)),
+        ("symbol", "open('ran','w')", None),
+        ("function", "eval", ("symbol", "x", None)),
+        ("constant", "register"),
+        ("matrix", "Matrix", 10**6, 10**6),
+    ],
+)
+def test_no_text_in_an_expression_reaches_sympy_as_code(tree, tmp_path, monkeypatch):
+    def message(tree):
+        return pack([[["expression", unpack(pair()[1].dumps([tree])[0])[0][0]]], []])
+
+    monkeypatch.chdir(tmp_path)
+    assert str(pair()[0].loads(message(("node", "sin", ("symbol", "x", None))))[0]) == "[sin(x)]"
+    with pytest.raises(CannotCross):
+        pair()[0].loads(message(tree))
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_value_past_the_limits_is_refused(monkeypatch):
     monkeypatch.setattr(codec, "MOST_PARTS", 1000)
     doubled = ()

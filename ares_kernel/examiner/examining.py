@@ -15,12 +15,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from ares_kernel.examiner import operations, surroundings
+from ares_kernel.examiner import identity, operations, surroundings
 from ares_kernel.examiner.bridge import Bridge
 from ares_kernel.examiner.handing import ExaminerObjects, is_callback, is_offered_class
 from ares_kernel.examiner.kinds import CannotCross, exactly
 from ares_kernel.examiner.mirror import Elsewhere, Mirror
-from ares_kernel.examiner.proxies import is_proxy, remote_class
+from ares_kernel.examiner.proxies import is_proxy
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.trust.attribution import Kind, mark
 from ares_kernel.trust.names import Names
@@ -48,17 +48,8 @@ class ExaminerNames(Names):
         return (is_code or type(value).__module__.startswith(("functools", "numpy"))) and super()._is_instructors(value)
 
     def before_cell(self, tree: ast.Module) -> ast.Module:
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "type" and len(node.args) == 1:
-                node.func = ast.copy_location(ast.Name("__type_of__", ast.Load()), node.func)
-        self.namespace["__type_of__"] = _type_of
+        identity.see_through_proxies(tree, self.namespace)
         return super().before_cell(tree)
-
-
-def _type_of(value: Any) -> Any:
-    """So that `type(model) is LinearRegression` holds for a proxy."""
-    remote = remote_class(type(value))
-    return (remote and remote.peer.real_class(remote)) or vars(type(value)).get("_ares_origin", type(value))
 
 
 class ExaminerSide:

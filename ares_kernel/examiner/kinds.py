@@ -125,6 +125,9 @@ FIXED: dict[type, Fixed] = {
     uuid.UUID: _text("UUID", uuid.UUID),
     type(pathlib.Path()): _text("Path", pathlib.Path),
     pathlib.PurePosixPath: _text("PurePosixPath", pathlib.PurePosixPath),
+    type({}.keys()): Fixed("keys", tuple, lambda *parts: dict.fromkeys(parts).keys()),
+    type({}.values()): Fixed("values", tuple, lambda *parts: dict(enumerate(parts)).values()),
+    type({}.items()): Fixed("items", tuple, lambda *parts: dict(exactly(tuple, pair) for pair in parts).items()),
     type(...): Fixed("Ellipsis", lambda _: (), lambda: ...),
     type(NotImplemented): Fixed("NotImplemented", lambda _: (), lambda: NotImplemented),
 }

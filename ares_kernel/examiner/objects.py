@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import importlib
 import itertools
 import sys
 import types
@@ -214,6 +215,7 @@ class Objects:
             "named tuple": self._named_tuple,
             "error": self._error,
             "plain": lambda value: value,
+            "expression": lambda tree: importlib.import_module("ares_kernel.examiner.expressions").build(tree),
         }
         return loaders[tag](*parts)
 

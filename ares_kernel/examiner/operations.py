@@ -6,6 +6,7 @@ import doctest
 import importlib
 import inspect
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from ares_kernel.examiner.proxies import SPECIAL, is_proxy
 FORWARDED = [
     *((inspect, name) for name in ("getsourcelines", "isabstract", "signature")),
     *((dataclasses, name) for name in ("fields", "asdict", "astuple", "replace")),
+    (typing, "get_type_hints"),
     (importlib, "reload"),
     (doctest, "testmod"),
 ]
@@ -28,6 +30,8 @@ _BUILTIN: dict[str, Callable[..., Any]] = {
     "__dir__": dir,
     "__hash__": hash,
     "__await__": lambda awaitable: Awaited(awaitable),
+    "entry": inspect.getattr_static,
+    "set member": lambda owner, name, value: setattr(owner, name, _as_member(value)),
     "inherited": lambda owner, instance, name: inspect.getattr_static(owner, name).__get__(instance, type(instance)),
 }
 
@@ -54,13 +58,15 @@ def operation(verb: str) -> Callable[..., Any]:
     return special
 
 
+def _as_member(value: Any) -> Any:
+    """A proxy of a function would not bind as a method does."""
+    is_function = is_proxy(value) and inspect.isfunction(value)
+    return (lambda *args, **options: value(*args, **options)) if is_function else value
+
+
 def subclass(name: str, bases: tuple[type, ...], members: tuple[tuple[str, Any], ...]) -> type:
     """A test's class, whose methods run in the examiner."""
-
-    def as_method(function: Any) -> Any:
-        return lambda *args, **options: function(*args, **options)
-
-    body = {key: as_method(value) if is_proxy(value) and inspect.isfunction(value) else value for key, value in members}
+    body = {key: _as_member(value) for key, value in members}
     return types.new_class(name, bases, exec_body=lambda namespace: namespace.update(body, __module__="__main__"))
 
 

@@ -1,6 +1,7 @@
 """Stand-ins for the other side's objects and classes. Each remote class gets a class here, which is its proxy too."""
 
 import contextlib
+import functools
 import operator
 from abc import ABCMeta
 from collections.abc import Callable, Iterable
@@ -65,7 +66,7 @@ def peer_of(proxy: object) -> Peer:
 
 
 def _get(proxy: object, name: str) -> Any:
-    if name.startswith(_NEVER):
+    if name.startswith(_NEVER) and name != "__array_priority__":
         raise AttributeError(name)
     return peer_of(proxy).ask("getattr", proxy, name)
 
@@ -127,6 +128,21 @@ class _Member:
         self._name = name
         self.owner: Any = None
 
+    @functools.cached_property
+    def entry(self) -> Any:
+        """As it stands in the dict over there: a `staticmethod`, and not the function that it gives."""
+        return peer_of(self.owner).ask("entry", self.owner, self._name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.entry.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.entry, name)
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return self.entry(*args, **options)
+
     def __get__(self, instance: Any, kind: Any = None) -> Any:
         if instance is None:
             return _get(kind, self._name)
@@ -160,8 +176,17 @@ class RemoteType(ABCMeta):
     def __annotations__(cls) -> Any:  # type: ignore[override]
         return _get(cls, "__annotations__")
 
+    @property  # type: ignore[misc]
+    def __mro__(cls) -> tuple[type, ...]:
+        """Without `Proxy`, and with a library's class once, where it stands beside its stand-in."""
+        line = [base for base in vars(type)["__mro__"].__get__(cls) if base is not Proxy]
+        return cls, *(base for at, base in enumerate(line[1:], 2) if base not in line[at:])
+
     def __setattr__(cls, name: str, value: Any) -> None:
-        peer_of(cls).ask("setattr", cls, name, value)
+        if type(member := vars(cls).get(name)) is _Member:
+            original = member.entry  # asked for now, because `mock.patch` will put the member back
+            value = original if value is member else value
+        peer_of(cls).ask("set member", cls, name, value)
 
     def __delattr__(cls, name: str) -> None:
         peer_of(cls).ask("delattr", cls, name)

@@ -84,6 +84,11 @@ class StudentObjects(Objects):
         is_asked_for = kind.__name__ in self.asked_for or self._is_shared(kind) or isinstance(value, enum.Enum)
         if base and kind.__module__ == "__main__" and not is_asked_for:
             return "plain", _PLAIN[base](value)
+        if any(str(base.__module__).startswith("sympy.") for base in kind.__mro__):
+            from ares_kernel.examiner import expressions
+
+            if id(value) not in self._handles and (tree := expressions.as_tree(value)):
+                return "expression", tree
         return super().export_object(value)
 
     def load(self, tag: str, *parts: Any) -> Any:
@@ -99,7 +104,10 @@ class StudentObjects(Objects):
     def changed_copies(self) -> tuple[Any, ...]:
         """From now on the examiner's object stands for the copy."""
         changed = [key for key, (_, value, before) in list(self.copies.items())[-8:] if _fingerprint(value) != before]
-        return tuple(self.copies.pop(key)[:2] for key in changed)
+        adopted = tuple(self.copies.pop(key)[:2] for key in changed)
+        for _, value in adopted:
+            self.hold(value)  # what has a handle crosses as a proxy
+        return adopted
 
 
 class StudentSide:
