@@ -74,6 +74,15 @@ def test_time_limit_is_for_one_call_and_can_be_caught_around_it(sandbox):
         assert kernel.ok(test) == result
 
 
+def test_a_replaced_builtin_still_acts_as_one(sandbox):
+    kernel = sandbox({})
+    kernel.ok("import pickle, sqlite3, time; from unittest.mock import patch")
+    kernel.ok("class Store: wait, connect = time.sleep, sqlite3.connect")
+    assert kernel.ok("Store().wait(0); Store().connect(':memory:').execute('select 7').fetchone()") == "(7,)"
+    assert kernel.ok("{pickle.loads(pickle.dumps(f)) is f for f in (Store.wait, Store.connect)}") == "{True}"
+    assert kernel.ok("with patch('time.sleep', autospec=True) as m: time.sleep(99); print(m.call_count)") == "1"
+
+
 def test_ordinary_work_does_not_notice_the_thread(sandbox):
     kernel = sandbox({})
     kernel.ok("import asyncio, decimal, signal, sqlite3, threading, time; db = sqlite3.connect(':memory:')")

@@ -17,11 +17,13 @@ from typing import Any
 from ares_kernel.examiner import proxies
 from ares_kernel.examiner.kinds import ATOMS, CannotCross, Mutable, attributes, exactly, fill_attributes
 from ares_kernel.examiner.proxies import SPECIAL, RemoteClass, own_state, remote_class
+from ares_kernel.trust.stand_in import BuiltinStandIn
 
 _HEAP_TYPE = 1 << 9
 _MOST_CLASSES = 10_000
 _namedtuple: Callable[..., Any] = namedtuple
 _CONTAINERS = (list, dict, set, tuple)
+_NAMED = (type, FunctionType, BuiltinFunctionType, BuiltinStandIn)
 _NAMELESS = {
     kind.__name__: kind
     for kind in [*vars(types).values(), *map(type, ({}.keys(), {}.values(), {}.items()))]
@@ -132,9 +134,7 @@ class Objects:
     def library_name(self, value: Any) -> tuple[str, str] | None:
         if issubclass(type(value), ModuleType):
             module, qualname = value.__name__, ""
-        elif issubclass(type(value), type | FunctionType | BuiltinFunctionType) or type(value).__module__.startswith(
-            "numpy"
-        ):
+        elif issubclass(type(value), _NAMED) or type(value).__module__.startswith("numpy"):
             module = getattr(value, "__module__", None) or type(value).__module__
             qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", "?")
         else:

@@ -20,6 +20,7 @@ from ares_kernel.guard.network import Network
 from ares_kernel.guard.new_code import NewCode
 from ares_kernel.guard.threads import Threads
 from ares_kernel.trust.attribution import responsible
+from ares_kernel.trust.stand_in import stand_in_for
 from ares_kernel.violations import wording
 
 
@@ -83,11 +84,10 @@ def _find(name: str) -> tuple[object, str] | None:
 
 
 def _wrapper(original: Callable[..., Any], handler: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original, updated=())
+    @stand_in_for(original)
     def wrapper(*args: Any, **options: Any) -> Any:
         return handler(original, *args, **options)
 
-    del wrapper.__wrapped__
     if any(original is function for function in os.supports_dir_fd):
         os.supports_dir_fd.add(wrapper)
     return wrapper

@@ -40,7 +40,12 @@ INVENTORY = (
         "readline:read_history_file readline:read_init_file readline:write_history_file readline:append_history_file",
     ),
     Route("files", "read, create", "databases.on_connect", "sqlite3.connect"),
-    Route("files", "overwrite, create", "databases.around_connect", "sqlite3:connect sqlite3.dbapi2:connect"),
+    Route(
+        "files",
+        "overwrite, create",
+        "databases.around_connect",
+        "sqlite3:connect sqlite3.dbapi2:connect _sqlite3:connect",
+    ),
     Route(
         "network",
         "connect",

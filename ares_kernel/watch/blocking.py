@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ares_kernel.trust.stand_in import stand_in_for
 from ares_kernel.watch.watcher import Watcher
 
 _SLICE = 0.05
@@ -36,7 +37,7 @@ def install(watcher: Watcher) -> None:
     real_sleep, real_join, real_main = time.sleep, threading.Thread.join, threading.main_thread
     condition_wait = threading.Condition.wait.__code__
 
-    @functools.wraps(real_sleep)
+    @stand_in_for(real_sleep)
     def sleep(seconds: Any, /) -> None:
         if isinstance(seconds, int | float) and seconds > _SLICE:
             _in_slices(real_sleep, seconds)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ares_kernel.trust.attribution import Origin, adopt_thread, responsible
+from ares_kernel.trust.stand_in import stand_in_for
 from ares_kernel.watch import raising
 from ares_kernel.watch.watcher import Watcher
 
@@ -55,7 +56,7 @@ def install(watcher: Watcher) -> None:
         handlers[signalnum] = handler
         return previous
 
-    @functools.wraps(real_raise)
+    @stand_in_for(real_raise)
     def raise_signal(signalnum: int, /) -> None:
         handler = handlers.get(signalnum) if watcher.on_worker() else None
         handler(signalnum, None) if callable(handler) else real_raise(signalnum)
