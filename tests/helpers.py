@@ -1,8 +1,10 @@
 """Real kernels and real commands, as a user drives them."""
 
 import contextlib
+import itertools
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -13,6 +15,7 @@ import nbformat
 import psutil
 import yaml
 import zmq
+from jupyter_client.connect import port_names
 from jupyter_client.manager import KernelManager
 
 from ares_kernel.trust.charter import unsealed_charter
@@ -125,12 +128,24 @@ class Checks:
         return shown.text
 
 
+def free_ports():
+    """Jupyter lets go of the random ports that it picks, so a test beside this one could be given them too."""
+    first = 20_000 + os.getpid() % 100 * 100
+    for port in itertools.cycle(range(first, first + 100)):
+        with socket.socket() as probe:
+            is_free = probe.connect_ex(("127.0.0.1", port)) != 0
+        if is_free:
+            yield port
+
+
+PORTS = free_ports()
+
+
 class Kernel(Checks):
     def __init__(self, folder, mode, env=(), arguments=(), wait=True):
-        self.manager, self.began = (
-            KernelManager(kernel_name="ares" if mode == "kernel" else "python3"),
-            time.perf_counter(),
-        )
+        ports = {name: next(PORTS) for name in port_names}
+        self.manager = KernelManager(kernel_name="ares" if mode == "kernel" else "python3", cache_ports=False, **ports)
+        self.began = time.perf_counter()
         environment = ENVIRONMENT | {"IPYTHONDIR": str(folder.parent / "ipython")} | dict(env)
         self.manager.start_kernel(cwd=str(folder), env=environment, extra_arguments=list(arguments))
         self.client = self.manager.client()
