@@ -24,6 +24,7 @@ from ares_kernel.examiner.proxies import is_proxy
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.trust.attribution import Kind, mark
 from ares_kernel.trust.names import Names
+from ares_kernel.trust.pristine import PRISTINE
 from ares_kernel.trust.sealing import parse_cell
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import CellTimeout, error_for
@@ -59,6 +60,7 @@ class ExaminerSide:
         self.bridge = Bridge(self, send, first_number=2)
         self._tree: ast.Module | None = None  # of the running test
         self._seeds_in_functions = False
+        PRISTINE.is_needed = False
 
     def ask(self, verb: str, /, *args: Any, **options: Any) -> Any:
         return self.bridge.ask(verb, *args, **options)
@@ -68,12 +70,12 @@ class ExaminerSide:
         assert isinstance(names, ExaminerNames)
         names.ask = self.ask
         self._mirror, self._watch = Mirror(names, self._sandbox.charter.seal), surroundings.Watch(names.modules)
-        for trusted in self._sandbox.charter.modules.values():
-            with contextlib.suppress(SyntaxError):
-                self._watch.words.update(surroundings.patched_words(ast.parse(trusted.source)))
         sys.meta_path.insert(0, _StudentsModules(self._sandbox, self.ask))
         for module, name in operations.FORWARDED:
-            names.modules.replace(module, name, self._forwarding(module, name))
+            setattr(module, name, self._forwarding(module, name))
+        for trusted in self._sandbox.charter.modules.values():
+            with contextlib.suppress(SyntaxError):
+                self._watch.expect(ast.parse(trusted.source))
 
     def _forwarding(self, module: ModuleType, name: str) -> Callable[..., Any]:
         real = getattr(module, name)
@@ -102,24 +104,25 @@ class ExaminerSide:
 
     def _note(self, tree: ast.Module, is_test: bool) -> None:
         self._mirror.note_trusted(tree, is_test)
-        self._watch.words.update(surroundings.patched_words(tree))
         functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
         self._seeds_in_functions |= any(map(_seeds, functions))
 
     def set_up(self, text: str, policy: str | None) -> None:
         """Statement by statement, and alone: those that need the student's answers have run on the other side."""
-        runner = self._sandbox.runner
+        runner, tree = self._sandbox.runner, parse_cell(text)
+        self._watch.expect(tree)
         runner.run_statements(text, policy)
         self.objects.classes |= {
             name: value
             for name, value in runner.names.pinned.items()
             if isinstance(value, type) and value.__module__ == "__main__"
         }
-        self._note(parse_cell(text), is_test=False)
+        self._note(tree, is_test=False)
 
     def begin_test(self, text: str) -> None:
         tree = parse_cell(text)
         self._note(tree, is_test=True)
+        self._watch.expect(tree)
         self._watch.begin()
         self._watch.shares_seeds = self._seeds_in_functions or _seeds(tree)
         self.objects.asked_for.update(_classes_named(tree, self._sandbox.runner.names.is_kept))

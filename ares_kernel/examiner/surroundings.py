@@ -19,7 +19,7 @@ _GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))  # behind 
 _ERRORS = ("error", None, Warning, None, 0)
 
 
-def patched_words(tree: ast.AST) -> Iterator[str]:
+def _patched_words(tree: ast.AST) -> Iterator[str]:
     """The attributes that code assigns, deletes, or names in a string, as in patch("time.sleep")."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
@@ -37,9 +37,15 @@ class Watch:
     """The examiner's part."""
 
     def __init__(self, modules: PristineModules) -> None:
-        self._modules, self.words = modules, set[str]()
+        self._modules, self._words = modules, set[str]()
         self.shares_seeds = False
         self.begin()
+
+    def expect(self, tree: ast.AST) -> None:
+        """Call before the code runs."""
+        self._words.update(_patched_words(tree))
+        self._modules.is_needed = bool(self._words)
+        self._modules.remember_new()
 
     def begin(self) -> None:
         self._folder, self._shows_warnings = os.getcwd(), vars(warnings).get("_showwarnmsg_impl")
@@ -47,10 +53,10 @@ class Watch:
         self._module_count = 0
 
     def changes(self) -> tuple[Any, ...]:
-        if self._module_count != len(sys.modules):
+        if self._words and self._module_count != len(sys.modules):
             self._module_count = len(sys.modules)
             self._modules.remember_new()
-            self._before = dict(self._modules.fixtures_named(self.words)) | self._before
+            self._before = dict(self._modules.fixtures_named(self._words)) | self._before
         patches = [
             (module, name, now)
             for (module, name), before in self._before.items()

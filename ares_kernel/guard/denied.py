@@ -103,22 +103,25 @@ class Denied:
         self._forbid("change", "changing the tracing of other threads")
         return call(*args)
 
-    def shield(self, owner: object, label: str, names: Collection[str] | None = None) -> None:
-        """Keeps student code from setting attributes of an object: those named, or all."""
-        base: Any = type(owner)
+    def shield(self, *owners: object, label: str = "", names: Collection[str] | None = None) -> None:
+        """Keeps student code from setting attributes of objects of one class: those named, or all."""
+        base: Any = type(owners[0])
 
-        def check(name: str, value: object = None) -> None:
-            is_submodule = value is not None and value is sys.modules.get(f"{label}.{name}")
+        def check(this: Any, name: str, value: object = None) -> None:
+            place = f"{label or this.__name__}.{name}"
+            is_submodule = value is not None and value is sys.modules.get(place)
             if (names is None or name in names or name == "__class__") and not is_submodule:
-                self._forbid("change", f"changing {label}.{name}")
+                self._forbid("change", f"changing {place}")
 
         def __setattr__(this: object, name: str, value: object) -> None:
-            check(name, value)
+            check(this, name, value)
             base.__setattr__(this, name, value)
 
         def __delattr__(this: object, name: str) -> None:
-            check(name)
+            check(this, name)
             base.__delattr__(this, name)
 
         members = {"__setattr__": __setattr__, "__delattr__": __delattr__, "__module__": base.__module__}
-        owner.__class__ = type(base.__name__, (base,), members)
+        shielded = type(base.__name__, (base,), members)
+        for owner in owners:
+            owner.__class__ = shielded

@@ -20,6 +20,7 @@ from ares_kernel.guard.network import Network
 from ares_kernel.guard.new_code import NewCode
 from ares_kernel.guard.threads import Threads
 from ares_kernel.trust.attribution import responsible
+from ares_kernel.trust.pristine import own_modules
 from ares_kernel.trust.stand_in import stand_in_for
 from ares_kernel.violations import wording
 
@@ -45,9 +46,7 @@ class Guard:
                     original = getattr(*found)
                     setattr(*found, wrappers.setdefault(id(original), _wrapper(original, handler)))
         builtins.__import__ = self.imports.import_function(builtins.__import__)
-        for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] == "ares_kernel":
-                self.denied.shield(module, name)
+        self.denied.shield(*own_modules())
         fail = self._fail
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -68,6 +67,7 @@ class Guard:
         self._judge.deny(wording.never("denied", "unknown", f"the operation {event}", explanation), responsible())
 
 
+@functools.cache
 def wrapped_functions() -> dict[str, tuple[object, str] | None]:
     return {name: _find(name) for route in INVENTORY if not route.is_event for name in route.hooks.split()}
 

@@ -81,7 +81,7 @@ def watch_kernel(
     for kind in ("comm_open", "comm_msg", "comm_close"):
         kernel.shell_handlers[kind] = comm(kernel.shell_handlers[kind])
     machinery = ("do_execute", "do_complete", "do_inspect", "shell_handlers", "shell", "session", "finish_metadata")
-    sandbox.guard.denied.shield(kernel, "get_ipython().kernel", machinery)
+    sandbox.guard.denied.shield(kernel, label="get_ipython().kernel", names=machinery)
 
 
 def watch_terminal(shell: Any, sandbox: Sandbox) -> None:

@@ -94,7 +94,7 @@ class Sandbox:
         register_magic(self)
         _quiet_thread_errors()
         if self.options.guard:
-            self.guard.denied.shield(self.shell, "get_ipython()", shell_changes.MACHINERY)
+            self.guard.denied.shield(self.shell, label="get_ipython()", names=shell_changes.MACHINERY)
             self.guard.install()
         # After the guard, whose wrappers must not be "put back".
         if self.charter.has_trusted_code or self.charter.policy.trusted.isolated:
@@ -119,7 +119,7 @@ class Sandbox:
         names.modules.watch(module.__name__)
         names.watch_imports(ast.parse(self.charter.modules[module.__name__].source))
         names.modules.put_back()
-        self.guard.denied.shield(module, module.__name__)
+        self.guard.denied.shield(module)
 
     def objection(self, tree: ast.Module, filename: str, policy: str | None) -> Violation | None:
         """Why a student's cell may not begin."""

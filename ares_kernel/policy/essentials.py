@@ -1,10 +1,11 @@
 """The essentials of data/essentials.toml, resolved for this machine."""
 
+import functools
 import os
 import sys
 import sysconfig
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,11 @@ def essential_environment(environment: Mapping[str, str]) -> dict[str, str]:
 def installation(private: Collection[str]) -> list[str]:
     """Where library code lives. It never includes a private folder, such as the notebook's or the course's."""
     entries = [sysconfig.get_path("stdlib"), str(PACKAGE), *filter(os.path.isabs, sys.path)]
-    for name, module in list(sys.modules.items()):
+    for name in (getattr(finder, "__module__", "") for finder in sys.meta_path):
         if name.startswith("__editable__"):  # setuptools keeps such packages off sys.path
-            entries += getattr(module, "MAPPING", {}).values()
+            entries += getattr(sys.modules.get(name), "MAPPING", {}).values()
     roots = []
-    for entry in map(Path, _real(entries)):
+    for entry in map(Path, _real(*entries)):
         if str(entry) in private:
             continue
         if _holds_any(entry, private):  # a project installed in place, with notebooks beside its packages
@@ -40,13 +41,14 @@ def readable(private: Collection[str], home: str) -> list[str]:
     paths = [path.replace("~", home, 1) for path in ESSENTIALS["read"]]
     paths += [os.path.join(prefix, name) for prefix in prefixes for name in ESSENTIALS["prefix"]]
     paths += [sys.executable, *(os.environ.get(name, "") for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))]
-    system = [path for path in _real(paths) if not _holds_any(Path(path), private)]
+    system = [path for path in _real(*paths) if not _holds_any(Path(path), private)]
     return list(dict.fromkeys([*installation(private), *system]))
 
 
-def _real(paths: Iterable[str]) -> list[str]:
+@functools.cache
+def _real(*paths: str) -> list[str]:
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))
 
 
 def _holds_any(root: Path, folders: Collection[str]) -> bool:
-    return any(Path(folder).is_relative_to(root) for folder in folders)
+    return any(os.path.join(folder, "").startswith(os.path.join(root, "")) for folder in folders)

@@ -18,9 +18,11 @@ from typing import Any
 from ares_kernel.guard.install import wrapped_functions
 from ares_kernel.kernel.setup import Setup
 from ares_kernel.policy.essentials import ESSENTIALS
+from ares_kernel.policy.model import Allow
 from ares_kernel.room import private, support
 from ares_kernel.supervisor import inner
 from ares_kernel.trust.pristine import PRISTINE, give_own_builtins
+from ares_kernel.trust.seal import SealedCell
 
 _SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36
 
@@ -37,7 +39,8 @@ class Keeper:
         self._libc.prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
         self._kernel = inner.build()
         seccomp.program(support.probe().abi)
-        Setup.model_rebuild()
+        for model in (Setup, SealedCell, Allow):
+            model.model_rebuild()
         wrapped_functions()
         give_own_builtins()
 
@@ -64,6 +67,7 @@ class Keeper:
         PRISTINE.remember_new(libraries_only=True)  # the guard has yet to change the standard library
 
     def _fork(self, descriptors: list[int]) -> int:
+        sys.path_importer_cache.clear()  # each kernel would, at a higher price
         gc.freeze()  # or each kernel's collector copies every page that it shares
         gc.enable()
         if pid := os.fork():
@@ -86,8 +90,8 @@ class Keeper:
             os.close(descriptor)
         for descriptor in (link, faults):
             os.set_inheritable(descriptor, False)
-        for name in sys.modules.keys() & ESSENTIALS["reseed"]:
-            sys.modules[name].seed()
+        for module in filter(None, map(sys.modules.get, ESSENTIALS["reseed"])):
+            module.seed()
         inner.main(self._kernel, socket.socket(fileno=link), faults)
 
     def _reap(self, group: int = -1, options: int = os.WNOHANG) -> None:

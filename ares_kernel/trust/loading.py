@@ -40,8 +40,7 @@ class Modules(MetaPathFinder):
         packages = (i for i, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
         position = next(packages, len(sys.path))
         sys.path[position:position] = self._charter.sources
-        for entry in [entry for entry in sys.path_importer_cache if not self.is_installed(os.path.realpath(entry))]:
-            del sys.path_importer_cache[entry]
+        sys.path_importer_cache.clear()
 
     def is_installed(self, path: str) -> bool:
         return any(covers(root, path) for root in self._installation)

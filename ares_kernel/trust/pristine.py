@@ -3,6 +3,8 @@
 import builtins
 import sys
 from collections.abc import Collection, Iterator
+from itertools import compress
+from operator import is_not
 from types import ModuleType
 from typing import Any
 
@@ -22,10 +24,11 @@ class PristineModules:
         self._seen: set[str] = set()
         self._copies: dict[str, dict[str, tuple[ModuleType, dict[str, Any]]]] = {}  # by package, then by module
         self._watched = {"builtins"}
+        self.is_needed = True  # the examiner, where no student's code runs, needs it only to find a test's patches
 
     def remember_new(self, libraries_only: bool = False) -> None:
         """Call when an import has finished."""
-        for name in sys.modules.keys() - self._seen:
+        for name in sys.modules.keys() - self._seen if self.is_needed else ():
             if libraries_only and name.partition(".")[0] in sys.stdlib_module_names:
                 continue
             self._seen.add(name)
@@ -44,15 +47,12 @@ class PristineModules:
 
     def _replaced(self) -> list[tuple[ModuleType, dict[str, Any], str]]:
         replaced = []
-        for package in self._watched:
+        for package in self._watched if self.is_needed else ():
             for name, (module, copy) in self._copies.get(package, {}).items():
                 sys.modules[name] = module
-                now = vars(module).get
-                replaced += [
-                    (module, copy, key)
-                    for key, old in copy.items()
-                    if now(key) is not old and _is_fixture(module, key, old) and key not in _SHELLS_OWN.get(name, ())
-                ]
+                for key in compress(copy, map(is_not, map(vars(module).get, copy), copy.values())):
+                    if _is_fixture(module, key, copy[key]) and key not in _SHELLS_OWN.get(name, ()):
+                        replaced.append((module, copy, key))
         return replaced
 
     def fixtures_named(self, words: Collection[str]) -> Iterator[tuple[tuple[str, str], Any]]:
@@ -60,10 +60,6 @@ class PristineModules:
         for name, (module, copy) in (entry for package in self._copies.values() for entry in package.items()):
             keys = (key for key in words if key in copy and key not in _SHELLS_OWN.get(name, ()))
             yield from (((name, key), copy[key]) for key in keys if _is_fixture(module, key, copy[key]))
-
-    def replace(self, module: ModuleType, key: str, value: Any) -> None:
-        """For Ares's own changes, which are never put back."""
-        vars(module)[key] = self._copies[module.__name__][module.__name__][1][key] = value
 
     def put_back(self) -> None:
         for module, copy, key in self._replaced():
@@ -92,9 +88,17 @@ def _is_fixture(module: ModuleType, key: str, value: object) -> bool:
 PRISTINE = PristineModules()  # one for the process, as its modules are
 
 
+def own_modules() -> list[ModuleType]:
+    """Found from the top: in a forked kernel, a walk over `sys.modules` copies a thousand pages."""
+    found = [sys.modules["ares_kernel"]]
+    for package in found:
+        members = vars(package).values() if "__path__" in vars(package) else ()
+        found += [m for m in members if isinstance(m, ModuleType) and m.__name__.startswith(f"{package.__name__}.")]
+    return found
+
+
 def give_own_builtins() -> None:
     """Ares's modules keep the builtins as they are now, so a test that patches `sum` neither counts nor breaks them."""
-    for name, module in list(sys.modules.items()):
-        members = vars(module) if name.startswith("ares_kernel.") else {}
-        if members and "__path__" not in members and "isinstance" not in members:
+    for members in map(vars, own_modules()):
+        if "__path__" not in members and "isinstance" not in members:
             members.update({key: value for key, value in _BUILTINS.items() if key not in members})
