@@ -150,6 +150,8 @@ classes:
         def area(self): return 4
     class Mine(Player):
         def move(self): return 3
+    import collections
+    def counts(): return type("Counts", (collections.UserDict,), {"__module__": "__main__"})(a=1)
     class Stack(list):
         def peek(self): return self[-1]
     class Colour(enum.Enum): RED = 1; BLUE = 2
@@ -186,6 +188,7 @@ classes:
           def __init__(self): super().__init__("circle")
           def area(self): return 3
       assert Circle().double() == 6 and Circle().name == "circle"
+    - assert counts() == dict(a=1)
     - s = Stack([1]); s.append(2); assert s.peek() == 2 and s == [1, 2] and len(s) == 2
     - assert isinstance(s, list) and issubclass(Stack, list) and issubclass(Colour, enum.Enum) and not issubclass(Stack, dict)
     - assert Square.__mro__ == (Square, Shape, abc.ABC, object) and Vector.__mro__ == (Vector, object)

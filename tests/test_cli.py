@@ -29,12 +29,14 @@ NEEDY = [
 
 def test_init_writes_a_policy_under_which_data_science_runs(work):
     (work / "nbgrader_config.py").touch()
+    assert "no such folder" in command(work, "ares", "init", "typo", status=2)
     assert SNIPPET in command(work, "ares", "init")
     (work / "nbgrader_config.py").unlink()
     assert "--force" in command(work, "ares", "init", status=2)
     work_of_a_course = """import pandas as pd, matplotlib.pyplot as plt
 from sklearn import linear_model, model_selection
 pd.DataFrame({'x': range(6)}).to_csv('a.csv'); table = pd.read_csv('a.csv'); table.plot(); plt.savefig('a.png')
+import os, dateutil.parser; os.replace('a.csv', 'b.csv')
 model_selection.cross_val_score(linear_model.Ridge(), table[['x']], table.x, cv=2, n_jobs=2)"""
     write_notebook(work / "n.ipynb", [work_of_a_course])
     assert "0 violations, 0 other errors" in command(work, "ares", "run", "n.ipynb")
@@ -148,3 +150,23 @@ def test_a_learned_policy_is_enough_and_no_grant_is_spare(tmp_path, name, starte
             grants.append(grant)
     if name == "needy.ipynb":
         assert learned["trusted"]["allow"]["files"] == [{"path": "key.txt", "access": ["read"]}]
+
+
+def test_learn_keeps_isolation_and_says_what_would_surprise(work):
+    set_up = cell("import jinja2; given = open('given.txt').read()", "ares-trusted")
+    test = cell("assert open('key.txt').read() == open('answer.txt').read()", "ares-trusted")
+    write_notebook(work / "n.ipynb", [set_up, "with open('answer.txt', 'w') as f: f.write(given)", test])
+    lay_out(work, {"trusted": {"isolated": True}}, {"given.txt": "7", "key.txt": "7"})
+    said = command(work, "ares", "learn", "n.ipynb", "--force")
+    assert "left answer.txt in" in said and "your cells import jinja2" in said and "ares seal n.ipynb" in said
+    learned = yaml.safe_load((work / "ares.yaml").read_text())
+    assert learned["trusted"]["isolated"] and [g["path"] for g in learned["allow"]["files"]] == [
+        "given.txt",
+        "answer.txt",
+    ]
+    command(work, "ares", "seal", "n.ipynb")
+    assert "0 violations, 0 other errors" in command(work, "ares", "run", "n.ipynb")
+    assert "your cells import jinja2" in command(work, "ares", "check")
+    lay_out(work, {"allow": {"imports": ["jinja2", "pandsa"]}})
+    said = command(work, "ares", "check", status=None)
+    assert "misspelt: pandsa" in said and "your cells import" not in said

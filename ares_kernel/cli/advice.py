@@ -3,13 +3,19 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from nbformat import NotebookNode
+
+from ares_kernel.guard.imports import may_import
+from ares_kernel.policy import essentials
 from ares_kernel.policy.matching import THREAD_KINDS, Rights, covers, resolve_path, resolve_program
 from ares_kernel.policy.model import Allow, FileGrant, Model
 from ares_kernel.policy.writing import flow
 from ares_kernel.room.plan import Plan
 from ares_kernel.trust.charter import Charter
+from ares_kernel.trust.loading import Modules
+from ares_kernel.trust.sealing import imported_by
 
 Advice = tuple[str, str, str]  # the level, a key for programs, and the words
 _RUNS_ANYTHING = r"(ba|da|z|k|c|fi)?sh|busybox|env|xargs|find|[gm]?awk|perl|ruby|node|i?python|pip|cmd|powershell|sudo"
@@ -31,6 +37,20 @@ def advice(charter: Charter) -> Iterator[Advice]:
                 "readable",
                 f"a grant lets students read {name}'s file, except in grading; move it beside a pinned policy",
             )
+
+
+def import_advice(charter: Charter, notebooks: Iterable[NotebookNode]) -> Iterator[Advice]:
+    modules = Modules(charter, essentials.installation(charter.private_folders), lambda path: b"")
+    granted = {name.partition(".")[0] for rights in charter.all_rights(trusted=False) for name in rights.allow.imports}
+    if missing := sorted(name for name in granted - {"*"} if not modules.locate(name)):
+        yield "note", "missing", f"allow.imports: not installed here, or misspelt: {', '.join(missing)}"
+    cells = (cell for notebook in notebooks for cell in notebook.cells)
+    set_up = [cell for cell in cells if (sealed := charter.trust_of(cell.source)) and sealed.role == "setup"]
+    rights, trusted = charter.rules[None].student, charter.policy.trusted.modules
+    blocked = (name for name in imported_by(set_up) if not may_import(rights, modules, trusted, name, ()))
+    if names := ", ".join(sorted({name.partition(".")[0] for name in blocked} - granted)):
+        words = f"your cells import {names}, and a student who does so too is blocked; see allow.imports"
+        yield "note", "imports", words
 
 
 def _reads(rights: Rights, path: str) -> bool:
@@ -82,6 +102,7 @@ def _file(charter: Charter, plan: Plan, grant: FileGrant) -> Iterator[Advice]:
     if at is None:
         yield "note", "missing", "nothing is there; a kernel that starts before it is there cannot use it"
     elif at != path:
-        yield "note", "guard-only", f"only the guard holds this to one name; the room grants it on all of {at}"
+        there = "" if os.path.exists(path) else "nothing is there yet, so "
+        yield "note", "guard-only", f"{there}only the guard holds this to one name; the room grants it on all of {at}"
     if "create" in access and "overwrite" not in access:
         yield "note", "guard-only", "only the guard holds create apart from overwrite"

@@ -10,7 +10,7 @@ from typing import Any
 
 from nbformat import NotebookNode
 
-from ares_kernel.cli.advice import advice
+from ares_kernel.cli.advice import advice, import_advice
 from ares_kernel.cli.console import counted, say, shown
 from ares_kernel.cli.seal import name_in_seal
 from ares_kernel.guard.files import is_essential_file
@@ -106,7 +106,8 @@ class GroupCheck:
         self.charter, where = charter, shown(policy_file or charter.folder)
         notes = read_policy(policy_file).notes if policy_file else ["there is no policy, so nothing is allowed"]
         yield from (Finding("note", "policy", f"{where}: {note}") for note in notes)
-        yield from (Finding(level, kind, f"{where}: {words}") for level, kind, words in advice(charter))
+        for level, kind, words in (*advice(charter), *import_advice(charter, self.notebooks.values())):
+            yield Finding(level, kind, f"{where}: {words}")
         yield from (Finding("problem", "reserved", words) for _, words in reserved_files(charter))
         yield from self._static(charter)
 

@@ -83,8 +83,13 @@ def grade(
     if unusual := [record for record in records if record.status != "graded" or record.review]:
         table(
             ["Student", "Status", "Look at it", "Notes"],
-            [(r.student, r.status, "yes" * r.review, "; ".join(r.notes)) for r in unusual],
+            [
+                (r.student, r.status, "yes" * r.review, "; ".join([*(v.cause for v in r.violations), *r.notes]))
+                for r in unusual
+            ],
         )
+    if any(record.status == "grader fault" for record in records):
+        warn("what Ares could not judge has no grade; nbgrader's feedback and export count it as 0 until you give one")
     counts = [f"{count} {status}" for status, count in Counter(record.status for record in records).items()]
     skipped = len(found) - len(records)
     counts += [f"{skipped} done before (--force grades them again)"] * bool(skipped)

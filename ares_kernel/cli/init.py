@@ -30,6 +30,8 @@ def refuse_to_replace(target: Path, force: bool) -> None:
 
 
 def init(folder: Path, source: Path | None, force: bool) -> None:
+    if not folder.is_dir():
+        raise SetupError.at(folder, None, "there is no such folder")
     target = policy_target(folder)
     refuse_to_replace(target, force)
     if source:

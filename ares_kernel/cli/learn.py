@@ -1,6 +1,8 @@
 """`ares learn`: runs the instructor's solution, and writes the least policy under which it passes."""
 
 import contextlib
+import glob
+import itertools
 import math
 import os
 import re
@@ -10,9 +12,10 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from ares_kernel.cli.advice import import_advice
 from ares_kernel.cli.console import progress, say, shown, warn
 from ares_kernel.cli.init import policy_target, refuse_to_replace
-from ares_kernel.policy.discovery import find_policy
+from ares_kernel.policy.discovery import find_policy, is_course_source
 from ares_kernel.policy.essentials import essential_environment
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
@@ -29,6 +32,7 @@ from ares_kernel.violations.render import headline
 _ACCESS = ("read", "overwrite", "create", "delete", "connect", "send", "receive")
 _MOST_FILES_BY_NAME = 8  # in one folder; with more, the folder is granted
 _HEADROOM = 4
+_MOST_FILES_LISTED = 100_000
 
 
 class Needs:
@@ -98,11 +102,11 @@ class Needs:
         return {"class": key, "count": max(details)} if domain == "threads" else key
 
 
-def _observing_charter(path: Path, cells: list[NotebookNode], modules: list[str], timeout: float) -> Charter:
-    """Allows nothing, so that all is reported. It keeps the modules and sources of a policy that is there."""
+def _observing_charter(
+    path: Path, cells: list[NotebookNode], old: Policy, old_file: Path | None, modules: list[str], timeout: float
+) -> Charter:
+    """Allows nothing, so that all is reported. It keeps the modules and sources of the old policy."""
     folder = path.parent.resolve()
-    old_file = find_policy(folder)
-    old = read_policy(old_file).policy if old_file else Policy(version=1)
     tags = [tag for cell in cells for tag in cell.metadata.get("tags", ()) if tag.startswith(POLICY_TAG)]
     limits = {"timeout": timeout, "memory": 2**50, "output": 10**9, "disk": 2**50}
     part = {"limits": limits, "trusted": {"allow": {"files": [], "threads": []}}}
@@ -123,7 +127,10 @@ def _rounded_up(value: float, least: int) -> int:
 def learn(path: Path, output: Path | None, modules: list[str], timeout: float, force: bool) -> int:
     target, notebook = output or policy_target(path.parent), read_notebook(path)
     refuse_to_replace(target, force)
-    charter = _observing_charter(path, notebook.cells, modules, timeout)
+    old_file = find_policy(path.parent.resolve())
+    old = read_policy(old_file).policy if old_file else Policy(version=1)
+    charter, isolated = _observing_charter(path, notebook.cells, old, old_file, modules, timeout), old.trusted.isolated
+    there_before = _files_in(path.parent)
     warn(f"this runs {path} unconfined, with all your rights. Use it on your own solution, never on a student's.")
     for cell in notebook.cells:
         if "raises-exception" in cell.metadata.get("tags", ()):  # it shows a failure, and needs no grant
@@ -137,13 +144,14 @@ def learn(path: Path, output: Path | None, modules: list[str], timeout: float, f
             cell = notebook.cells[run.index]
             number, sealed = cell.execution_count, charter.trust_of(cell.source)
             name, meter = sealed.policy if sealed else None, running.session.children[0].meter
+            has_students_rights = isolated and sealed is not None and sealed.role == "setup"
             for card in run.cards.values():
                 if card.grant is not None:
-                    needs[name, card.trusted].add(card.domain, card.grant, number)
+                    needs[name, card.trusted and not has_students_rights].add(card.domain, card.grant, number)
                 elif not run.result.error:
                     troubles.append(f"cell {number}: {headline(card)}; no grant allows that")
             for variable in _variables_in(cell.source):
-                needs[name, sealed is not None].add("env", variable, number)
+                needs[name, sealed is not None and not has_students_rights].add("env", variable, number)
             if run.result.error:
                 troubles.append(f"cell {number} ended with {run.result.error}, so its needs may be incomplete")
             meter.measure()
@@ -151,11 +159,21 @@ def learn(path: Path, output: Path | None, modules: list[str], timeout: float, f
             now = {"timeout": run.result.seconds, "output": run.result.output, "memory": meter.peak_memory}
             for key, amount in (now | {"disk": meter.disk}).items():
                 used[name][key] = max(used[name][key], amount)
-    text = f"# Learned from {flow(path.name)}.\n" + _written(charter, needs, used, seconds)
-    save(target, text)
-    say(f"{text}\nWrote {shown(target)}." + " Run `ares seal` next." * charter.has_trusted_code)
+    left = sorted(_files_in(path.parent) - there_before)
+    policy, comments = _learned(charter, needs, used, seconds, isolated)
+    save(target, text := f"# Learned from {flow(path.name)}.\n" + as_yaml(policy, comments=comments))
+    needs_seal = charter.has_trusted_code and not is_course_source(Path(charter.folder))
+    say(f"{text}\nWrote {shown(target)}." + f" Run `ares seal {path}` next." * needs_seal)
+    for _, _, words in import_advice(charter.changed(policy=policy), [notebook]):
+        warn(words)
+    if left:
+        warn(f"your solution left {', '.join(left):.300} in {shown(path.parent)}; remove what students must not get")
     list(map(warn, troubles))
     return int(bool(troubles))
+
+
+def _files_in(folder: Path) -> set[str]:
+    return set(itertools.islice(glob.iglob("**", root_dir=folder, recursive=True), _MOST_FILES_LISTED))
 
 
 def _variables_in(text: str) -> list[str]:
@@ -163,9 +181,10 @@ def _variables_in(text: str) -> list[str]:
     return [name for name in named if name in os.environ and name not in essential_environment(os.environ)]
 
 
-def _written(
-    charter: Charter, needs: dict[Any, Needs], used: dict[str | None, dict[str, float]], seconds: float
-) -> str:
+def _learned(
+    charter: Charter, needs: dict[Any, Needs], used: dict[str | None, dict[str, float]], seconds: float, isolated: bool
+) -> tuple[Policy, dict[str, str]]:
+    """The policy, and the comments for its lines."""
     comments: dict[str, str] = {}
     parts: dict[str | None, Any] = {}
     for name, most in used.items():
@@ -190,6 +209,8 @@ def _written(
     tree["limits"]["notebook_timeout"] = _rounded_up(seconds, 300)
     if charter.modules:
         tree["trusted"]["modules"] = list(charter.modules)
+    if isolated:
+        tree.setdefault("trusted", {})["isolated"] = True
     if charter.policy.sources != (".",):
         tree["sources"] = charter.policy.sources
-    return as_yaml(Policy.model_validate(tree), comments=comments)
+    return Policy.model_validate(tree), comments

@@ -1,10 +1,11 @@
 # What students' code may do. All else is denied. `ares check` finds mistakes in this file.
 version: 1
 allow:
-  imports: [numpy, pandas, matplotlib, mpl_toolkits, seaborn, scipy, sklearn, statsmodels, sympy, tqdm, ipywidgets]
+  imports: [numpy, pandas, matplotlib, mpl_toolkits, seaborn, scipy, sklearn, statsmodels, sympy, tqdm, ipywidgets,
+            dateutil, pytz, PIL, joblib]
   files:
-    # The notebook's folder. Access is any of read, overwrite, create, delete, execute.
-    - {path: ., access: [read, create, overwrite]}
+    # The notebook's folder. Access is any of read, overwrite, create, delete, execute. A rename needs delete.
+    - {path: ., access: [read, create, overwrite, delete]}
   threads:
     - {class: joblib.Parallel, count: 64}  # scikit-learn's n_jobs
   # network:

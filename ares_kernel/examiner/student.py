@@ -7,6 +7,7 @@ import io
 import pickle
 import sys
 import traceback
+from collections import UserDict, UserList, UserString
 from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -33,6 +34,9 @@ _PLAIN: dict[type, Callable[[Any], Any]] = {
     tuple: lambda value: tuple(tuple.__iter__(value)),
     dict: lambda value: dict(dict.items(value)),
     set: lambda value: set(set.__iter__(value)),
+    UserDict: dict,
+    UserList: list,
+    UserString: str,
 }
 _ABSENT = object()
 

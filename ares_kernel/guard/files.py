@@ -110,7 +110,9 @@ class Files:
     def _describe(self, path: str, access: str) -> Violation:
         folder = self._judge.charter.folder
         shown = os.path.relpath(path, folder) if covers(folder, path) else path
-        return wording.blocked("files", access, shown, {"path": shown, "access": [access]})
+        violation = wording.blocked("files", access, shown, {"path": shown, "access": [access]})
+        violation.summary += " (a folder)" * (access == "read" and os.path.isdir(path))
+        return violation
 
     def write(self, path: str) -> None:
         self.check(path, "overwrite" if os.path.lexists(path) else "create")

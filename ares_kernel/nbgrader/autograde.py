@@ -67,7 +67,7 @@ class SandboxedGrading(BaseConverter):  # type: ignore[misc]
             raise NbGraderException("Some submissions need a person; see the class report.")
 
     def grade(self, pool: InThisProcess) -> list[Record]:
-        """Returns the records of this run, without their violations."""
+        """Returns the records of this run, each with its first violation only."""
         self.settings, self.done, self.reports = Ares(parent=self), list[Record](), list[Path]()
         pool.check_room() if self.settings.room else self.log.warning(NO_ROOM)
         self.exporter.optimistic_validation = True
@@ -123,7 +123,7 @@ class SandboxedGrading(BaseConverter):  # type: ignore[misc]
 
     def _close(self, assignment: str, record: Record) -> None:
         Records(self.coursedir.root, assignment).write(record)
-        self.done.append(record.model_copy(update={"violations": [], "layers": {}}))
+        self.done.append(record.model_copy(update={"violations": record.violations[:1], "layers": {}}))
         self.on_progress()
 
     def _tasks(self, found: list[tuple[str, str]], masters: dict[str, Master]) -> Iterator[Task]:

@@ -1,6 +1,5 @@
 """One submission's run, as plain data that can go to any process or machine. nbgrader is not needed here."""
 
-import ast
 import contextlib
 import fnmatch
 import os
@@ -22,7 +21,6 @@ from ares_kernel.supervisor.launchers import Launcher
 from ares_kernel.supervisor.notebooks import CellRun, NotebookRun
 from ares_kernel.trust.charter import Charter, TrustedModule, reserved_files
 from ares_kernel.trust.seal import SealedCell
-from ares_kernel.trust.sealing import parse_cell
 
 MOST_FILES = 20_000
 MOST_RETURNED = 50 * 10**6  # bytes of files that the run wrote
@@ -52,12 +50,6 @@ class Outcome:
     written: Files = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     layers: dict[str, str] = field(default_factory=dict)
-
-
-def imported_by(notebook: NotebookNode) -> set[str]:
-    nodes = [node for cell in notebook.cells if cell.cell_type == "code" for node in parse_cell(cell.source).body]
-    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    return names | {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module}
 
 
 def regular_files(folder: Path, ignore: Collection[str] = ()) -> tuple[dict[str, Path], list[str]]:

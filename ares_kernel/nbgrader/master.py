@@ -12,12 +12,12 @@ from nbgrader.api import Gradebook, MissingEntry
 from nbgrader.converters import GenerateAssignment
 from nbgrader.preprocessors import InstantiateTests, SaveCells
 
-from ares_kernel.nbgrader.jobs import Files, imported_by
+from ares_kernel.nbgrader.jobs import Files
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME, find_policy
 from ares_kernel.policy.errors import SetupError
 from ares_kernel.trust.charter import Charter, unsealed_charter
 from ares_kernel.trust.notebook_file import read_notebook
-from ares_kernel.trust.sealing import make_seal, seal_notebook
+from ares_kernel.trust.sealing import imported_by, make_seal, seal_notebook
 
 NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)
 _REGENERATE = "run `nbgrader generate_assignment --force` first"
@@ -49,7 +49,7 @@ class Master:
             if (language := notebook.metadata.get("kernelspec", {}).get("language", "python")).lower() != "python":
                 raise SetupError.at(path, None, f"Ares runs Python only, and this notebook is in {language}")
             sealed[entry.name] = seal_notebook(notebook.cells, charter.policy, str(path))
-            imports |= imported_by(notebook)
+            imports |= imported_by(notebook.cells)
             notebooks[entry.name] = _as_generated(notebook, converter, entry, path)
         paths = map(Path, utils.find_all_files(str(source), [*course.ignore, "*.ipynb"]))
         files: Files = {path.relative_to(source).as_posix(): path for path in paths}

@@ -103,6 +103,8 @@ def _cause(problem: Any, model: type[BaseModel]) -> str:
         return f"{name} is empty; write [] for no standard module, or leave the key out for all of them"
     if kind in ("model_type", "dict_type"):
         return f"{name} needs keys ({', '.join(_keys_at(model, (*at, 0))) or 'names'}), not {given!r:.60}"
+    if name.endswith("files.access") and given == "write":
+        return f"{name}: there is no 'write'; write create for new files, and overwrite for those that are there"
     if kind == "value_error":
         return f"{name}: {problem['ctx']['error']}"
     return f"{name}: {problem['msg'].replace('Input', 'the value').replace('Tuple', 'the list')}, not {given!r:.60}"

@@ -28,7 +28,8 @@ def read_notebook(path: Path) -> NotebookNode:
             ):
                 raise TypeError("a cell is damaged")
     except json.JSONDecodeError as error:
-        raise SetupError.at(path, error.lineno, f"this is no notebook: not valid JSON ({error.msg})") from None
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise SetupError.at(path, error.lineno, f"this is no notebook: not valid JSON ({cause})") from None
     except UnicodeError:
         raise SetupError.at(path, None, "this is no notebook: it is not UTF-8 text") from None
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError, nbformat.ValidationError) as error:

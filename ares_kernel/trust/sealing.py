@@ -106,3 +106,9 @@ def make_seal(notebooks: Mapping[str, SealedNotebook], modules: Mapping[str, str
         if any(cells[key].policy != cell.policy for key, cell in notebook.cells.items()):
             raise SetupError(f"{name}: another notebook has one of its trusted cells under another policy")
     return seal
+
+
+def imported_by(cells: Iterable[Cell]) -> set[str]:
+    nodes = [node for cell in cells if cell["cell_type"] == "code" for node in parse_cell(cell["source"]).body]
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    return names | {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module}
