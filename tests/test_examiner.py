@@ -116,3 +116,19 @@ def test_check_run_names_the_test_whose_result_differs(work):
         "test in cell 3: it passes in the student's process, but ends with AssertionError" in said
         and "cell 2" not in said
     )
+
+
+def test_a_time_limit_may_end_a_call_at_any_point(supervised):
+    test = """import random
+from ares_kernel import CellTimeout, time_limit
+for seconds in random.Random(0).choices(range(1, 3000), k=60):
+    for player in (chatty, silent):
+        try:
+            with time_limit(seconds / 10**6):
+                player(lambda n: n)
+        except CellTimeout:
+            pass
+        assert echo(seconds) == seconds"""
+    kernel = supervised({"trusted": {"isolated": True}, "limits": {"timeout": 60}}, trusted=[test])
+    kernel.ok("def chatty(ask):\n    while True: ask(1)\ndef silent(ask):\n    while True: pass\ndef echo(n): return n")
+    kernel.ok(test)

@@ -7,7 +7,8 @@ import queue
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
@@ -32,6 +33,9 @@ class Message(NamedTuple):
     body: bytes
 
 
+Inbox = queue.SimpleQueue[Message | None]
+
+
 class Cancelled(BaseException):
     """The caller has stopped waiting."""
 
@@ -54,8 +58,9 @@ class Bridge:
         self._side, self._send = side, send
         self.codec = Codec(side.objects, first_number)
         self._numbers, self._coding = itertools.count(1), threading.RLock()
-        self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._waiting: dict[int, queue.SimpleQueue[Message | None]] = {}  # by the number of this side's call
+        self._inbox = Inbox()
+        self._waiting: dict[int, tuple[Inbox, int]] = {}  # by this side's call: its inbox, and the call it is within
+        self._given_up = deque[int](maxlen=_MOST_WAITING)  # the other side's; a cancel can overtake its call
         self._serving: dict[int, tuple[int, FrameType, list[Relentless]]] = {}  # by the number of the other side's
         self._cancelling, self._thread = _thread.RLock(), threading.local()
         self._decoder: int | None = None
@@ -65,7 +70,7 @@ class Bridge:
     def receive(self, parts: list[bytes]) -> None:
         """On the listening thread. No parts mean that the other side's request is over."""
         if not parts:
-            for waiting in [self._inbox, *self._waiting.values()]:
+            for waiting, _ in [(self._inbox, 0), *self._waiting.values()]:
                 waiting.put(None)
             list(map(self._cancel, list(self._serving)))
             return
@@ -77,14 +82,18 @@ class Bridge:
         elif (inbox := self._inbox_for(message)) and inbox.qsize() < _MOST_WAITING:
             inbox.put(message)
 
-    def _inbox_for(self, message: Message) -> "queue.SimpleQueue[Message | None] | None":
+    def _inbox_for(self, message: Message) -> Inbox | None:
+        waiting = {n: inbox for n, (inbox, within) in self._waiting.copy().items() if within not in self._given_up}
         if message.kind != CALL:
-            return self._waiting.get(message.number)
+            return waiting.get(message.number)
         # A call from a thread that serves none goes to whoever is waiting.
-        return self._waiting.get(message.within or max(list(self._waiting), default=0), self._inbox)
+        return waiting.get(message.within or max(waiting, default=0), self._inbox)
 
     def _cancel(self, number: int) -> None:
         with self._cancelling:
+            self._given_up.append(number)
+            for inbox, within in list(self._waiting.values()):
+                inbox.put(None) if within == number else None
             if serving := self._serving.get(number):
                 thread, base, stops = serving
                 stops.append(
@@ -96,7 +105,7 @@ class Bridge:
 
     def reopen(self) -> None:
         """Before a request, on the listening thread, so that what comes next is kept."""
-        self._inbox = queue.SimpleQueue()
+        self._inbox, self._waiting = Inbox(), {}
 
     def _post(self, kind: int, number: int, in_use: list[Twin], *values: Any) -> list[Twin]:
         objects = self._side.objects
@@ -105,7 +114,7 @@ class Bridge:
             news = self._side.outgoing(kind == CALL)
             data, held = self.codec.dumps((news or None, tuple(released) or None, *values), in_use)
             objects.clock += 1
-            self._send("bridge", _HEAD.pack(kind, number, getattr(self._thread, "within", 0), objects.clock), data)
+            self._send("bridge", _HEAD.pack(kind, number, self._within(), objects.clock), data)
         return held
 
     def _read(self, message: Message) -> tuple[list[Any], Any, list[Twin]]:
@@ -129,9 +138,9 @@ class Bridge:
     def ask(self, verb: str, /, *args: Any, **options: Any) -> Any:
         if self._decoder == _thread.get_ident():
             raise CannotCross("an object that would have to run its own code in order to cross")
-        number, answer = next(self._numbers), None
-        inbox = self._waiting[number] = queue.SimpleQueue()
+        number, answer, inbox = next(self._numbers), None, Inbox()
         try:
+            self._waiting[number] = inbox, self._within()
             if not self.is_open:
                 raise CannotCross("a call at a time when no cell runs on both sides")
             in_use = self._post(CALL, number, [], verb, tuple(options.items()) or None, *args)
@@ -146,7 +155,7 @@ class Bridge:
         except CannotCross as error:
             raise self._side.cannot_cross(error) from None
         finally:
-            del self._waiting[number]
+            self._waiting.pop(number, None)
             if answer is None and self.is_open:
                 self._send("bridge", _HEAD.pack(CANCEL, number, 0, 0), b"")
         while self.afterwards:
@@ -174,16 +183,17 @@ class Bridge:
     def _serve(self, message: Message, outer: list[Twin]) -> Any:
         """A generator that yields at most once: what has to be awaited."""
         in_use: list[Twin] = []
+        before = self._within()
         try:
             try:
-                with self._serving_call(message.number, sys._getframe()):
+                try:
+                    self._begin_serving(message.number, sys._getframe())
                     (verb, options, *args), news, in_use = self._read(message)
-                    kind, result = (
-                        VALUE,
-                        self._side.perform(news, exactly(str, verb), args, dict(options or ())),
-                    )
+                    kind, result = VALUE, self._side.perform(news, exactly(str, verb), args, dict(options or ()))
                     if type(result) is Awaited:
                         result = yield result.awaitable
+                finally:
+                    self._end_serving(message.number, before)
             except (CannotCross, GeneratorExit):
                 raise
             except Cancelled:
@@ -195,23 +205,29 @@ class Bridge:
             self._post(kind, message.number, [*in_use, *outer], result)
         except CannotCross as error:
             self._post(ERROR, message.number, [], str(error))
-
-    @contextlib.contextmanager
-    def _serving_call(self, number: int, frame: FrameType) -> Iterator[None]:
-        before, self._thread.within = getattr(self._thread, "within", 0), number
-        self._serving[number] = _thread.get_ident(), frame, (stops := list[Relentless]())
-        try:
-            yield
         finally:
-            with self._cancelling:
-                self._serving.pop(number, None)
-                self._thread.within = before
-                for stop in stops:
-                    stop.end()
-                    withdraw(stop.thread)
+            self._end_serving(message.number, before)
+
+    def _within(self) -> int:
+        return getattr(self._thread, "within", 0)
+
+    def _begin_serving(self, number: int, frame: FrameType) -> None:
+        with self._cancelling:
+            if number in self._given_up:
+                raise Cancelled
+            self._thread.within, self._serving[number] = number, (_thread.get_ident(), frame, [])
+
+    def _end_serving(self, number: int, before: int) -> None:
+        """Called twice, because a timeout or a cancel can land inside one of the two calls."""
+        with self._cancelling:
+            self._thread.within = before
+            for stop in self._serving[number][2] if number in self._serving else ():
+                stop.end()
+                withdraw(stop.thread)
+            self._serving.pop(number, None)
 
 
-def _next(inbox: "queue.SimpleQueue[Message | None]") -> Message | None:
+def _next(inbox: Inbox) -> Message | None:
     while True:
         try:
             return inbox.get(timeout=_SLICE)
