@@ -173,3 +173,13 @@ def test_a_value_past_the_limits_is_refused(monkeypatch):
         doubled = (doubled, doubled)
     with pytest.raises(CannotCross, match="parts"):
         pair()[0].dumps([doubled])
+
+
+def test_an_object_that_arrives_again_after_its_proxy_was_collected_is_not_released():
+    sender, receiver = Believing(), Believing()
+    kind = receiver.load(*sender.export(type("Thing", (), {})))
+    receiver.load("object", 7, kind)
+    again = receiver.load("object", 7, kind)
+    assert receiver.take_released() == ()
+    del again
+    assert [handle for handle, _ in receiver.take_released()] == [7]

@@ -110,9 +110,8 @@ class Bridge:
     def _post(self, kind: int, number: int, in_use: list[Twin], *values: Any) -> list[Twin]:
         objects = self._side.objects
         with self._coding:
-            released, objects.released = objects.released, []
-            news = self._side.outgoing(kind == CALL)
-            data, held = self.codec.dumps((news or None, tuple(released) or None, *values), in_use)
+            released, news = objects.take_released(), self._side.outgoing(kind == CALL)
+            data, held = self.codec.dumps((news or None, released or None, *values), in_use)
             objects.clock += 1
             self._send("bridge", _HEAD.pack(kind, number, self._within(), objects.clock), data)
         return held

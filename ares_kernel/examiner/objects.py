@@ -57,7 +57,7 @@ class Objects:
         self.ask, self._is_own_module = ask, functools.lru_cache(1024)(is_own_module)
         self.instance = Mutable("instance", attributes, self._new_instance, fill_attributes, type, turn=0)
         self.clock = self.heard = 0  # messages sent, and the other side's count when it last spoke
-        self.released: list[tuple[int, int]] = []
+        self._released: list[tuple[int, int]] = []
         self.is_decoding = False
         self._numbers = itertools.count(1)
         self._held: dict[int, Any] = {}
@@ -108,7 +108,12 @@ class Objects:
         return handle
 
     def release(self, handle: int) -> None:
-        self.released.append((handle, self.heard))
+        self._released.append((handle, self.heard))
+
+    def take_released(self) -> tuple[tuple[int, int], ...]:
+        """The collector may free a proxy while the message that brings its object again is being read."""
+        released, self._released = self._released, []
+        return tuple(entry for entry in released if entry[0] not in self._proxies)
 
     def drop(self, handle: int, heard: int) -> None:
         """Unless it was sent again after the other side had let go of it."""
