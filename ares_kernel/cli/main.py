@@ -17,6 +17,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # the boxed help shows a flag as if it took a value
 )
 PolicyOption = Annotated[
     Path | None, Option(metavar="FILE", help="The policy. Default: ARES_POLICY, else the nearest ares.yaml.")
@@ -30,9 +31,9 @@ def seal(
     notebooks: Annotated[list[Path], Argument(metavar="NOTEBOOK...", help="The instructor's notebooks.")],
     policy: PolicyOption = None,
 ) -> None:
-    """Record which cells and modules are the instructor's, in ares.seal beside the policy.
+    """Record which cells and modules are the instructor's.
 
-    It takes cells tagged ares-trusted, nbgrader's locked and test cells, and the policy's trusted.modules. Run it again after you edit one of them.
+    It writes ares.seal beside the policy, from cells tagged ares-trusted, nbgrader's locked and test cells, and the policy's trusted.modules. Run it again after you edit one of them.
     """  # noqa: E501
     from ares_kernel.cli.seal import seal
 
@@ -50,7 +51,7 @@ def run(
     inplace: Annotated[bool, Option("--inplace", help="Write the outputs into NOTEBOOK itself.")] = False,
     no_room: NoRoom = False,
 ) -> None:
-    """Run a notebook in the sandbox, and list what was blocked or stopped.
+    """Run a notebook in the sandbox, and list what was blocked.
 
     Every cell runs, also after an error. Exit status 1 means a violation or an error, except in a cell tagged raises-exception.
     """  # noqa: E501
@@ -84,9 +85,9 @@ def init(
     source: Annotated[Path | None, Option("--from", metavar="FILE", help="Rewrite this Ares 2 policy.")] = None,
     force: Force = False,
 ) -> None:
-    """Write a starter policy, ares.yaml, under which a usual data science assignment runs.
+    """Write a starter policy, ares.yaml.
 
-    In an nbgrader course it also shows the lines for nbgrader_config.py.
+    A usual data science assignment runs under it. In an nbgrader course it also shows the lines for nbgrader_config.py.
     """
     from ares_kernel.cli.init import init
 
@@ -130,11 +131,11 @@ def learn(
         list[str] | None, Option(metavar="NAME", help="A module of yours; may be repeated.")
     ] = None,
     timeout: Annotated[
-        float, Option(min=0.1, max=10**6, help="Seconds that a cell may take while it is observed.")
+        float, Option(metavar="SECONDS", min=0.1, max=10**6, help="What a cell may take while it is observed.")
     ] = 300,
     force: Force = False,
 ) -> None:
-    """Run your solution UNCONFINED, and write the least policy under which it passes.
+    """Run your solution UNCONFINED, and write the policy it needs.
 
     Never use it on a student's notebook. Cells tagged raises-exception are left out.
     """
@@ -147,7 +148,8 @@ def learn(
 def grade(
     assignment: Annotated[str, Argument(metavar="ASSIGNMENT", help="Its folder's name under source/.")],
     jobs: Annotated[
-        int | None, Option("--jobs", "-j", min=1, max=1024, help="Submissions at once. Default: all cores.")
+        int | None,
+        Option("--jobs", "-j", metavar="N", min=1, max=1024, help="Submissions at once. Default: all cores."),
     ] = None,
     student: Annotated[str | None, Option(metavar="ID", help="Grade this student only.")] = None,
     force: Annotated[bool, Option("--force", help="Also grade those that are graded already.")] = False,
@@ -159,7 +161,7 @@ def grade(
     ] = None,
     no_room: NoRoom = False,
 ) -> None:
-    """Grade an nbgrader assignment on all cores, and write a class report.
+    """Grade an nbgrader assignment on all cores, with a class report.
 
     Run it in the course's folder. It fills the same gradebook and autograded/ folders as `nbgrader autograde`, and goes on where an earlier run stopped. Exit status 1 means that the report has something to look at.
     """  # noqa: E501
@@ -170,10 +172,10 @@ def grade(
 
 @app.command()
 def doctor() -> None:
-    """Prove each layer on this machine, by trying harmless forbidden things on files and listeners of its own.
+    """Prove each layer on this machine.
 
-    Exit status 1 means that there is no room, or that a layer did not hold.
-    """
+    It tries harmless forbidden things on files and listeners of its own. Exit status 1 means that there is no room, or that a layer did not hold.
+    """  # noqa: E501
     from ares_kernel.cli.doctor import doctor
 
     raise typer.Exit(doctor())
