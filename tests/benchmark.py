@@ -57,7 +57,7 @@ def one_round(folder, mode):
         kernel.ok(PREPARE)
         for name, (statement, number) in INSIDE.items():
             found[name] = (
-                float(kernel.ok(f"min(timeit.repeat(lambda: {statement}, number={number}, repeat=5))")) / number
+                float(kernel.ok(f"min(timeit.repeat(lambda: {statement}, number={number}, repeat=15))")) / number
             )
     kernel, start = ready_kernel(folder, mode)
     with contextlib.closing(kernel):
@@ -99,9 +99,11 @@ def main(submissions):
         for name in rounds[0][0]:
             row(name, *(min(each[side][name] for each in rounds) for side in (0, 1)))
         if submissions:
-            stock, shared, isolated = (
-                grading(Path(base, way), submissions, way) for way in ("stock", "shared", "isolated")
-            )
+            stock = grading(Path(base, "stock"), submissions, "stock")
+            runs = [
+                [grading(Path(base, f"{way}{n}"), submissions, way) for way in ("shared", "isolated")] for n in range(3)
+            ]
+            shared, isolated = map(statistics.median, zip(*runs, strict=True))
             row(f"grading {submissions} submissions", stock, shared)
             row("the same, isolated", stock, isolated)
         print(f"\nA call over the bridge: {bridge_call(folder) * 1000:.2f} ms")

@@ -20,7 +20,7 @@ MOST_PARTS = 5 * 10**6  # that are no plain number or text, in one message
 MOST_DEPTH = 150  # of tuples in tuples; lists and objects may nest without limit
 _WATCHED_BYTES, _WATCHED_TWINS = 20_000, 24  # of earlier calls, which each message looks at for changes
 _KEPT_BYTES = 50 * 10**6
-_LIBRARIES = {"numpy": "ares_kernel.examiner.arrays", "pandas": "ares_kernel.examiner.frames"}
+LIBRARIES = {"numpy": "ares_kernel.examiner.arrays", "pandas": "ares_kernel.examiner.frames"}
 _BY_TYPE: dict[type, Fixed | Mutable] = {**FIXED, **MUTABLE}
 _STANDARD = {kind.tag: kind for kind in _BY_TYPE.values()}
 Node = Any
@@ -46,7 +46,7 @@ class Twin:
 
 
 def _kind_of(kind: type) -> Fixed | Mutable | None:
-    library = _LIBRARIES.get(str(kind.__module__).partition(".")[0]) if not hasattr(type(kind), "is_remote") else None
+    library = LIBRARIES.get(str(kind.__module__).partition(".")[0]) if not hasattr(type(kind), "is_remote") else None
     return importlib.import_module(library).kind_of(kind) if library else _BY_TYPE.get(kind)
 
 
@@ -54,7 +54,7 @@ kind_of: Callable[[type], Fixed | Mutable | None] = functools.lru_cache(4096)(_k
 
 
 def _kind_with(tag: str) -> Fixed | Mutable | None:
-    if library := _LIBRARIES.get(tag.partition(".")[0]):
+    if library := LIBRARIES.get(tag.partition(".")[0]):
         return next((kind for kind in importlib.import_module(library).KINDS if kind.tag == tag), None)
     return _STANDARD.get(tag)
 

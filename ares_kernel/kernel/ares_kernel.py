@@ -51,6 +51,7 @@ class AresKernel(IPythonKernel):
         app.shell = kernel.shell
         assert kernel.shell
         kernel.shell.extension_manager.load_extension("storemagic")
+        _ = kernel.shell.db, kernel.shell.logger, kernel.shell.transform_cell("''")  # IPython loads these on first use
         return kernel
 
     def connect(self, link: Link) -> None:

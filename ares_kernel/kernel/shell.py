@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ares_kernel.kernel import tracebacks
 from ares_kernel.trust.attribution import responsible
+from ares_kernel.trust.sealing import as_python
 from ares_kernel.violations.errors import Reported, error_for
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def take_over(shell: Any, sandbox: "Sandbox") -> None:
         _ares = True
 
         def transform_cell(self, raw_cell: str) -> Any:
-            return sandbox.runner.transform(raw_cell) if sandbox.trusted_cell else super().transform_cell(raw_cell)
+            return as_python(raw_cell) if sandbox.trusted_cell else super().transform_cell(raw_cell)
 
         def transform_ast(self, node: ast.AST) -> Any:
             return node if sandbox.trusted_cell else super().transform_ast(node)

@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from IPython.core.inputtransformer2 import TransformerManager
-
 from ares_kernel.kernel.tracebacks import below_own_frames
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
+from ares_kernel.trust.sealing import as_python
 from ares_kernel.violations.errors import GraderFault
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -37,13 +36,12 @@ class TrustedCell:
 class TrustedRunner:
     def __init__(self, shell: Any, names: Names) -> None:
         self._shell, self.names = shell, names
-        self.transform = TransformerManager().transform_cell
         self.around: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
         self._displayhook = shell.displayhook
 
     def parse(self, text: str, filename: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):  # IPython has parsed it, and warned, already
-            return ast.parse(self.transform(text), filename)
+            return ast.parse(as_python(text), filename)
 
     async def run(self, tree: ast.Module, filename: str, cell: TrustedCell, result: Any, shows: bool) -> bool:
         """Returns whether it raised, as IPython's `run_ast_nodes` does."""

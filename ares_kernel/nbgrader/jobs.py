@@ -13,6 +13,7 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from ares_kernel.examiner.codec import LIBRARIES
 from ares_kernel.policy.errors import SetupError
 from ares_kernel.room import private
 from ares_kernel.room.support import require_room
@@ -154,10 +155,15 @@ class _Folder:
         return written
 
 
+def _examiners_modules(imports: Collection[str]) -> list[str]:
+    packages = {name.partition(".")[0] for name in imports}
+    return ["ares_kernel.examiner.isolated", *(LIBRARIES[name] for name in LIBRARIES if name in packages)]
+
+
 def run_job(job: Job, starter: Launcher) -> Outcome:
     if job.room:
         require_room(starter.room)
-    starter.warm([*job.imports, *["ares_kernel.examiner.isolated"] * job.charter.policy.trusted.isolated])
+    starter.warm([*job.imports, *(_examiners_modules(job.imports) if job.charter.policy.trusted.isolated else ())])
     outcome, written = Outcome(), set[str]()
     with contextlib.ExitStack() as cleanup:
         base = Path(tempfile.mkdtemp(prefix="", dir=starter.root))

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -89,14 +88,12 @@ class Plan:
                         yield path
 
     def _programs(self) -> set[str]:
-        names = [sys.executable, *(name for names in ESSENTIALS["housekeeping_run"].values() for name in names)]
-        names += [path for pattern in ESSENTIALS["loaders"] for path in glob.glob(pattern)]
         granted = [path for rights in self.rights for path, _ in rights.commands]
         granted += [path for path, access in self.grants() if "execute" in access]
         scripts = [script for path in granted for script in [path, *glob.glob(glob.escape(path) + "/*")[:1000]]]
-        names += [*granted, *(name for script in scripts for name in _interpreters(script))]
+        names = [*granted, *(name for script in scripts for name in _interpreters(script))]
         programs = {resolve_program(name, "/") for name in [*names, *["/bin/sh"] * self.has_commands]}
-        return {path for path in programs if os.path.isabs(path) and os.path.isfile(path)}
+        return {path for path in {*programs, *essentials.programs()} if os.path.isabs(path) and os.path.isfile(path)}
 
 
 def _interpreters(script: str) -> list[str]:

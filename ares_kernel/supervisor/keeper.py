@@ -17,6 +17,7 @@ from typing import Any
 
 from ares_kernel.guard.install import wrapped_functions
 from ares_kernel.kernel.setup import Setup
+from ares_kernel.policy import essentials
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.model import Allow
 from ares_kernel.room import private, support
@@ -41,7 +42,10 @@ class Keeper:
         seccomp.program(support.probe().abi)
         for model in (Setup, SealedCell, Allow):
             model.model_rebuild()
+        # These keep what they find, for every kernel.
         wrapped_functions()
+        essentials.readable((), "~")
+        essentials.programs()
         give_own_builtins()
 
     def serve(self) -> None:

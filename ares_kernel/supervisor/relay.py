@@ -48,12 +48,12 @@ class Relay:
         for source in self._readers:
             self._poller.register(source, zmq.POLLIN)
         self._begin(Request("", {}), children[0])
-        self._next_look = 0.0
         deadline = time.monotonic() + START_SECONDS
         while any(child.info is None for child in children):
             self._pump(_TICK)
             if time.monotonic() > deadline:
                 raise Fatal(None, children[0])
+        self._next_look = time.monotonic() + _TICK
 
     @property
     def seconds(self) -> float:

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from ares_kernel.trust.seal import Seal, SealedCell, SealedNotebook, Solution, d
 TRUSTED_TAG = "ares-trusted"
 POLICY_TAG = "ares-policy:"
 Cell = Mapping[str, Any]
+as_python = functools.lru_cache(16)(TransformerManager().transform_cell)  # not the shell's, which a cell can change
 
 
 def is_marked(cell: Cell) -> bool:
@@ -30,7 +32,7 @@ def parse_cell(text: str) -> ast.Module:
     """A cell that does not parse binds nothing."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(TransformerManager().transform_cell(text))
+            tree = ast.parse(as_python(text))
             if text.lstrip().startswith(("%%time", "%%capture")):
                 return parse_cell(text.lstrip().partition("\n")[2])
             return tree
