@@ -1,7 +1,6 @@
 """The essentials of data/essentials.toml, resolved for this machine."""
 
 import functools
-import glob
 import os
 import sys
 import sysconfig
@@ -10,8 +9,6 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-
-from ares_kernel.policy.matching import resolve_program
 
 PACKAGE = Path(__file__).resolve().parent.parent
 ESSENTIALS: dict[str, Any] = tomllib.loads((PACKAGE / "data/essentials.toml").read_text(encoding="utf-8"))
@@ -55,14 +52,6 @@ def _real(*paths: str) -> list[str]:
 @functools.cache
 def _existing(path: str) -> str | None:
     return os.path.realpath(path) if os.path.exists(path) else None
-
-
-@functools.cache
-def programs() -> list[str]:
-    """Python, the loaders, and what libraries run for their housekeeping."""
-    names = [sys.executable, *(name for names in ESSENTIALS["housekeeping_run"].values() for name in names)]
-    names += [path for pattern in ESSENTIALS["loaders"] for path in glob.glob(pattern)]
-    return [resolve_program(name, "/") for name in names]
 
 
 def _holds_any(root: Path, folders: Collection[str]) -> bool:

@@ -1,7 +1,9 @@
 """What a room lets through: the union of every grant that can come into force in it."""
 
+import functools
 import glob
 import os
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -93,7 +95,15 @@ class Plan:
         scripts = [script for path in granted for script in [path, *glob.glob(glob.escape(path) + "/*")[:1000]]]
         names = [*granted, *(name for script in scripts for name in _interpreters(script))]
         programs = {resolve_program(name, "/") for name in [*names, *["/bin/sh"] * self.has_commands]}
-        return {path for path in {*programs, *essentials.programs()} if os.path.isabs(path) and os.path.isfile(path)}
+        return {path for path in {*programs, *essential_programs()} if os.path.isabs(path) and os.path.isfile(path)}
+
+
+@functools.cache
+def essential_programs() -> list[str]:
+    """Python, the loaders, and what libraries run for their housekeeping."""
+    names = [sys.executable, *(name for names in ESSENTIALS["housekeeping_run"].values() for name in names)]
+    names += [path for pattern in ESSENTIALS["loaders"] for path in glob.glob(pattern)]
+    return [resolve_program(name, "/") for name in names]
 
 
 def _interpreters(script: str) -> list[str]:

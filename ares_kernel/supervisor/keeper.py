@@ -20,7 +20,7 @@ from ares_kernel.kernel.setup import Setup
 from ares_kernel.policy import essentials
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.model import Allow
-from ares_kernel.room import private, support
+from ares_kernel.room import plan, private, support
 from ares_kernel.supervisor import inner
 from ares_kernel.trust.pristine import PRISTINE, give_own_builtins
 from ares_kernel.trust.seal import SealedCell
@@ -45,7 +45,7 @@ class Keeper:
         # These keep what they find, for every kernel.
         wrapped_functions()
         essentials.readable((), "~")
-        essentials.programs()
+        plan.essential_programs()
         give_own_builtins()
 
     def serve(self) -> None:
