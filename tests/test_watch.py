@@ -74,6 +74,23 @@ def test_time_limit_is_for_one_call_and_can_be_caught_around_it(sandbox):
         assert kernel.ok(test) == result
 
 
+def test_time_limit_outlasts_a_finalizer_that_drops_it_and_lets_a_clean_up_finish(sandbox):
+    test = """import time
+from ares_kernel import CellTimeout, time_limit
+class Slow:
+    def __del__(self): time.sleep(60)
+try:
+    with time_limit(0.2):
+        try:
+            Slow()
+            time.sleep(60)
+        finally:
+            time.sleep(0.5)
+            print('cleaned up')
+except CellTimeout: print('too slow')"""
+    assert sandbox({"limits": {"timeout": 10}}, trusted=[test]).ok(test).endswith("cleaned up\ntoo slow")
+
+
 def test_a_replaced_builtin_still_acts_as_one(sandbox):
     kernel = sandbox({})
     kernel.ok("import pickle, sqlite3, time; from unittest.mock import patch")

@@ -79,10 +79,10 @@ class _Timer:
                 self._task.get_loop().call_soon_threadsafe(lambda: self._over or self._task.cancel())
         elif above and above[-1].f_globals is globals():
             return  # the block is being entered or left
-        elif not self.fired:
-            act = lambda: raising.raise_once(self._thread, self.error)  # noqa: E731
-        elif any(map(self._is_inside, above)):
+        elif self.fired and any(map(self._is_inside, above)):
             act = self._relentless.begin
+        elif not (self.fired and raising.is_cleaning_up(self._thread)):  # CPython drops what lands in a finalizer
+            act = lambda: raising.raise_once(self._thread, self.error)  # noqa: E731
         self.fired = True
         if act:
             act()

@@ -65,6 +65,12 @@ def frame_of(thread: int) -> FrameType | None:
     return sys._current_frames().get(thread)
 
 
+def is_cleaning_up(thread: int) -> bool:
+    """Whether an exception has brought the thread into an `except` or a `finally` block."""
+    handled: object = sys._current_exceptions().get(thread)
+    return handled is not None and handled != (None, None, None)  # a triple before Python 3.12
+
+
 class Relentless:
     """Raises at every line of the frames that `applies` picks, until `end` is called."""
 
