@@ -102,7 +102,8 @@ class Supervised(Front, Checks):
 
     def run(self, code):
         self.shown = Shown()
-        self.session.ask(Request("execute_request", {"code": code}, sealed=self.session.config.trust_of(code)))
+        request = Request("execute_request", {"code": code}, sealed=self.session.config.trust_of(code))
+        self.result = self.session.ask(request)
         return self.shown
 
 

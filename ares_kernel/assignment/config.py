@@ -118,6 +118,9 @@ class SandboxConfig:
     def changed(self, **fields: Any) -> "SandboxConfig":
         return replace(self, **fields)
 
+    def with_isolation(self, isolated: bool) -> "SandboxConfig":
+        return self.changed(policy=replace(self.policy, trusted=replace(self.policy.trusted, isolated=isolated)))
+
     def __getstate__(self) -> dict[str, object]:
         """Leaves out the cached properties, which may differ in another process."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -131,7 +134,7 @@ class SandboxConfig:
         cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}
         notebook = SealedNotebook(cells=cells, solution=Solution(names=tuple(self.seal.solution("names"))))
         config = self.changed(seal=Seal(version=1, notebooks={"": notebook}))
-        if not self.policy.trusted.isolated:
+        if not self.policy.is_isolated:
             return config
         modules = {name: TrustedModule(path=module.path, source="") for name, module in self.modules.items()}
         return config.changed(modules=modules, beside_examiner=True)

@@ -40,7 +40,7 @@ class Plan:
 
     @classmethod
     def of(cls, config: SandboxConfig, examiner: bool = False) -> "Plan":
-        shares_the_room = config.has_trusted_code and not config.policy.trusted.isolated
+        shares_the_room = config.has_trusted_code and not config.policy.is_isolated
         return cls(config, config.all_rights(trusted=examiner or shares_the_room))
 
     @functools.cached_property

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MUTATING_METHODS = {"append", "extend", "insert", "add", "update", "setdefault", "fill"}
+_MUTATING_METHODS |= {"pop", "popitem", "remove", "discard", "clear", "sort", "reverse"}
+
 Visited = ast.AST | list[ast.stmt]  # a transformer may put several statements in the place of one
 
 
@@ -34,6 +37,24 @@ def bound_by(node: ast.AST) -> str | None:
 def bound_names(body: Iterable[ast.AST], imports: bool = True) -> set[str]:
     nodes = (node for node in own_nodes(body) if imports or not isinstance(node, ast.alias))
     return set(filter(None, map(bound_by, nodes)))
+
+
+def changed_names(body: Iterable[ast.AST]) -> set[str]:
+    """The variables whose objects these statements visibly change, as in `xs[0] = 1` or `xs.append(1)`."""
+    targets: list[ast.expr] = []
+    for node in own_nodes(body):
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            targets.append(node)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            is_in_place = any(keyword.arg == "inplace" for keyword in node.keywords)
+            targets += [node.func] if is_in_place or node.func.attr in _MUTATING_METHODS else []
+    names = set()
+    for target in targets:
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+    return names
 
 
 def local_names(scope: ast.AST) -> tuple[set[str], set[str]]:
@@ -94,6 +115,11 @@ class _GlobalReads(ScopedTransformer):
     def __init__(self) -> None:
         super().__init__()
         self.found: set[str] = set()
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        if isinstance(node.target, ast.Name) and self.scope_of(node.target.id) is None:
+            self.found.add(node.target.id)
+        return self.generic_visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if not isinstance(node.ctx, ast.Store) and self.scope_of(node.id) is None:

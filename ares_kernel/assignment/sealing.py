@@ -5,7 +5,7 @@ import builtins
 import functools
 import logging
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
@@ -117,6 +117,10 @@ def make_seal(notebooks: Mapping[str, SealedNotebook], modules: Mapping[str, str
 
 
 def imported_by(cells: Iterable[Cell]) -> set[str]:
-    nodes = [node for cell in cells if cell["cell_type"] == "code" for node in parse_cell(cell["source"]).body]
+    trees = (parse_cell(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return imported_modules([node for tree in trees for node in tree.body])
+
+
+def imported_modules(nodes: Collection[ast.AST]) -> set[str]:
     names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     return names | {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module}

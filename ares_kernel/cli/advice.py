@@ -38,7 +38,7 @@ def advice(config: SandboxConfig) -> Iterator[Finding]:
             "note", "guard-only", "only the guard keeps students from the trusted code's rights; see trusted.isolated"
         )
     for name, module in config.modules.items():
-        if policy.trusted.isolated and any(_reads(rights, os.path.realpath(module.path)) for rights in plan.rights):
+        if policy.is_isolated and any(_reads(rights, os.path.realpath(module.path)) for rights in plan.rights):
             words = f"a grant lets students read {name}'s file, except in grading; move it beside a pinned policy"
             yield Finding("note", "readable", words)
 

@@ -187,9 +187,7 @@ def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str,
             if run:
                 from ares_kernel.cli.compare import differences
 
-                findings += [
-                    Finding("problem", "run", words) for words in differences(checked.config, checked.notebooks)
-                ]
+                findings += differences(checked.config, checked.notebooks)
     for course in dict.fromkeys(filter(None, (_start_of(group.folder) for group in groups))):
         findings += course_advice(course, assignments[course])
     findings += unseen_course_advice([group.folder for group in groups if not course_of(group.folder)])

@@ -40,7 +40,7 @@ def _show_findings(results: list[Result]) -> bool:
     rows = []
     for record in (result.record for result in results):
         if record.status != "graded" or record.review:
-            notes = [*(incident.cause for incident in record.violations), *record.notes]
+            notes = [*(incident.cause for incident in record.violations), *record.notes, *record.doubts]
             rows.append((record.student, record.status, "yes" if record.review else "", "; ".join(notes)))
     if rows:
         table(["Student", "Status", "Look at it", "Notes"], rows)

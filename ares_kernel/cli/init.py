@@ -19,10 +19,6 @@ try:
 except Exception as error:
     raise SystemExit(f"Ares is not active: {error}")
 """
-_ISOLATION = """\
-trusted:
-  isolated: true  # tests run in a process of their own, where a student's code cannot change them
-"""
 
 
 def policy_target(folder: Path) -> Path:
@@ -47,8 +43,7 @@ def init(folder: Path, source: Path | None, force: bool) -> None:
         for note in read.notes:
             say(f"Note: {note}")
     else:
-        starter = (PACKAGE / "data/starter.yaml").read_text(encoding="utf-8")
-        save(target, starter + _ISOLATION if course else starter)
+        save(target, (PACKAGE / "data/starter.yaml").read_text(encoding="utf-8"))
     share_if_in_course(target)
     say(f"Wrote {shown(target)}")
     if course:

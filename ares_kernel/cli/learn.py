@@ -116,7 +116,7 @@ def _draft(target: Path, folders: dict[Path, Notebooks], modules: list[str], tim
 
 def _learn(draft: Draft, starter: Launcher) -> list[str]:
     """Writes one policy, and returns what may have left it incomplete."""
-    seen = Observation(draft.old.trusted.isolated)
+    seen = Observation(bool(draft.old.trusted.isolated))
     top = os.path.commonpath([config.folder for config, _ in draft.folders])
     warnings = []
     for config, notebooks in draft.folders:

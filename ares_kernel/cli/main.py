@@ -177,6 +177,9 @@ def grade(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
     ] = None,
+    no_solution_check: Annotated[
+        bool, Option("--no-solution-check", help="Grade even if your own solution fails its tests.")
+    ] = False,
     no_room: NoRoom = False,
 ) -> None:
     """Grade nbgrader assignments on all cores, with a class report.
@@ -188,7 +191,12 @@ def grade(
 
     if policy and not dry_run:
         raise SetupError("--policy goes with --dry-run; to grade under that policy, put it in source/ as ares.yaml")
-    order = Order(only=only or [], is_dry=dry_run, policy=policy.absolute() if policy else None)
+    order = Order(
+        only=only or [],
+        is_dry=dry_run,
+        checks_solution=not no_solution_check,
+        policy=policy.absolute() if policy else None,
+    )
     raise typer.Exit(grade(assignments or [], student or [], order, jobs, force, report, scheduler, not no_room))
 
 

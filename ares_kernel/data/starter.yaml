@@ -23,3 +23,6 @@ allow:
 limits:
   timeout: 30  # seconds a cell
   memory: 2GB
+trusted:
+  # Grading runs the tests in a separate process that students' code cannot change, if your solution passes there.
+  isolated: auto

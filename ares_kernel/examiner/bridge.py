@@ -1,6 +1,7 @@
 """Calls in both directions. While one side waits for an answer, it serves the calls that the other makes meanwhile."""
 
 import _thread
+import asyncio
 import contextlib
 import itertools
 import queue
@@ -11,7 +12,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol, assert_never
 
-from ares_kernel.examiner.calls import Calls, Cancelled, Inbox, Waiting
+from ares_kernel.examiner.calls import CallQueue, Calls, Cancelled, Inbox, Waiting
 from ares_kernel.examiner.codec import Codec
 from ares_kernel.examiner.environment import Environment
 from ares_kernel.examiner.kinds import Parts
@@ -20,7 +21,9 @@ from ares_kernel.examiner.objects import Objects
 from ares_kernel.examiner.operations import Awaited
 from ares_kernel.examiner.replicas import Replica
 from ares_kernel.examiner.untrusted import CannotCross, Untrusted, as_pairs, as_tuple, exactly, is_a
+from ares_kernel.kernel.ending import Doubt
 from ares_kernel.language import _, english, translated
+from ares_kernel.trust.attribution import Origin, adopt_thread
 from ares_kernel.violations.errors import Reported
 from ares_kernel.violations.record import Place
 from ares_kernel.watch.raising import take
@@ -47,6 +50,9 @@ class Side(Protocol):
     def cannot_cross(self, error: CannotCross) -> BaseException:
         """What the caller is to get in place of the error."""
 
+    def is_cell_thread(self) -> bool:
+        """Whether the calling thread is the one that runs this side's cells."""
+
     def place_of(self, thread: int) -> Place | None:
         """On the listening thread."""
 
@@ -67,15 +73,24 @@ class Bridge:
 
     def __init__(self, side: Side, send: Callable[[bytes], None], first_number: int) -> None:
         self.codec = Codec(side.objects, first_number)
-        self.is_open = False  # while a cell runs on both sides
+        self.policy: str | None = None  # the named policy of the running cell
+        self._is_open = threading.Event()  # while a cell runs on both sides
         self.after_answer: list[Callable[[], object]] = []  # for the caller to do, once its answer is read
         self._side = side
         self._send_payload = send
         self._reader = Reader()
-        self._calls = Calls()
+        self._calls = Calls(self._serve_on_new_thread)
         self._numbers = itertools.count(1)
         self._codec_lock = threading.RLock()
-        self._decoding_thread: int | None = None
+
+    def open(self, policy: str | None = None) -> None:
+        self.policy = policy
+        self._is_open.set()
+
+    def close(self) -> None:
+        """This side's request is over."""
+        self._is_open.clear()
+        self._calls.close()
 
     # On the listening thread.
 
@@ -108,19 +123,24 @@ class Bridge:
     # Asking.
 
     def ask(self, verb: str, /, *args: object, **options: object) -> object:
-        if self._decoding_thread == _thread.get_ident():
+        if self._side.objects.is_decoding:
             raise CannotCross(_("an object that would have to run its own code in order to cross"))
-        number = next(self._numbers)
         within = self._calls.within()
+        thread = 0 if self._side.is_cell_thread() else _thread.get_ident()
+        if thread and not within:
+            self._is_open.wait()  # a timer can fire between two cells
+            self.codec.replicas.note(Doubt.IF_FAILED)
+        number = next(self._numbers)
         inbox = Inbox()
         answer: Value | Error | None = None
         is_cancelled = False
         try:
-            self._calls.waiting[number] = Waiting(inbox, within)
-            if not self.is_open:
+            self._calls.waiting[number] = Waiting(inbox, within, thread)
+            if not self._is_open.is_set():
                 raise CannotCross(_("a call at a time when no cell runs on both sides"))
             request = (verb, tuple(options.items()) or None, *args)
-            in_use = self._post(partial(Call, number, within), request, is_call=True)
+            call = partial(Call, number, within, thread=thread)
+            in_use = self._post(call, request, is_call=True, read_only=verb == "share")
             while answer is None:
                 match message := take(inbox):
                     case Value() | Error():
@@ -131,22 +151,22 @@ class Bridge:
                     case Stopped():
                         raise CannotCross(_("an answer to a cancel that was never sent"))
                     case None:
-                        raise Cancelled
+                        raise SystemExit if thread and not within else Cancelled  # a thread ends quietly
                     case _:
                         assert_never(message)
-            value = self._decode(answer.body, in_use, at_least=1).values[0]
+            value = self._decode(answer.body, at_least=1).values[0]
             failure = _as_exception(value) if isinstance(answer, Error) else None
         except CannotCross as error:
             raise self._side.cannot_cross(error) from None
         except Reported as stop:
-            if answer is None and self.is_open and stop.violation and stop.violation.domain == "limits":
+            if answer is None and self._is_open.is_set() and stop.violation and stop.violation.domain == "limits":
                 self._send(Cancel(number))
                 is_cancelled = True
                 stop.violation.place = _wait_for_place(inbox) or stop.violation.place
             raise
         finally:
             self._calls.waiting.pop(number, None)
-            if answer is None and self.is_open and not is_cancelled:
+            if answer is None and self._is_open.is_set() and not is_cancelled:
                 self._send(Cancel(number))
         while self.after_answer:
             self.after_answer.pop(0)()
@@ -156,9 +176,20 @@ class Bridge:
 
     # Serving.
 
-    async def serve(self) -> None:
+    def _serve_on_new_thread(self, calls: CallQueue) -> None:
+        """A call that waits, as in `queue.get`, then blocks only the thread that made it."""
+
+        def serve() -> None:
+            adopt_thread(Origin(False, self.policy))
+            with contextlib.suppress(Reported, Cancelled, KeyboardInterrupt):  # the cell was stopped
+                asyncio.run(self.serve(calls))
+
+        self.codec.replicas.note(Doubt.IF_FAILED)
+        threading.Thread(target=serve, daemon=True).start()
+
+    async def serve(self, calls: CallQueue | None = None) -> None:
         """Answers calls until the other side's request is over."""
-        inbox = self._calls.outermost
+        inbox = calls or self._calls.outermost
         while call := take(inbox):
             if call.within:  # a call that was given up
                 self._post(partial(Error, call.number), ["a call that came too late"])
@@ -182,9 +213,10 @@ class Bridge:
             try:
                 try:
                     self._calls.begin_serving(call.number, sys._getframe())
-                    (name, options, *args), in_use, environment = self._decode(call.body, outer, at_least=2)
+                    (name, options, *args), in_use, environment = self._decode(call.body, at_least=2)
                     verb = exactly(str, name)
                     result = self._side.perform(verb, args, _as_keywords(options), environment)
+                    del args, options  # so that the answer releases the replicas that the call did not keep
                     if type(result) is Awaited:
                         result = yield result.awaitable
                 finally:
@@ -218,25 +250,39 @@ class Bridge:
         *,
         is_call: bool = False,
         whole: bool = False,
+        read_only: bool = False,
     ) -> list[Replica]:
         """Returns the replicas that the values hold."""
         objects = self._side.objects
         with self._codec_lock:
             released = objects.take_released()
             update = self._side.make_update(is_call)
-            data, held = self.codec.dumps((update, released or None, *values), in_use, whole)
-            objects.clock += 1
-            self._send(with_body(Untrusted(objects.clock, data)))
+            objects.sends_read_only = read_only
+            try:
+                data, held = self.codec.dumps((update, released or None, *values), in_use, whole, read_only)
+                objects.clock += 1
+                self._send(with_body(Untrusted(objects.clock, data)))
+            except CannotCross:
+                raise
+            except BaseException:  # such as a timeout
+                self.codec.replicas.start_over()
+                raise
         return held
 
-    def _decode(self, body: Untrusted, in_use: list[Replica], at_least: int) -> _Decoded:
+    def _decode(self, body: Untrusted, at_least: int) -> _Decoded:
         objects = self._side.objects
         with self._codec_lock:
-            objects.heard = body.clock
-            objects.is_decoding = True
-            self._decoding_thread = _thread.get_ident()
+            # A message is never read if its call was cancelled. Threads may also read theirs out of order.
+            if body.clock > objects.heard + 1 and not self._calls.has_threads:
+                self.codec.replicas.start_over()
+            objects.heard = max(objects.heard, body.clock)
+            objects.decoding_thread = _thread.get_ident()
             try:
-                (update, released, *values), replicas = self.codec.loads(body.data, in_use)
+                try:
+                    (update, released, *values), replicas = self.codec.loads(body.data)
+                except BaseException:
+                    self.codec.replicas.start_over()
+                    raise
                 if released is not None:
                     for handle, heard in as_pairs(released):
                         objects.drop(exactly(int, handle), exactly(int, heard))
@@ -248,8 +294,7 @@ class Bridge:
                     _("a message that cannot be read ({kind})").format(kind=type(error).__name__)
                 ) from None
             finally:
-                objects.is_decoding = False
-                self._decoding_thread = None
+                objects.decoding_thread = None
         return _Decoded(values, replicas, environment)
 
 

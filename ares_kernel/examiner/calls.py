@@ -5,6 +5,7 @@ import logging
 import queue
 import threading
 from collections import deque
+from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +17,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Inbox = queue.SimpleQueue[Call | Value | Error | Stopped | None]  # None says that nothing more will come
+CallQueue = queue.SimpleQueue[Call | None]
 _MOST_WAITING = 1000
+_MOST_THREADS = 200
 
 
 class Cancelled(BaseException):
@@ -28,6 +31,7 @@ class Waiting(NamedTuple):
 
     inbox: Inbox
     within: int  # the other side's call that its thread is serving, or 0
+    thread: int  # 0 for the thread that runs the cell
 
 
 class _Serving(NamedTuple):
@@ -41,7 +45,9 @@ class _Serving(NamedTuple):
 class Calls:
     """One side's table of calls. The listening thread delivers and cancels; the threads of cells wait and serve."""
 
-    def __init__(self) -> None:
+    def __init__(self, serve_on_new_thread: Callable[[CallQueue], None]) -> None:
+        self._serve_on_new_thread = serve_on_new_thread
+        self._by_thread: dict[int, CallQueue] = {}  # each of the other side's threads has a counterpart here
         self.outermost = queue.SimpleQueue[Call | None]()  # the calls that no waiting thread takes
         self.waiting: dict[int, Waiting] = {}  # by this side's number
         self._serving: dict[int, _Serving] = {}  # by the other side's number
@@ -57,18 +63,34 @@ class Calls:
 
     def close(self) -> None:
         self.outermost.put(None)
+        while self._by_thread:
+            self._by_thread.popitem()[1].put(None)
         for waiting in list(self.waiting.values()):
             waiting.inbox.put(None)
         for number in list(self._serving):
             self.cancel(number)
 
     def deliver_call(self, call: Call) -> None:
+        if call.thread and not call.within:
+            if call.thread not in self._by_thread and len(self._by_thread) < _MOST_THREADS:
+                self._by_thread[call.thread] = queue.SimpleQueue()
+                self._serve_on_new_thread(self._by_thread[call.thread])
+            if calls := self._by_thread.get(call.thread):
+                _put(calls, call)
+                return
+        if not call.thread and not call.within:
+            _put(self.outermost, call)
+            return
+        # If there are too many threads, the call goes to whoever is waiting.
         inboxes = self._inboxes()
-        # A call from a thread that serves none goes to whoever is waiting.
         if inbox := inboxes.get(call.within or max(inboxes, default=0)):
             _put(inbox, call)
         else:
             _put(self.outermost, call)
+
+    @property
+    def has_threads(self) -> bool:
+        return bool(self._by_thread) or any(waiting.thread for waiting in list(self.waiting.values()))
 
     def deliver_answer(self, answer: Value | Error | Stopped) -> None:
         if inbox := self._inboxes().get(answer.number):
@@ -76,7 +98,7 @@ class Calls:
 
     def _inboxes(self) -> dict[int, Inbox]:
         waiting = self.waiting.copy()
-        return {number: inbox for number, (inbox, within) in waiting.items() if within not in self._given_up}
+        return {number: inbox for number, (inbox, within, _) in waiting.items() if within not in self._given_up}
 
     def thread_serving(self, number: int) -> int | None:
         serving = self._serving.get(number)
@@ -85,7 +107,7 @@ class Calls:
     def cancel(self, number: int) -> None:
         with self._lock:
             self._given_up.append(number)
-            for inbox, within in list(self.waiting.values()):
+            for inbox, within, _ in list(self.waiting.values()):
                 if within == number:
                     inbox.put(None)
             serving = self._serving.get(number)

@@ -5,7 +5,6 @@ there, and its parts go in a table beside the nodes; see replicas.py. A new one 
 message too large stays where it is; see large.py.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
@@ -13,12 +12,12 @@ from ares_kernel.examiner.kinds import ATOMS, Immutable, Mutable, Parts, kind_of
 from ares_kernel.examiner.packing import Lent, Summary, pack, summarise, unpack
 from ares_kernel.examiner.replicas import Replica, Replicas
 from ares_kernel.examiner.untrusted import CannotCross, exactly
+from ares_kernel.kernel.ending import Doubt
 from ares_kernel.language import _
 
 MOST_BYTES = 200 * 10**6  # of the mutable values in one message, past which the largest cross as proxies
 MOST_PARTS = 5 * 10**6  # that are no plain number or text, in one message
 MOST_DEPTH = 150  # of tuples in tuples; lists and objects may nest without limit
-_KEPT_BYTES = 50 * 10**6  # of replicas
 
 
 class References(Protocol):
@@ -26,6 +25,8 @@ class References(Protocol):
 
     instance: Mutable
     keeps_large_values: bool
+    clock: int
+    heard: int
 
     def is_shared_instance(self, value: object) -> bool: ...
     def encode(self, value: object) -> Parts: ...
@@ -47,31 +48,27 @@ class Codec:
         self.objects = objects
         self.replicas = Replicas(first_number)
 
-    def forget(self) -> None:
-        """At the end of a request."""
-        self.replicas.forget(0)
-
     def dumps(
-        self, values: Collection[object], in_use: Iterable[Replica] = (), whole: bool = False
+        self, values: Collection[object], in_use: Iterable[Replica] = (), whole: bool = False, read_only: bool = False
     ) -> tuple[memoryview, list[Replica]]:
-        """`in_use` are the replicas of a call's arguments. Returns the replicas that the values hold, too."""
-        earlier = dict.fromkeys([*in_use, *self.replicas.watched()] if self.replicas.by_number else ())
+        """`in_use` are the replicas of a call's arguments. Returns the replicas that the values contain, too."""
+        self.replicas.messages += 1
+        due = self.replicas.due(in_use)
         large: set[int] = set()
         while True:
             encoder = _Encoder(self, large, may_leave_out=self.objects.keeps_large_values and not whole)
             try:
-                return encoder.message(values, earlier)
+                return encoder.message(values, due, read_only)
             except _TooLarge as error:
                 large.add(id(error.replica.value))
-                for replica in encoder.made:  # or a later message would take them for changed
-                    self.replicas.drop(replica)
             except (RecursionError, ValueError, TypeError, RuntimeError) as error:
                 raise CannotCross(_("a value that cannot be taken apart ({error})").format(error=error)) from error
+            finally:
+                encoder.drop_unsent()
 
-    def loads(self, data: bytes | memoryview, in_use: Collection[Replica] = ()) -> tuple[list[object], list[Replica]]:
+    def loads(self, data: bytes | memoryview) -> tuple[list[object], list[Replica]]:
         """A memoryview is released, so that a large message is gone before its values are made."""
         try:
-            self.replicas.forget(_KEPT_BYTES, keep=set(in_use))
             return _Decoder(self).message(data)
         except CannotCross:
             raise
@@ -88,7 +85,6 @@ class _Encoder:
 
     def __init__(self, codec: Codec, large: Collection[int] = (), may_leave_out: bool = False) -> None:
         """`large` holds the identities of the values that cross as proxies."""
-        self.made: list[Replica] = []
         self._codec = codec
         self._large = large
         self._may_leave_out = may_leave_out
@@ -98,35 +94,47 @@ class _Encoder:
         self._seen: dict[Replica, Replica] = {}  # each with the outermost replica that holds it
         self._pending: list[Replica] = []
         self._outermost: Replica | None = None
-        self._weights = Counter[Replica]()  # in bytes, by outermost replica
-        self._earlier: Collection[Replica] = ()
+        self._weights: dict[Replica, int] = {}  # in bytes, by outermost replica
 
-    def message(self, values: Iterable[object], earlier: Collection[Replica]) -> tuple[memoryview, list[Replica]]:
-        self._earlier = earlier
+    def message(
+        self, values: Iterable[object], due: Collection[Replica], read_only: bool
+    ) -> tuple[memoryview, list[Replica]]:
+        replicas = self._codec.replicas
+        objects = self._codec.objects
         root = self.nodes(values)
         self._finish()
         held = list(self._seen)
         self._may_leave_out = False  # the other side has the rest by value already
-        for replica in earlier:
-            self._add_if_changed(replica)
-        agree = self._codec.replicas.agree
-        entries = [
-            [replica.number, replica.kind.tag, agree(replica, summary), head, data]
-            for replica, head, data, summary in self._entries
-        ]
-        return pack([root, entries]), held
+        if due:
+            self._add_changed(due)
+        for replica in held:
+            replica.is_read_only = read_only and (replica.is_read_only or replica.fingerprint is None)
+        entries = []
+        for replica, head, data, summary in self._entries:
+            replica.sent_at = objects.clock + 1
+            entries.append([replica.number, replica.kind.tag, replicas.agree(replica, summary), head, data])
+        replicas.release_unused()
+        released = replicas.released
+        replicas.released = []
+        trailer = [int(replicas.doubt), objects.heard, *released] if released or replicas.doubt else []
+        return pack([root, entries, *trailer]), held
+
+    def drop_unsent(self) -> None:
+        for replica in self._seen:
+            if replica.fingerprint is None:
+                self._codec.replicas.drop(replica)
 
     def _leave_out(self, replica: Replica | None) -> None:
-        if self._may_leave_out and replica and replica not in self._earlier:
+        if self._may_leave_out and replica and replica.fingerprint is None:
             raise _TooLarge(replica)
 
     def _weigh(self, outermost: Replica, size: int) -> None:
-        if outermost in self._earlier:
+        if outermost.fingerprint is not None:
             return
-        self._weights[outermost] += size
+        self._weights[outermost] = self._weights.get(outermost, 0) + size
         self._bytes += size
         if self._may_leave_out and self._bytes > MOST_BYTES:
-            self._leave_out(self._weights.most_common(1)[0][0])
+            self._leave_out(max(self._weights, key=self._weights.__getitem__))
 
     def nodes(self, values: Iterable[object], depth: int = 0) -> list[object]:
         values = list(values)
@@ -155,13 +163,14 @@ class _Encoder:
         return self.nodes((kind.tag, *kind.encode(value)) if kind else objects.encode(value), depth + 1)
 
     def parts(self, replica: Replica) -> list[object]:
-        return self.nodes(replica.kind.encode(replica.value))
+        return self.nodes(replica.view_of or replica.kind.encode(replica.value))
+
+    def summary(self, replica: Replica) -> Summary:
+        self._left = MOST_PARTS
+        return summarise(self.parts(replica))
 
     def _replica(self, value: object, kind: Mutable) -> Replica:
-        is_new = not self._codec.replicas.has(value)
         replica = self._codec.replicas.of(value, kind)
-        if is_new:
-            self.made.append(replica)
         if replica not in self._seen:
             self._seen[replica] = self._outermost or replica
             self._pending.append(replica)
@@ -171,6 +180,8 @@ class _Encoder:
         while self._pending:
             replica = self._pending.pop()
             self._outermost = self._seen[replica]
+            if replica.memory and replica.fingerprint is None:
+                self._find_shared_memory(replica)
             expected = replica.kind.size(replica.value)
             self._weigh(self._outermost, expected)  # first, because packing an array copies it
             parts = self.parts(replica)
@@ -179,12 +190,43 @@ class _Encoder:
             head = self.node(replica.kind.encode_head(replica.value))
             self._entries.append((replica, head, data, summarise(parts)))
 
-    def _add_if_changed(self, replica: Replica) -> None:
-        if replica in self._seen or self._codec.replicas.by_number.get(replica.number) is not replica:
-            return
-        if summarise(_Encoder(self._codec).parts(replica)).fingerprint != replica.fingerprint:
-            self.node(replica.value)
-            self._finish()
+    def _find_shared_memory(self, replica: Replica) -> None:
+        """Sends a new array as a view if the other side has, or is about to get, an array that contains it."""
+        from ares_kernel.examiner import arrays
+
+        replicas = self._codec.replicas
+        neighbours = replicas.neighbours(replica)
+        for other in neighbours:
+            if parts := arrays.as_view(replica.value, other.value):
+                replica.kind = arrays.VIEW
+                replica.view_of = parts
+                return
+        for other in neighbours:
+            is_future_view = other in self._pending and arrays.as_view(other.value, replica.value)
+            if arrays.overlap(replica.value, other.value) and not is_future_view:
+                replica.is_aliased = other.is_aliased = True
+                replicas.note(Doubt.IF_FAILED)
+
+    def _add_changed(self, due: Collection[Replica]) -> None:
+        replicas = self._codec.replicas
+        checker = _Encoder(self._codec)
+        for replica in due:
+            if replica in self._seen or replicas.by_number.get(replica.number) is not replica:
+                continue
+            try:
+                has_changed = checker.summary(replica).fingerprint != replica.fingerprint
+            except CannotCross:  # this must not fail every later call
+                replicas.note(Doubt.ALWAYS)
+                replicas.release([replica])
+                continue
+            if has_changed:
+                self.node(replica.value)
+                self._finish()
+            else:
+                replica.checked_at = replicas.messages
+        for replica in checker._seen.keys() - self._seen.keys():
+            if replica.fingerprint is None:
+                replicas.drop(replica)
 
 
 class _Decoder:
@@ -197,16 +239,26 @@ class _Decoder:
         self._replicas: dict[int, Replica | None] = {}  # None while it is being made
         self._to_fill: list[tuple[Replica, bytes]] = []
         self._made_whole: list[Replica] = []
+        self._trailer: list[int] = []
 
     def message(self, data: bytes | memoryview) -> tuple[list[object], list[Replica]]:
         root = self._open(data)
         numbers = list(self._entries)
         values = self.values(root)
-        return values, self._finish(numbers) if numbers else []
+        in_use = self._finish(numbers) if numbers else []
+        if self._trailer:
+            replicas = self._codec.replicas
+            doubt, heard, *released = self._trailer
+            replicas.note(Doubt(doubt))
+            for replica in filter(None, map(replicas.by_number.get, released)):
+                if replica.sent_at <= heard:  # otherwise the other side is about to get it again
+                    replicas.drop(replica)
+        return values, in_use
 
     def _open(self, data: bytes | memoryview) -> object:
         """Keeps the message's table, and returns its nodes."""
-        root, entries = exactly(list, unpack(data))
+        root, entries, *trailer = exactly(list, unpack(data))
+        self._trailer = [exactly(int, number) for number in trailer]
         if isinstance(data, memoryview):
             data.release()
         for number, *rest in exactly(list, entries):
@@ -251,10 +303,16 @@ class _Decoder:
             del data  # or a large array would be here three times
             replica = replicas.of(kind.decode_whole(*parts), kind, number)
             self._made_whole.append(replica)
+            if kind.tag == "numpy.view" and kind.memory_owner:
+                replica.view_of = tuple(parts)
+                if kind.memory_owner(replica.value) is not kind.memory_owner(parts[0]):
+                    replicas.note(Doubt.ALWAYS)
         elif replica is None:
             assert kind.decode_head
             replica = replicas.of(kind.decode_head(self.value(head, depth + 1)), kind, number)
             self._to_fill.append((replica, exactly(bytes, data)))
+        elif changed and replica.is_read_only:
+            replicas.note(Doubt.ALWAYS)
         elif changed:
             self._to_fill.append((replica, exactly(bytes, data)))
         self._replicas[number] = replica
@@ -264,6 +322,9 @@ class _Decoder:
         replicas = [self._replica(number, 0) for number in numbers]
         for replica, data in sorted(self._to_fill, key=lambda entry: entry[0].kind.fill_order):
             replica.kind.decode_into(replica.value, self.values(unpack(data)))
+        checker = _Encoder(self._codec)
         for replica in [*self._made_whole, *(replica for replica, _data in self._to_fill)]:
-            self._codec.replicas.agree(replica, summarise(_Encoder(self._codec).parts(replica)))
+            replica.checked_at = self._codec.replicas.messages
+            self._codec.replicas.agree(replica, checker.summary(replica))
+        checker.drop_unsent()
         return replicas

@@ -1,15 +1,13 @@
-"""What a test changes around a call, so that the student's code meets it too: patches, streams, seeds and warnings."""
+"""What a test changes around a call, so that the student's code meets it too: patches, streams and warnings."""
 
 import ast
 import contextlib
-import importlib
 import os
-import random
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from ares_kernel.examiner.kinds import Parts
 from ares_kernel.examiner.objects import find
@@ -18,7 +16,6 @@ from ares_kernel.trust.pristine import PristineModules
 
 _ALWAYS = (("sys", "stdout"), ("sys", "stderr"), ("sys", "stdin"), ("builtins", "input"), ("builtins", "print"))
 _DELETED = NotImplemented
-_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))  # behind random.seed and numpy.random.seed
 _ERRORS = ("error", None, Warning, None, 0)  # the filter that turns warnings into errors
 _PATCHERS = ("patch", "object", "setattr")
 
@@ -46,7 +43,7 @@ class Environment:
         with contextlib.ExitStack() as undo:
             for module, name, value in self.patches:
                 members = getattr(sys.modules.get(module), "__dict__", {})
-                if name in members:
+                if name in members and members[name] is not value:  # another thread's call may have applied it
                     undo.callback(members.__setitem__, name, members.pop(name))
                     if value is not _DELETED:
                         members[name] = value
@@ -74,7 +71,6 @@ class EnvironmentTracker:
     def __init__(self, modules: PristineModules) -> None:
         self._modules = modules
         self._words: set[str] = set()
-        self.shares_seeds = False
         self.begin()
 
     def expect(self, tree: ast.AST) -> None:
@@ -105,29 +101,3 @@ class EnvironmentTracker:
         if patches or folder != self._folder or records_warnings:
             return Environment(patches, None if folder == self._folder else folder, records_warnings)
         return None
-
-
-def copy_generators() -> Parts:
-    """Copies of the global random generators."""
-    copies = []
-    for place in _GENERATORS:
-        if generator := find(*place):
-            make: Callable[..., object] = type(generator)
-            copy = make(0)
-            _copy_state(generator, copy)
-            copies.append(copy)
-    return tuple(copies)
-
-
-def set_generators(states: Parts) -> None:
-    for (module, name), state in zip(_GENERATORS, states, strict=False):
-        generator = getattr(importlib.import_module(module), name)
-        if type(state) is type(generator):
-            _copy_state(state, generator)
-
-
-def _copy_state(source: Any, target: Any) -> None:
-    if isinstance(source, random.Random):
-        target.setstate(source.getstate())
-    else:
-        target.set_state(source.get_state())

@@ -13,10 +13,11 @@ from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
 from typing import Any
 
 from ares_kernel.examiner import kinds, proxies
-from ares_kernel.examiner.kinds import ATOMS
-from ares_kernel.examiner.objects import Objects, find
+from ares_kernel.examiner.kinds import ATOMS, Parts
+from ares_kernel.examiner.objects import Objects, find, is_plain_class
 from ares_kernel.examiner.one_way import COPY, FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.proxies import Ask, RemoteClass, is_proxy, remote_class
+from ares_kernel.examiner.tracebacks import rebuild_traceback
 from ares_kernel.examiner.untrusted import CannotCross, exactly, is_a
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
@@ -43,6 +44,11 @@ def is_callback(value: object) -> bool:
 
 def is_offered_class(kind: type) -> bool:
     return issubclass(kind, Exception) or is_callback(vars(kind).get("__init__"))
+
+
+def is_function_or_module(kind: type) -> bool:
+    """To call such a proxy is the normal case, in which nothing is imitated."""
+    return kind.__module__ == "builtins" and kind.__qualname__ in ("function", "module", "builtin_function_or_method")
 
 
 def _is_mock(value: object) -> bool:
@@ -79,9 +85,12 @@ class ExaminerObjects(Objects):
         kind = type(value)
         if issubclass(kind, _INSIDES):
             raise CannotCross(_("a {kind} of the examiner's").format(kind=kind.__name__))
-        if issubclass(kind, FunctionType | MethodType) or inspect.isroutine(value) or kind.__module__ == "functools":
-            return True
-        return self.is_instructors(kind) or _is_mock(value) or issubclass(kind, (*_STREAMS, Iterator, MappingView))
+        self.is_imitating = True
+        is_function = inspect.isroutine(value) or kind.__module__ == "functools"
+        has_state = self.is_instructors(kind) or _is_mock(value) or issubclass(kind, (*_STREAMS, Iterator, MappingView))
+        if self.sends_read_only and (has_state or kind is MethodType):
+            raise CannotCross(_("an object of the test's that the student's code could change"))
+        return is_function or has_state
 
     def adopt(self, handle: int, proxy: object) -> None:
         """The student's code has changed its copy, so the test's object now stands for that one."""
@@ -167,6 +176,16 @@ class ExaminerObjects(Objects):
         if found is None or found in ATOMS or kinds.kind_of(found) or self.is_instructors(found):
             return None
         return None if issubclass(found, (type, Reported)) else found
+
+    def may_pass_for(self, kind: type) -> bool:
+        return is_plain_class(kind)
+
+    def proxy(self, handle: int, kind: type, hash_code: int | None = None) -> object:
+        self.is_imitating |= not is_function_or_module(kind)
+        return super().proxy(handle, kind, hash_code)
+
+    def traceback_from(self, frames: Parts) -> TracebackType | None:
+        return rebuild_traceback(frames, self._sandbox.shell)
 
     def take_as_shown(self, violation: Violation) -> None:
         """The student's side has shown its card."""

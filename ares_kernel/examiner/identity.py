@@ -1,10 +1,35 @@
-"""`type`, `id` and `issubclass` ask no object what it is, so a test calls these in their place."""
+"""Lets `isinstance`, `type`, `id` and `issubclass` in a test answer for the student's object, not for its proxy."""
 
 import ast
+import builtins
+import contextlib
+from typing import Any
 
-from ares_kernel.examiner.proxies import is_proxy, remote_class
+from ares_kernel.examiner.proxies import RemoteMember, RemoteType, apparent_class, is_proxy, remote_class
+from ares_kernel.trust.pristine import PRISTINE
+from ares_kernel.trust.stand_in import stand_in_for
 
 _numbered: dict[int, object] = {}
+
+
+def replace_isinstance() -> None:
+    """Native code casts an object once `__class__` names a native type, and crashes if that was a proxy.
+
+    So a proxy's `__class__` never names one. Only Python code, which calls this builtin, sees through the proxy.
+    """
+    real = builtins.isinstance
+
+    @stand_in_for(real)
+    def isinstance(value: object, classes: Any, /) -> bool:
+        if real(value, classes):
+            return True
+        kind = type(value)
+        if type(kind) is RemoteType:
+            with contextlib.suppress(TypeError):  # a protocol with attributes, which `real` has checked already
+                return issubclass(apparent_class(value), classes)
+        return kind is RemoteMember and isinstance(value.entry, classes)  # type: ignore[attr-defined]
+
+    PRISTINE.replace(builtins, "isinstance", isinstance)
 
 
 def _type(value: object) -> object:

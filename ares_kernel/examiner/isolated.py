@@ -7,12 +7,14 @@ from dataclasses import replace
 from ares_kernel.examiner.examining import ExaminerNames, ExaminerSide
 from ares_kernel.examiner.student import StudentSide
 from ares_kernel.kernel.ares_kernel import AresKernel
+from ares_kernel.kernel.ending import Doubt
 from ares_kernel.kernel.link import Link
 from ares_kernel.kernel.messages import BridgeClosed, BridgeData, Done, Run
 from ares_kernel.kernel.sandbox import Options
 from ares_kernel.kernel.serving import Serving, Task
 from ares_kernel.kernel.setup import Setup
 from ares_kernel.trust.attribution import Origin, adopt_thread
+from ares_kernel.violations.errors import CellTimeout
 
 
 class IsolatedServing(Serving):
@@ -24,9 +26,25 @@ class IsolatedServing(Serving):
         self.side: ExaminerSide | StudentSide = side(self.sandbox, lambda data: self.channel.send(BridgeData(data)))
 
     def options(self) -> Options:
-        if self.setup.side == "examiner":
-            return replace(super().options(), names=ExaminerNames, around_trusted_cell=self._around_test)
-        return super().options()
+        if self.setup.side == "student":
+            return super().options()
+        return replace(
+            super().options(),
+            names=ExaminerNames,
+            around_trusted_cell=self._around_test,
+            before_other_notebook=lambda: self._examiner.refuse_other_notebook(),
+        )
+
+    @property
+    def _examiner(self) -> ExaminerSide:
+        assert isinstance(self.side, ExaminerSide)
+        return self.side
+
+    def before_work(self) -> None:
+        super().before_work()
+        task = self.task
+        if isinstance(self.side, StudentSide) and task and task.kind == "execute_request" and not task.is_server:
+            self.side.before_cell(task.code)
 
     def install(self) -> None:
         super().install()
@@ -47,15 +65,15 @@ class IsolatedServing(Serving):
         if isinstance(side, ExaminerSide) and not task.is_server and task.sealed and task.sealed.role == "setup":
             self._assist(lambda: side.set_up(task.code, task.policy), task)
             return
-        side.bridge.is_open = task.kind in ("execute_request", "comm_msg")
+        if task.kind in ("execute_request", "comm_msg"):
+            side.bridge.open(task.policy)
         try:
             if task.is_server:
                 self._assist(lambda: self._serve(task), task)
             else:
                 super().handle(task)
         finally:
-            side.bridge.is_open = False
-            side.bridge.codec.forget()
+            side.bridge.close()
 
     def _assist(self, work: Callable[[], object], task: Task) -> None:
         def with_parent() -> object:
@@ -67,7 +85,7 @@ class IsolatedServing(Serving):
     async def _serve(self, task: Task) -> None:
         adopt_thread(Origin(False, task.policy))
         try:
-            self.side.before_serving(task.code)
+            self.side.before_serving(task.code, task.count)
             await self.side.bridge.serve()
         finally:
             adopt_thread(Origin())
@@ -75,10 +93,17 @@ class IsolatedServing(Serving):
 
     @contextlib.contextmanager
     def _around_test(self, text: str) -> Iterator[None]:
-        assert isinstance(self.side, ExaminerSide)
+        assert self.task
+        is_too_slow = False
         try:
-            self.side.begin_test(text)
+            self._examiner.begin_test(text, self.task.visible_text)
             yield
+        except CellTimeout:
+            is_too_slow = True
+            raise
         finally:
             job = self.sandbox.watcher.job
-            self.side.end_test(is_stopped=bool(job and job.stop))
+            is_stopped = bool(job and job.stop)
+            doubt = self._examiner.end_test(text, is_stopped, is_too_slow and not is_stopped)
+            if cell := self.sandbox.trusted_cell:
+                cell.doubt = Doubt.NONE if is_stopped else doubt

@@ -46,6 +46,7 @@ class Mutable(NamedTuple):
     decode_whole: Callable[..., object] | None = None  # in place of `decode_head`, for what cannot be made empty
     fill_order: int = 1  # what is hashed has to be filled before what holds it as a key
     size: Callable[[Any], int] = lambda value: 0  # about its bytes, where that is known without taking it apart
+    memory_owner: Callable[[Any], object] | None = None  # for arrays, which can share their memory
 
 
 Kind = Immutable | Mutable

@@ -13,7 +13,7 @@ from ares_kernel.violations.record import Place
 
 log = logging.getLogger(__name__)
 
-_HEAD = struct.Struct("!BQQQ")  # the tag, the call's number, the call that it is made within, and the sender's clock
+_HEAD = struct.Struct("!BQQQQ")  # the tag, the three numbers of a `Call`, and the sender's clock
 _PIECE_BYTES = 10**6  # so that the supervisor never holds a large message
 _PLACE_CHARACTERS = 300  # of each part of a place
 _PLACE_BYTES = 4000  # enough for three such parts in UTF-8
@@ -26,6 +26,7 @@ class Call:
     number: int
     within: int  # the receiver's call that the sender is serving, or 0
     body: Untrusted
+    thread: int = 0  # identifies the calling thread, unless it is the one that runs the cell
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,25 +77,25 @@ class _Tag(enum.IntEnum):
 def payloads(message: Message) -> Iterator[bytes]:
     match message:
         case Call():
-            return _in_pieces(_Tag.CALL, message.number, message.within, message.body)
+            return _in_pieces(_Tag.CALL, message.number, message.within, message.body, message.thread)
         case Value():
             return _in_pieces(_Tag.VALUE, message.number, 0, message.body)
         case Error():
             return _in_pieces(_Tag.ERROR, message.number, 0, message.body)
         case Cancel():
-            return iter([_HEAD.pack(_Tag.CANCEL, message.number, 0, 0)])
+            return iter([_HEAD.pack(_Tag.CANCEL, message.number, 0, 0, 0)])
         case Stopped():
-            return iter([_HEAD.pack(_Tag.STOPPED, message.number, 0, 0) + _encode_place(message.claimed_place)])
+            return iter([_HEAD.pack(_Tag.STOPPED, message.number, 0, 0, 0) + _encode_place(message.claimed_place)])
         case _:
             assert_never(message)
 
 
-def _in_pieces(tag: _Tag, number: int, within: int, body: Untrusted) -> Iterator[bytes]:
+def _in_pieces(tag: _Tag, number: int, within: int, body: Untrusted, thread: int = 0) -> Iterator[bytes]:
     rest = memoryview(body.data)
     while len(rest) > _PIECE_BYTES:
-        yield _HEAD.pack(_Tag.PIECE, number, within, body.clock) + rest[:_PIECE_BYTES]
+        yield _HEAD.pack(_Tag.PIECE, number, within, thread, body.clock) + rest[:_PIECE_BYTES]
         rest = rest[_PIECE_BYTES:]
-    yield _HEAD.pack(tag, number, within, body.clock) + rest
+    yield _HEAD.pack(tag, number, within, thread, body.clock) + rest
 
 
 class Reader:
@@ -109,11 +110,11 @@ class Reader:
         if len(payload) < _HEAD.size:
             log.debug("Dropped a payload of %d bytes, which is shorter than a head", len(payload))
             return None
-        tag, number, within, clock = _HEAD.unpack_from(payload)
+        tag, number, within, thread, clock = _HEAD.unpack_from(payload)
         body = Untrusted(clock, memoryview(payload)[_HEAD.size :])
         match tag:
             case _Tag.CALL:
-                return Call(number, within, self._joined(body))
+                return Call(number, within, self._joined(body), thread)
             case _Tag.VALUE:
                 return Value(number, self._joined(body))
             case _Tag.ERROR:

@@ -9,10 +9,13 @@ from ares_kernel.assignment.scopes import bound_names, global_reads, own_nodes
 from ares_kernel.assignment.seal import Seal
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.examiner.proxies import is_proxy
-from ares_kernel.examiner.updates import ABSENT, bind
+from ares_kernel.examiner.updates import ABSENT, RESTORED, bind
 from ares_kernel.trust.names import Names
 
 _READS_ALL = {"eval", "exec", "doctest", "timeit", "dir", "__main__"}
+
+
+OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+|Out")  # IPython's names for the values that cells have shown
 
 
 class Mirror:
@@ -27,6 +30,8 @@ class Mirror:
         self._in_functions: set[str] = set()  # what the functions of trusted cells read
         self._known: dict[str, object] = {}  # as the student's side last heard of them
         self._set_aside: dict[str, object] = {}  # this side's values from set-up cells
+        self._unpatched: dict[str, object] = {}  # this side's values of names that each side has its own version of
+        self._patched: set[str] = set()  # by the running test, as in mock.patch("__main__.name")
         self._asked: set[str] = set()
         self._deleted: set[str] = set()
 
@@ -58,37 +63,52 @@ class Mirror:
         reads_all = (used | imported) & _READS_ALL
         if "get_ipython" in used:  # a magic's text
             used |= {word for text in texts for word in re.findall(r"\w+", text)}
-        read = [name for name in theirs if type(name) is str and (name in used or (reads_all and name[:1] != "_"))]
-        given = [name for name in read if name.isidentifier() and not name.startswith("__")]
-        return [name for name in given if name not in self._own and not self._names.is_kept(name)]
+        offered = {name for name in theirs if type(name) is str and name.isidentifier()}
+        history = set(filter(OUTPUT_HISTORY.fullmatch, offered))
+        read = [name for name in offered - history if name in used or (reads_all and name[0] != "_")]
+        given = {name for name in read if not name.startswith("__") and not self._names.is_kept(name)} - self._own
+        if history & used:
+            given |= (history & global_reads(tree)) - bound_names(tree.body)
+        return sorted(given)
 
     def begin(self, names: list[str], tree: ast.Module) -> None:
         self._set_aside = {name: self._namespace.pop(name) for name in names if name in self._namespace}
         assigned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | bound_names(tree.body)
-        assigned |= {text.removeprefix("__main__.") for text in re.findall(r"__main__\.\w+", ast.dump(tree))}
+        self._patched = set(re.findall(r"__main__\.(\w+)", ast.dump(tree)))
+        assigned |= self._patched
         passed_on = {name for name in assigned if self._reaches_student(name)} - set(names)
         self._asked = set(names)
+        on_both_sides = (name for name in passed_on if name in vars(builtins) or self._names.is_kept(name))
+        self._unpatched = {name: self._namespace.get(name, ABSENT) for name in on_both_sides}
         self._known = dict.fromkeys(names, ABSENT) | {name: self._namespace.get(name, ABSENT) for name in passed_on}
 
+    def keeps_in_sync(self, name: str, value: object) -> bool:
+        """Whether the student's process has this value under this name, or will get it with the next message."""
+        return name in self._known and (value is self._known[name] or self._reaches_student(name))
+
     def _reaches_student(self, name: str) -> bool:
-        return name in self._solution_reads or name in vars(builtins)
+        return name in self._solution_reads or name in self._patched or name in vars(builtins)
 
     def take(self, changes: Mapping[str, object]) -> None:
         """The student's side can bind only the names that it was asked for, or that the solution binds."""
         for name, value in changes.items():
-            if name in self._known and (name in self._asked or name in self._solution_names):
+            if value is not RESTORED and name in self._known and (name in self._asked or name in self._solution_names):
                 bind(self._namespace, name, value)
                 self._known[name] = value
 
     def changes(self) -> dict[str, object]:
         """What a test has bound or deleted, as far as the student's code is meant to see it."""
-        found = {}
+        found: dict[str, object] = {}
         for name, known in list(self._known.items()):
             now = self._namespace.get(name, ABSENT)
-            if now is known:
+            if now is known or OUTPUT_HISTORY.fullmatch(name):
                 continue
             is_answer = name in self._solution_names and (callable(now) or is_proxy(now))
-            if now is ABSENT or name in self._deleted or is_answer or self._reaches_student(name):
+            if name in self._unpatched and now is self._unpatched[name]:
+                found[name] = RESTORED
+                self._known[name] = now
+                self._asked.discard(name)
+            elif now is ABSENT or name in self._deleted or is_answer or self._reaches_student(name):
                 found[name] = now
                 self._known[name] = now
                 self._asked.add(name)

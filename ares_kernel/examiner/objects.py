@@ -3,6 +3,7 @@
 import functools
 import itertools
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from ares_kernel.language import _
 from ares_kernel.trust.stand_in import BuiltinStandIn
 
 HEAP_TYPE = 1 << 9  # in `__flags__`
+_IMMUTABLE_TYPE = 1 << 8  # only a class that is written in C has this flag
 _NAMED = (type, FunctionType, BuiltinFunctionType, BuiltinStandIn)
 _NAMELESS = {
     kind.__name__: kind
@@ -45,7 +47,10 @@ def find(module: str, qualname: str) -> object:
 
 def is_plain_class(kind: type) -> bool:
     """Written in Python all the way down, so that an instance is nothing but its attributes."""
-    return all(base.__flags__ & HEAP_TYPE and "__new__" not in vars(base) for base in kind.__mro__[:-1])
+    return all(
+        base.__flags__ & HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE and "__new__" not in vars(base)
+        for base in kind.__mro__[:-1]
+    )
 
 
 def not_shared(name: object = "") -> CannotCross:
@@ -74,7 +79,9 @@ class Objects:
         )
         self.clock = 0  # messages sent
         self.heard = 0  # the other side's clock when it last spoke
-        self.is_decoding = False
+        self.is_imitating = False  # a proxy, a copy or a callback has stood in for a real object
+        self.decoding_thread: int | None = None
+        self.sends_read_only = False  # the message that is being made must not let the other side change anything
         self.stand_ins: dict[int, type] = {}  # for the other side's classes, by handle
         self.descriptions: dict[int, Parts] = {}  # of this side's classes, by identity
         self.tuple_classes: dict[Parts, type] = {}  # for the other side's named tuples
@@ -86,6 +93,10 @@ class Objects:
         self._released: list[tuple[int, int]] = []  # the other side's handle, and its clock at that time
         self._proxies: dict[int, weakref.ref[object]] = {}
         self._own_stand_ins: dict[int, type] = {}  # for this side's classes, by identity
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.decoding_thread == threading.get_ident()
 
     # What the codec calls.
 
@@ -123,8 +134,16 @@ class Objects:
         """Whether the other side may learn that the class has this member."""
         return True
 
-    def trace_of(self, error: BaseException) -> str:
-        return ""
+    def frames_of(self, error: BaseException) -> Parts:
+        """What the other side may learn of the error's traceback."""
+        return ()
+
+    def traceback_from(self, frames: Parts) -> types.TracebackType | None:
+        return None
+
+    def may_pass_for(self, kind: type) -> bool:
+        """Whether a proxy's `__class__` may be this class."""
+        return True
 
     def real_class(self, remote: RemoteClass) -> type | None:
         """The class of this side that a proxy may pass for."""
@@ -142,6 +161,9 @@ class Objects:
 
     def held(self, handle: int) -> object:
         return self._held[handle]
+
+    def holds_objects(self) -> bool:
+        return any(not isinstance(value, type) for value in list(self._held.values()))
 
     def has_handle(self, value: object) -> bool:
         return id(value) in self._handles

@@ -5,6 +5,7 @@ A side decodes no tag that is not in its list. So the examiner never unpickles.
 
 from __future__ import annotations
 
+import copy
 import enum
 import io
 import logging
@@ -53,12 +54,14 @@ def _encode_violation(objects: StudentObjects, value: object) -> Parts | None:
         return None
     objects.show_card(value.violation)
     summary = value.violation.summary
-    return summary[:500], english(summary)[:500], isinstance(value, FileNotFoundError)
+    return summary[:500], english(summary)[:500], isinstance(value, FileNotFoundError), isinstance(value, ImportError)
 
 
-def _decode_violation(objects: ExaminerObjects, shown: object, in_english: object, is_missing: object) -> BaseException:
+def _decode_violation(
+    objects: ExaminerObjects, shown: object, in_english: object, is_missing: object, is_import: object
+) -> BaseException:
     summary = translated(exactly(str, shown)[:500], exactly(str, in_english)[:500])
-    violation = Violation("PolicyViolation", "examiner", "shown", "", summary)
+    violation = Violation("PolicyViolation", "examiner", "import" if is_import else "shown", "", summary)
     objects.take_as_shown(violation)
     return error_for(violation, missing=bool(is_missing))
 
@@ -77,6 +80,7 @@ def _encode_plain(objects: StudentObjects, value: object) -> Parts | None:
 
 
 def _decode_plain(objects: Objects, value: object) -> object:
+    objects.is_imitating = True
     return value
 
 
@@ -197,7 +201,9 @@ def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
         raise CannotCross(
             _("a {type} that the test made ({error})").format(type=type(value).__name__, error=cause)
         ) from None
-    return objects.hold(value), file.getvalue(), *pickler.left_out
+    # The student's changes to a copy are applied to the object that is held.
+    held = copy.copy(value) if objects.sends_read_only else value
+    return objects.hold(held), file.getvalue(), *pickler.left_out
 
 
 def _decode_copy(objects: StudentObjects, handle: object, data: object, *left_out: object) -> object:
@@ -210,8 +216,8 @@ def _decode_copy(objects: StudentObjects, handle: object, data: object, *left_ou
 
 
 def _encode_original(objects: StudentObjects, value: object) -> Parts | None:
-    copy = objects.copies.get(id(value))
-    return (copy.handle,) if copy else None
+    known = objects.copies.get(id(value))
+    return (known.handle,) if known else None
 
 
 def _encode_adopted(objects: ExaminerObjects, value: object) -> Parts | None:

@@ -22,7 +22,8 @@ class Summary(NamedTuple):
     """Of a value's parts."""
 
     fingerprint: int
-    size: int  # in bytes
+    packed_bytes: int
+    raw_bytes: int  # of arrays, which are read without being packed
 
 
 def _encode_large_int(value: object) -> msgpack.ExtType:
@@ -61,4 +62,4 @@ def summarise(node: object) -> Summary:
         for memory in memories
         for start in range(0, len(memory), _HASHED_AT_ONCE)
     ]
-    return Summary(hash(tuple(hashes)), sum(map(len, memories)))
+    return Summary(hash(tuple(hashes)), len(memories[0]), sum(map(len, memories[1:])))

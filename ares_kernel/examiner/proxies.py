@@ -41,6 +41,8 @@ class Peer(Protocol):
 
     def operate(self, name: str, proxy: object, *args: object) -> object: ...
     def real_class(self, remote: "RemoteClass") -> type | None: ...
+    def may_pass_for(self, kind: type) -> bool: ...
+
     def release(self, handle: int) -> None: ...
 
 
@@ -76,6 +78,12 @@ def peer_of(proxy: object) -> Peer:
     return found.peer
 
 
+def apparent_class(proxy: object) -> type:
+    """The class of this side that the proxy's object is an instance of, or else the proxy's own class."""
+    remote: RemoteClass = vars(type(proxy))["_ares"]
+    return remote.peer.real_class(remote) or remote.passes_for or type(proxy)
+
+
 def _get(proxy: object, name: str) -> object:
     if name.startswith(_NEVER) and name != "__array_priority__":
         raise AttributeError(name)
@@ -90,8 +98,8 @@ class Proxy:
 
     def __getattribute__(self, name: str) -> object:
         if name == "__class__":  # so isinstance knows a library's class
-            remote = vars(type(self))["_ares"]
-            return remote.peer.real_class(remote) or remote.passes_for or type(self)
+            kind = apparent_class(self)
+            return kind if peer_of(self).may_pass_for(kind) else type(self)
         if name in SPECIAL or (name in _LOCAL and issubclass(type(self), BaseException)):
             return object.__getattribute__(self, name)
         return _get(self, name)
@@ -136,7 +144,7 @@ for _name in ("__repr__", "__str__", "__dir__", "__format__", "__copy__", "__dee
     setattr(Proxy, _name, _SPECIAL_METHODS[_name])
 
 
-class _Member:
+class RemoteMember:
     """An entry of a remote class's own dict, for `vars(cls)` and for `super()` in a test's subclass."""
 
     def __init__(self, name: str) -> None:
@@ -200,7 +208,7 @@ class RemoteType(ABCMeta):
         return cls, *(base for at, base in enumerate(line[1:], 2) if base not in line[at:])
 
     def __setattr__(cls, name: str, value: object) -> None:
-        if type(member := vars(cls).get(name)) is _Member:
+        if type(member := vars(cls).get(name)) is RemoteMember:
             original = member.entry  # asked for now, because `mock.patch` will put the member back
             value = original if value is member else value
         peer_of(cls).ask("set member", cls, name, value)
@@ -235,7 +243,7 @@ for _name in ("__iter__", "__len__", "__getitem__", "__contains__", "__dir__"): 
 
 def stand_in(remote: RemoteClass, doc: str | None, names: Iterable[str], bases: list[type], real: list[type]) -> type:
     """`real` are classes of this side that the remote one derives from. None of their code runs for a proxy."""
-    members: dict[str, object] = {name: _Member(name) for name in names if name == "__init__" or name[:2] != "__"}
+    members: dict[str, object] = {name: RemoteMember(name) for name in names if name == "__init__" or name[:2] != "__"}
     inherited = {name for base in real for kind in base.__mro__[:-1] for name in vars(kind)}
     members |= {name: _SPECIAL_METHODS[name] for name in SPECIAL & {*names, *inherited}}
     members |= {"_ares": remote, "__module__": remote.module, "__qualname__": remote.qualname, "__doc__": doc}
@@ -250,7 +258,7 @@ def stand_in(remote: RemoteClass, doc: str | None, names: Iterable[str], bases: 
             RemoteType, name, (first[0], *(base for base in real[:1] if issubclass(base, BaseException))), members
         )
     for member in members.values():
-        if type(member) is _Member:
+        if type(member) is RemoteMember:
             member.owner = made
     return made
 

@@ -21,10 +21,6 @@ _CONTAINERS = (list, dict, set, tuple)
 _namedtuple: Callable[..., type] = namedtuple  # its fields are not known before it runs
 
 
-class RemoteTraceback(Exception):
-    """Shown as the cause of an exception from the other side."""
-
-
 # A proxy, on its way back to its object.
 
 
@@ -136,8 +132,8 @@ def _encode_error(objects: Objects, error: object) -> Parts | None:
     if isinstance(error, OSError) and error.filename is not None and len(arguments) == 2:
         arguments = (*arguments, error.filename)
     state = tuple(item for item in vars(error).items() if type(item[1]) in ATOMS and not item[0].startswith("__"))
-    cause = None if error.__cause__ is error or isinstance(error.__cause__, RemoteTraceback) else error.__cause__
-    return objects.hold(error), type(error), arguments, state, text, objects.trace_of(error), cause
+    cause = None if error.__cause__ is error else error.__cause__
+    return objects.hold(error), type(error), arguments, state, text, objects.frames_of(error), cause
 
 
 def _decode_error(
@@ -147,7 +143,7 @@ def _decode_error(
     arguments: object,
     state: object,
     text: object,
-    trace: object,
+    frames: object,
     cause: object,
 ) -> object:
     if not is_a(kind, type) or not issubclass(kind, BaseException):
@@ -160,8 +156,9 @@ def _decode_error(
         error = _rebuild_error(kind, as_tuple(arguments))
         attributes = {exactly(str, name): value for name, value in as_pairs(state)}
         vars(error).update({name: value for name, value in attributes.items() if not name.startswith("__")})
-    shown = RemoteTraceback(f"\n{trace:.20000}") if exactly(str, trace) else None
-    vars(BaseException)["__cause__"].__set__(error, cause or shown)
+    vars(BaseException)["__traceback__"].__set__(error, objects.traceback_from(as_tuple(frames)))
+    if cause is not None:
+        vars(BaseException)["__cause__"].__set__(error, cause)
     return error
 
 

@@ -2,18 +2,23 @@
 
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ares_kernel.examiner import operations
 from ares_kernel.examiner.bridge import Bridge
-from ares_kernel.examiner.environment import Environment, copy_generators, set_generators
+from ares_kernel.examiner.environment import Environment
 from ares_kernel.examiner.imports import TrustedModuleFinder
 from ares_kernel.examiner.kinds import Parts
+from ares_kernel.examiner.mirror import OUTPUT_HISTORY
 from ares_kernel.examiner.objects import find
+from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.student_objects import StudentObjects
 from ares_kernel.examiner.untrusted import CannotCross
-from ares_kernel.examiner.updates import ABSENT, ExaminerUpdate, StudentUpdate, bind
+from ares_kernel.examiner.updates import ABSENT, RESTORED, ExaminerUpdate, StudentUpdate, bind
+from ares_kernel.examiner.visible_names import words_of
+from ares_kernel.kernel.ending import Doubt
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
@@ -34,11 +39,16 @@ class StudentSide:
         self._namespace = sandbox.shell.user_global_ns
         self._mirrored: dict[str, object] = {}  # the names that the test uses, as the examiner last heard of them
         self._warnings: list[object] = []
-        self._shares_seeds = False
+        self._before_test: dict[str, object] = {}  # the earlier values of the names that the test has bound here
+        self._offered: tuple[str, ...] = ()  # the variables of visible tests that the examiner has not sent yet
+        self._streams = RandomStreams()
+        self._own_threads = 0
         self._rules: RuleServer | None = None
         self._verbs: dict[str, Callable[..., object]] = {
             "names": self._names,
             "mirror": self._mirror,
+            "share": lambda name, *value: bind(self._namespace, name, value[0] if value else ABSENT),
+            "end test": self._end_test,
             "whole": lambda value: value,
             "import": importlib.import_module,
             "subclass": operations.subclass,
@@ -53,8 +63,13 @@ class StudentSide:
     def install(self) -> None:
         sys.meta_path.insert(0, TrustedModuleFinder(self._sandbox, self.bridge.ask))
 
-    def before_serving(self, text: str) -> None:
-        self._shares_seeds = False
+    def before_serving(self, text: str, count: int) -> None:
+        self._before_test.clear()
+
+    def before_cell(self, text: str) -> None:
+        self._own_threads = self._own_threads or threading.active_count()
+        if self._offered and not words_of(text).isdisjoint(self._offered):
+            self.ask("visible names")
 
     def after_serving(self) -> None:
         if self._rules:
@@ -63,12 +78,30 @@ class StudentSide:
         self.objects.copies.clear()
         self._sandbox.shell.events.trigger("post_execute")  # shows the figures that a test has had drawn here
 
-    def _names(self, *asked_for: str) -> tuple[str, ...]:
+    def _names(self, shared_streams: tuple[str, ...], *asked_for: str) -> tuple[str, ...]:
+        """The first call of every test."""
+        self.bridge.codec.replicas.doubt = Doubt.NONE
+        self.bridge.codec.replicas.check_all_next()
+        self._streams.shared = dict.fromkeys(shared_streams)
         self.objects.asked_for = asked_for
         self._sandbox.runner.names.modules.put_back()
         hidden = self._sandbox.shell.user_ns_hidden
         bound = self._namespace.items()
-        return tuple(name for name, value in bound if type(name) is str and hidden.get(name, ABSENT) is not value)
+        return tuple(
+            name
+            for name, value in bound
+            if type(name) is str and (hidden.get(name, ABSENT) is not value or OUTPUT_HISTORY.fullmatch(name))
+        )
+
+    def _end_test(self, *offered: str) -> None:
+        self._offered = offered
+        self._mirrored.clear()
+        replicas = self.bridge.codec.replicas
+        replicas.check_all_next()
+        if self._sandbox.judge.started or threading.active_count() > self._own_threads > 0:
+            replicas.note(Doubt.IF_FAILED)  # a thread's changes reach the test only with the next call
+        if self.objects.has_unwatched_change():
+            replicas.note(Doubt.ALWAYS)
 
     def _mirror(self, *names: str) -> None:
         self._mirrored.update(dict.fromkeys(names, ABSENT))
@@ -87,7 +120,7 @@ class StudentSide:
         self._mirrored |= names
         warnings = tuple(self._warnings)
         self._warnings = []
-        generators = copy_generators() if self._shares_seeds else ()
+        generators = self._streams.changes() if self._streams.shared else ()
         copies = self.objects.take_changed_copies() if self.objects.copies else []
         if names or generators or copies or warnings:
             return StudentUpdate(names, generators, copies, warnings).encode()
@@ -96,11 +129,10 @@ class StudentSide:
     def take_update(self, parts: Parts) -> Environment | None:
         update = ExaminerUpdate.decode(parts)
         for name, value in update.names.items():
-            bind(self._namespace, name, value)
-            self._mirrored[name] = value
-        if update.generators:
-            self._shares_seeds = True
-            set_generators(update.generators)
+            before = self._before_test.setdefault(name, self._namespace.get(name, ABSENT))
+            self._mirrored[name] = before if value is RESTORED else value
+            bind(self._namespace, name, self._mirrored[name])
+        self._streams.apply(update.generators, may_add=True)
         return update.environment
 
     def perform(
@@ -116,6 +148,9 @@ class StudentSide:
 
     def cannot_cross(self, error: CannotCross) -> BaseException:
         return error_for(wording.cannot_cross(error.what))
+
+    def is_cell_thread(self) -> bool:
+        return self._sandbox.watcher.on_worker()
 
     def place_of(self, thread: int) -> Place | None:
         return self._sandbox.places.of_stack(frame_of(thread))

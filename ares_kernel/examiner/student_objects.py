@@ -2,21 +2,19 @@
 
 import importlib
 import logging
-import traceback
 from collections.abc import Mapping, Sequence
 
 from ares_kernel.examiner.kinds import Parts
 from ares_kernel.examiner.objects import Objects, find
 from ares_kernel.examiner.one_way import FROM_EXAMINER, FROM_STUDENT, LARGE, Copy, fingerprint
 from ares_kernel.examiner.proxies import Ask
+from ares_kernel.examiner.tracebacks import describe_frames
 from ares_kernel.kernel.sandbox import Sandbox
-from ares_kernel.trust.attribution import kind_of
 from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-_WATCHED_COPIES = 8  # the newest, which each message looks at for changes
-_TRACED_FRAMES = 10
+_WATCHED_COPIES = 8  # the newest, which each message checks for changes; the end of a test checks all
 
 
 class StudentObjects(Objects):
@@ -45,17 +43,15 @@ class StudentObjects(Objects):
         assert parts
         return LARGE.tag, *parts
 
-    def trace_of(self, error: BaseException) -> str:
-        lines = [
-            (frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if kind_of(frame.f_code)
-        ]
-        places = [
-            self._sandbox.places.at(code.co_filename, line, code.co_name) for code, line in lines[-_TRACED_FRAMES:]
-        ]
-        return "\n".join(f"{place}:   {place.source}" for place in places)
+    def frames_of(self, error: BaseException) -> Parts:
+        return describe_frames(error, self._sandbox.shell, self._sandbox.places)
 
     def show_card(self, violation: Violation) -> None:
         self._sandbox.cards.ensure_shown(violation)
+
+    def has_unwatched_change(self) -> bool:
+        unwatched = list(self.copies.values())[:-_WATCHED_COPIES]
+        return any(fingerprint(copy.value) != copy.fingerprint for copy in unwatched)
 
     def take_changed_copies(self) -> list[tuple[int, object]]:
         """Each with the handle of its original, which from now on stands for the copy."""

@@ -11,6 +11,9 @@ from ares_kernel.examiner.untrusted import as_pairs, as_tuple, exactly
 ABSENT = object()  # the value of a name that is not bound
 
 
+RESTORED = object()  # a patch has ended, so the name gets back the value that it had before the test
+
+
 def bind(namespace: MutableMapping[str, object], name: str, value: object) -> None:
     if value is ABSENT:
         namespace.pop(name, None)
@@ -19,11 +22,15 @@ def bind(namespace: MutableMapping[str, object], name: str, value: object) -> No
 
 
 def _encode_names(names: Mapping[str, object]) -> Parts:
-    return tuple((name,) if value is ABSENT else (name, value) for name, value in names.items())
+    return tuple(
+        (name,) if value is ABSENT else (name, None, None) if value is RESTORED else (name, value)
+        for name, value in names.items()
+    )
 
 
 def _decode_names(names: object) -> dict[str, object]:
-    return {exactly(str, name): value[0] if value else ABSENT for name, *value in map(as_tuple, as_tuple(names))}
+    entries = map(as_tuple, as_tuple(names))
+    return {exactly(str, name): (ABSENT, *rest[:1], RESTORED)[len(rest)] for name, *rest in entries}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +38,7 @@ class StudentUpdate:
     """What the student's side says has changed. Its shape is checked on arrival; each `object` in it is untrusted."""
 
     names: Mapping[str, object]
-    generators: Parts  # copies of the global random generators
+    generators: Parts  # the shared random streams that have advanced
     changed_copies: Sequence[tuple[int, object]]  # each with the handle of the examiner's original
     warnings: Parts
 
@@ -51,7 +58,7 @@ class ExaminerUpdate:
     """What a test has changed."""
 
     names: Mapping[str, object]
-    generators: Parts  # copies of the global random generators
+    generators: Parts  # the shared random streams that have advanced
     environment: Environment | None  # only with a call
 
     def encode(self) -> Parts:

@@ -67,6 +67,11 @@ def too_slow(notebook: str, test: str) -> Cause:
     return _cause(f"Too slow for the time_limit in {test} ({notebook})", "CellTimeout")
 
 
+def differs_when_isolated(notebook: str, test: str) -> Cause:
+    remedy = "read the answer, and grade the test by hand"
+    return _cause(f"Needs review: {test} ({notebook}) earns more in the student's process", "GraderFault", remedy)
+
+
 def wrote_to_stderr() -> Cause:
     return _cause("Text on stderr during a test, for which nbgrader gives no points", "stderr")
 

@@ -72,7 +72,7 @@ class DaskPool:
             # The instructor's files travel once. As bytes, any worker can hold them, also one with no Ares.
             self._roster.ask_scheduler()
             self._shared = (shared, self._client.submit(bytes, pickle.dumps(packed(shared)), pure=False))
-        job = replace(job, files=packed(job.files))
+        job = replace(job, files=packed(job.files), notebook_files=packed(job.notebook_files))
         return _in_background(functools.partial(self._see_through, job, self._shared[1]))
 
     def _see_through(self, job: Job, files: "distributed.Future[bytes]") -> Outcome:

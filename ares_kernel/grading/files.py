@@ -57,6 +57,10 @@ def loaded(file: File) -> FileData:
     return FileData(file.read_bytes(), file.stat().st_mode) if isinstance(file, Path) else file
 
 
+def size_of(file: File) -> int:
+    return file.stat().st_size if isinstance(file, Path) else len(file.data)
+
+
 def packed(files: Mapping[str, File]) -> Files:
     return {name: loaded(file) for name, file in files.items()}
 

@@ -1,6 +1,8 @@
 """One submission's run, as plain data that can go to any process or machine. nbgrader is not needed here."""
 
 import contextlib
+import copy
+import functools
 import hashlib
 import os
 import re
@@ -14,8 +16,10 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.examiner.kinds import LIBRARIES
-from ares_kernel.grading.files import EXCHANGE_FILES, File, Files, loaded, packed
+from ares_kernel.grading.files import EXCHANGE_FILES, File, Files, loaded, merged, packed, size_of
+from ares_kernel.grading.points import points_earned
 from ares_kernel.grading.run_folder import RunFolder
+from ares_kernel.grading.second_opinion import doubtful_tests, why_unsafe
 from ares_kernel.grading.shared import SharedFiles
 from ares_kernel.language import english
 from ares_kernel.policy.saving import FULL, require_temp_folder
@@ -43,7 +47,11 @@ class Job:
     room: bool
     seed: int
     environment: dict[str, str]  # the grader's values for `allow.env`
-    without_hidden_tests: Notebooks = field(default_factory=dict)  # for a second run, which the student gets to see
+    isolated: frozenset[str] = frozenset()  # the notebooks whose tests run in the examiner
+    visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
+    runs_without_hidden_tests: bool = False  # in a further run, which the student gets to see
+    wants_second_opinion: bool = True
+    notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
     shared: SharedFiles = field(default_factory=dict)
     options: RunOptions = field(default_factory=RunOptions)
 
@@ -63,6 +71,9 @@ class ExecutedNotebook:
     notebook: NotebookNode
     cells: list[CellRun]
     replays: int
+    doubtful: list[int] = field(default_factory=list)  # the indexes of the tests that need a second opinion
+    points_in_one_process: dict[int, float] = field(default_factory=dict)  # by index
+    no_second_opinion: str | None = None  # the reason
 
 
 @dataclass
@@ -92,7 +103,7 @@ def _examiners_modules(imports: Collection[str]) -> list[str]:
 def modules_to_preload(job: Job) -> tuple[str, ...]:
     if not job.may_preload():
         return ()
-    if job.config.policy.trusted.isolated:
+    if job.isolated:
         return (*job.imports, *_examiners_modules(job.imports))
     return tuple(job.imports)
 
@@ -100,26 +111,70 @@ def modules_to_preload(job: Job) -> tuple[str, ...]:
 def run_job(job: Job, launcher: Launcher) -> Outcome:
     if job.room:
         require_room(launcher.room)
+    mode = Mode(unattended=True, grading=True, seed=job.seed, environment=job.environment)
     for_student = None
-    if job.without_hidden_tests:
+    if job.runs_without_hidden_tests:
         # It comes first, and has another seed, or a cell could print what a hidden test has left or drawn.
         seed = int.from_bytes(hashlib.sha256(f"feedback {job.seed}".encode()).digest())
-        for_student = _run(job, job.without_hidden_tests, seed, launcher)
-    return replace(_run(job, job.notebooks, job.seed, launcher), for_student=for_student)
+        for_student = _run(_without_hidden_tests(job), replace(mode, seed=seed), launcher)
+    outcome = replace(_run(job, mode, launcher), for_student=for_student)
+    if job.wants_second_opinion and not outcome.machine_fault:
+        _get_second_opinion(job, mode, launcher, outcome)
+    return outcome
 
 
-def _run(job: Job, notebooks: Notebooks, seed: int, launcher: Launcher) -> Outcome:
-    mode = Mode(unattended=True, grading=True, seed=seed, environment=job.environment)
+def _without_hidden_tests(job: Job) -> Job:
+    notebooks = copy.deepcopy(job.notebooks)
+    for name, (notebook, _) in notebooks.items():
+        for index, text in job.visible_texts.get(name, {}).items():
+            notebook.cells[index].source = text
+    return replace(job, notebooks=notebooks, visible_texts={})
+
+
+def _get_second_opinion(job: Job, mode: Mode, launcher: Launcher, outcome: Outcome) -> None:
+    """Runs the notebooks again in one process. Only the tests' points are kept from that run."""
+    for name in job.isolated & outcome.notebooks.keys():
+        executed = outcome.notebooks[name]
+        solution_names = job.config.only_notebook(name).seal.solution("names")
+        executed.doubtful = doubtful_tests(executed.notebook, executed.cells, solution_names)
+    doubtful = {name: executed for name, executed in outcome.notebooks.items() if executed.doubtful}
+    if not doubtful:
+        return
+    if reason := why_unsafe(job.config):
+        for executed in doubtful.values():
+            executed.no_second_opinion = reason
+        return
+    last = list(doubtful)[-1]
+    needed = list(job.notebooks)[: list(job.notebooks).index(last) + 1]  # earlier ones may leave files for it
+    notebooks = copy.deepcopy({name: job.notebooks[name] for name in needed})
+    del notebooks[last][0].cells[doubtful[last].doubtful[-1] + 1 :]
+    again = replace(job, notebooks=notebooks, isolated=frozenset())
+    second = _run(again, replace(mode, draws_like_examiner=True), launcher)
+    outcome.machine_fault = second.machine_fault
+    outcome.was_crowded |= second.was_crowded
+    for name, executed in doubtful.items():
+        rerun = second.notebooks[name]
+        runs = (run for run in rerun.cells if run.is_test)
+        executed.points_in_one_process = {r.index: points_earned(rerun.notebook.cells[r.index], r) for r in runs}
+
+
+def _run(job: Job, mode: Mode, launcher: Launcher) -> Outcome:
     outcome = Outcome()
     written: set[str] = set()
     with scratch_folder(launcher) as base:
-        folder = RunFolder(job.config, job.place, job.files, base, job.shared)
+        files = merged(job.notebook_files, job.files)
+        folder = RunFolder(job.config.with_isolation(bool(job.isolated)), job.place, files, base, job.shared)
         folder.require_secrets_kept()
-        for number, (name, (notebook, trust)) in enumerate(notebooks.items()):
-            folder.fill()
-            run = NotebookRun(notebook, folder.config.only_notebook(name), launcher, mode, folder.fill, job.options)
-            outcome.notebooks[name] = ExecutedNotebook(notebook, list(run.cells(trust)), run.session.replays)
+        for number, (name, (notebook, trust)) in enumerate(job.notebooks.items()):
+            fill = functools.partial(folder.fill, running=f"{name}.ipynb")
+            fill()
+            config = folder.config.only_notebook(name).with_isolation(name in job.isolated)
+            run = NotebookRun(notebook, config, launcher, mode, fill, job.options)
+            cells = list(run.cells(trust, job.visible_texts.get(name)))
+            outcome.notebooks[name] = ExecutedNotebook(notebook, cells, run.session.replays)
             outcome.layers = dict.fromkeys(("static check", "guard", "watched thread"), "active") | run.session.layers
+            if job.isolated and (others := job.notebooks.keys() - job.isolated):
+                outcome.layers["examiner"] = f"active, except for {', '.join(sorted(others))}"
             if run.session.machine_fault and not outcome.machine_fault:
                 outcome.machine_fault = english(run.session.machine_fault)
             if not outcome.machine_fault:
@@ -160,7 +215,7 @@ def _bounded(files: Mapping[str, File], notes: dict[str, None]) -> Files:
     folders: set[Path] = set()
     left = MOST_KEPT_BYTES
     for name, file in files.items():
-        size = file.stat().st_size if isinstance(file, Path) else len(file.data)
+        size = size_of(file)
         new_folders = set(Path(name).parents[:-1]) - folders
         if size > left or len(kept) + len(folders) + len(new_folders) >= MOST_KEPT_FILES:
             limits = f"{MOST_KEPT_FILES:,} files and folders, and {MOST_KEPT_BYTES:,} bytes"

@@ -13,6 +13,7 @@ from ares_kernel.grading.dependencies import Dependencies, Step, steps_of
 from ares_kernel.grading.jobs import ExecutedNotebook
 from ares_kernel.grading.recognising import flags_of
 from ares_kernel.grading.records import Cause, Incident
+from ares_kernel.grading.second_opinion import undefined_name
 from ares_kernel.kernel.cards import MOST_CARDS
 from ares_kernel.supervisor.notebooks import CellRun
 from ares_kernel.violations.no_grant import INSTALLS, NoGrant
@@ -20,7 +21,6 @@ from ares_kernel.violations.record import Violation
 
 _LONGEST_TRACEBACK = 100_000  # characters that are read
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _FILE_NAME = re.compile(r"\w[\w-]{0,100}\.[A-Za-z]\w{0,8}(?=['\"\s]|$)")
 _LOOKS_FOR_FILES = re.compile(r"\b(exists|is_?file|is_?dir|r?glob|listdir|iterdir|scandir|walk)\(")
 _ONLY_LOOKS = re.compile(r"[!%]* *(ls|dir|pwd|cat|head|tail|wc|echo|which|whoami|date|tree|nvidia-smi)\b[^>|;&]*")
@@ -67,6 +67,7 @@ class Mishaps:
     def __init__(self, executed: ExecutedNotebook, name: str) -> None:
         self._notebook = executed.notebook
         self._name = name
+        self._runs = executed.cells
         self._steps = {run.index: steps_of(run.index, self._notebook.cells[run.index].source) for run in executed.cells}
         self._dependencies = Dependencies([step for steps in self._steps.values() for step in steps])
         self._all = [mishap for run in executed.cells for mishap in self._mishaps_in(run)]
@@ -82,6 +83,25 @@ class Mishaps:
         if any(mishap.cause.kind == test.result.error for mishap in cards):
             return self._roots_of(cards)
         return self._roots_of(own if test.result.error else [*own, *self._upstream(test, self._steps[test.index])])
+
+    def doubt_about(self, test: CellRun) -> str | None:
+        """Why a test that passed might have failed if no statement had been skipped."""
+        steps = self._steps[test.index]
+        if not any(root.is_by_ares for root in self._roots_of(self._upstream(test, steps))):
+            return None
+        needed = self._needed(test, steps)
+        words = {word for step in [*steps, *needed] for word in re.findall(r"\w+", step.text)}
+        for run in self._runs:
+            skips = run.result.progress.skips
+            cell = name_of(self._notebook, run.index)
+            here = [step for step in needed if step.cell == run.index and not step.is_import]
+            for name in sorted(skips.stale_names):
+                module, _, _variable = name.rpartition(".")
+                if words.issuperset(module.split(".")) or any(name in step.binds | step.uses for step in here):
+                    return f"a statement that would have changed `{name}` was skipped in {cell}"
+            if skips.guessed_lines and any(step.lines.stop > min(skips.guessed_lines) for step in here):
+                return f"a NameError in {cell} was skipped after a blocked `import *`, and may be a real mistake"
+        return None
 
     def cells_behind(self, test: CellRun) -> list[int]:
         """The indexes of the cells that a test needs, the nearest first."""
@@ -148,8 +168,8 @@ class Mishaps:
             return [*self._roots_of([*makers, *self._upstream(mishap.run, list(mishap.lost))]), mishap]
         run = mishap.run
         beside = [other for other in self._roots if other.run is run]  # the cards of its own cell
-        if undefined := _UNDEFINED.match(message_of(run)):
-            return self._roots_of([*self._would_have_bound(undefined[1], run), *beside]) or [mishap]
+        if undefined := undefined_name(run):
+            return self._roots_of([*self._would_have_bound(undefined, run), *beside]) or [mishap]
         steps = [step for step in self._steps[run.index] if step is mishap.lost[0] or step not in mishap.lost]
         roots = self._roots_of([*self._upstream(run, steps), *beside])
         if run.result.error == "NotImplementedError":

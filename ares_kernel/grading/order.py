@@ -11,5 +11,6 @@ class Order:
 
     only: Sequence[str] = ()  # statuses and causes' ids
     is_dry: bool = False
+    checks_solution: bool = True
     policy: Path | None = None  # in place of the course's own, for a dry run
     is_nbgraders: bool = False  # `nbgrader autograde` or the Formgrader asks, and keeps its own rules of what to grade

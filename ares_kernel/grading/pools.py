@@ -94,7 +94,6 @@ def work(job: "Job", shared: "Files") -> "Outcome":
 
     job = copy.copy(job)  # it may have to run again
     job.notebooks = copy.deepcopy(job.notebooks)
-    job.without_hidden_tests = copy.deepcopy(job.without_hidden_tests)
     job.files = merged(job.files, shared)
     try:
         with writing_to(f"the temp folder {tempfile.gettempdir()} (TMPDIR)"):

@@ -7,7 +7,7 @@ from nbformat import NotebookNode, from_dict
 
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import is_marked
-from ares_kernel.grading.recognising import flags_of, grade_id, is_stub, opening
+from ares_kernel.grading.recognising import RELEASED_STUB, flags_of, grade_id, is_stub, opening
 
 
 def _is_fixed(cell: NotebookNode) -> bool:
@@ -137,4 +137,5 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
     notebook.nbformat_minor = 5
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index + 1}"
+        cell.metadata.pop(RELEASED_STUB, None)
     return notebook

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from nbformat import NotebookNode, from_dict
+from nbformat import NotebookNode
 
 from ares_kernel.assignment.seal import digest
 
+RELEASED_STUB = "ares_released_stub"  # in the metadata of a template's answer cell: the digest of its released text
 _NOT_RELEASED = ("BEGIN HIDDEN TESTS", "BEGIN MARK SCHEME")
 
 
@@ -25,32 +26,44 @@ def opening(cell: NotebookNode) -> str:
 
 def is_stub(answer: NotebookNode, theirs: NotebookNode) -> bool:
     """Whether a cell has the text that the instructor's answer cell has now, or had when it was released."""
-    if digest(theirs.source) == digest(answer.source):
-        return True
-    released = flags_of(answer).get("checksum")
-    if released is None:
-        return False
-    from nbgrader.utils import compute_checksum  # slow to import, but whoever stored a checksum has done so
+    return digest(theirs.source) in (digest(answer.source), answer.metadata.get(RELEASED_STUB))
 
-    text = theirs.source.encode(errors="replace").decode()
-    return bool(compute_checksum(from_dict({**answer, "source": text})) == released)
+
+def _code_lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+
+
+def _is_unanswered(answer: NotebookNode, theirs: NotebookNode) -> bool:
+    if answer.cell_type == "code" and _code_lines(theirs.source) in ([], _code_lines(answer.source)):
+        return True
+    return not theirs.source.strip() or is_stub(answer, theirs)
+
+
+def answered(template: NotebookNode, theirs: NotebookNode) -> set[int]:
+    """The indexes of the instructor's answer cells that the student has worked on."""
+    texts = {digest(cell.source) for cell in theirs.cells}
+    found = set()
+    for index, answer in enumerate(template.cells):
+        if flags_of(answer).get("solution"):
+            copies = [cell for cell in theirs.cells if grade_id(cell) == grade_id(answer)]
+            is_open = all(_is_unanswered(answer, c) for c in copies) if copies else digest(answer.source) in texts
+            if not is_open:
+                found.add(index)
+    return found
+
+
+def count_answer_cells(template: NotebookNode) -> int:
+    return sum(bool(flags_of(cell).get("solution")) for cell in template.cells)
 
 
 def is_untouched(template: NotebookNode, theirs: NotebookNode) -> bool:
-    """Whether every answer is still the stub, and no code cell was added."""
-    answers = [cell for cell in template.cells if flags_of(cell).get("solution")]
-    if not answers or _code_cells(theirs) > _code_cells(template):
-        return False
-    texts = {digest(cell.source) for cell in theirs.cells}
-    for answer in answers:
-        copies = [cell for cell in theirs.cells if grade_id(cell) == grade_id(answer)]
-        if not all(is_stub(answer, cell) for cell in copies) or not (copies or digest(answer.source) in texts):
-            return False
-    return True
+    """Whether every answer is still the stub, and no code was added in another cell."""
+    has_added_code = _code_cells(theirs) > _code_cells(template)
+    return count_answer_cells(template) > 0 and not has_added_code and not answered(template, theirs)
 
 
 def _code_cells(notebook: NotebookNode) -> int:
-    return sum(cell.cell_type == "code" for cell in notebook.cells)
+    return sum(cell.cell_type == "code" and bool(grade_id(cell) or _code_lines(cell.source)) for cell in notebook.cells)
 
 
 def content(notebook: NotebookNode) -> tuple[tuple[str, str], ...]:
@@ -58,7 +71,7 @@ def content(notebook: NotebookNode) -> tuple[tuple[str, str], ...]:
     return tuple((cell.cell_type, digest(cell.source)) for cell in notebook.cells if cell.source.strip())
 
 
-def _likeness(template: NotebookNode, theirs: NotebookNode) -> float:
+def likeness(template: NotebookNode, theirs: NotebookNode) -> float:
     """Above 0 where most of the instructor's cells are there, by their names or by their first lines."""
     names = set(filter(None, map(grade_id, template.cells)))
     by_name = len(names & set(map(grade_id, theirs.cells))) / max(len(names), 1)
@@ -77,6 +90,6 @@ def _says_nothing(line: str) -> bool:
 
 def recognise(theirs: NotebookNode, templates: Mapping[str, NotebookNode]) -> list[str]:
     """The names of the notebooks that it fits best. Those of one assignment can have much in common."""
-    likeness = {name: _likeness(template, theirs) for name, template in templates.items()}
-    best = max(likeness.values(), default=0)
-    return [name for name in templates if likeness[name] == best > 0]
+    scores = {name: likeness(template, theirs) for name, template in templates.items()}
+    best = max(scores.values(), default=0)
+    return [name for name in templates if scores[name] == best > 0]

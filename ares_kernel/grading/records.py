@@ -108,12 +108,18 @@ class Record(BaseModel):
     review: bool = False  # a person should look at it
     notes: list[str] = []  # where points were lost, any of these sends the grades to a person
     remarks: list[str] = []  # notes that do not
+    doubts: list[str] = []  # why single tests are flagged for review
     violations: list[Incident] = []
     policy_digest: str | None = None
     layers: dict[str, str] = {}
     tests: list[TestResult] = []
     causes: list[Cause] = []  # also those that cost nothing
     inputs: dict[str, str] = {}  # the digests of what was graded
+    previous: "Record | None" = None  # while this run is unfinished: the last one that was finished
+
+    @property
+    def last_finished(self) -> "Record | None":
+        return self.previous if self.in_progress else self
 
     @field_serializer("student")
     def _student_as_text(self, student: str) -> str:
@@ -155,6 +161,7 @@ class Records:
     def write(self, record: Record) -> None:
         record.notes = _bounded(record.notes)
         record.remarks = _bounded(record.remarks)
+        record.doubts = _bounded(record.doubts)
         save(self.file_for(record.student), record.model_dump_json())
 
     def read(self, student: str) -> Record | None:

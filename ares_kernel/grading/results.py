@@ -8,8 +8,11 @@ from ares_kernel.grading import causes
 from ares_kernel.grading.cell_names import CellNames, name_of
 from ares_kernel.grading.jobs import ExecutedNotebook
 from ares_kernel.grading.mishaps import Mishap, Mishaps, message_of, sandbox_cards, traceback_of
+from ares_kernel.grading.points import OTHER_RESULT, has_other_result, points_earned, stderr_of
 from ares_kernel.grading.recognising import flags_of
 from ares_kernel.grading.records import Answer, Cause, Record, TestOutcome, TestResult
+from ares_kernel.grading.second_opinion import names_bound_by_tests, undefined_name
+from ares_kernel.kernel.ending import Doubt
 from ares_kernel.supervisor.notebooks import CellRun
 from ares_kernel.violations.render import as_text
 
@@ -17,6 +20,7 @@ MOST_CELLS = 3  # of the student's, for one test
 MOST_CAUSES = 10  # of one test
 LONGEST_ERROR = 300  # characters
 LONGEST_TEXT = 3000  # of a traceback or a cell
+_OUT_OF_SYNC = "the examiner could not keep all values in sync with the student's process"
 _OUTCOMES: dict[str | None, TestOutcome] = {
     "GraderFault": "not judged",
     "CellCrashed": "crashed",
@@ -38,11 +42,55 @@ class Results:
 
     @cached_property
     def _mishaps(self) -> Mishaps:
-        """A notebook that earns all its points is never parsed."""
+        """A notebook that earns all its points, and in which nothing was skipped, is never parsed."""
         return Mishaps(self._executed, self._name)
 
     def add_passed(self, run: CellRun) -> None:
-        self._add(run, "passed", [])
+        self._doubt_points(run, self._add(run, "passed", []))
+        if has_other_result(self._notebook.cells[run.index], run):
+            self._record.remarks.append(f"{name_of(self._notebook, run.index)}: {OTHER_RESULT}")
+
+    def _doubt_points(self, run: CellRun, test: TestResult) -> None:
+        """Flags points that wrong code may have earned."""
+        cell = self._notebook.cells[run.index]
+        points = points_earned(cell, run)
+        if not points:
+            return
+        skips = (each.result.progress.skips for each in self._executed.cells)
+        if any(each.stale_names or each.guessed_lines for each in skips) and (why := self._mishaps.doubt_about(run)):
+            self._flag(test, f"earned points, but {why}")
+        if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
+            second = self._executed.points_in_one_process.get(run.index, points)
+            if second < points:
+                self._flag(test, f"earned {points:g} in the examiner, but only {second:g} in the student's process")
+            elif self._executed.no_second_opinion:
+                self._flag(test, f"earned points, but {_OUT_OF_SYNC}")
+
+    def _doubt_loss(self, run: CellRun, test: TestResult) -> None:
+        """Flags a loss that isolation may have caused."""
+        executed = self._executed
+        points = points_earned(self._notebook.cells[run.index], run)
+        if (second := executed.points_in_one_process.get(run.index, points)) > points:
+            self._flag(test, f"earned {points:g} in the examiner, but {second:g} in the student's process")
+            cause = causes.differs_when_isolated(self._name, test.cell)
+            test.causes = [cause.id]
+            self._record.add_causes([cause])
+        elif executed.no_second_opinion and run.index in executed.doubtful:
+            missed = {undefined_name(each) for each in executed.cells if each.index <= run.index}
+            if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
+                self._flag(test, f"lost points, but {_OUT_OF_SYNC}")
+            elif missed & names_bound_by_tests(self._notebook, executed.cells):
+                self._flag(test, "lost points, but the student's code reads a variable that only the examiner has")
+            remark = (
+                f"{self._name}: failed tests were not run again in one process, because {executed.no_second_opinion}"
+            )
+            if remark not in self._record.remarks:
+                self._record.remarks.append(remark)
+
+    def _flag(self, test: TestResult, why: str) -> None:
+        test.review = True
+        test.error = _one_line(f"The test {why}. {test.error}")
+        self._record.doubts.append(f"{test.cell} ({self._name}) {why}")
 
     def add_refused(self, run: CellRun, refusal: str) -> None:
         test = self._add(run, "failed", [causes.refused_result(self._name, name_of(self._notebook, run.index))])
@@ -58,7 +106,7 @@ class Results:
         outcome: TestOutcome = "partial" if has_points else "failed"
         if any(card.kind == error for card in cards) or error == "GraderFault":
             outcome = _OUTCOMES.get(error, outcome)
-        stderr = _stderr_of(cell)
+        stderr = stderr_of(cell)
         if error:
             words = f"{error}: {message_of(run).strip()}".removesuffix(": ")
         elif stderr and not has_points:
@@ -73,6 +121,8 @@ class Results:
         test.traceback = self._story(run, roots, stderr)
         test.code = self._code(run, roots)
         test.review = any(root.is_by_ares for root in roots)
+        self._doubt_loss(run, test)
+        self._doubt_points(run, test)
 
     def _add(self, run: CellRun, outcome: TestOutcome, found: list[Cause]) -> TestResult:
         kept = list({cause.id: cause for cause in found}.values())[:MOST_CAUSES]
@@ -104,10 +154,6 @@ class Results:
 def _is_students(cell: NotebookNode) -> bool:
     flags = flags_of(cell)
     return bool(flags.get("solution") or not (flags.get("locked") or flags.get("grade")))
-
-
-def _stderr_of(cell: NotebookNode) -> str:
-    return "".join(output.text for output in cell.outputs if output.get("name") == "stderr")
 
 
 def _one_line(text: str) -> str:

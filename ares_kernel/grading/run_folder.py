@@ -38,6 +38,7 @@ class RunFolder:
         self.notes: dict[str, None] = {}
         self._vault = base / "private"
         self._shared = {name: file.path for name, file in (shared or {}).items()}
+        self._withheld: Files = {}
         self._as_filled: dict[str, tuple[int, int]] = {}
         inside = {name: m for name, m in config.modules.items() if Path(m.path).is_relative_to(config.folder)}
         names = {name: Path(module.path).relative_to(config.folder).as_posix() for name, module in inside.items()}
@@ -48,7 +49,7 @@ class RunFolder:
             secret=(*config.secret, *machine_places()),  # a cluster's worker has its own
             vault=str(self._vault),
         )
-        examiners = names.values() if config.policy.trusted.isolated else ()
+        examiners = names.values() if config.policy.is_isolated else ()
         is_private = config.policy.grading.is_private
         self.files = {name: file for name, file in files.items() if not is_private(name) and name not in examiners}
         write_files({name: file for name, file in files.items() if is_private(name)}, self._vault)
@@ -56,7 +57,7 @@ class RunFolder:
         self._link_outside_grants(Path(place), base / "run")
 
     def require_secrets_kept(self) -> None:
-        for plan in (Plan.of(self.config), Plan.of(self.config, examiner=self.config.policy.trusted.isolated)):
+        for plan in (Plan.of(self.config), Plan.of(self.config, examiner=self.config.policy.is_isolated)):
             for folder, place in plan.exposed_secrets():
                 raise SetupError(
                     f"{self.config.policy_file}: a grant lets code create or delete files in {folder}, so the room"
@@ -76,13 +77,16 @@ class RunFolder:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(real)
 
-    def fill(self) -> None:
+    def fill(self, running: str = "") -> None:
+        """`running` is the file name of the notebook that is about to run, which the folder does not contain."""
         private.remove(str(self.path))
+        self._withheld = {name: file for name, file in self.files.items() if name == running}
         # The room judges a link by where it leads, so only the examiner gets through these.
         links = {name: self._vault / name for name in self.config.policy.grading.private}
         links = {name: target for name, target in links.items() if target.exists()}
         links |= self._shared  # one for each file, so that a notebook can write beside them
-        write_files({name: file for name, file in merged(self.files, links).items() if name not in links}, self.path)
+        files = merged(self.files, links)
+        write_files({name: file for name, file in files.items() if name not in links and name != running}, self.path)
         for name, target in sorted(links.items()):
             if not os.path.lexists(link := self.path / name):
                 link.parent.mkdir(parents=True, exist_ok=True)
@@ -103,6 +107,7 @@ class RunFolder:
             self.path.rename(aside)
             left = regular_files(aside, skip=self._shared)[0]
             self.files = {name: path for name, path in left.items() if os.access(path, os.R_OK)}
+            self.files = merged(self.files, self._withheld)
         except (OSError, SetupError):  # a cell can leave a folder in any state
             log.debug("The files in %s could not be kept", self.path, exc_info=True)
             self.notes["the files that the notebook wrote could not be kept"] = None

@@ -59,6 +59,10 @@ def before_scoring(
             results.add_passed(run)
         else:
             results.add_failed(run, has_points=bool(points))
+    for run in executed.cells:
+        if run.result.progress.skips.asked_for_input and any(test.outcome != "passed" for test in record.tests):
+            cell_name = name_of(executed.notebook, run.index)
+            record.remarks.append(f"{cell_name} ({name}) asks for input, so a statement was skipped")
     if executed.replays:
         record.remarks.append(f"{name}: the kernel was restarted, and earlier cells were run again")
 
@@ -125,7 +129,8 @@ def after_scoring(
         if is_void:
             grade.auto_score = None
         is_in_doubt = bool(record.notes or notebook in unreadable or (test and test.review))
-        review = (is_void or (lost_points and is_in_doubt)) and grade.manual_score is None
+        has_doubtful_points = bool(test and test.review and grade.auto_score)
+        review = (is_void or has_doubtful_points or (lost_points and is_in_doubt)) and grade.manual_score is None
         record.review |= review
         if test:
             test.outcome = "not judged" if is_void else test.outcome

@@ -13,7 +13,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.notebook_file import MOST_BYTES, parse_notebook, read_notebook
 from ares_kernel.grading.files import EXCHANGE_FILES, Files, merged
-from ares_kernel.grading.recognising import content, is_untouched, recognise
+from ares_kernel.grading.recognising import answered, content, is_untouched, recognise
 from ares_kernel.grading.unpacking import Archive, ByteBudget, is_junk
 from ares_kernel.policy.errors import SetupError
 
@@ -109,8 +109,9 @@ class Search:
     def fitting(self, name: str) -> list[Candidate]:
         """The files that could be this notebook, with one for each set of identical copies."""
         fits = [each for each in self._candidates if self._could_be(each, name)]
-        worked_in = [each for each in fits if not is_untouched(self._templates[name], each.notebook)]
-        fits = worked_in or fits
+        template = self._templates[name]
+        with_answers = [each for each in fits if answered(template, each.notebook)]
+        fits = with_answers or [each for each in fits if not is_untouched(template, each.notebook)] or fits
         # In any one folder the right name decides, as it does at the top.
         decided = {each.path.parent for each in fits if each.is_called(name)}
         fits = [each for each in fits if each.is_called(name) or each.path.parent not in decided]
@@ -144,7 +145,7 @@ class Search:
         if archive := candidate.archive:
             files.pop(archive.name, None)
             files |= self._unpack(archive, copies)
-        notebooks = {str(each.path) for each in self._candidates}
+        notebooks = {str(each.path) for each in self._candidates if each.fits or each is candidate}
         layers: dict[PurePosixPath, Files] = {folder: {} for folder in reversed(candidate.path.parents)}
         for name, file in files.items():
             path = PurePosixPath(name)

@@ -7,6 +7,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.grading import scores
 from ares_kernel.grading.jobs import ExecutedNotebook, Outcome
+from ares_kernel.grading.points import OTHER_RESULT, has_other_result
 from ares_kernel.grading.recognising import flags_of
 from ares_kernel.grading.records import Record
 from ares_kernel.supervisor.notebooks import CellRun
@@ -22,6 +23,7 @@ class Flaw:
     place: str
     what: str
     costs_points: bool
+    is_error: bool = True
 
     def __str__(self) -> str:
         return f"{self.place}: {self.what}"
@@ -46,9 +48,11 @@ def _flaws_in(name: str, executed: ExecutedNotebook, determine_grade: DetermineG
         if flags.get("grade") and not flags.get("solution"):  # else a person grades it, or nobody
             points, most = determine_grade(cell)
             costs_points = most > 0 and not points
+        place = f"{name}.ipynb, cell {flags['grade_id']}" if "grade_id" in flags else f"{name}.ipynb, a cell with no id"
         if costs_points or run.result.error:
-            place = f"cell {flags['grade_id']}" if "grade_id" in flags else "a cell with no id"
-            yield Flaw(f"{name}.ipynb, {place}", _what_happened(cell, run)[:300], costs_points)
+            yield Flaw(place, _what_happened(cell, run)[:300], costs_points)
+        elif has_other_result(cell, run):
+            yield Flaw(place, OTHER_RESULT, costs_points=False, is_error=False)
 
 
 def _what_happened(cell: NotebookNode, run: CellRun) -> str:

@@ -1,6 +1,7 @@
 """An assignment as the instructor has it in source/."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,8 +36,9 @@ class SourceAssignment:
         """Whether a student's file of this name is used."""
         return name not in NEVER_COPIED and name not in self.shared and not self.config.policy.grading.is_private(name)
 
-    def job(self, place: Path, files: Files, room: bool) -> Job:
-        """A submission's job, still without its notebooks."""
+    def job(self, place: Path, files: Files, room: bool, in_process: Collection[str]) -> Job:
+        """A submission's job, still without its notebooks. `auto` does not isolate those that `in_process` names."""
+        isolated = self.templates.keys() - in_process if self.config.policy.trusted.isolated else ()
         names = {name for rights in self.config.all_rights(trusted=True) for name in rights.allow.env}
         return Job(
             config=self.config,
@@ -45,6 +47,7 @@ class SourceAssignment:
             files={name: file for name, file in files.items() if self.takes(name)},
             imports=self.imports,
             room=room,
+            isolated=frozenset(isolated),
             seed=self.seed,
             shared=self.shared,
             environment={name: os.environ[name] for name in names if name in os.environ},

@@ -1,17 +1,19 @@
 """Reads a student's folder. Nothing in it is changed, and no link in it is followed."""
 
+import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.grading.files import File, Files, loaded, merged, regular_files
-from ares_kernel.grading.recognising import is_untouched
-from ares_kernel.grading.searching import Candidate, Search, composed
+from ares_kernel.grading.files import File, Files, loaded, merged, regular_files, size_of
+from ares_kernel.grading.recognising import answered, count_answer_cells, is_untouched, likeness, recognise
+from ares_kernel.grading.searching import MOST_NOTEBOOKS, Candidate, Search, composed
 from ares_kernel.policy.errors import SetupError
 
 MOST_BYTES = 10**9
@@ -24,6 +26,7 @@ class Submission:
 
     notebooks: dict[str, NotebookNode] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
+    notebook_files: Files = field(default_factory=dict)  # the notebooks that are not graded in this run
     unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by the notebook's name
     notes: list[str] = field(default_factory=list)  # what may have cost points
     remarks: list[str] = field(default_factory=list)  # what has not
@@ -69,14 +72,24 @@ class _Reader:
         self._ignore = ignore
         self._shared = shared
         self._submission = Submission()
+        self._parsed: dict[str, NotebookNode] = {}
 
     @cached_property
     def _search(self) -> Search | SetupError:
         """Made on demand: tidy work is never searched, so the zip files beside it stay closed."""
         try:
-            return Search(self._files, self._templates, self._ignore)
+            return Search(self._files | self._under_wrong_name(), self._templates, self._ignore)
         except SetupError as error:
             return error
+
+    def _under_wrong_name(self) -> dict[str, Path]:
+        """The files that have the name of one of the assignment's notebooks, and the cells of another."""
+        found = {}
+        for name, path in self._in_place.items():
+            with contextlib.suppress(SetupError):  # it is reported when its own turn comes
+                if (fits := recognise(self._read_in_place(name), self._templates)) and name not in fits:
+                    found[path.name] = path
+        return found
 
     def read(self, names: Collection[str]) -> Submission:
         submission = self._submission
@@ -88,6 +101,9 @@ class _Reader:
                 submission.unreadable[name] = self._short(str(error))
             else:
                 self._add_files(name, files)
+        submission.notebook_files |= {
+            f"{name}.ipynb": path for name, path in self._in_place.items() if name not in names
+        }
         submission.notes = [self._short(note) for note in dict.fromkeys(submission.notes)]
         return submission
 
@@ -96,23 +112,43 @@ class _Reader:
             notebook = self._read_in_place(name)
         except SetupError as error:
             return self._choose_misplaced(name, str(error), is_damaged=name in self._in_place)
-        if not is_untouched(self._templates[name], notebook):
+        template = self._templates[name]
+        fits = recognise(notebook, self._templates)
+        answers = answered(template, notebook)
+        if name in fits and len(answers) == count_answer_cells(template):
             return notebook, dict(self._files)
         # The fetched notebook often stays as it was, and the work is uploaded beside it.
         search = self._search
+        is_empty = is_untouched(template, notebook)
         if isinstance(search, SetupError):
-            self._submission.notes.append(f"{name}.ipynb has no answers, and no other file was searched: {search}")
-        elif all(is_untouched(self._templates[name], each.notebook) for each in search.fitting(name)):
+            if is_empty:
+                self._submission.notes.append(f"{name}.ipynb has no answers, and no other file was searched: {search}")
+            return notebook, dict(self._files)
+        others = [each for each in search.fitting(name) if not is_untouched(template, each.notebook)]
+        if fits and name not in fits and (others or not likeness(template, notebook) or self._is_swapped(search, name)):
+            return self._choose_misplaced(name, f"{name}.ipynb has the cells of {fits[0]}.ipynb", is_damaged=False)
+        if not fits and any(each.fits for each in others):
+            return self._choose_misplaced(name, f"{name}.ipynb does not have this assignment's cells", is_damaged=True)
+        better = [each for each in others if answered(template, each.notebook) - answers]
+        if (is_empty and others) or (not answers and better):
+            return self._choose_misplaced(name, f"{name}.ipynb has no answers", is_damaged=not is_empty)
+        if better:
+            listed = _listed([str(each.path) for each in better])
+            self._submission.notes.append(f"{name}.ipynb was graded, but answers that it lacks are in {listed}")
+        elif is_empty:
             self._submission.notes += search.problems[:_MOST_NAMED]
-        else:
-            return self._choose_misplaced(name, f"{name}.ipynb has no answers", is_damaged=False)
         return notebook, dict(self._files)
+
+    def _is_swapped(self, search: Search, name: str) -> bool:
+        return any(str(each.path) in self._under_wrong_name() for each in search.fitting(name))
 
     def _read_in_place(self, name: str) -> NotebookNode:
         if name not in self._in_place:
             is_link = composed(f"{name}.ipynb") in map(composed, self._others)
             raise SetupError(f"{name}.ipynb is {'a link' if is_link else 'missing'}")
-        return read_notebook(self._in_place[name])
+        if name not in self._parsed:
+            self._parsed[name] = read_notebook(self._in_place[name])
+        return self._parsed[name]
 
     def _choose_misplaced(self, name: str, cause: str, is_damaged: bool) -> tuple[NotebookNode, Files]:
         search = self._search
@@ -143,9 +179,10 @@ class _Reader:
     def _add_files(self, name: str, files: Files) -> None:
         """The notebooks of an assignment run in one folder, wherever each was found."""
         known = self._submission.files
-        files = {path: file for path, file in files.items() if not path.endswith(".ipynb")}
-        sizes = (file.stat().st_size if isinstance(file, Path) else len(file.data) for file in (files | known).values())
-        if sum(sizes) > MOST_BYTES:
+        notebooks = {path: file for path, file in files.items() if path.endswith(".ipynb")}
+        self._submission.notebook_files |= dict(islice(_small(notebooks), MOST_NOTEBOOKS))
+        files = {path: file for path, file in files.items() if path not in notebooks}
+        if sum(map(size_of, (files | known).values())) > MOST_BYTES:
             raise SetupError(f"the files are larger than the limit of {MOST_BYTES:,} bytes")
         differing = [path for path in files.keys() & known.keys() if _differ(files[path], known[path])]
         if differing:
@@ -154,6 +191,10 @@ class _Reader:
 
     def _short(self, text: str) -> str:
         return text.replace(f"{self._folder}{os.sep}", "")
+
+
+def _small(notebooks: Files) -> Iterator[tuple[str, File]]:
+    return ((path, file) for path, file in notebooks.items() if size_of(file) <= MOST_BYTES // MOST_NOTEBOOKS)
 
 
 def _differ(one: File, other: File) -> bool:

@@ -31,7 +31,7 @@ def may_import(rights: Rights, modules: Modules, trusted: Sequence[str], name: s
     """`members` are the names after `from name import`, which may be submodules."""
     if rights.may_import(name) or (members and all(rights.may_import(f"{name}.{member}") for member in members)):
         return True
-    if any(covers_name([name], module) for module in trusted) or modules.is_own(name):
+    if any(covers_name([name], module) for module in trusted) or modules.is_own(name) or name in modules.injected:
         return True
     return modules.locate(name.partition(".")[0]) is None  # Python's own error says it best
 

@@ -1,6 +1,6 @@
 """IPython's private names. tests/unit/hosts fails when a version of IPython lacks one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -72,6 +72,16 @@ def count_from(shell: InteractiveShell, count: int) -> None:
     if history := shell.history_manager:
         for inputs in (history.input_hist_parsed, history.input_hist_raw):
             inputs += [""] * (count - len(inputs))
+
+
+def add_inputs(shell: InteractiveShell, cells: Mapping[int, tuple[str, str]]) -> None:
+    """Fills `In` and `_i` with cells that ran in another process. Each has its Python text and its typed text."""
+    if history := shell.history_manager:
+        for count, (python, raw) in cells.items():
+            if count < len(history.input_hist_raw):
+                history.input_hist_parsed[count] = python.rstrip("\n")
+                history.input_hist_raw[count] = shell.user_ns[f"_i{count}"] = raw.rstrip("\n")
+        shell.user_ns.update(zip(("_i", "_ii", "_iii"), reversed(history.input_hist_raw[:-1]), strict=False))
 
 
 def keep_history_in_memory(shell: InteractiveShell) -> None:

@@ -4,29 +4,35 @@ import __future__
 
 import ast
 import contextlib
-import errno
+import threading
 import time
+import traceback
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Literal
 
 import psutil
+from IPython.core.error import StdinNotImplementedError
 
-from ares_kernel.assignment.scopes import DEFINITIONS
+from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, changed_names, global_reads
 from ares_kernel.kernel.cards import Cards
 from ares_kernel.kernel.resumption import Resumption
-from ares_kernel.kernel.statements import MissingNames, Statement, Unit, magic_call
-from ares_kernel.kernel.tracebacks import violation_behind
-from ares_kernel.trust.attribution import Kind, mark
+from ares_kernel.kernel.statements import MissingNames, Statement, Unit, magic_call, unfinished_parts
+from ares_kernel.kernel.tracebacks import is_refused_by_room, violation_behind
+from ares_kernel.trust.attribution import Kind, kind_of, mark
 from ares_kernel.trust.places import Places
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
+from ares_kernel.watch.raising import Relentless
 from ares_kernel.watch.watcher import Watcher
 
-Event = Literal["begins", "ends", "skips", "writes", "starts"]  # the last two have a path, and nothing, for a key
+# The first three events come with a statement's key. `supervisor/progress.py` records all of them.
+Event = Literal["begins", "ends", "skips", "writes", "starts", "stale", "rebinds", "guesses", "asks"]
 Objection = Callable[[list[ast.stmt], str], Violation | None]  # the static check, on statements of a file
 
 EXECUTING_MAGICS = ("%%time", "%%prun")  # these `exec` their body; %%capture runs it as a cell
+_MOST_REFUSED_INPUTS = 1000  # in one statement; more means a loop that catches the error and asks again
 _METER_SECONDS = 0.3  # in which the supervisor is sure to look at the memory
 
 
@@ -35,6 +41,7 @@ class ByStatement:
 
     def __init__(
         self,
+        namespace: Mapping[str, object],
         watcher: Watcher,
         cards: Cards,
         places: Places,
@@ -44,6 +51,9 @@ class ByStatement:
         is_lenient: bool,
     ) -> None:
         self.resumption = Resumption()
+        self._namespace = namespace
+        self._refused_inputs = 0
+        self._input_stop: Relentless | None = None
         self._watcher = watcher
         self._cards = cards
         self._places = places
@@ -84,10 +94,11 @@ class ByStatement:
     def run_module(self, source: str, path: str, namespace: dict[str, object]) -> None:
         with warnings.catch_warnings(action="ignore"):  # it was compiled whole, and warned of, already
             body = ast.parse(source, path).body
-        self._execute(Unit(f"{self._places.origin(path)}:", path, body, is_module=True), namespace, 0)
+        self._execute(Unit(f"{self._places.origin(path)}:", path, body, namespace, is_module=True), namespace, 0)
 
     def _inner_unit(self, body: list[ast.stmt], filename: str) -> Unit:
-        return Unit(f"{self._open[-1].key}/" if self._open else "", filename, body, is_split=self._is_lenient)
+        prefix = f"{self._open[-1].key}/" if self._open else ""
+        return Unit(prefix, filename, body, self._namespace, is_split=self._is_lenient)
 
     def _execute(self, unit: Unit, namespace: dict[str, object], flags: int) -> object:
         value = None
@@ -124,7 +135,10 @@ class ByStatement:
                 self._leave_out(statement)
                 self._tell_supervisor("ends", statement)
             else:
+                skipped = len(unit.left_out)
                 yield statement
+                if unit.stale_names and len(unit.left_out) == skipped and isinstance(statement.node, ast.Assign):
+                    self._tell_names("rebinds", unit, bound_names([statement.node]) - _names_read(statement.node))
         if unit.left_out:
             self._cards.note(wording.left_out(self._places.origin(unit.filename), unit.left_out))
 
@@ -145,6 +159,7 @@ class ByStatement:
         if is_of_cell and self._is_lenient:
             self._watcher.restart_countdown()
         self._tell_supervisor("begins", statement)
+        self._refused_inputs = 0
         is_cut_off = False
         try:
             yield errors
@@ -153,6 +168,9 @@ class ByStatement:
             is_cut_off = not isinstance(error, Exception)  # as when the examiner, whose time is up, cancels an import
             raise
         finally:
+            if self._input_stop:
+                self._input_stop.end()
+                self._input_stop = None
             if is_of_cell:
                 del self._open[depth:]
             if not is_cut_off and not self._is_stopped():
@@ -170,6 +188,13 @@ class ByStatement:
         if not self._is_lenient and path not in self._written:
             self._written.add(path)
             self._report("writes", path)
+
+    def note_refused_input(self, error: BaseException) -> None:
+        """Ends a statement that keeps asking for input although nobody can type, even if it catches the error."""
+        self._refused_inputs += 1
+        if self._is_lenient and self.is_in_cell and self._refused_inputs == _MOST_REFUSED_INPUTS:
+            self._input_stop = Relentless(threading.get_ident(), error, lambda frame: bool(kind_of(frame.f_code)))
+            self._input_stop.arm()
 
     def note_program(self) -> None:
         self._report("starts", "")
@@ -190,11 +215,13 @@ class ByStatement:
     def _is_forgiven(self, error: BaseException, statement: Statement) -> bool:
         if self._is_stopped() or not self._is_lenient:
             return False
+        if isinstance(error, StdinNotImplementedError):
+            return True
         return self._block_behind(error) is not None or self._missing.explain(error, statement.node)
 
     def _block_behind(self, error: BaseException) -> Violation | None:
         violation = violation_behind(error, self._cards.history)
-        if violation is None and isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM):
+        if violation is None and isinstance(error, OSError) and is_refused_by_room(error):
             return wording.refused_by_system(error)  # the room refuses native code with no word from the guard
         return violation if violation and violation.kind == "PolicyViolation" else None
 
@@ -204,9 +231,34 @@ class ByStatement:
         if violation := self._block_behind(error):
             violation.place = violation.place or self._places.at(statement.unit.filename, statement.node.lineno)
             self._cards.ensure_shown(violation)
-        self._leave_out(statement)
+        elif isinstance(error, StdinNotImplementedError):
+            notice = wording.input_skipped()
+            notice.place = self._places.at(statement.unit.filename, statement.node.lineno)
+            self._cards.note(notice)
+            self._report("asks", "")
+        elif self._missing.is_guess(error):
+            # For a module, every statement of the importing cell is in doubt.
+            self._report("guesses", "0" if statement.unit.is_module else str(statement.node.lineno))
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = (line for frame, line in frames if frame.f_code.co_filename == statement.unit.filename)
+        self._leave_out(statement, failed_at=next(lines, 0))
         return True
 
-    def _leave_out(self, statement: Statement) -> None:
+    def _leave_out(self, statement: Statement, failed_at: int = 0) -> None:
         self._missing.add(statement.node)
-        statement.unit.left_out.append(statement.node.lineno)
+        unit = statement.unit
+        unit.left_out.append(statement.node.lineno)
+        code = unfinished_parts(statement.node, failed_at)
+        stale = (bound_names(code, imports=False) | changed_names(code)) & unit.namespace.keys()
+        stale = {name for name in stale if not isinstance(unit.namespace[name], ModuleType)}
+        unit.stale_names |= stale
+        self._tell_names("stale", unit, stale)
+
+    def _tell_names(self, event: Event, unit: Unit, names: set[str]) -> None:
+        module = f"{unit.namespace.get('__name__')}." if unit.is_module else ""
+        for name in sorted(names & unit.stale_names):
+            self._report(event, module + name)
+
+
+def _names_read(node: ast.stmt) -> set[str]:
+    return global_reads(ast.Module([node], []))

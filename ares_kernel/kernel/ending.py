@@ -1,6 +1,6 @@
 """How a cell ended."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,6 +20,14 @@ class Ending(StrEnum):
     @property
     def is_cut_short(self) -> bool:
         return self not in (Ending.FINISHED, Ending.FAILED)
+
+
+class Doubt(IntEnum):
+    """Whether an isolated test might have another result in one process."""
+
+    NONE = 0
+    IF_FAILED = 1  # it used something that the bridge only imitates, such as a proxy
+    ALWAYS = 2  # the bridge could not keep all shared values in sync, so even a pass may be wrong
 
 
 def ending_of(job: "Job", shell_saw_error: bool) -> Ending:

@@ -4,14 +4,12 @@ import atexit
 import os
 import sys
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.interactiveshell import InteractiveShell
 
-from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.assignment.room_plan import thread_rules
 from ares_kernel.hosts import ipykernel, ipython
@@ -45,7 +43,8 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     # The shell's profile holds start-up scripts, so only its small database is handed on.
     assert shell.profile_dir
     writable = [scratch, os.path.realpath(os.path.join(shell.profile_dir.location, "db"))]
-    confine, state = thread_rules(_in_one_process(config), writable)
+    # Without an examiner, the watched thread needs the rights of trusted code too.
+    confine, state = thread_rules(config.with_isolation(False), writable)
 
     def fetch(path: str) -> bytes:
         return sandbox.watcher.call(Path(path).read_bytes)
@@ -79,13 +78,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
         sandbox.refusal_cause = extension_wording.needs_gil()
     if sandbox.refusal_cause:
         raise sandbox.refusal()
-    print(visible(extension_wording.greeting(config.policy_file, config.folder, config.policy.trusted.isolated)))
-
-
-def _in_one_process(config: SandboxConfig) -> SandboxConfig:
-    """With no examiner, the watched thread needs the trusted code's rights too."""
-    trusted = replace(config.policy.trusted, isolated=False)
-    return config.changed(policy=replace(config.policy, trusted=trusted))
+    print(visible(extension_wording.greeting(config.policy_file, config.folder, config.policy.is_isolated)))
 
 
 def _remove(scratch: str, owner: int) -> None:

@@ -24,6 +24,7 @@ class Run:
     count: int
     role: str | None  # of a trusted cell
     policy: str | None
+    visible_text: str | None  # of a test that has a hidden part: the text that students get
     stopped: tuple[str, ...]  # these three are a Resumption
     finished: tuple[str, ...]
     end_at: str | None
@@ -144,9 +145,10 @@ class Done:
 
     ending: str  # an Ending
     failure: str | None = None  # of Ares itself
-    finished: bool = False  # these three are said of a trusted cell
+    finished: bool = False  # the remaining fields describe a trusted cell
     has_value: bool = False
     number: str | None = None
+    doubt: int = 0  # a Doubt
 
 
 @dataclass(frozen=True)

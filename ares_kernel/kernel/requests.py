@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import ParamSpec, TypeVar
 
 from ipykernel.ipkernel import IPythonKernel
+from IPython.core.error import StdinNotImplementedError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
 from ares_kernel.assignment.seal import SealedCell
@@ -34,6 +35,18 @@ def _pausing(sandbox: Sandbox, ask: Callable[P, T]) -> Callable[P, T]:
             return ask(*args, **options)
 
     return paused
+
+
+def _counting_refusals(sandbox: Sandbox, ask: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(ask)
+    def counted(*args: P.args, **options: P.kwargs) -> T:
+        try:
+            return ask(*args, **options)
+        except StdinNotImplementedError as error:
+            sandbox.by_statement.note_refused_input(error)
+            raise
+
+    return counted
 
 
 def watch_kernel(
@@ -83,6 +96,8 @@ def watch_kernel(
         return lambda *args: None if sandbox.refusal_cause else run(lambda: handler(*args))
 
     vars(kernel).update(
+        raw_input=_counting_refusals(sandbox, kernel.raw_input),
+        getpass=_counting_refusals(sandbox, kernel.getpass),
         do_execute=do_execute,
         do_complete=quietly(kernel.do_complete, _NO_COMPLETIONS),
         do_inspect=quietly(kernel.do_inspect, _NOT_FOUND),

@@ -56,6 +56,7 @@ class Options:
     report_file: Callable[[str], None] = lambda filename: None  # of each cell
     report_statement: Callable[[Event, str], None] = lambda event, key: None
     before_work: Callable[[], None] = lambda: None  # of each request, on the watched thread
+    before_other_notebook: Callable[[], None] = lambda: None  # may refuse `%run other.ipynb`
     names: type[Names] = Names
     around_trusted_cell: AroundCell = contextlib.nullcontext
 
@@ -117,6 +118,7 @@ class Sandbox:
         is_checked = options.guard and not options.learning
         self.objections = Objections(static if is_checked else None, shell.user_global_ns, self.places, self.cards)
         self.by_statement = ByStatement(
+            shell.user_global_ns,
             self.watcher,
             self.cards,
             self.places,
@@ -142,7 +144,7 @@ class Sandbox:
             self.guard.denied.shield(self.shell, label="get_ipython()", names=ipython.MACHINERY)
             self.guard.install()
         # After the guard, whose wrappers must not be "put back".
-        if self.config.has_trusted_code or self.config.policy.trusted.isolated:
+        if self.config.has_trusted_code or self.config.policy.is_isolated:
             solution = self.config.seal.solution("names")
             names = self.options.names(self.shell.user_global_ns, solution, self.modules.is_own)
             self._runner = TrustedRunner(self.shell, names, self.options.around_trusted_cell)

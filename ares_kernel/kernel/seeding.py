@@ -16,6 +16,9 @@ _SEED_FUNCTIONS: dict[str, str] = ESSENTIALS["generators"]
 ENTROPY: dict[str, random.Random] = {}  # what stands in for the system's, by module
 
 
+AFTER_SEEDING: list[Callable[[ModuleType], None]] = []  # each is called with every module that was seeded
+
+
 def seed_generators(seed: int) -> None:
     for name in _SEED_FUNCTIONS.keys() & sys.modules.keys():
         _seed(sys.modules[name], seed)
@@ -29,6 +32,8 @@ def _seed(module: ModuleType, seed: int) -> None:
         _seed_new_randoms(_entropy(module, seed))
     elif module.__name__ == "numpy.random":
         vars(module.bit_generator)["randbits"] = _entropy(module, seed)  # which `default_rng()` asks
+    for hook in AFTER_SEEDING:
+        hook(module)
 
 
 def _entropy(module: ModuleType, seed: int) -> Callable[[int], int]:

@@ -47,6 +47,8 @@ class Task:
         self.code = str(self.message["content"].get("code", ""))
         self.is_server = run.is_server
         self.policy = run.policy
+        self.count = run.count
+        self.visible_text = run.visible_text
         self.sealed = (
             SealedCell(policy=run.policy, role="test" if run.role == "test" else "setup") if run.role else None
         )
@@ -64,7 +66,7 @@ class Serving:
         assert kernel.shell
         self.sandbox = Sandbox(kernel.shell, setup.config, self.options())
         self._inbox: queue.SimpleQueue[Run | CloseFiles] = queue.SimpleQueue()
-        self._task: Task | None = None
+        self.task: Task | None = None
         self._debug_settings: messages.DebugSettings | None = None
         self._debuggee: Debuggee | None = None
 
@@ -80,7 +82,7 @@ class Serving:
             earlier_cards=lambda: str(self.channel.ask(messages.AskCards) or ""),
             report_file=lambda filename: self.channel.send(messages.CellFile(filename)),
             report_statement=lambda event, key: self.channel.send(messages.StatementEvent(event, key)),
-            before_work=self._before_work,
+            before_work=self.before_work,
         )
 
     def install(self) -> None:
@@ -136,11 +138,14 @@ class Serving:
     def _carry_out(self, command: Run | CloseFiles) -> Done:
         try:
             if isinstance(command, CloseFiles):
+                self.task = None
                 return Done(self.sandbox.assist(lambda: close_files(self.sandbox.shell.user_ns), None))
-            task = self._task = Task(command)
+            task = self.task = Task(command)
             ipython.count_from(self.sandbox.shell, command.count)
             self.kernel.take_request(task.message)
-            self.sandbox.by_statement.begin_request(Resumption(command.stopped, command.finished, command.end_at))
+            self.sandbox.by_statement.begin_request(
+                Resumption(command.stopped, finished=command.finished, end_at=command.end_at)
+            )
             if self._debug_settings:
                 self._load_debuggee()
             if task.kind == "debug_request":
@@ -168,10 +173,10 @@ class Serving:
                 self._debuggee.configure(self._debug_settings)
         return self._debuggee
 
-    def _before_work(self) -> None:
-        if self._debuggee and self._task:
+    def before_work(self) -> None:
+        if self._debuggee and self.task:
             is_traced = self._debug_settings is not None and self._debug_settings.is_on
-            self._debuggee.before_request(self._task.kind == "execute_request", is_traced)
+            self._debuggee.before_request(self.task.kind == "execute_request", is_traced)
 
     def _answer_debugger(self, task: Task) -> None:
         debuggee = self._load_debuggee()
@@ -186,14 +191,14 @@ class Serving:
 
     def _trust_of(self, text: str) -> SealedCell | None:
         """The supervisor has decided that."""
-        return self._task.sealed if self._task else None
+        return self.task.sealed if self.task else None
 
     def _note(self, outcome: Outcome) -> None:
-        assert self._task
+        assert self.task
         if cell := outcome.trusted:
-            self._task.done = Done(outcome.ending, None, cell.finished, cell.has_value, cell.number)
+            self.task.done = Done(outcome.ending, None, cell.finished, cell.has_value, cell.number, int(cell.doubt))
         else:
-            self._task.done = Done(outcome.ending)
+            self.task.done = Done(outcome.ending)
 
     def _waited_since(self, moment: float) -> float:
         return float(self.channel.ask(lambda number: messages.AskWaited(number, moment)) or 0)

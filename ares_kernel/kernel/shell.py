@@ -11,7 +11,7 @@ from typing import Any
 
 from IPython.core.interactiveshell import ExecutionResult
 
-from ares_kernel.assignment.sealing import as_python
+from ares_kernel.assignment.sealing import as_python, imported_modules
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import generators, tracebacks
 from ares_kernel.kernel.by_statement import EXECUTING_MAGICS
@@ -19,7 +19,7 @@ from ares_kernel.kernel.open_files import forget_cached_pages
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.statements import Statement
 from ares_kernel.language import _
-from ares_kernel.trust.attribution import responsible
+from ares_kernel.trust.attribution import call_as_student, responsible
 from ares_kernel.violations.errors import Reported, RuleBroken, error_content, error_for
 
 
@@ -40,7 +40,22 @@ def take_over(sandbox: Sandbox) -> None:
             return as_python(raw_cell) if sandbox.trusted_cell else super().transform_cell(raw_cell)
 
         def transform_ast(self, node: ast.Module) -> Any:
-            return node if sandbox.trusted_cell else super().transform_ast(node)
+            if sandbox.trusted_cell:
+                return node
+            modules = sandbox.modules
+            homes = {type(transformer).__module__ for transformer in self.ast_transformers}
+            if not homes or "__main__" in homes or any(map(modules.is_own, homes)):
+                modules.injected = set()
+                return super().transform_ast(node)
+            written = imported_modules(list(ast.walk(node)))
+            node = super().transform_ast(node)
+            modules.injected = imported_modules(node.body) - written
+            return node
+
+        def safe_execfile_ipy(self, *args: object, **options: object) -> object:
+            """`%run other.ipynb`. That notebook is the student's work, even if a trusted cell runs it."""
+            sandbox.options.before_other_notebook()
+            return call_as_student(super().safe_execfile_ipy, args, options)
 
         async def run_ast_nodes(
             self, nodelist: list[ast.stmt], cell_name: str, interactivity: str = "last_expr", **rest: Any

@@ -10,7 +10,7 @@ Where a person sits, an error ends the cell as usual. The keys then only tell a 
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -25,9 +25,11 @@ class Unit:
     prefix: str  # of its statements' keys
     filename: str
     body: list[ast.stmt]
+    namespace: Mapping[str, object]
     is_module: bool = False
     is_split: bool = True  # its imports are
     left_out: list[int] = field(default_factory=list)  # lines
+    stale_names: set[str] = field(default_factory=set)  # that a skipped statement would have changed
 
     def statements(self) -> Iterator["Statement"]:
         nodes = split_imports(self.body) if self.is_split else self.body
@@ -70,6 +72,20 @@ def magic_call(node: ast.stmt) -> tuple[str, str] | None:
     return None
 
 
+def with_magic_body(node: ast.stmt) -> list[ast.stmt]:
+    """The statement, and the Python code that it runs if it is a magic."""
+    magic = magic_call(node)
+    return [node, *parse_cell(magic[1]).body] if magic else [node]
+
+
+def unfinished_parts(node: ast.stmt, line: int) -> list[ast.stmt]:
+    """What had not completed when a statement failed at this line. All of a loop could have run again."""
+    if not isinstance(node, ast.If | ast.With | ast.Try) or line <= node.lineno:
+        return with_magic_body(node)
+    inner = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt)]
+    return [part for child in inner if (child.end_lineno or line) >= line for part in unfinished_parts(child, line)]
+
+
 class MissingNames:
     """The names that left-out statements would have bound, in any cell or module of this process."""
 
@@ -77,9 +93,11 @@ class MissingNames:
         self._names: set[str] = set()
 
     def add(self, node: ast.stmt) -> None:
-        self._names |= bound_names([node])
-        if magic := magic_call(node):
-            self._names |= bound_names(parse_cell(magic[1]).body)
+        self._names |= bound_names(with_magic_body(node))
+
+    def is_guess(self, error: BaseException) -> bool:
+        """Whether only a skipped `from x import *` could explain the error. The name may as well be a typo."""
+        return isinstance(error, NameError) and error.name not in self._names
 
     def explain(self, error: BaseException, node: ast.stmt) -> bool:
         """Whether a statement has failed only for want of one of them."""

@@ -1,5 +1,8 @@
 """Decides what an exception that ends a cell looks like."""
 
+import dis
+import errno
+import os
 import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,6 +12,8 @@ from types import TracebackType
 from ares_kernel.trust.attribution import kind_of, module_of
 from ares_kernel.violations.errors import PolicyViolation, Reported
 from ares_kernel.violations.record import Violation
+
+_RAISE = dis.opmap["RAISE_VARARGS"]
 
 
 def chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -39,6 +44,20 @@ def reported_in(error: BaseException) -> Reported | None:
 def is_refused_by_sqlite(error: BaseException) -> bool:
     """SQLite raises an error of its own when the guard says no."""
     return any(getattr(link, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH for link in chain(error))
+
+
+def is_refused_by_room(error: OSError) -> bool:
+    """Whether the OS sandbox caused the error, and not a `raise` in the notebook or the mode of the user's own file."""
+    if error.errno not in (errno.EACCES, errno.EPERM):
+        return False
+    for entry in list(_entries(error.__traceback__))[-1:]:
+        code = entry.tb_frame.f_code
+        if kind_of(code) and code.co_code[entry.tb_lasti] == _RAISE:
+            return False
+    path = error.filename
+    if isinstance(path, str) and os.name == "posix" and os.path.exists(path):
+        return os.stat(path).st_uid != os.getuid() or os.stat(path).st_mode & 0o600 == 0o600
+    return True
 
 
 def violation_behind(error: BaseException, shown: Sequence[Violation]) -> Violation | None:

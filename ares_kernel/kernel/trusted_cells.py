@@ -6,15 +6,19 @@ import ast
 import contextlib
 import inspect
 import logging
+import numbers
 import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from types import CodeType
+from typing import SupportsFloat, cast
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from ares_kernel.assignment.sealing import as_python
+from ares_kernel.kernel.ending import Doubt
 from ares_kernel.kernel.tracebacks import below_own_frames
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
@@ -38,6 +42,7 @@ class TrustedCell:
     failed: bool = False  # a part of it, run by a magic, did not
     has_value: bool = False  # its last expression was shown
     number: str | None = None  # that value, where it can be partial credit
+    doubt: Doubt = Doubt.NONE
 
 
 class TrustedRunner:
@@ -113,7 +118,17 @@ class TrustedRunner:
             _eval(show, {"show": self._displayhook if is_whole else sys.displayhook, "value": value})
         if is_whole and not self._displayhook.semicolon_at_end_of_expression(cell.text):
             cell.has_value = True
-            cell.number = repr(value) if type(value) in (int, float) else None
+            cell.number = _as_partial_credit(value)
+
+
+def _as_partial_credit(value: object) -> str | None:
+    """The text of a real number, which nbgrader can parse. It cannot parse NumPy's `np.int64(0)`."""
+    if getattr(type(value), "shape", None) and getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()  # a NumPy scalar, or an array or tensor with no dimensions
+    is_real = isinstance(value, numbers.Real | Decimal) or getattr(type(value), "is_Float", None) is True
+    if not is_real or isinstance(value, bool):
+        return None
+    return repr(value if type(value) is int else float(cast(SupportsFloat, value)))
 
 
 def _parts(tree: ast.Module) -> list[ast.Module | ast.Expression]:

@@ -41,10 +41,10 @@ class Backups:
 
     @contextlib.contextmanager
     def restoring(self) -> Iterator[None]:
-        """If something cannot be written, all that has not been dropped goes back."""
+        """After Ctrl-C, or if something cannot be written, restores every backup that has not been dropped."""
         try:
             yield
-        except CannotWrite:
+        except (CannotWrite, KeyboardInterrupt):
             while self._kept:
                 path, backup = self._kept.popitem()
                 with _going_on(path):

@@ -56,16 +56,17 @@ def choose(grading: Grading, students: Iterable[str]) -> Choice:
     }
     choice = Choice()
     for student in students:
-        earlier = grading.records.read(student)
+        stored = grading.records.read(student)
+        earlier = stored and stored.last_finished
         if student in course.student_id_exclude.split(","):
             choice.skipped[EXCLUDED] += 1
             continue
-        if grading.order.only and not _labels(earlier).intersection(grading.order.only):
+        if grading.order.only and not _labels(stored).intersection(grading.order.only):
             choice.skipped[NOT_CHOSEN] += 1
             continue
         digests = {"submission": inputs.submission_digest(grading.submitted(student), course.ignore), **common}
         record = Record(student=student, policy_digest=source.config.policy_digest, inputs=digests)
-        if reason := _reason(grading, record, earlier):
+        if reason := "not finished before" if stored and stored.in_progress else _reason(grading, record, earlier):
             if not grading.has_all_notebooks and (earlier is None or inputs.changed_since(earlier, record)):
                 record.inputs["source"] = ""  # the other notebooks are still out of date
             choice.due.append(Due(record, earlier, reason))
@@ -76,8 +77,6 @@ def choose(grading: Grading, students: Iterable[str]) -> Choice:
 
 def _reason(grading: Grading, record: Record, earlier: Record | None) -> str | None:
     """None for a submission whose grades stand."""
-    if earlier and earlier.in_progress:
-        return "not finished before"
     if earlier and not grading.order.is_nbgraders and (changed := inputs.changed_since(earlier, record)):
         return f"{' and '.join(changed)} changed"
     dest = grading.autograded(record.student)
@@ -104,7 +103,7 @@ def _labels(record: Record | None) -> set[str]:
     """All that --only finds it by."""
     if record is None:
         return set()
-    return {*_spellings(record.status), *(cause.id for cause in causes_of(record))}
+    return {*_spellings(record.status), *(cause.id for cause in causes_of(record)), *_labels(record.previous)}
 
 
 def _spellings(status: str) -> set[str]:

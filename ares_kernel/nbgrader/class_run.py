@@ -13,7 +13,7 @@ from ares_kernel.grading.order import Order
 from ares_kernel.grading.pools import Pool
 from ares_kernel.grading.run_folder import check_secrets_kept
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.choosing import Due, choose, require_known
+from ares_kernel.nbgrader.choosing import choose, require_known
 from ares_kernel.nbgrader.executor import no_effect
 from ares_kernel.nbgrader.gradebook import GradebookWriter, open_gradebook
 from ares_kernel.nbgrader.grader import Grader, Result
@@ -21,7 +21,7 @@ from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
 from ares_kernel.nbgrader.reporting import report
 from ares_kernel.nbgrader.settings import Ares, course_timeout
-from ares_kernel.nbgrader.solution import check_solution
+from ares_kernel.nbgrader.solution import run_solution
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.tasks import Grading
 from ares_kernel.policy.errors import SetupError
@@ -102,8 +102,10 @@ def _grade_assignment(
     if choice.due and not grading.order.is_dry:
         for folder in course_from(converter.coursedir).folders("autograded"):
             require_writable(folder)
-    if _needs_solution(grading, choice.due):
-        warnings += check_solution(grading, pool)
+    if not all(due.is_unreadable_as_before for due in choice.due):
+        # The Formgrader's button grades a single submission, and has to stay quick.
+        is_checked = grading.order.checks_solution and (len(choice.due) > 1 or not grading.order.is_nbgraders)
+        warnings += run_solution(grading, pool, is_checked)
     if grading.order.is_dry and choice.due and converter.pre_convert_hook:
         warnings.append("a dry run leaves out the course's pre_convert_hook, so the real points may differ")
     with grading.backups.restoring():
@@ -121,9 +123,3 @@ def _replaced_settings(grading: Grading) -> list[str]:
         reason = f"{grading.assignment} has the policy's limits.timeout, which is {limit:g} s"
         warnings.append(no_effect("Execute.timeout", reason))
     return warnings
-
-
-def _needs_solution(grading: Grading, submissions: list[Due]) -> bool:
-    if grading.order.is_nbgraders:
-        return len(submissions) > 1  # the Formgrader's button stays quick
-    return not all(due.is_unreadable_as_before for due in submissions)

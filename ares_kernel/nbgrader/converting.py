@@ -65,7 +65,11 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
 
 def _finding(record: Record) -> str:
     status = f"{record.status}, and needs a look" if record.review else record.status
-    details = [*(f"{incident.cause} ({incident.cell})" for incident in record.violations), *record.notes]
+    details = [
+        *(f"{incident.cause} ({incident.cell})" for incident in record.violations),
+        *record.notes,
+        *record.doubts,
+    ]
     return "\n  ".join(visible(line, 500) for line in [f"{record.student}: {status}", *details])
 
 

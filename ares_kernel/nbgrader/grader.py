@@ -78,7 +78,7 @@ class Grader:
             due = submissions.pop()  # its record grows large, and is not needed once it is written
             task = None
             with self._recording_faults(due):
-                task = preparing.prepare(self._grading, due.record)
+                task = preparing.prepare(self._grading, due.record, due.earlier)
                 if task is None:
                     self._finish_ungraded(due)
             if task:
@@ -99,6 +99,7 @@ class Grader:
             record.status = "grader fault"
             record.review = True
             record.in_progress = True
+            record.previous = due.earlier
             record.notes.append(str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}")
             self._finish_ungraded(due)
 
@@ -134,6 +135,8 @@ class Grader:
         if not self._grading.order.is_dry:
             self._grading.records.write(record)
             self._grading.backups.drop(*self._grading.results_of(record.student))
-        brief = record.model_copy(update={"violations": record.violations[:1], "layers": {}, "tests": []})
+        brief = record.model_copy(
+            update={"violations": record.violations[:1], "layers": {}, "tests": [], "previous": None}
+        )
         self._results.append(Result(brief, due.reason, before, after))
         self._on_progress()

@@ -8,7 +8,6 @@ from nbgrader.converters.base import BaseConverter
 from nbgrader.preprocessors import ClearHiddenTests
 
 from ares_kernel.assignment.sealing import is_marked
-from ares_kernel.grading.jobs import Notebooks
 from ares_kernel.hosts.nbgrader import remove_hidden_test_region
 
 
@@ -23,8 +22,7 @@ def remove_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> lis
     return indexes
 
 
-def without_hidden_tests(notebooks: Notebooks, converter: BaseConverter) -> Notebooks:
-    cleared = copy.deepcopy(notebooks)
-    for notebook, _ in cleared.values():
-        remove_hidden_tests(notebook, converter)
-    return cleared
+def without_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> tuple[NotebookNode, dict[int, str]]:
+    """Returns a copy, and by index the new text of each cell that had hidden tests."""
+    cleared = copy.deepcopy(notebook)
+    return cleared, {index: cleared.cells[index].source for index in remove_hidden_tests(cleared, converter)}

@@ -1,5 +1,6 @@
 """From a submitted folder to a job that can run anywhere."""
 
+import json
 import os
 import tempfile
 from datetime import datetime
@@ -9,7 +10,7 @@ from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.sealing import seal_cells
-from ares_kernel.grading.files import Files, loaded, merged, packed, regular_files, write_files
+from ares_kernel.grading.files import FileData, Files, loaded, merged, packed, regular_files, write_files
 from ares_kernel.grading.folders import check_student_id
 from ares_kernel.grading.rebuild import rebuild
 from ares_kernel.grading.records import Record
@@ -34,11 +35,11 @@ def timestamp_in(grading: Grading, folder: Path) -> datetime | None:
     return time
 
 
-def prepare(grading: Grading, record: Record) -> Task | None:
+def prepare(grading: Grading, record: Record, earlier: Record | None) -> Task | None:
     """None if no notebook can be read. What cannot be read goes into the record."""
     submission = _read(grading, record.student)
     if not grading.order.is_dry:
-        submission = _begin(grading, record, submission)
+        submission = _begin(grading, record, earlier, submission)
     record.notes += [*submission.unreadable.values(), *submission.notes]
     record.remarks += submission.remarks
     if submission.unreadable:
@@ -48,8 +49,7 @@ def prepare(grading: Grading, record: Record) -> Task | None:
         return None
     with grading.gradebook.transaction(keep=not grading.order.is_dry):
         task = new_task(grading, record, submission, merged(_left(grading, record.student), submission.files))
-    if grading.settings.hide_hidden_tests and not grading.order.is_dry:
-        task.job.without_hidden_tests = without_hidden_tests(task.job.notebooks, grading.converter)
+    task.job.runs_without_hidden_tests = bool(grading.settings.hide_hidden_tests) and not grading.order.is_dry
     return task
 
 
@@ -64,11 +64,11 @@ def _read(grading: Grading, student: str) -> Submission:
         return Submission(unreadable={"": str(error)})
 
 
-def _begin(grading: Grading, record: Record, submission: Submission) -> Submission:
+def _begin(grading: Grading, record: Record, previous: Record | None, submission: Submission) -> Submission:
     """Makes way for the new results. Returns the submission as the course's hook leaves it."""
     student = record.student
     if submission.notebooks:
-        _make_way(grading, student, submission)
+        _make_way(grading, student, previous, submission)
     if not grading.converter.pre_convert_hook or grading.submitted(student).is_symlink():
         return submission
     dest = grading.autograded(student)
@@ -80,13 +80,14 @@ def _begin(grading: Grading, record: Record, submission: Submission) -> Submissi
         hooks = packed(
             {name: path for name, path in _files_in(dest).items() if earlier.get(name) != path.stat().st_ctime_ns}
         )
-        _make_way(grading, student, changed)
+        _make_way(grading, student, previous, changed)
         write_files(hooks, dest)
     return changed
 
 
-def _make_way(grading: Grading, student: str, submission: Submission) -> None:
+def _make_way(grading: Grading, student: str, previous: Record | None, submission: Submission) -> None:
     unfinished = Record(student=student, status="grader fault", in_progress=True, notes=["grading was cut short"])
+    unfinished.previous = previous
     grading.backups.keep(*grading.results_of(student))
     grading.records.write(unfinished)
     clear_results(grading, student, submission)
@@ -124,7 +125,8 @@ def clear_results(grading: Grading, student: str, submission: Submission) -> Non
 
 def new_task(grading: Grading, record: Record, submission: Submission, files: Files) -> Task:
     """Call it in a transaction, which the course's preprocessors join."""
-    job = grading.source.job(grading.autograded(record.student), files, grading.settings.room)
+    job = grading.source.job(grading.autograded(record.student), files, grading.settings.room, grading.in_process)
+    job.notebook_files = {name: file for name, file in submission.notebook_files.items() if grading.source.takes(name)}
     job.options = grading.steps.options
     task = Task(grading.assignment, record, grading.source, submission, job)
     for name in list(submission.notebooks):
@@ -153,6 +155,9 @@ def _add_notebook(grading: Grading, task: Task, name: str) -> None:
     resources["metadata"]["path"] = task.job.place
     task.resources[name] = resources
     task.job.notebooks[name] = (notebook, seal_cells(notebook.cells, task.source.config.policy, name))
+    visible, task.job.visible_texts[name] = without_hidden_tests(notebook, converter)
+    if len(task.source.templates) > 1 or task.job.notebook_files:
+        task.job.notebook_files[f"{name}.ipynb"] = FileData(json.dumps(visible).encode(), 0o644)
 
 
 def _apply(

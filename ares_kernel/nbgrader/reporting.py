@@ -7,6 +7,7 @@ from nbgrader.api import Assignment, Grade, Gradebook, Student, SubmittedAssignm
 from nbgrader.converters import Autograde
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.grading.isolation import IsolationDecision
 from ares_kernel.grading.records import Records
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.gradebook import GradebookWriter, open_gradebook
@@ -34,11 +35,13 @@ def report(
         marks = _read_marks(converter, book, book.find_assignment(assignment))
     submitted = [student for _, student in submissions(converter, assignment, "*")]
     rows = class_rows(sorted({*submitted, *marks.entries}), Records(root, assignment), marks)
+    decision = IsolationDecision.load(Records(root, assignment).folder)
+    in_process = decision.in_process if config.policy.solution_decides_isolation else {}
     chosen = Ares(parent=converter).report
     folder = Path(root, chosen) if chosen and not one_of_several else Path(root, chosen or "ares-report", assignment)
     files = [folder / f"report.{ending}" for ending in ("html", "csv", "json")]
     with writing_for_group(course_from(converter.coursedir), *files):
-        page = write_report(folder, assignment, config, rows, marks.columns)
+        page = write_report(folder, assignment, config, rows, marks.columns, in_process)
     converter.log.info("Wrote the class report %s", page)
     return page
 

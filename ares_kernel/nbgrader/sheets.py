@@ -41,7 +41,9 @@ _SHEET = (
         _submitted.c.id.label("submitted_id"),
         _submitted.c.late_submission_penalty,
         _cells.c.name.label("cell"),
-        func.coalesce(_grade_cells.c.max_score, _task_cells.c.max_score, 0.0).label("max_score"),
+        # Not COALESCE: MySQL would widen the single-precision 0.1, and full marks would fall short of it.
+        _grade_cells.c.max_score,
+        _task_cells.c.max_score.label("task_max_score"),
         _grades.c.id.label("grade_id"),
         _grades.c.auto_score,
         _grades.c.manual_score,
@@ -134,7 +136,8 @@ class Sheets:
                 sheet.notebook_ids[row.notebook] = row.submitted_id
                 sheet.penalties[row.notebook] = row.late_submission_penalty
             if row.grade_id:
-                values = (row.max_score, row.auto_score, row.manual_score, row.extra_credit, row.needs_manual_grade)
+                max_score = row.max_score or row.task_max_score or 0.0
+                values = (max_score, row.auto_score, row.manual_score, row.extra_credit, row.needs_manual_grade)
                 sheet.grades[row.notebook, row.cell] = Grade(row.grade_id, row.notebook, row.cell, *values)
             if row.comment_id:
                 sheet.comment_ids[row.notebook, row.cell] = row.comment_id

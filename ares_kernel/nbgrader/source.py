@@ -17,10 +17,12 @@ from nbgrader.preprocessors import InstantiateTests, SaveCells
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import unsealed_config
+from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
 from ares_kernel.grading.files import Files, regular_files
 from ares_kernel.grading.order import Order
+from ares_kernel.grading.recognising import RELEASED_STUB
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.seeds import stored_seed
 from ares_kernel.grading.shared import find_shared
@@ -159,6 +161,8 @@ def _match_gradebook(notebook: NotebookNode, generator: GenerateAssignment, stor
         comments = [line for line in cell.source.splitlines() if line.lstrip().startswith("#")]
         if saved.locked and any(directive in line for line in comments):
             cell.source = saved.source
+        if not saved.locked and saved.source is not None:
+            cell.metadata[RELEASED_STUB] = digest(saved.source)
         if saved.name in points:
             flags["points"] = points[saved.name]
         flags["checksum"] = utils.compute_checksum(cell) if saved.locked else saved.checksum  # of the released stub

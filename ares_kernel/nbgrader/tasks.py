@@ -10,6 +10,7 @@ from nbconvert.exporters.exporter import ResourcesDict
 from nbgrader.converters import Autograde
 
 from ares_kernel.grading.folders import submitted_folders
+from ares_kernel.grading.isolation import IsolationDecision
 from ares_kernel.grading.jobs import Job
 from ares_kernel.grading.order import Order
 from ares_kernel.grading.records import Record, Records
@@ -36,6 +37,11 @@ class Grading:
     assignment: str
     source: SourceAssignment
     backups: Backups = field(default_factory=Backups)
+    isolation: IsolationDecision = field(default_factory=IsolationDecision)
+
+    @property
+    def in_process(self) -> list[str]:
+        return list(self.isolation.in_process)
 
     @functools.cached_property
     def sheets(self) -> Sheets:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from ares_kernel.language import _, known_language, languages
-from ares_kernel.policy.plain import After, Before, Model
+from ares_kernel.policy.plain import After, Before, Model, adapter
 from ares_kernel.policy.values import DottedName, Host, Many, PathText, Seconds, Size, Words
 
 FileAccess = Literal["read", "overwrite", "create", "delete", "execute"]
@@ -14,7 +14,7 @@ NetworkAccess = Literal["connect", "send", "receive"]
 SMALLEST_MEMORY = 100 * 10**6
 
 
-def _leaves_folder(path: str) -> bool:
+def leaves_folder(path: str) -> bool:
     return path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts or ":" in path
 
 
@@ -42,7 +42,7 @@ def _room_for_python(value: int) -> int:
 
 def _plain_names(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
-        if _leaves_folder(name) or not PurePosixPath(name).parts:
+        if leaves_folder(name) or not PurePosixPath(name).parts:
             raise ValueError(
                 _("{name!r} is not inside the notebook's folder; name a file or folder there").format(name=name)
             )
@@ -83,16 +83,25 @@ def _has_a_catalogue(name: str | None) -> str | None:
 
 def _inside_the_folder(sources: tuple[str, ...]) -> tuple[str, ...]:
     for source in sources:
-        if _leaves_folder(source):
+        if leaves_folder(source):
             raise ValueError(
                 _("{source!r} leaves the notebook's folder; sources must lie inside it").format(source=source)
             )
     return sources
 
 
+def _boolean_or_auto(value: object) -> object:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return adapter(bool).validate_python(value)
+    except ValueError:
+        raise ValueError(_("the value should be true, false or auto, not {given!r:.60}").format(given=value)) from None
+
+
 def _private_needs_isolation(grading: "Grading", trusted: "Trusted") -> "Grading":
     if grading.private and not trusted.isolated:
-        raise ValueError(_("private files need isolation; set trusted.isolated to true"))
+        raise ValueError(_("private files need isolation; set trusted.isolated to true or auto"))
     return grading
 
 
@@ -169,7 +178,10 @@ class Trusted(TrustedAllow):
     """The `trusted` section of the file."""
 
     modules: Words[DottedName] = field(default=(), metadata=_about("The instructor's modules, by exact name"))
-    isolated: bool = field(default=False, metadata=_about("Run tests and trusted modules in a process of their own"))
+    isolated: Annotated[bool | Literal["auto"], Before(_boolean_or_auto)] = field(
+        default=False,
+        metadata=_about("Run tests in a separate process; `auto` does so in grading, if your solution passes there"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +231,15 @@ class Policy(CellPolicy):
     policies: dict[str, CellPolicy] = field(
         default_factory=dict, metadata=_about("Complete policies for single trusted cells")
     )
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether tests run in the examiner. Grading replaces `auto` with its decision before it starts a kernel."""
+        return bool(self.trusted.isolated) and not self.solution_decides_isolation
+
+    @property
+    def solution_decides_isolation(self) -> bool:
+        return self.trusted.isolated == "auto" and not self.grading.private
 
     def named(self, name: str | None) -> CellPolicy:
         return self if name is None else self.policies[name]

@@ -70,7 +70,7 @@ def _row(record: Record, entry: Entry, columns: list[Column]) -> Row:
             result = result.model_copy(update={"review": False})
         squares.append(Square(column, mark, result))
     scored = [square.mark.points for square in squares if square.mark.points is not None]
-    notes = [*record.remarks, *record.notes]
+    notes = [*record.remarks, *record.notes, *record.doubts]
     if scored and not has_run:
         notes.append(EARLIER_POINTS)
     notes += [_below_automatic(square) for square in squares if square.mark.is_below_automatic]

@@ -4,11 +4,13 @@ import csv
 import io
 import json
 from collections import Counter
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.grading.isolation import notice
 from ares_kernel.grading.records import Status
 from ares_kernel.policy.saving import save
 from ares_kernel.report.costs import Cost, costs
@@ -105,8 +107,15 @@ def _cause_json(cost: Cost) -> dict[str, object]:
     }
 
 
-def write_report(folder: Path, assignment: str, config: SandboxConfig, rows: list[Row], columns: list[Column]) -> Path:
-    """Returns the path of the page."""
+def write_report(
+    folder: Path,
+    assignment: str,
+    config: SandboxConfig,
+    rows: list[Row],
+    columns: list[Column],
+    in_process: Mapping[str, list[str]] | None = None,
+) -> Path:
+    """Returns the path of the page. `in_process` has the notebooks that `auto` did not isolate, with their tests."""
     counts = Counter(row.status for row in rows)
     heading = {
         "version": VERSION,
@@ -114,6 +123,10 @@ def write_report(folder: Path, assignment: str, config: SandboxConfig, rows: lis
         "made": datetime.now(UTC).isoformat(timespec="seconds"),
         "policy": {"file": config.policy_file, "digest": config.policy_digest},
         "layers": _layers(rows),
+        "not_isolated": [
+            {"notebook": name, "tests": tests, "notice": notice(f"{name}.ipynb", tests)}
+            for name, tests in (in_process or {}).items()
+        ],
         "statuses": {status: counts[status] for status in get_args(Status)},
     }
     causes = costs(rows)

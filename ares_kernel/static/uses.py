@@ -159,10 +159,11 @@ class Summary:
     def _sure_children(self, node: ast.AST) -> Iterator[ast.AST]:
         """The children that run whenever the node does."""
         if isinstance(node, ast.If):
-            is_main = self._module == "__main__" and _text(getattr(node.test, "comparators", [None])[0]) == "__main__"
             yield node.test
-            if is_main or getattr(node.test, "value", 0) is True:
+            if getattr(node.test, "value", 0) is True:
                 yield from node.body
+        elif isinstance(node, ast.With) and "suppress" in self.words:
+            yield from node.items
         elif isinstance(node, ast.Try | ast.TryStar):
             if not node.handlers:
                 yield from node.body

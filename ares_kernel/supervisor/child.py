@@ -38,7 +38,7 @@ class Child:
         own_folders = [setup.scratch, config.folder] if owns_folder else [setup.scratch]
         self.meter = Meter(self.process, Plan.of(config, setup.side == "examiner").description, own_folders)
         most = max(rules.limits.output for rules in config.rules.values()) + RESERVE
-        if config.policy.trusted.isolated:
+        if config.policy.is_isolated:
             most = max(most, MOST_OVER_THE_BRIDGE)
         self._unpacker = Unpacker(most)
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in self.process.pipes}

@@ -48,6 +48,7 @@ def run_message(request: Request, content: dict[str, object], is_server: bool) -
         count=request.count,
         role=request.sealed.role if request.sealed else None,
         policy=request.policy,
+        visible_text=None if is_server else request.visible_text,
         stopped=request.resumption.stopped,
         finished=request.resumption.finished,
         end_at=request.resumption.end_at,
@@ -66,4 +67,4 @@ def take_over_report(exchange: Exchange) -> None:
     elif result.stop:
         result.ending = Ending.STOPPED
     if exchange.request.sealed:
-        result.test = TestReport(done.finished, done.has_value, done.number)
+        result.test = TestReport(done.finished, done.has_value, done.number, done.doubt)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ares_kernel.assignment.seal import SealedCell
-from ares_kernel.kernel.ending import Ending
+from ares_kernel.kernel.ending import Doubt, Ending
 from ares_kernel.kernel.resumption import Resumption
 from ares_kernel.supervisor.progress import Progress
 from ares_kernel.violations.record import Violation
@@ -57,6 +57,7 @@ class Request:
     metadata: dict[str, object] = field(default_factory=dict)
     buffers: Sequence[bytes] = ()
     sealed: SealedCell | None = None
+    visible_text: str | None = None  # of a test in grading: its text without the hidden part
     count: int = 1
     typed: list[str] = field(default_factory=list)  # at input(), kept for a replay
     seconds_left: float = float("inf")  # of the notebook's time
@@ -84,6 +85,7 @@ class TestReport:
     finished: bool  # it ran to its end
     has_value: bool  # its last expression was shown
     number: str | None  # that value, where it can be partial credit
+    doubt: int = Doubt.NONE
 
 
 @dataclass
@@ -117,4 +119,5 @@ class Mode:
     learning: bool = False
     guard: bool = True
     seed: int | None = None  # of the random generators; left out, a new one
+    draws_like_examiner: bool = False  # a single process takes the examiner's seed, so tests draw the same values
     environment: Mapping[str, str] | None = None  # where `allow.env` takes its values; left out, this process's

@@ -31,8 +31,8 @@ class History:
         self._last_named: Request | None = None
 
     def remember(self, request: Request, result: Result) -> None:
-        """Keeps a cell that ran to an end of its own, and of a student's other cells the finished statements."""
-        if result.ending in (Ending.FINISHED, Ending.FAILED):
+        """Keeps a cell that the kernel survived. Of a student's other cells, it keeps the finished statements."""
+        if result.ending in (Ending.FINISHED, Ending.FAILED) or (result.ending is Ending.STOPPED and result.seconds):
             self.entries.append(Entry(request, result.error))
         elif request.sealed is None and result.progress.stopped_in:
             resumption = replace(request.resumption, end_at=result.progress.stopped_in[0])

@@ -68,7 +68,7 @@ def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
     link = Link(connection)
     setup = set_up(link, faults)
     sys.argv[:] = ["ipykernel_launcher.py"]
-    if setup.config.policy.trusted.isolated:
+    if setup.config.policy.is_isolated:
         from ares_kernel.examiner.isolated import IsolatedServing  # after `build`: doctest must meet IPython's debugger
 
         IsolatedServing(kernel, link, setup).run()

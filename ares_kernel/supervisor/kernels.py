@@ -56,7 +56,7 @@ class Kernels:
 
     @property
     def layers(self) -> dict[str, str]:
-        examiner = "active" if self._config.policy.trusted.isolated else "not active"
+        examiner = "active" if self._config.policy.is_isolated else "not active"
         return {"supervisor": "active", "room": str(self._launcher.room), "examiner": examiner}
 
     @property
@@ -83,7 +83,7 @@ class Kernels:
     def _scratch_folders(self) -> dict[Side, str]:
         outer = tempfile.mkdtemp(prefix="", dir=self._launcher.root)
         private.make(outer)
-        if not self._config.policy.trusted.isolated:
+        if not self._config.policy.is_isolated:
             return {"student": outer}
         # One temp folder for both, so that a test can hand over a file that it has made there.
         inner = os.path.join(outer, "student")
@@ -91,6 +91,7 @@ class Kernels:
         return {"student": inner, "examiner": outer}
 
     def _setup(self, side: Side, scratch: str) -> Setup:
+        stream = "examiner" if self._mode.draws_like_examiner else side
         return Setup(
             config=self._config if side == "examiner" else self._config.for_student(),
             scratch=scratch,
@@ -99,7 +100,7 @@ class Kernels:
             layers=self.layers,
             side=side,
             # The student's process must not be able to work out what an isolated test will draw.
-            seed=int.from_bytes(hashlib.sha256(f"{side} {self._seed}".encode()).digest()[:4]),
+            seed=int.from_bytes(hashlib.sha256(f"{stream} {self._seed}".encode()).digest()[:4]),
             unattended=self._mode.unattended,
             learning=self._mode.learning,
             debug=log.isEnabledFor(logging.DEBUG),
@@ -108,7 +109,7 @@ class Kernels:
 
     def _environment(self, side: Side) -> dict[str, str]:
         config = self._config
-        runs_trusted_code = side == "examiner" or (config.has_trusted_code and not config.policy.trusted.isolated)
+        runs_trusted_code = side == "examiner" or (config.has_trusted_code and not config.policy.is_isolated)
         names = {name for rights in config.all_rights(runs_trusted_code) for name in rights.allow.env}
         given = os.environ if self._mode.environment is None else self._mode.environment
         environment = {name: value for name, value in given.items() if name in names or self._mode.learning}

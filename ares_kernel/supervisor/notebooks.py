@@ -67,8 +67,10 @@ class NotebookRun(Front):
         self._parent = ""
         self._seconds_left = config.policy.limits.notebook_timeout if mode.grading else float("inf")
 
-    def cells(self, trust: Mapping[int, SealedCell] | None = None) -> Iterator[CellRun]:
-        """Runs the cells one by one. Without `trust`, which is by index, the seal decides."""
+    def cells(
+        self, trust: Mapping[int, SealedCell] | None = None, visible_texts: Mapping[int, str] | None = None
+    ) -> Iterator[CellRun]:
+        """Runs the cells one by one. Both mappings are by cell index. Without `trust`, the seal decides."""
         try:
             self.notebook.metadata["language_info"] = (self.session.children[0].info or {})["language_info"]
             for index, cell in enumerate(self.notebook.cells):
@@ -80,7 +82,7 @@ class NotebookRun(Front):
                 is_test = sealed is not None and sealed.role == "test"
                 is_skipped = not is_test and self._options.skip_cells_with_tag in cell.metadata.get("tags", ())
                 if cell.source.strip() and not is_skipped:
-                    yield self._run(CellRun(index, is_test), sealed)
+                    yield self._run(CellRun(index, is_test), sealed, (visible_texts or {}).get(index))
             try:
                 self._client.set_widgets_metadata()
             except Exception:  # a cell can send anything
@@ -89,10 +91,12 @@ class NotebookRun(Front):
         finally:
             self.session.close()
 
-    def _run(self, run: CellRun, sealed: SealedCell | None) -> CellRun:
+    def _run(self, run: CellRun, sealed: SealedCell | None, visible_text: str | None) -> CellRun:
         cell = self.notebook.cells[run.index]
         content = {"code": cell.source, "silent": False, "store_history": True, "allow_stdin": False}
-        request = Request("execute_request", content, sealed=sealed, seconds_left=self._seconds_left)
+        request = Request(
+            "execute_request", content, sealed=sealed, visible_text=visible_text, seconds_left=self._seconds_left
+        )
         self._cell = run
         self._parent = request.id
         self._client.clear_before_next_output = False

@@ -9,6 +9,29 @@ _LONGEST_PATH = 4096
 
 
 @dataclass
+class Skips:
+    """The consequences of the statements that were skipped in one cell."""
+
+    stale_names: set[str] = field(default_factory=set)  # they kept a value that a skipped statement would have changed
+    guessed_lines: set[int] = field(default_factory=set)  # their NameError may have been the student's own mistake
+    asked_for_input: bool = False
+
+    def note(self, event: str, key: str) -> None:
+        if event == "stale" and len(self.stale_names) < _MOST_KEYS:
+            self.stale_names.add(key)
+        elif event == "rebinds":
+            self.stale_names.discard(key)
+        elif event == "guesses" and key.isdecimal() and len(self.guessed_lines) < _MOST_KEYS:
+            self.guessed_lines.add(int(key))
+        self.asked_for_input |= event == "asks"
+
+    def add(self, other: "Skips") -> None:
+        self.stale_names |= other.stale_names
+        self.guessed_lines |= other.guessed_lines
+        self.asked_for_input |= other.asked_for_input
+
+
+@dataclass
 class Progress:
     """What a kernel has said of one request's statements. It can lie, and then harms only its own cell."""
 
@@ -16,6 +39,7 @@ class Progress:
     finished: set[str] = field(default_factory=set)
     open_at_stop: list[str] | None = None
     written: set[str] = field(default_factory=set)  # paths, which nobody has checked
+    skips: Skips = field(default_factory=Skips)
     has_started_program: bool = False
     was_interrupted: bool = False  # this is the supervisor's own word
 
@@ -25,6 +49,7 @@ class Progress:
         self.has_started_program |= event == "starts"
         if len(key) > _LONGEST_KEY or len(self.open) + len(self.finished) > _MOST_KEYS:
             return
+        self.skips.note(event, key)
         if event == "begins":
             self.open.append(key)
         elif event == "ends":

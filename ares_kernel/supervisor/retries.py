@@ -22,13 +22,17 @@ def next_try(request: Request, result: Result, restarts: int) -> Request | None:
     if not is_stopped or result.error == "GraderFault" or seconds_left <= 0:
         return None
     culprit = result.progress.stopped_in[-1:]
-    resumption = Resumption(stopped=(*request.resumption.stopped, *culprit))
+    earlier = request.resumption
     is_afresh = needs_restart(request, result)
-    if is_afresh and (not culprit or restarts >= MOST_RESTARTS):
-        return None
-    if not is_afresh:
-        if not culprit and not result.progress.finished:
+    if is_afresh:
+        if not culprit or restarts >= MOST_RESTARTS:
             return None
-        resumption = replace(resumption, finished=(*request.resumption.finished, *result.progress.finished))
+        # A statement that was only stopped runs again, because what it did before the stop is part of the work.
+        resumption = Resumption.without((*earlier.killed, *culprit))
+    elif culprit or result.progress.finished:
+        finished = (*earlier.finished, *result.progress.finished)
+        resumption = replace(earlier, stopped=(*earlier.stopped, *culprit), finished=finished)
+    else:
+        return None
     content = request.content | {"store_history": is_afresh}
     return replace(request, content=content, seconds_left=seconds_left, resumption=resumption)

@@ -106,33 +106,45 @@ class Session:
         return result
 
     def _run_cell(self, request: Request, remember: bool) -> Result:
-        """Tries the cell again, without the statement that was stopped, for as long as that can help."""
+        attempt, result = self._keep_trying(request, self._try)
+        self.outputs.muted_until = None
+        self.outputs.send_late_errors()
+        if remember:
+            self._history.remember(replace(request, resumption=Resumption.without(attempt.resumption.killed)), result)
+        return result
+
+    def _keep_trying(
+        self, request: Request, run: Callable[[Request], Result], may_restart: bool = True
+    ) -> tuple[Request, Result]:
+        """Sends the cell again without the statement that was stopped, while that helps. Returns the last try."""
         attempt = request
         if self.outputs.is_lenient:  # each statement has the cell's time, and this bounds their sum
             limit = max(self.config.policy.limits.notebook_timeout, self.config.rules[request.policy].limits.timeout)
             attempt = replace(request, seconds_left=min(request.seconds_left, limit))
-        tries = [self._try(attempt)]
+        tries = [run(attempt)]
         while len(tries) < MOST_TRIES and (following := next_try(attempt, tries[-1], self.replays)):
-            self._is_lost |= needs_restart(attempt, tries[-1])
+            if needs_restart(attempt, tries[-1]):
+                if not may_restart:
+                    break
+                self._is_lost = True
             attempt = following
-            tries.append(self._try(attempt))
-        self.outputs.send_late_errors()
+            tries.append(run(attempt))
         result = tries[-1]
-        if remember:
-            self._history.remember(replace(request, resumption=Resumption(attempt.resumption.stopped)), result)
-        return replace(result, seconds=sum(each.seconds for each in tries), waited=sum(each.waited for each in tries))
+        for earlier in tries[:-1]:
+            result.progress.skips.add(earlier.progress.skips)
+        seconds = sum(each.seconds for each in tries)
+        return attempt, replace(result, seconds=seconds, waited=sum(each.waited for each in tries))
 
     def _try(self, request: Request) -> Result:
-        self.outputs.drop_late_errors()
         notices = self._replay() if self._mode.unattended else []
+        self.outputs.drop_late_errors()
         self.outputs.begin(request.id, 0)
         for notice in notices:
             self.outputs.card(notice)
-        if request.sealed is None and request.resumption.stopped and not request.resumption.finished:
-            self.outputs.muted_until = request.resumption.stopped[-1]
-        result = self._execute(request)
-        self.outputs.muted_until = None
-        return result
+        resumption = request.resumption
+        if request.sealed is None and resumption.killed and resumption == Resumption.without(resumption.killed):
+            self.outputs.muted_until = resumption.killed[-1]
+        return self._execute(request)
 
     def _execute(self, request: Request) -> Result:
         limits = self.config.policy.limits
@@ -209,19 +221,20 @@ class Session:
         notices: dict[int, Violation] = {}
         with self.outputs.silence():
             while self._is_lost:
+                self.outputs.muted_until = None
                 self._kernels.close()
                 self._before_restart()
                 self._is_lost = False
                 self.replays += 1
                 for entry in list(self._history.entries):
-                    result = self._execute(replace(entry.request, seconds_left=float("inf")))
+                    request = replace(entry.request, seconds_left=float("inf"))
+                    _, result = self._keep_trying(request, self._execute, may_restart=False)
                     if self._mode.grading:
                         self._replay_seconds += result.seconds
                     if result.error != entry.error:
                         count = entry.request.count
                         notices[count] = stops.replay_differs(count, entry.error, result.error)
-                    if result.ending.is_cut_short:
-                        self._history.entries.remove(entry)
                     if self._is_lost:
+                        self._history.entries.remove(entry)
                         break
         return list(notices.values())

@@ -13,11 +13,12 @@ import inspect
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from types import CodeType, FrameType
 from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., object])
 
 
@@ -76,6 +77,14 @@ def mark(code: CodeType, kind: Kind) -> None:
         for constant in code.co_consts:
             if type(constant) is CodeType:
                 mark(constant, kind)
+
+
+def call_as_student(function: Callable[..., T], args: Sequence[object], options: Mapping[str, object]) -> T:
+    """While this frame is on the stack, the guard applies the student's rights."""
+    return function(*args, **options)
+
+
+mark(call_as_student.__code__, Kind.GENERATED)
 
 
 class TrustedTop:

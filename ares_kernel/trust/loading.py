@@ -62,6 +62,7 @@ class Modules(MetaPathFinder):
         self._fetch = fetch
         self._hooks = hooks or LoadingHooks()
         self._reserved = ReservedNames(config.policy, config.sources)
+        self.injected: set[str] = set()  # the imports that an installed library has added to the running cell
         self._versions: dict[str, tuple[int, int]] = {}  # of the student's modules as they were last read, by path
         self._patched: dict[str, str] = {}  # the text of those that `%autoreload` has just changed
 

@@ -41,6 +41,12 @@ class PristineModules:
                 copy = dict(object.__getattribute__(module, "__dict__"))
                 self._copies.setdefault(name.partition(".")[0], {})[name] = module, copy
 
+    def replace(self, module: ModuleType, key: str, value: object) -> None:
+        """Replaces a module's member permanently."""
+        vars(module)[key] = value
+        if entry := self._copies.get(module.__name__.partition(".")[0], {}).get(module.__name__):
+            entry[1][key] = value
+
     def forget(self, name: str) -> None:
         """For the student's own modules, which are theirs to change."""
         self._seen.add(name)

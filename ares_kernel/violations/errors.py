@@ -13,13 +13,40 @@ class Reported(BaseException):
     violation: Violation | None = None
 
 
-class PolicyViolation(PermissionError, Reported):
-    """The policy does not allow an operation."""
+class PolicyViolation(Reported, Exception):
+    """The policy does not allow an operation.
+
+    A blocked import is also a ModuleNotFoundError, and every other blocked operation is also a PermissionError.
+    CPython does not let one class derive from both.
+    """
 
     __module__ = "ares_kernel"
 
+    def __new__(cls, *args: object, **options: object) -> "PolicyViolation":
+        if cls is PolicyViolation:
+            return PermissionError.__new__(BlockedOperation, *args)
+        return super().__new__(cls, *args)
+
     def __str__(self) -> str:
         return str(self.args[-1]) if self.args else ""
+
+
+class BlockedOperation(PermissionError, PolicyViolation):
+    """A blocked use of a file, the network, a program or a thread."""
+
+    __str__ = PolicyViolation.__str__
+
+
+class BlockedMissingFile(BlockedOperation, FileNotFoundError):
+    """Code that looks for an optional file expects FileNotFoundError if the file does not exist."""
+
+
+class BlockedImport(ModuleNotFoundError, PolicyViolation):
+    """A fallback in `except ImportError` runs whether or not the package is installed."""
+
+
+# Jupyter, tracebacks and stored records identify an error by the name of its class.
+BlockedOperation.__name__ = BlockedImport.__name__ = "PolicyViolation"
 
 
 class CellTimeout(Reported):
@@ -55,10 +82,6 @@ class GraderFault(Reported):
     """Ares could not carry out a test, so a person has to judge it."""
 
 
-class MissingAndBlocked(PolicyViolation, FileNotFoundError):
-    """Code that looks for an optional file expects to hear that it is not there."""
-
-
 _KINDS = {kind.__name__: kind for kind in (CellTimeout, LimitExceeded, CellCrashed, PolicyError, GraderFault)}
 
 
@@ -74,10 +97,12 @@ def error_for(violation: Violation, missing: bool = False) -> Reported:
     error: Reported
     if violation.kind != "PolicyViolation":
         error = _KINDS[violation.kind](english(violation.summary))
+    elif violation.action == "import":
+        error = BlockedImport(english(error_line(violation)), name=violation.target)
     elif missing:
-        error = MissingAndBlocked(errno.ENOENT, english(error_line(violation)))
+        error = BlockedMissingFile(errno.ENOENT, english(error_line(violation)))
     else:
-        error = PolicyViolation(errno.EACCES, english(error_line(violation)))
+        error = BlockedOperation(errno.EACCES, english(error_line(violation)))
     error.violation = violation
     return error
 

@@ -180,6 +180,12 @@ def left_out(origin: str, lines: list[int]) -> Violation:
     return Violation("Notice", "limits", "left out", origin, summary, explanation)
 
 
+def input_skipped() -> Violation:
+    summary = _("a statement was skipped because it asks for input")
+    explanation = _("Nobody can type an answer during this run. The rest of the cell still runs.")
+    return Violation("Notice", "limits", "input", "input()", summary, explanation)
+
+
 def output_dropped(size: int, limits: Limits) -> Violation:
     words = _("{size:,} bytes of output are left out here, because a cell shows at most {limit}")
     summary = words.format(size=size, limit=show_size(limits.output))
@@ -189,7 +195,7 @@ def output_dropped(size: int, limits: Limits) -> Violation:
 def cannot_cross(what: str) -> Violation:
     summary = _("this cannot cross between the test and the answer: {what}").format(what=what)
     explanation = _("That need not be a mistake in the answer. In grading, a person judges this test.")
-    remedy = _("change the test, or set trusted.isolated to false; `ares check --run` compares both ways")
+    remedy = _("change the test, or set trusted.isolated to auto; `ares check --run` compares both ways")
     return Violation("GraderFault", "examiner", "cross", what, summary, explanation, remedy)
 
 

@@ -22,7 +22,7 @@ _OF_SQLITE = ("-journal", "-wal", "-shm")
 
 
 def reach_of(config: SandboxConfig) -> Reach:
-    plan = Plan.of(config, examiner=config.policy.trusted.isolated)
+    plan = Plan.of(config, examiner=config.policy.is_isolated)
     roots = {path for path, access in plan.grants() if _WRITING & set(access) and IS_SUPPORTED}
     return Reach(tuple(sorted(roots)), config.rules[None].student.secret, frozenset(config.protected()))
 

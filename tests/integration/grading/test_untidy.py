@@ -6,13 +6,15 @@ import os
 import nbformat
 from courses import RIGHT, Course, graded
 from helpers import write_notebook
-from nbgrader import utils
 from submissions import SETUP, STUB, TEST, P, answer, put, rebuilt, zipped
+
+from ares_kernel.assignment.seal import digest
+from ares_kernel.grading.recognising import RELEASED_STUB
 
 
 def test_a_stub_is_known_though_the_instructor_has_changed_it_since():
     template = copy.deepcopy(P)
-    template.cells[1].metadata.nbgrader.checksum = utils.compute_checksum(template.cells[1])
+    template.cells[1].metadata[RELEASED_STUB] = digest(template.cells[1].source)
     template.cells[1].source = "def mean(values): ..."
     assert rebuilt(answer(RIGHT), answer(STUB), template=template) == [SETUP, RIGHT, TEST]
 

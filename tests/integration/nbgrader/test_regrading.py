@@ -5,6 +5,8 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import helpers
+import pytest
 from courses import RIGHT, TESTS, WRONG, Course, graded
 from helpers import write_notebook
 
@@ -119,3 +121,18 @@ def test_what_stands_in_the_way_is_named(work):
     assert "submitted/eve" in course.run("ares", "grade", "--student=ada", "--student=eve", status=2)
     assert "goes with --dry-run" in course.run("ares", "grade", "--policy=ares.yaml", status=2)
     assert not course.grades()
+
+
+@pytest.mark.parametrize("stop", ["raise KeyboardInterrupt", "os._exit(9)"])
+def test_an_interrupted_regrade_goes_on_and_keeps_hand_graded_work_done(work, stop):
+    hook = f"import os\ndef stop(**_):\n    if os.path.exists('stop'): {stop}\nc.Autograde.pre_convert_hook = stop"
+    course = Course(work, config=hook)
+    course.submit("ada", NEEDS_YAML)
+    course.run("ares", "grade", "ps1", status=1)
+    sql(course, "update grade set manual_score = 1, needs_manual_grade = 0")
+    (work / "stop").touch()
+    helpers.command(work, "ares", "grade", "ps1", "--only", "blocked", status=None)
+    (work / "stop").unlink()
+    assert "1 blocked" in course.run("ares", "grade", "ps1", "--only", "blocked", status=1)
+    assert (work / "autograded/ada/ps1/p.ipynb").exists()
+    assert course.grades() == {"ada": [(0, False)] * 3}

@@ -37,7 +37,7 @@ class PlainSide:
         kinds = [*BOTH_WAYS, OBJECT]
         self.objects = PlainObjects(self.ask, lambda module: module == __name__, kinds, kinds)
         self.bridge = Bridge(self, self._send, first_number)
-        self.bridge.is_open = True
+        self.bridge.open()
         self.sent = queue.SimpleQueue()
         self.deliver = self.sent.put
         self.verbs = {"echo": lambda value: value}
@@ -61,6 +61,9 @@ class PlainSide:
 
     def cannot_cross(self, error):
         return Fault(str(error))
+
+    def is_cell_thread(self):
+        return True
 
     def place_of(self, thread):
         return PLACE
@@ -169,7 +172,7 @@ def test_an_answer_that_cannot_cross_is_a_fault_and_the_next_call_works(examiner
 
 def test_a_closed_bridge_sends_nothing():
     side = PlainSide(2)
-    side.bridge.is_open = False
+    side.bridge.close()
     with pytest.raises(Fault, match="no cell runs"):
         side.ask("echo", 1)
     assert side.sent.empty()

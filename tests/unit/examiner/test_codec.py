@@ -231,8 +231,8 @@ def test_a_large_array_is_held_twice_at_most_while_it_arrives_and_once_afterward
 def test_a_change_to_the_last_item_of_a_large_array_comes_back(dtype, arrange):
     receiver, sender = pair()
     array = arrange(np.zeros((600, 500), dtype))
-    message, sent = sender.dumps([array])
+    message, _ = sender.dumps([array])
     (got,), in_use = receiver.loads(message)
     got[-1, -1] = np.ones((), dtype)
-    sender.loads(receiver.dumps([None], in_use)[0], sent)
+    sender.loads(receiver.dumps([None], in_use)[0])
     assert np.array_equal(got, array) and array[-1, -1] != array[0, 0]

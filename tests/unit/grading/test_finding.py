@@ -1,12 +1,13 @@
 """Finding work that is not where the assignment expects it."""
 
+import copy
 import json
 import stat
 import tracemalloc
 import zipfile
 
 import pytest
-from courses import RIGHT, WRONG
+from courses import RIGHT, WRONG, graded
 from helpers import cell
 from hypothesis import given
 from hypothesis import strategies as st
@@ -211,3 +212,33 @@ def test_folders_are_listed_whatever_their_names(tmp_path):
 
     assert listed("ps[1]", "*") == listed("*", "*") == sorted(students)
     assert (listed("ps[1]", "[a]"), listed("ps[1]", "[ab]"), listed("ps1", "*")) == (["[a]"], ["a"], [])
+
+
+@pytest.mark.parametrize("added", ["", "# a note", "print('hello')"])
+def test_a_cell_added_to_the_stub_does_not_hide_the_solved_copy(read, added):
+    stub = json.loads(work_in(answer=STUB))
+    stub["cells"].append(cell(added))
+    found = read({"p.ipynb": json.dumps(stub), "p-Copy1.ipynb": work_in()})
+    assert answer_of(found) == RIGHT
+    assert [*found.remarks, *found.notes] == ["p.ipynb has no answers, so p-Copy1.ipynb was graded in its place"]
+    assert bool(found.notes) == ("print" in added)
+
+
+def test_notebooks_with_swapped_names_are_chosen_by_their_cells(read):
+    found = read({"p.ipynb": json.dumps(Q), "q.ipynb": work_in()}, {"p": P, "q": Q})
+    assert answer_of(found) == RIGHT and found.notebooks["q"].cells[-1].source == Q.cells[-1].source
+    assert "p.ipynb has the cells of q.ipynb, so q.ipynb was graded in its place" in found.remarks
+
+
+def test_the_same_notebook_under_both_names_is_no_silent_zero(read):
+    found = read({"p.ipynb": work_in(), "q.ipynb": work_in()}, {"p": P, "q": Q})
+    assert "q.ipynb has the cells of p.ipynb" in found.unreadable["q"]
+
+
+def test_answers_that_only_another_copy_has_are_noted(read):
+    template = copy.deepcopy(P)
+    template.cells.append(graded("# YOUR CODE HERE", "second", solution=True))
+    first, both = copy.deepcopy(template), copy.deepcopy(template)
+    first.cells[1].source = both.cells[1].source = both.cells[-1].source = RIGHT
+    found = read({"p.ipynb": json.dumps(first), "final.ipynb": json.dumps(both)}, {"p": template})
+    assert found.notes == ["p.ipynb was graded, but answers that it lacks are in final.ipynb"]

@@ -1,0 +1,131 @@
+"""Gives the student's code the variables that the visible part of a test binds, as in the student's own notebook.
+
+A value is sent only when the student's code reads its name, and only in one direction: a later test must not see
+changes that the student's code makes to `tolerance` or `cases`. A value that a hidden part binds or changes is not
+sent, unless that part passes it to the student's function anyway.
+"""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from ares_kernel.assignment.scopes import FUNCTIONS, bound_by, bound_names, global_reads, own_nodes
+from ares_kernel.assignment.sealing import parse_cell
+from ares_kernel.examiner.kinds import ATOMS
+from ares_kernel.examiner.updates import ABSENT
+
+_HIDDEN_PART = re.compile(r"^.*BEGIN HIDDEN TESTS[\s\S]*?(END HIDDEN TESTS.*$|\Z)", re.MULTILINE)
+_WORD = re.compile(r"\w+")
+
+
+def words_of(text: str) -> set[str]:
+    return set(_WORD.findall(text))
+
+
+def _root_name(node: ast.expr) -> str | None:
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def _writes(tree: ast.Module) -> Counter[str | None]:
+    """How often each name is bound, or may have its object changed."""
+    names = [bound_by(node) for node in own_nodes(tree.body)]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            names += node.names
+        elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            names.append(_root_name(node))
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            names.append(_root_name(node.func))
+    return Counter(names)
+
+
+def _arguments(tree: ast.Module, functions: Collection[str]) -> Counter[str | None]:
+    """How often each variable is passed whole to one of these functions."""
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _root_name(node.func) in functions]
+    values = [value for call in calls for value in (*call.args, *(keyword.value for keyword in call.keywords))]
+    return Counter(value.id for value in values if isinstance(value, ast.Name))
+
+
+class VisibleNames:
+    """Lives in the examiner, and decides which of the tests' variables the student's process gets."""
+
+    def __init__(self, namespace: Mapping[str, object], solution_names: Collection[str]) -> None:
+        self._namespace = namespace
+        self._solution_names = frozenset(solution_names)
+        self._visible: set[str] = set()
+        self._hidden: set[str] = set()
+        self._settled: dict[str, object] = {}  # values that were sent already, or must not be
+        self._sent: set[str] = set()
+        self._unparsed: list[tuple[str, set[str]]] = []  # the student's cells, each with its words
+        self._read_in_functions: set[str] = set()
+        self._wanted: set[str] = set()
+
+    def note_student_cell(self, text: str) -> None:
+        self._unparsed.append((text, words_of(text)))
+
+    def begin_test(self, tree: ast.Module, text: str, visible_text: str | None) -> set[str]:
+        """Returns the names that the student's process has to forget, because a hidden part will change them."""
+        visible_text = _HIDDEN_PART.sub("", text) if visible_text is None else visible_text
+        visible_tree = tree if visible_text == text else parse_cell(visible_text)
+        bound = bound_names(visible_tree.body)
+        hidden: set[str] = set()
+        if visible_tree is not tree:
+            passed = _arguments(tree, self._solution_names) - _arguments(visible_tree, self._solution_names)
+            written = set(filter(None, _writes(tree) - _writes(visible_tree)))
+            changed = written - bound_names(tree.body)
+            exempt = passed.keys() & (bound | self._visible)
+            # To call a method changes neither a module nor the student's own object.
+            hidden = written - exempt - {name for name in changed if self._is_never_secret(name)}
+        constants = [node.value for node in ast.walk(visible_tree) if isinstance(node, ast.Constant)]
+        for name in bound & self._hidden:
+            value = self._namespace.get(name, ABSENT)
+            if type(value) not in ATOMS or value not in constants:
+                self._settled[name] = value  # it still has the value that a hidden part gave it
+        self._visible = (self._visible | bound) - hidden
+        self._hidden = (self._hidden - bound) | hidden
+        self._parse_cells_with(self._visible | self._hidden)
+        self._wanted = self._visible & self._read_in_functions
+        withdrawn = self._sent & hidden
+        self._sent -= withdrawn
+        for name in self._sent if withdrawn else ():
+            self._settled.pop(name, None)  # the examiner stops updating all shared values, so these are sent again
+        return withdrawn
+
+    def _is_never_secret(self, name: str) -> bool:
+        kind = type(self._namespace.get(name))
+        return kind.__name__ == "module" or hasattr(type(kind), "is_remote")
+
+    @property
+    def is_hidden_name_read(self) -> bool:
+        """Whether a function of the student's would see a hidden test's variable in one process."""
+        return not (self._hidden & self._namespace.keys()).isdisjoint(self._read_in_functions - self._solution_names)
+
+    def _parse_cells_with(self, names: set[str]) -> None:
+        relevant = [text for text, words in self._unparsed if not names.isdisjoint(words)]
+        self._unparsed = [(text, words) for text, words in self._unparsed if names.isdisjoint(words)]
+        for text in relevant:
+            scopes = (*FUNCTIONS, ast.ClassDef, ast.GeneratorExp)
+            deferred = [node for node in own_nodes(parse_cell(text).body) if isinstance(node, scopes)]
+            self._read_in_functions |= global_reads(ast.Module(deferred, []))  # type: ignore[arg-type]
+
+    def unsent(self, names: Iterable[str] | None = None) -> dict[str, object]:
+        """The new values of these names. By default, of those that the student's functions read."""
+        chosen = self._wanted if names is None else self._visible.intersection(names)
+        values = {name: self._namespace.get(name, ABSENT) for name in chosen}
+        return {name: value for name, value in values.items() if value is not self._settled.get(name, ABSENT)}
+
+    def all_unsent(self) -> list[str]:
+        return sorted(self.unsent(self._visible))
+
+    def read_by(self, text: str) -> set[str]:
+        """The names that a student's cell needs before it runs."""
+        reads = global_reads(parse_cell(text)) | set(re.findall(r"@(\w+)", text))  # as in DataFrame.query
+        return words_of(text) if "get_ipython" in reads else reads
+
+    def settle(self, name: str, value: object, is_sent: bool) -> None:
+        self._settled[name] = value
+        if is_sent:
+            self._sent.add(name)
