@@ -2,11 +2,11 @@
 
 import importlib
 
-from ares_kernel.debugging import set_up_log
+from ares_kernel.debug_log import set_up_log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ares_kernel.rules.public import check_rules, code_rules
+    from ares_kernel.rules.api import check_rules, code_rules
     from ares_kernel.trust.attribution import callback
     from ares_kernel.violations.errors import CellCrashed, CellTimeout, LimitExceeded, PolicyViolation, RuleBroken
     from ares_kernel.watch.limit import time_limit
@@ -24,8 +24,8 @@ __all__ = [
 ]
 _HOMES = {
     "callback": "trust.attribution",
-    "check_rules": "rules.public",
-    "code_rules": "rules.public",
+    "check_rules": "rules.api",
+    "code_rules": "rules.api",
     "time_limit": "watch.limit",
 }
 

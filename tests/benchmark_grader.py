@@ -68,7 +68,7 @@ class StandIns:
     """A pool that runs one job for real, and answers each later one at once with that outcome."""
 
     def __init__(self):
-        from ares_kernel.grading.pools import InProcessPool
+        from ares_kernel.grading.run.pools import InProcessPool
 
         self.real = InProcessPool()
         self.outcome = None

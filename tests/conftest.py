@@ -11,8 +11,8 @@ from helpers import ENVIRONMENT, Checks, Kernel, Shown, lay_out
 from hypothesis import HealthCheck, settings
 
 from ares_kernel.policy.essentials import PACKAGE
-from ares_kernel.supervisor.front import Front, Mode, Request
-from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
+from ares_kernel.supervisor.process.launchers import launcher
 from ares_kernel.supervisor.session import Session
 
 settings.register_profile(
@@ -91,7 +91,7 @@ def start(work):
         yield start
 
 
-class Supervised(Front, Checks):
+class Supervised(Frontend, Checks):
     """A real kernel in its room, under a supervisor in this process. It starts in a tenth of the time."""
 
     def __init__(self, config, starter, mode):
@@ -119,7 +119,7 @@ def supervised(work, starter):
     with contextlib.ExitStack() as stack:
 
         def start(policy, guard=True, unattended=False, **layout):
-            kernel = Supervised(lay_out(work, policy, **layout), starter, Mode(unattended, guard=guard))
+            kernel = Supervised(lay_out(work, policy, **layout), starter, RunMode(unattended, guard=guard))
             stack.callback(kernel.session.close)
             return kernel
 

@@ -16,11 +16,11 @@ from sqlalchemy import event
 from sqlalchemy.engine import Engine
 from sqlalchemy.orm import configure_mappers
 
-from ares_kernel.grading.order import Order
-from ares_kernel.grading.pools import InProcessPool
-from ares_kernel.nbgrader import batches
+from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.nbgrader.class_run import grade_class
 from ares_kernel.nbgrader.course import app_for, ready_converter
+from ares_kernel.nbgrader.gradebook import store
 from ares_kernel.nbgrader.tasks import submissions
 
 WRITES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.link")
@@ -61,14 +61,14 @@ def grade(converter, pool, last_write):
     sys.addaudithook(on_event)
     event.listen(Engine, "commit", count)
     event.listen(Engine, "before_cursor_execute", lambda _, __, sql, *___: sql.startswith("SELECT") or count())
-    (graded,) = grade_class(converter, pool, submissions(converter, "ps1"), Order(is_nbgraders=False))
+    (graded,) = grade_class(converter, pool, submissions(converter, "ps1"), GradingOptions(is_nbgraders=False))
     assert not graded.refusal, graded.refusal
     pool.close()
     return writes
 
 
 def serve():
-    batches.LOCK_SECONDS = 60
+    store.LOCK_SECONDS = 60
     converter = ready_converter(app_for(Path.cwd()))
     nbformat.validate(nbformat.v4.new_notebook())  # which compiles the schema once for all forks
     configure_mappers()

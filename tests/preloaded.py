@@ -17,7 +17,7 @@ import sys
 import tempfile
 
 ENTRY_POINTS = {"nbgrader": "nbgrader.apps.nbgraderapp", "ares": "ares_kernel.cli.main"}
-SLOW_IMPORTS = ("nbgrader.apps.nbgraderapp", "ares_kernel.nbgrader.plug", "typer", "rich.progress")
+SLOW_IMPORTS = ("nbgrader.apps.nbgraderapp", "ares_kernel.nbgrader.plugin", "typer", "rich.progress")
 
 
 def command(folder, *words, status=0, mounts=None, **options):

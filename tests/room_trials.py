@@ -18,9 +18,9 @@ from pathlib import Path
 
 from helpers import files, lay_out
 
-from ares_kernel.room import private
-from ares_kernel.supervisor.front import Front, Mode, Request
-from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.room.lifecycle import scratch_folders
+from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
+from ares_kernel.supervisor.process.launchers import launcher
 from ares_kernel.supervisor.session import Session
 
 PREAMBLE = """import ctypes, fcntl, os, resource, shutil, signal, socket, subprocess, time
@@ -34,7 +34,7 @@ def unguarded(starter, folder, allow, **limits):
     config = lay_out(
         folder, {"allow": allow, "limits": limits}, contents={"data/a": "hello", "out/a": "", "key": "key"}
     )
-    with contextlib.closing(Session(config, starter, Front(), Mode(guard=False))) as session:
+    with contextlib.closing(Session(config, starter, Frontend(), RunMode(guard=False))) as session:
 
         def fails(code):
             """None if it does not. Else the error's number where it has one, or its name."""
@@ -182,7 +182,7 @@ def try_hidden_files(starter, work, outside):
                 assert not fails(f"{code}\n{fill.format(2)}"), code
                 assert fails(fill.format(10)) == "LimitExceeded", code
                 assert not fails(f"assert any(os.stat(top + '/h').st_mode & 0o777 == {mode} for _ in range(10**4))")
-            private.remove(str(work / "out"))
+            scratch_folders.remove(str(work / "out"))
 
 
 def try_shared_memory(starter, work, outside):

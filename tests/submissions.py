@@ -9,7 +9,7 @@ import nbformat
 from courses import RIGHT, graded
 from helpers import cell
 
-from ares_kernel.grading.rebuild import rebuild
+from ares_kernel.grading.submission.rebuild import rebuild
 
 STUB = "def mean(xs):\n    # YOUR CODE HERE\n    raise NotImplementedError()"
 SETUP = "from math import isclose"

@@ -2,20 +2,50 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, digest
-from ares_kernel.assignment.shared_rights import with_shared
 from ares_kernel.assignment.trusted_modules import TrustedModule, source_folders
 from ares_kernel.language import ENGLISH
 from ares_kernel.policy import discovery, essentials
 from ares_kernel.policy.course import CONFIG_NAME
-from ares_kernel.policy.matching import Rights, Rules, covers, resolve_path
+from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_path
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.secret_places import is_closed
+
+# What the grants mean for shared files, which lie outside the folder that the grants speak of.
+
+_HARMLESS = ("read", "execute")
+
+
+def with_shared(rights: Rights, folder: str, places: Mapping[str, str]) -> Rights:
+    """A file may be read where it lies if its name in `folder` may be read. No grant lets it be changed."""
+    if not places:
+        return rights
+    files = []
+    for path, access in (*rights.files, *_followed(rights, folder, places)):
+        if any(covers(place, path) for place in places.values()):
+            access = tuple(word for word in access if word in _HARMLESS)
+        if access:
+            files.append((path, access))
+    return replace(rights, files=tuple(files), secret=(*rights.secret, *places.values()))
+
+
+def _followed(rights: Rights, folder: str, places: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for grant in rights.allow.files:
+        granted = os.path.normpath(os.path.join(folder, grant.path))
+        for name, place in places.items():
+            link = os.path.join(folder, name)
+            if covers(granted, link) and not is_closed(link, granted, rights.secret):
+                yield place, grant.access
+            elif covers(link, granted):
+                path = place + granted.removeprefix(link)
+                if path == os.path.realpath(path) and not is_closed(path, place, rights.secret):
+                    yield path, grant.access
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +70,14 @@ class SandboxConfig:
     beside_examiner: bool = False  # so set-up cells have only the student's rights in this process
 
     @cached_property
-    def rules(self) -> dict[str | None, Rules]:
+    def rules(self) -> dict[str | None, ResolvedRules]:
         names: list[str | None] = [None, *self.policy.policies]
         return {
-            name: self._with_secrets(Rules.resolve(self.policy.named(name), self.folder, self.home)) for name in names
+            name: self._with_secrets(ResolvedRules.resolve(self.policy.named(name), self.folder, self.home))
+            for name in names
         }
 
-    def _with_secrets(self, rules: Rules) -> Rules:
+    def _with_secrets(self, rules: ResolvedRules) -> ResolvedRules:
         """Trusted code may read the private files, and no grant opens them to the student."""
         private = self.private_files
         grants = [grant for grant in rules.student.files if not any(covers(path, grant[0]) for path in private)]

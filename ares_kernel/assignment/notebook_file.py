@@ -7,20 +7,20 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.util.errors import SetupError, read_bounded
 
-MOST_BYTES = 100 * 10**6
-MOST_CELLS = 5000
+MAX_BYTES = 100 * 10**6
+MAX_CELLS = 5000
 
 
 def read_notebook(path: Path) -> NotebookNode:
-    return parse_notebook(read_bounded(path, MOST_BYTES), path)
+    return parse_notebook(read_bounded(path, MAX_BYTES), path)
 
 
 def parse_notebook(data: bytes, path: Path | str) -> NotebookNode:
     """`path` only names the file in errors."""
-    if len(data) > MOST_BYTES:
-        raise SetupError.at(path, None, f"the file is larger than the limit of {MOST_BYTES:,} bytes")
+    if len(data) > MAX_BYTES:
+        raise SetupError.at(path, None, f"the file is larger than the limit of {MAX_BYTES:,} bytes")
     if not data.strip():
         raise SetupError.at(path, None, "the file is empty")
     try:
@@ -38,8 +38,8 @@ def parse_notebook(data: bytes, path: Path | str) -> NotebookNode:
         raise SetupError.at(path, None, "this is no notebook: it is not UTF-8 text") from None
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError, nbformat.ValidationError) as error:
         raise SetupError.at(path, None, f"this is JSON, but no notebook of a known format ({error!s:.80})") from None
-    if len(notebook.cells) > MOST_CELLS:
-        raise SetupError.at(path, None, f"it has more than the limit of {MOST_CELLS:,} cells")
+    if len(notebook.cells) > MAX_CELLS:
+        raise SetupError.at(path, None, f"it has more than the limit of {MAX_CELLS:,} cells")
     return notebook
 
 

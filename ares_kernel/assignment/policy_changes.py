@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.policy.discovery import MOST_POLICY_BYTES, POLICY_NAMES, searched_folders
-from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.policy.discovery import MAX_POLICY_BYTES, POLICY_NAMES, searched_folders
+from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
 
@@ -18,7 +18,7 @@ _UNDER_THE_POLICY = ("PolicyViolation", "CellTimeout", "LimitExceeded")
 
 
 def by_content(path: Path) -> object:
-    return hashlib.sha256(read_bounded(path, MOST_POLICY_BYTES)).digest()
+    return hashlib.sha256(read_bounded(path, MAX_POLICY_BYTES)).digest()
 
 
 def by_time(path: Path) -> object:

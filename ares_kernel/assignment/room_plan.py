@@ -15,14 +15,14 @@ from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import THREAD_ONLY_KINDS, Rights, resolve_program
 from ares_kernel.policy.secret_places import is_closed
 from ares_kernel.room import file_rules
-from ares_kernel.room.description import Description, Endpoint, PathRule
-from ares_kernel.room.private import SHARED_MEMORY
+from ares_kernel.room.description import Endpoint, PathRule, RoomDescription
+from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 
 log = logging.getLogger(__name__)
 
 _REQUIREMENTS = "requirements*.txt"
-_MOST_MODULES = 2000  # further ones are fetched when they are imported
-_MOST_SCRIPTS = 1000  # of one folder, are searched for their interpreters
+_MAX_MODULES = 2000  # further ones are fetched when they are imported
+_MAX_SCRIPTS = 1000  # of one folder, are searched for their interpreters
 _PROCESSES_FOR_HOUSEKEEPING = 6
 _PROCESSES_FOR_COMMANDS = 32
 _CELLS_WITH_POOLS = 4  # a grant counts for each cell, and the pools of earlier cells may still be there
@@ -32,41 +32,41 @@ _SPARE_BYTES = 2**20  # so that the meter, which can explain, stops a large file
 
 
 @dataclass(frozen=True)
-class Plan:
+class RoomPlan:
     """The rights of one kernel's process. That process and its supervisor each work out the description from it."""
 
     config: SandboxConfig
     rights: list[Rights]
 
     @classmethod
-    def of(cls, config: SandboxConfig, examiner: bool = False) -> "Plan":
+    def of(cls, config: SandboxConfig, examiner: bool = False) -> "RoomPlan":
         shares_the_room = config.has_trusted_code and not config.policy.is_isolated
         return cls(config, config.all_rights(trusted=examiner or shares_the_room))
 
     @functools.cached_property
-    def description(self) -> Description:
+    def description(self) -> RoomDescription:
         """As far as the policy alone tells, which is all that the broker and the meter need."""
         network = [grant for rights in self.rights for grant in rights.allow.network]
-        workers = self._most_started(without=THREAD_ONLY_KINDS)
+        workers = self._max_started(without=THREAD_ONLY_KINDS)
         processes = _PROCESSES_FOR_HOUSEKEEPING + _CELLS_WITH_POOLS * workers
         if self._has_commands():
             processes += _PROCESSES_FOR_COMMANDS
         native_threads = _NATIVE_THREADS_A_CORE * (os.cpu_count() or 1) * processes
-        return Description(
+        return RoomDescription(
             folder=self.config.folder,
             grants=tuple(PathRule(path, access) for path, access in self.grants()),
             secret=self.rights[0].secret,  # the same under each named policy
             endpoints=tuple(Endpoint(grant.host, grant.port) for grant in network if "connect" in grant.access),
             names=tuple(grant.host for grant in network),
             has_workers=workers > 0,
-            most_processes=processes,
-            most_threads=_SPARE_THREADS + _CELLS_WITH_POOLS * self._most_started(without=()) + native_threads,
+            max_processes=processes,
+            max_threads=_SPARE_THREADS + _CELLS_WITH_POOLS * self._max_started(without=()) + native_threads,
             largest_file=max(rules.limits.disk for rules in self.config.rules.values()) + _SPARE_BYTES,
         )
 
-    def full_description(self) -> Description:
+    def full_description(self) -> RoomDescription:
         """With what this process's Python needs, so it is for the process that is about to be confined."""
-        modules = islice(self._modules(), _MOST_MODULES)
+        modules = islice(self._modules(), _MAX_MODULES)
         return replace(
             self.description,
             readable=(*self.config.essential_folders, *ESSENTIALS["native_read"], *modules, *self._requirements()),
@@ -83,7 +83,7 @@ class Plan:
     def exposed_secrets(self) -> Iterator[tuple[str, str]]:
         return file_rules.exposed_secrets(self.description)
 
-    def _most_started(self, without: Collection[str]) -> int:
+    def _max_started(self, without: Collection[str]) -> int:
         """The threads and processes that one cell may start, apart from these kinds."""
         return max(
             sum(grant.count for grant in rights.allow.threads if grant.kind not in without) for rights in self.rights
@@ -112,7 +112,7 @@ class Plan:
         granted += [path for path, access in self.grants() if "execute" in access]
         names = list(granted)
         for path in granted:
-            for script in [path, *glob.glob(glob.escape(path) + "/*")[:_MOST_SCRIPTS]]:
+            for script in [path, *glob.glob(glob.escape(path) + "/*")[:_MAX_SCRIPTS]]:
                 names += _interpreters(script)
         if self._has_commands():
             names.append("/bin/sh")
@@ -159,12 +159,12 @@ def thread_rules(config: SandboxConfig, writable: Collection[str]) -> tuple[Call
             log.debug("Landlock does not work here", exc_info=True)
             abi = 0
         if abi >= 2:  # version 1 refuses every move between folders
-            rules = _rules_with_no_broker(Plan.of(config).full_description(), writable)
+            rules = _rules_with_no_broker(RoomPlan.of(config).full_description(), writable)
             return lambda: landlock.restrict(rules, abi, files_only=True), "file rules on the watched thread only"
     return lambda: None, "not active"
 
 
-def _rules_with_no_broker(description: Description, writable: Collection[str]) -> list[PathRule]:
+def _rules_with_no_broker(description: RoomDescription, writable: Collection[str]) -> list[PathRule]:
     rules = file_rules.all_rules(description, [*writable, SHARED_MEMORY])
     if os.path.exists("/etc/resolv.conf"):
         rules.append(PathRule("/etc/resolv.conf", ("read",)))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from ares_kernel.language import _
-from ares_kernel.policy.errors import SetupError, read_bounded
-from ares_kernel.policy.plain import Model, adapter
+from ares_kernel.util.errors import SetupError, read_bounded
+from ares_kernel.util.models import Model, adapter
 
-MOST_BYTES = 10_000_000
+MAX_BYTES = 10_000_000
 
 
 def digest(text: str) -> str:
@@ -72,7 +72,7 @@ def read_seal(path: Path) -> Seal:
     from pydantic import ValidationError  # not in a kernel, which is handed its seal
 
     try:
-        return adapter(Seal).validate_json(read_bounded(path, MOST_BYTES).decode("utf-8-sig", "replace"))
+        return adapter(Seal).validate_json(read_bounded(path, MAX_BYTES).decode("utf-8-sig", "replace"))
     except ValidationError as error:
         cause = error.errors()[0]["msg"]
         raise SetupError.at(

@@ -12,8 +12,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from ares_kernel.assignment.scopes import bound_names, global_reads, own_nodes
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, digest
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.model import Policy
+from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
 
-from ares_kernel.assignment.seal import MOST_BYTES, digest
+from ares_kernel.assignment.seal import MAX_BYTES, digest
 from ares_kernel.language import _
-from ares_kernel.policy.errors import SetupError, read_bounded
 from ares_kernel.policy.matching import resolve_path
 from ares_kernel.policy.model import Policy
+from ares_kernel.util.errors import SetupError, read_bounded
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def _read_module(name: str, places: list[Path], policy: Policy, policy_file: Pat
     for path in (place / file for place in places for file in files):
         if path.is_file():
             try:
-                source = decode_source(read_bounded(path, MOST_BYTES))
+                source = decode_source(read_bounded(path, MAX_BYTES))
             except (SyntaxError, UnicodeError) as error:
                 raise SetupError.at(
                     path, None, _("cannot be read as Python source ({error})").format(error=error)
@@ -74,7 +74,7 @@ def is_file_of(file: Path, module: TrustedModule | None) -> bool:
     if module is None:
         return False
     try:
-        return digest(decode_source(read_bounded(file, MOST_BYTES))) == digest(module.source)
+        return digest(decode_source(read_bounded(file, MAX_BYTES))) == digest(module.source)
     except (SetupError, SyntaxError, UnicodeError):
         log.debug("%s cannot be read, so it is not the trusted module", file, exc_info=True)
         return False

@@ -17,11 +17,11 @@ from jupyter_client.kernelspec import KernelSpecManager
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook
 from ares_kernel.cli.console import say, table
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.model import Policy
-from ares_kernel.supervisor.front import Front, Mode, Request
-from ares_kernel.supervisor.launchers import Launcher, launcher
+from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
+from ares_kernel.supervisor.process.launchers import Launcher, launcher
 from ares_kernel.supervisor.session import Session
+from ares_kernel.util.errors import SetupError
 
 _CAUSE_UNKNOWN = "the cause is not known, so do not grade here; `ares --debug doctor` shows the log"
 _SIGNAL_A_CHILD = """import time
@@ -58,7 +58,7 @@ def _kernel(
     policy = Policy.checked({"version": 1, "allow": allow, "limits": limits, "trusted": trusted})
     seal = Seal(version=1, notebooks={"": SealedNotebook(cells={"": SealedCell()})} if isolated else {})
     session = Session(
-        unsealed_config(folder, None).changed(policy=policy, seal=seal), starter, Front(), Mode(guard=guard)
+        unsealed_config(folder, None).changed(policy=policy, seal=seal), starter, Frontend(), RunMode(guard=guard)
     )
     with contextlib.closing(session):
         first = session.ask(Request("execute_request", {"code": "import os, socket"}))

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ares_kernel.cli.console import progress, say, shown, warn
-from ares_kernel.grading.order import Order
-from ares_kernel.grading.pools import Pool, ProcessPool
+from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.run.pools import Pool, ProcessPool
 from ares_kernel.policy.course import course_of
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.policy.saving import CannotWrite, require_temp_folder
-from ares_kernel.supervisor.core_waits import usable_cores
+from ares_kernel.supervisor.limits.cpu_waits import usable_cores
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 
 if TYPE_CHECKING:
     from nbgrader.converters import Autograde
@@ -39,14 +39,14 @@ def _pool(jobs: int | None, scheduler: str | None, room: bool, expects_work: boo
             pool.start_early()  # the workers warm up while nbgrader is imported
         return pool
     _require("distributed", "cluster", "--scheduler")
-    from ares_kernel.grading.cluster import DaskPool
+    from ares_kernel.grading.run.dask_pool import DaskPool
 
     return DaskPool(scheduler, warn)
 
 
 @contextlib.contextmanager
-def _explaining_a_stop(order: Order) -> Iterator[None]:
-    from ares_kernel.grading.scheduling import PoolLost
+def _explaining_a_stop(order: GradingOptions) -> Iterator[None]:
+    from ares_kernel.grading.run.scheduling import PoolLost
 
     kept = "Nothing was changed." if order.is_dry else "What was graded is kept, and the next run grades the rest."
     try:
@@ -62,7 +62,7 @@ def _explaining_a_stop(order: Order) -> Iterator[None]:
 
 def _converter(force: bool, report: Path | None, room: bool) -> "Autograde":
     from ares_kernel.nbgrader.course import app_for, inactive_because, ready_converter
-    from ares_kernel.nbgrader.plug import plug_in
+    from ares_kernel.nbgrader.plugin import plug_in
 
     app = app_for(Path.cwd())
     if cause := inactive_because(app):
@@ -94,7 +94,7 @@ def _find(converter: "Autograde", assignments: list[str], students: list[str]) -
 def grade(
     assignments: list[str],
     students: list[str],
-    order: Order,
+    order: GradingOptions,
     jobs: int | None,
     force: bool,
     report: Path | None,

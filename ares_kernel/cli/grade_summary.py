@@ -3,8 +3,8 @@
 from collections import Counter
 
 from ares_kernel.cli.console import complain, counted, say, shown, table, warn
+from ares_kernel.grading.pipeline import SubmissionResult
 from ares_kernel.nbgrader.class_run import GradedAssignment
-from ares_kernel.nbgrader.grader import Result
 
 
 def summarise(graded: list[GradedAssignment], is_dry: bool) -> int:
@@ -36,7 +36,7 @@ def _summarise_one(assignment: GradedAssignment) -> int:
     return int(has_findings)
 
 
-def _show_findings(results: list[Result]) -> bool:
+def _show_findings(results: list[SubmissionResult]) -> bool:
     rows = []
     for record in (result.record for result in results):
         if record.status != "graded" or record.review:
@@ -49,7 +49,7 @@ def _show_findings(results: list[Result]) -> bool:
     return bool(rows)
 
 
-def _show_changes(results: list[Result]) -> None:
+def _show_changes(results: list[SubmissionResult]) -> None:
     """Of those who had points before. The greatest loss comes first."""
     changes = [
         (round(result.after - result.before, 6), result)

@@ -5,12 +5,12 @@ from pathlib import Path
 from ares_kernel.cli.console import say, shown
 from ares_kernel.policy.course import CONFIG_NAME, course_of, starting_folder, user_configs
 from ares_kernel.policy.discovery import POLICY_NAMES
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.essentials import PACKAGE
+from ares_kernel.policy.group_sharing import share_if_in_course
 from ares_kernel.policy.reading import read_policy
-from ares_kernel.policy.saving import save
-from ares_kernel.policy.sharing import share_if_in_course
 from ares_kernel.policy.writing import as_yaml
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import save
 
 SNIPPET = """\
 try:

@@ -10,9 +10,9 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager
 
 from ares_kernel.cli.console import say
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.policy.reading import read_policy
+from ares_kernel.util.errors import SetupError
 
 
 def install(prefix: Path | None, name: str, policy: Path | None) -> None:

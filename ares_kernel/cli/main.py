@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 from ares_kernel.cli.console import complain
-from ares_kernel.debugging import show_log
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.policy.lean_imports import skip_format_checkers
+from ares_kernel.debug_log import show_log
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.slow_imports import skip_format_checkers
 
 app = typer.Typer(
     help="Run and grade students' notebooks under a short allowlist, the policy in ares.yaml.",
@@ -122,7 +122,7 @@ def check(
 
     It reports policy errors, a stale or missing seal, reserved file names, code that the static check would reject, grants that are too wide or that only the guard holds, and a course whose nbgrader config lacks Ares.
     """  # noqa: E501
-    from ares_kernel.cli.check import check
+    from ares_kernel.cli.check.command import check
 
     pins = {"reserved": reserved_version, "boundary": boundary_version}
     raise typer.Exit(check(paths or [Path()], policy, as_json, pins, run))
@@ -149,7 +149,7 @@ def learn(
 
     Never use it on a student's notebook. Of a course's folder, only the assignments in source/ run. Cells tagged raises-exception are left out.
     """  # noqa: E501
-    from ares_kernel.cli.learn import learn
+    from ares_kernel.cli.learn.command import learn
 
     raise typer.Exit(learn(paths, output, trusted_module or [], timeout, force))
 
@@ -187,11 +187,11 @@ def grade(
     Run it in the course's folder. It fills the same gradebook and autograded/ folders as `nbgrader autograde`, for each submission that is new, or whose files, source or policy have changed. Your own solution runs first. Exit status 1 means that the report has something to look at, and 2 that the solution or the set-up fails.
     """  # noqa: E501
     from ares_kernel.cli.grade import grade
-    from ares_kernel.grading.order import Order
+    from ares_kernel.grading.adapter import GradingOptions
 
     if policy and not dry_run:
         raise SetupError("--policy goes with --dry-run; to grade under that policy, put it in source/ as ares.yaml")
-    order = Order(
+    order = GradingOptions(
         only=only or [],
         is_dry=dry_run,
         checks_solution=not no_solution_check,

@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 
 from ares_kernel.cli.console import say, shown
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 
 def report(assignment: str | None) -> int:
@@ -15,7 +15,7 @@ def report(assignment: str | None) -> int:
     from nbgrader.converters import Autograde
 
     from ares_kernel.nbgrader.course import app_for
-    from ares_kernel.nbgrader.reporting import report_again
+    from ares_kernel.nbgrader.gradebook.report import report_again
 
     app = app_for(Path.cwd())
     converter = Autograde(coursedir=app.coursedir, parent=app)

@@ -9,12 +9,12 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import read_config
 from ares_kernel.cli.console import counted, progress, say, shown, table, warn
-from ares_kernel.grading.cell_names import CellNames, name_of
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.policy.saving import require_temp_folder, save
-from ares_kernel.supervisor.front import Mode
-from ares_kernel.supervisor.launchers import launcher
-from ares_kernel.supervisor.notebooks import CellRun, NotebookRun
+from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
+from ares_kernel.supervisor.frontend import RunMode
+from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun
+from ares_kernel.supervisor.process.launchers import launcher
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import require_temp_folder, save
 from ares_kernel.violations.render import headline
 
 
@@ -30,7 +30,7 @@ def run(path: Path, policy: Path | None, output: Path | None, html: Path | None,
             raise SetupError(f"there is no room: {starter.room.why_not}. `--no-room` runs without it")
         if not starter.room.abi:
             warn(f"there is no room, because {starter.room.why_not}. The guard alone is no security boundary.")
-        cells = NotebookRun(notebook, config, starter, Mode(unattended=True)).cells()
+        cells = NotebookRun(notebook, config, starter, RunMode(unattended=True)).cells()
         total = sum(cell.cell_type == "code" for cell in notebook.cells)
         runs = list(bar.track(cells, total, description=path.name))
     status = _summarise(notebook, runs)

@@ -10,8 +10,8 @@ from ares_kernel.assignment.seal import Seal, read_seal
 from ares_kernel.assignment.sealing import make_seal, seal_notebook
 from ares_kernel.cli.console import counted, say, shown
 from ares_kernel.policy.discovery import find_policy
-from ares_kernel.policy.saving import save
-from ares_kernel.policy.sharing import share_if_in_course
+from ares_kernel.policy.group_sharing import share_if_in_course
+from ares_kernel.util.file_writing import save
 
 
 def name_in_seal(notebook: Path, seal_file: Path) -> str:

@@ -6,7 +6,7 @@ import sys
 # IPython has put the student's folder on the path, and nothing that Ares imports may come from there.
 _path, sys.path[:] = sys.path[:], [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]
 try:
-    from ares_kernel.kernel.extension import load_ipython_extension
+    from ares_kernel.kernel.extension.loading import load_ipython_extension
 finally:
     sys.path[:] = _path
 

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import NoReturn
 
-from ares_kernel.examiner.proxies import Ask
+from ares_kernel.examiner.proxies.classes import Ask
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.violations import wording

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ares_kernel.examiner.kinds import Parts
-from ares_kernel.examiner.untrusted import as_pairs, as_tuple, exactly
+from ares_kernel.examiner.codec.standard_types import Parts
+from ares_kernel.examiner.codec.untrusted import as_pairs, as_tuple, exactly
 from ares_kernel.trust.pristine import PRISTINE
 
 # By module: the functions that make its stream reproducible.

@@ -8,31 +8,31 @@ from types import CodeType, FunctionType, TracebackType
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from ares_kernel.examiner.kinds import Parts
-from ares_kernel.examiner.untrusted import as_tuple, exactly
+from ares_kernel.examiner.codec.standard_types import Parts
+from ares_kernel.examiner.codec.untrusted import as_tuple, exactly
 from ares_kernel.hosts import ipython
 from ares_kernel.trust.attribution import Kind, kind_of, mark
 from ares_kernel.trust.places import Places
 
-_MOST_FRAMES = 10
-_MOST_CHARACTERS = 20_000  # of a frame's source; of a longer one, only the failing line is sent
-_MOST_LINES = 100_000
-_MOST_PARAMETERS = 50
+_MAX_FRAMES = 10
+_MAX_CHARACTERS = 20_000  # of a frame's source; of a longer one, only the failing line is sent
+_MAX_LINES = 100_000
+_MAX_PARAMETERS = 50
 
 
 def describe_frames(error: BaseException, shell: InteractiveShell, places: Places) -> Parts:
     """Runs in the student's process."""
     entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if line]
     own = [(code, line) for code, line in entries if kind_of(code) not in (None, Kind.GENERATED)]
-    return tuple(_describe(code, line, shell, places) for code, line in own[-_MOST_FRAMES:])
+    return tuple(_describe(code, line, shell, places) for code, line in own[-_MAX_FRAMES:])
 
 
 def _describe(code: CodeType, line: int, shell: InteractiveShell, places: Places) -> Parts:
     entry = linecache.cache.get(code.co_filename, ())
     lines = entry[2] if len(entry) == 4 else []
     source = "".join(lines)
-    if len(source) > _MOST_CHARACTERS:
-        source = "".join(lines[line - 1 : line])[:_MOST_CHARACTERS]
+    if len(source) > _MAX_CHARACTERS:
+        source = "".join(lines[line - 1 : line])[:_MAX_CHARACTERS]
         first = line
     else:
         first = 1
@@ -52,17 +52,17 @@ def _template(lines_down: int) -> CodeType:
 def rebuild_traceback(frames: Parts, shell: InteractiveShell) -> TracebackType | None:
     """Runs in the examiner. The frames are untrusted, so they bring their own text and never name a real file."""
     result = None
-    for origin, first, source, start, line, function, parameters in map(as_tuple, reversed(frames[-_MOST_FRAMES:])):
-        text = "\n" * (exactly(int, first) % _MOST_LINES - 1) + exactly(str, source)[:_MOST_CHARACTERS]
+    for origin, first, source, start, line, function, parameters in map(as_tuple, reversed(frames[-_MAX_FRAMES:])):
+        text = "\n" * (exactly(int, first) % _MAX_LINES - 1) + exactly(str, source)[:_MAX_CHARACTERS]
         if type(origin) is int:
-            filename = shell.compile.cache(text, origin % _MOST_LINES, raw_code=text)
+            filename = shell.compile.cache(text, origin % _MAX_LINES, raw_code=text)
         else:
             filename = f"./{exactly(str, origin)[:200]}"  # no trusted module has a relative path
             linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-        number = exactly(int, line) % _MOST_LINES
-        names = tuple(exactly(str, name)[:100] for name in as_tuple(parameters)[:_MOST_PARAMETERS])
+        number = exactly(int, line) % _MAX_LINES
+        names = tuple(exactly(str, name)[:100] for name in as_tuple(parameters)[:_MAX_PARAMETERS])
         name = exactly(str, function)[:100]
-        first_line = min(exactly(int, start) % _MOST_LINES, number)
+        first_line = min(exactly(int, start) % _MAX_LINES, number)
         code = _template(number - first_line).replace(
             co_filename=filename,
             co_name=name,

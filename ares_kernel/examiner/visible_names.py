@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from ares_kernel.assignment.scopes import FUNCTIONS, bound_by, bound_names, global_reads, own_nodes
 from ares_kernel.assignment.sealing import parse_cell
-from ares_kernel.examiner.kinds import ATOMS
-from ares_kernel.examiner.updates import ABSENT
+from ares_kernel.examiner.codec.standard_types import ATOMS
+from ares_kernel.examiner.rpc.updates import ABSENT
 
 _HIDDEN_PART = re.compile(r"^.*BEGIN HIDDEN TESTS[\s\S]*?(END HIDDEN TESTS.*$|\Z)", re.MULTILINE)
 _WORD = re.compile(r"\w+")

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.policy.saving import writing_to
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import writing_to
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
-MOST_FILES = 20_000
+MAX_FILES = 20_000
 EXCHANGE_FILES = ("timestamp.txt", "submission_secret.txt")  # nbgrader's exchange writes these into a submission
 
 
@@ -40,8 +40,8 @@ def regular_files(
             if name in skip:
                 continue
             seen += 1
-            if seen > MOST_FILES:
-                raise SetupError(f"there are more files than the limit of {MOST_FILES:,}")
+            if seen > MAX_FILES:
+                raise SetupError(f"there are more files than the limit of {MAX_FILES:,}")
             if any(fnmatch.fnmatch(entry.name, pattern) for pattern in ignore):
                 continue
             if entry.is_dir(follow_symlinks=False):

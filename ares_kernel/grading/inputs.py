@@ -6,14 +6,14 @@ import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import File, loaded, regular_files
 from ares_kernel.grading.records import Record
-from ares_kernel.grading.source import SourceAssignment
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-MOST_READ_BYTES = 20 * 10**6  # a larger file is known by its size and time, since each run looks at every file
+MAX_READ_BYTES = 20 * 10**6  # a larger file is known by its size and time, since each run looks at every file
 
 
 def _digest(value: object) -> str:
@@ -21,7 +21,7 @@ def _digest(value: object) -> str:
 
 
 def _fingerprint(file: File) -> str:
-    if isinstance(file, Path) and (found := file.stat()).st_size > MOST_READ_BYTES:
+    if isinstance(file, Path) and (found := file.stat()).st_size > MAX_READ_BYTES:
         return f"{found.st_size} {found.st_mtime_ns}"
     return hashlib.sha256(loaded(file).data).hexdigest()
 
@@ -42,7 +42,7 @@ def submission_digest(folder: Path, ignore: Collection[str]) -> str:
         return ""
 
 
-def source_digest(source: SourceAssignment) -> str:
+def source_digest(source: Assignment) -> str:
     """A notebook that was only run and saved again has the same."""
     notebooks = {
         name: [

@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from ares_kernel.grading.cell_names import name_of
-from ares_kernel.grading.jobs import ExecutedNotebook, Outcome
-from ares_kernel.grading.points import max_points, points_earned
-from ares_kernel.policy.saving import save
+from ares_kernel.grading.diagnosis.cell_names import name_of
+from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
+from ares_kernel.grading.run.points import max_points, points_earned
+from ares_kernel.util.file_writing import save
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _scores(executed: ExecutedNotebook) -> Scores:
     }
 
 
-def has_lost_points(outcome: Outcome) -> bool:
+def has_lost_points(outcome: JobOutcome) -> bool:
     return any(
         run.result.error or points_earned(cell := executed.notebook.cells[run.index], run) < max_points(cell)
         for executed in outcome.notebooks.values()
@@ -76,7 +76,7 @@ def has_lost_points(outcome: Outcome) -> bool:
     )
 
 
-def tests_that_need_one_process(isolated: Outcome, in_process: Outcome) -> dict[str, list[str]]:
+def tests_that_need_one_process(isolated: JobOutcome, in_process: JobOutcome) -> dict[str, list[str]]:
     """Compares two runs of the solution, notebook by notebook."""
     found = {}
     for name, executed in isolated.notebooks.items():

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError, field_serializer
 
-from ares_kernel.policy.saving import save
+from ares_kernel.util.file_writing import save
 from ares_kernel.violations.record import Violation
 from ares_kernel.violations.render import headline
 
@@ -26,8 +26,8 @@ _STATUS: dict[str, Status] = {
     "LimitExceeded": "blocked",
     "PolicyViolation": "blocked",
 }
-MOST_INCIDENTS = 100
-_LONGEST_NAME = 240  # of a record's file, with room for its suffix and for that of its draft
+MAX_INCIDENTS = 100
+_MAX_NAME_LENGTH = 240  # of a record's file, with room for its suffix and for that of its draft
 
 
 def as_text(student: str) -> str:
@@ -76,7 +76,7 @@ class Cause(BaseModel):
     remedy: str = ""
 
 
-class Answer(BaseModel):
+class AnswerCell(BaseModel):
     """A cell of the student's."""
 
     cell: str
@@ -93,7 +93,7 @@ class TestResult(BaseModel):
     outcome: TestOutcome
     error: str = ""  # one line
     traceback: str = ""  # plain text
-    code: list[Answer] = []  # that a failed test is about
+    code: list[AnswerCell] = []  # that a failed test is about
     causes: list[str] = []  # the ids of what made it fail
     review: bool = False  # Ares may have cost points here
 
@@ -129,7 +129,7 @@ class Record(BaseModel):
         self.causes = list({cause.id: cause for cause in [*self.causes, *causes]}.values())
 
     def add(self, incidents: list[Incident]) -> None:
-        self.violations = [*self.violations, *incidents][:MOST_INCIDENTS]
+        self.violations = [*self.violations, *incidents][:MAX_INCIDENTS]
         if self.status != "unreadable":
             # The status so far stands for the incidents that were not kept.
             reached = {self.status, *(_STATUS.get(incident.kind) for incident in incidents)}
@@ -145,8 +145,8 @@ class Records:
     def _paths(self, student: str) -> list[Path]:
         """Where the record is written, and then where version 0.1.0 wrote it, which cut long names short."""
         name = quote(student, safe=" ", errors="surrogateescape")
-        names = [name[:_LONGEST_NAME]]
-        if len(name) >= _LONGEST_NAME:
+        names = [name[:_MAX_NAME_LENGTH]]
+        if len(name) >= _MAX_NAME_LENGTH:
             # A plus is always quoted, so no other id has this name.
             names.insert(0, f"{name[:100]}+{hashlib.sha256(name.encode()).hexdigest()}")
         return [self.folder / f"{each}.json" for each in names]

@@ -6,14 +6,14 @@ from typing import Protocol
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
-from ares_kernel.grading import causes
-from ares_kernel.grading.cell_names import CellNames, name_of
-from ares_kernel.grading.jobs import ExecutedNotebook, Outcome
-from ares_kernel.grading.mishaps import sandbox_cards
-from ares_kernel.grading.recognising import flags_of
-from ares_kernel.grading.records import MOST_INCIDENTS, Incident, Record
-from ares_kernel.grading.results import Results
-from ares_kernel.supervisor.front import Result, TestReport
+from ares_kernel.grading.diagnosis import causes
+from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
+from ares_kernel.grading.diagnosis.root_causes import sandbox_cards
+from ares_kernel.grading.diagnosis.test_results import TestRecorder
+from ares_kernel.grading.records import MAX_INCIDENTS, Incident, Record
+from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
+from ares_kernel.grading.submission.recognition import flags_of
+from ares_kernel.supervisor.frontend import RequestResult, TestReport
 from ares_kernel.violations.errors import error_content
 
 
@@ -40,7 +40,7 @@ def before_scoring(
 ) -> None:
     """Records what happened, and makes each test's outputs fit for `determine_grade`, which is nbgrader's."""
     _record_cards(executed, name, record)
-    results = Results(executed, name, record)
+    results = TestRecorder(executed, name, record)
     for run in executed.cells:
         cell = executed.notebook.cells[run.index]
         if not _is_test(cell):
@@ -79,10 +79,10 @@ def _record_cards(executed: ExecutedNotebook, name: str, record: Record) -> None
     for cell in executed.notebook.cells:
         names.put_into_cards(cell)
     record.add(incidents)
-    record.add_causes(map(causes.of_incident, incidents[:MOST_INCIDENTS]))
+    record.add_causes(map(causes.of_incident, incidents[:MAX_INCIDENTS]))
 
 
-def _correct_outputs(cell: NotebookNode, result: Result) -> None:
+def _correct_outputs(cell: NotebookNode, result: RequestResult) -> None:
     """Makes a test's outputs say how it really ended."""
     test = result.test or TestReport(finished=False, has_value=False, number=None)
     finished = test.finished and not result.error
@@ -107,7 +107,7 @@ def _error(name: str, text: str) -> NotebookNode:
 
 
 def after_scoring(
-    grades: Iterable[tuple[str, Grade]], record: Record, outcome: Outcome, unreadable: Collection[str]
+    grades: Iterable[tuple[str, Grade]], record: Record, outcome: JobOutcome, unreadable: Collection[str]
 ) -> None:
     """Takes back the grades that are not the student's doing, and flags those that Ares may have lowered.
 

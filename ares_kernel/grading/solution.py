@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from nbformat import NotebookNode
 
 from ares_kernel.grading import scores
-from ares_kernel.grading.jobs import ExecutedNotebook, Outcome
-from ares_kernel.grading.points import OTHER_RESULT, has_other_result
-from ares_kernel.grading.recognising import flags_of
 from ares_kernel.grading.records import Record
-from ares_kernel.supervisor.notebooks import CellRun
+from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
+from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result
+from ares_kernel.grading.submission.recognition import flags_of
+from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.render import headline
 
 DetermineGrade = Callable[[NotebookNode], tuple[float | None, float]]  # nbgrader's: the points, and the most
 
 
 @dataclass(frozen=True)
-class Flaw:
+class SolutionProblem:
     """A cell of the solution that went wrong."""
 
     place: str
@@ -29,16 +29,16 @@ class Flaw:
         return f"{self.place}: {self.what}"
 
 
-def flaws_of(outcome: Outcome, determine_grade: DetermineGrade) -> list[Flaw]:
+def flaws_of(outcome: JobOutcome, determine_grade: DetermineGrade) -> list[SolutionProblem]:
     """In the order of the cells, so that a cause comes before what follows from it."""
-    flaws = [Flaw("the machine", outcome.machine_fault, costs_points=True)] if outcome.machine_fault else []
+    flaws = [SolutionProblem("the machine", outcome.machine_fault, costs_points=True)] if outcome.machine_fault else []
     for name, executed in outcome.notebooks.items():
         scores.before_scoring(executed, name, Record(student=""), determine_grade)
         flaws += _flaws_in(name, executed, determine_grade)
     return flaws
 
 
-def _flaws_in(name: str, executed: ExecutedNotebook, determine_grade: DetermineGrade) -> Iterator[Flaw]:
+def _flaws_in(name: str, executed: ExecutedNotebook, determine_grade: DetermineGrade) -> Iterator[SolutionProblem]:
     for run in executed.cells:
         cell = executed.notebook.cells[run.index]
         if "raises-exception" in cell.metadata.get("tags", ()):
@@ -50,9 +50,9 @@ def _flaws_in(name: str, executed: ExecutedNotebook, determine_grade: DetermineG
             costs_points = most > 0 and not points
         place = f"{name}.ipynb, cell {flags['grade_id']}" if "grade_id" in flags else f"{name}.ipynb, a cell with no id"
         if costs_points or run.result.error:
-            yield Flaw(place, _what_happened(cell, run)[:300], costs_points)
+            yield SolutionProblem(place, _what_happened(cell, run)[:300], costs_points)
         elif has_other_result(cell, run):
-            yield Flaw(place, OTHER_RESULT, costs_points=False, is_error=False)
+            yield SolutionProblem(place, OTHER_RESULT, costs_points=False, is_error=False)
 
 
 def _what_happened(cell: NotebookNode, run: CellRun) -> str:

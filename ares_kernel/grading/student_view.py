@@ -6,11 +6,11 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from ares_kernel.grading.cell_names import CellNames
+from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.files import Files, write_files
-from ares_kernel.grading.jobs import Outcome
 from ares_kernel.grading.records import Records
-from ares_kernel.policy.saving import save
+from ares_kernel.grading.run.jobs import JobOutcome
+from ares_kernel.util.file_writing import save
 
 
 class StudentView:
@@ -26,7 +26,7 @@ class StudentView:
         if only is None and self.folder.exists():
             shutil.rmtree(self.folder)
 
-    def write(self, run: Outcome, files: Files) -> None:
+    def write(self, run: JobOutcome, files: Files) -> None:
         write_files(files, self.folder)
         for name, executed in run.notebooks.items():
             names = CellNames(executed.notebook)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import psutil
 
 from ares_kernel.guard.arguments import PathArgument, PathOrDescriptor, has_class
-from ares_kernel.guard.commands import Commands, Environment
+from ares_kernel.guard.commands.guard import Commands, Environment
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_importing, is_standard
 from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS

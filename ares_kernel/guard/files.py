@@ -216,6 +216,6 @@ def _housekeepers(path: str, access: str, listing: bool, config: SandboxConfig) 
     for table in tables:
         yield from (library for library, roots in table.items() if any(covers(root, path) for root in roots))
     if access == "read" and is_requirements_file(config, path):
-        yield "ares_kernel.guard.installs:_read_requirements"
+        yield "ares_kernel.guard.commands.pip:_read_requirements"
     if listing:
         yield from HOUSEKEEPING["list"]

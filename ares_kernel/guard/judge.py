@@ -10,7 +10,7 @@ from ares_kernel.guard.advice import advise
 from ares_kernel.guard.probes import is_named_by
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import Rights, covers_name
-from ares_kernel.trust.attribution import Blame, module_of, responsible, thread_origin
+from ares_kernel.trust.attribution import Responsibility, module_of, responsible, thread_origin
 from ares_kernel.trust.loading import Modules
 from ares_kernel.trust.places import Places
 from ares_kernel.violations.errors import error_for
@@ -42,7 +42,7 @@ class Judge:
     after_import: Callable[[], None] = lambda: None
     started: dict[tuple[bool, str], int] = field(default_factory=dict)  # threads and processes of this cell
 
-    def rights(self, blame: Blame) -> Rights:
+    def rights(self, blame: Responsibility) -> Rights:
         rules = self.config.rules[blame.origin.policy]
         return rules.trusted if blame.origin.trusted else rules.student
 
@@ -68,7 +68,7 @@ class Judge:
         if not (blame.origin.trusted or is_housekeeping(blame, housekeepers) or is_shells_own(blame)):
             self.deny(violation, blame)
 
-    def deny(self, violation: Violation, blame: Blame, quiet: bool = False, missing: bool = False) -> None:
+    def deny(self, violation: Violation, blame: Responsibility, quiet: bool = False, missing: bool = False) -> None:
         """A quiet denial shows its card only if the error ends the cell. `missing`: the file is not there anyway."""
         violation.trusted = blame.origin.trusted and not self.config.beside_examiner
         violation.place = violation.place or self.places.of_stack(sys._getframe())
@@ -91,7 +91,7 @@ def is_standard(frame: FrameType) -> bool:
     return module_of(frame).partition(".")[0] in sys.stdlib_module_names
 
 
-def is_housekeeping(blame: Blame, housekeepers: Iterable[str]) -> bool:
+def is_housekeeping(blame: Responsibility, housekeepers: Iterable[str]) -> bool:
     """`housekeepers` are modules, or pairs of module:function."""
     for entry in housekeepers:
         module, _, function = entry.partition(":")
@@ -101,7 +101,7 @@ def is_housekeeping(blame: Blame, housekeepers: Iterable[str]) -> bool:
     return False
 
 
-def is_importing(blame: Blame) -> bool:
+def is_importing(blame: Responsibility) -> bool:
     """Whether the top level of an installed package is running."""
     return any(
         frame.f_code.co_name == "<module>"
@@ -112,13 +112,13 @@ def is_importing(blame: Blame) -> bool:
     )
 
 
-def is_probe(blame: Blame, path: str) -> bool:
+def is_probe(blame: Responsibility, path: str) -> bool:
     """Whether an installed package reads the path of its own accord."""
     packages = [f for f in blame.libraries if not is_standard(f) and not covers_name(ESSENTIALS["host"], module_of(f))]
     return bool(packages) and is_named_by(packages, packages[-1], path)
 
 
-def is_shells_own(blame: Blame) -> bool:
+def is_shells_own(blame: Responsibility) -> bool:
     """The shell keeps its history and cleans up on threads of its own, with no notebook code on the stack."""
     if blame.frame is not None or thread_origin() is not None:
         return False

@@ -14,7 +14,7 @@ from types import FrameType
 from ares_kernel.policy.matching import covers
 
 _FIXED_START = re.compile(r"/[^*?\[{%\0\n]+")  # of a path, a pattern or a template
-_MOST_ITEMS = 100  # of one list
+_MAX_ITEMS = 100  # of one list
 
 
 def is_named_by(libraries: list[FrameType], entry: FrameType, path: str) -> bool:
@@ -36,7 +36,7 @@ def _given_to(frame: FrameType) -> Iterator[object]:
 
 
 def _texts(value: object) -> Iterator[str]:
-    items = value[:_MOST_ITEMS] if type(value) is tuple or type(value) is list else [value]
+    items = value[:_MAX_ITEMS] if type(value) is tuple or type(value) is list else [value]
     return (str(item) for item in items if type(item) in (str, pathlib.PosixPath))
 
 

@@ -14,7 +14,7 @@ from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import Rights
 from ares_kernel.trust import attribution
-from ares_kernel.trust.attribution import Blame, Origin, module_of, responsible
+from ares_kernel.trust.attribution import Origin, Responsibility, module_of, responsible
 from ares_kernel.violations import wording
 
 R = TypeVar("R")
@@ -56,7 +56,7 @@ def _class_names(value: object) -> list[str]:
     return [f"{kind.__module__}.{kind.__qualname__}" for kind in type(value).__mro__]
 
 
-def _outermost_starter(blame: Blame) -> _Starter | None:
+def _outermost_starter(blame: Responsibility) -> _Starter | None:
     """A thread's own start-up at the bottom of its stack is no starter."""
     for frame in reversed(blame.libraries):
         code = frame.f_code
@@ -67,13 +67,13 @@ def _outermost_starter(blame: Blame) -> _Starter | None:
     return None
 
 
-def _is_a_librarys_own(blame: Blame) -> bool:
+def _is_a_librarys_own(blame: Responsibility) -> bool:
     """pandas reads a large file on several threads, and the student wrote none. joblib is asked for, with n_jobs."""
     packages = {module_of(frame).partition(".")[0] for frame in blame.libraries if not is_standard(frame)}
     return bool(packages - {*ESSENTIALS["host"], "tornado", "__main__", ""}) and "joblib" not in packages
 
 
-def _planned_workers(blame: Blame) -> int:
+def _planned_workers(blame: Responsibility) -> int:
     """An executor starts its workers only as it needs them, and the next run may need more."""
     owners = (frame.f_locals.get("self") for frame in blame.libraries if frame.f_code.co_name == "submit")
     return max((getattr(owner, "_max_workers", 0) for owner in owners), default=0)
@@ -125,7 +125,7 @@ class Threads:
         if not self._judge.started:
             self._shared = None
 
-    def _count(self, blame: Blame, kind: str, is_worker: bool) -> None:
+    def _count(self, blame: Responsibility, kind: str, is_worker: bool) -> None:
         key = (blame.origin.trusted, kind)
         rights = self._judge.rights(blame)
         with self._lock:
@@ -141,7 +141,7 @@ class Threads:
             if is_worker:
                 started[key] = wanted
 
-    def _count_process(self, blame: Blame, kind: str) -> None:
+    def _count_process(self, blame: Responsibility, kind: str) -> None:
         key = (blame.origin.trusted, kind)
         with self._lock:
             self._note_new_cell()

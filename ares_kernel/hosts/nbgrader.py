@@ -40,7 +40,7 @@ class Validation(TypedDict, total=False):
     failed: list[FailedCell]
 
 
-class Answer(TypedDict, total=False):
+class ApiResponse(TypedDict, total=False):
     """What `NbGraderAPI` returns for a converter's run, and the Formgrader's dialog shows."""
 
     success: bool
@@ -83,10 +83,10 @@ def skip_notebook_search(when: Callable[[BaseConverter], bool]) -> None:
     Autograde.init_notebooks = init_notebooks
 
 
-def amend_answers(amend: Callable[[object, Answer], Answer]) -> None:
+def amend_answers(amend: Callable[[object, ApiResponse], ApiResponse]) -> None:
     """`NbGraderAPI` turns every exception into a traceback, and has no hook for what it answers."""
 
-    def capture_log(app: object, *arguments: object, **options: object) -> Answer:
+    def capture_log(app: object, *arguments: object, **options: object) -> ApiResponse:
         return amend(app, _capture_log(app, *arguments, **options))
 
     api.capture_log = capture_log

@@ -13,14 +13,14 @@ from collections.abc import Callable
 from itertools import groupby
 from operator import itemgetter
 
-from ares_kernel.kernel.link import Link
-from ares_kernel.kernel.messages import Answer, Question, Untrusted, Write, encode
+from ares_kernel.protocol.link import Link
+from ares_kernel.protocol.messages import Answer, Question, Untrusted, Write, encode
 from ares_kernel.watch.raising import take
 
 PIECE = 2**14  # characters, so that a flood is cut at the limit and not dropped whole
 _FLOOD_WRITES = 100
 _FLOOD_SECONDS = 0.05
-_MOST_GATHERED = 2000  # writes
+_MAX_GATHERED = 2000  # writes
 _sleep = time.sleep
 
 
@@ -61,7 +61,7 @@ class Channel:
     def write(self, is_stderr: bool, parent: str, text: str) -> None:
         self._gathered.append(((is_stderr, parent), text))
         self._writes += 1
-        if self._writes < _FLOOD_WRITES or len(self._gathered) > _MOST_GATHERED or len(text) > PIECE:
+        if self._writes < _FLOOD_WRITES or len(self._gathered) > _MAX_GATHERED or len(text) > PIECE:
             self._send_gathered()
         elif self._alarm.locked():
             with self._sending:

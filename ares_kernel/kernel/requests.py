@@ -12,7 +12,7 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.hosts import ipykernel
-from ares_kernel.kernel.sandbox import Outcome, Sandbox
+from ares_kernel.kernel.sandbox import CellOutcome, Sandbox
 from ares_kernel.violations.errors import Reported, error_content
 
 P = ParamSpec("P")
@@ -53,9 +53,9 @@ def watch_kernel(
     kernel: IPythonKernel,
     sandbox: Sandbox,
     trust_of: Callable[[str], SealedCell | None],
-    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+    on_outcome: Callable[[CellOutcome], None] = lambda outcome: None,
 ) -> None:
-    def run(function: Callable[[], object], text: str = "", sealed: SealedCell | None = None) -> Outcome:
+    def run(function: Callable[[], object], text: str = "", sealed: SealedCell | None = None) -> CellOutcome:
         set_parent = ipykernel.remember_parent(kernel)
 
         def work() -> object:

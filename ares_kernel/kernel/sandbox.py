@@ -15,30 +15,54 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
-from ares_kernel.guard.install import Guard
+from ares_kernel.guard.hooks import Guard
 from ares_kernel.guard.judge import Judge
 from ares_kernel.hosts import ipython
-from ares_kernel.kernel.by_statement import ByStatement, Event
-from ares_kernel.kernel.cards import Cards
-from ares_kernel.kernel.ending import Ending, ending_of
-from ares_kernel.kernel.objections import Objections
-from ares_kernel.kernel.output_budget import OutputBudget
-from ares_kernel.kernel.output_limit import OutputLimit
-from ares_kernel.kernel.shell_state import remember_shell
-from ares_kernel.kernel.tracebacks import keep_for_debugging
-from ares_kernel.kernel.trusted_cells import AroundCell, TrustedCell, TrustedRunner
+from ares_kernel.kernel.execution.statement_runner import Event, StatementRunner
+from ares_kernel.kernel.execution.tracebacks import keep_for_debugging
+from ares_kernel.kernel.execution.trusted_cells import AroundCell, TrustedCell, TrustedRunner
+from ares_kernel.kernel.output.budget import OutputBudget
+from ares_kernel.kernel.output.cards import Cards
+from ares_kernel.kernel.output.limit import OutputLimit
+from ares_kernel.kernel.static_check import CellChecker
 from ares_kernel.language import _, english, use_language
 from ares_kernel.policy import essentials
 from ares_kernel.policy.matching import covers_name
+from ares_kernel.protocol.state import Ending, ending_of
 from ares_kernel.rules import host
 from ares_kernel.static.check import StaticCheck
 from ares_kernel.trust.attribution import Kind, mark
 from ares_kernel.trust.loading import LoadingHooks, Modules
 from ares_kernel.trust.names import Names
 from ares_kernel.trust.places import Places
-from ares_kernel.violations import output_wording, wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported, error_content, error_for, error_line
 from ares_kernel.watch.watcher import Watcher, WatcherOptions
+
+# Puts back what a retired thread had swapped. It never leaves its `with` blocks, such as those of `%%capture`.
+
+
+def remember_shell(shell: InteractiveShell) -> Callable[[], None]:
+    """Returns what restores it."""
+    swappable: list[tuple[object, list[str]]] = [
+        (sys, ["stdout", "stderr", "displayhook", "excepthook"]),
+        (shell, ["display_pub", "showing_traceback"]),
+        (builtins, ["input"]),
+        (sys.stdout, ["write"]),
+        (sys.stderr, ["write"]),
+    ]
+    saved = [
+        (owner, name, getattr(owner, name)) for owner, names in swappable for name in names if hasattr(owner, name)
+    ]
+    restore_traps = ipython.remember_traps(shell)
+
+    def restore() -> None:
+        restore_traps()
+        for owner, name, value in saved:
+            if getattr(owner, name) != value:
+                setattr(owner, name, value)
+
+    return restore
 
 
 @dataclass(frozen=True)
@@ -73,7 +97,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
     """What became of one request."""
 
     ending: Ending
@@ -116,8 +140,8 @@ class Sandbox:
         self.guard = Guard(self.judge)
         static = StaticCheck(config, self.modules, self.guard.files.is_essential)
         is_checked = options.guard and not options.learning
-        self.objections = Objections(static if is_checked else None, shell.user_global_ns, self.places, self.cards)
-        self.by_statement = ByStatement(
+        self.objections = CellChecker(static if is_checked else None, shell.user_global_ns, self.places, self.cards)
+        self.by_statement = StatementRunner(
             shell.user_global_ns,
             self.watcher,
             self.cards,
@@ -157,7 +181,7 @@ class Sandbox:
             if home is self.shell.user_global_ns or covers_name(own, str(home.get("__name__"))):
                 mark(function.__code__, Kind.STUDENT)
 
-    def run(self, work: Callable[[], object], text: str = "", sealed: SealedCell | None = None) -> Outcome:
+    def run(self, work: Callable[[], object], text: str = "", sealed: SealedCell | None = None) -> CellOutcome:
         """Runs one request on the watched thread."""
         policy = sealed.policy if sealed else None
         trusted = TrustedCell(text, policy) if sealed else None
@@ -181,7 +205,7 @@ class Sandbox:
         if error and cell.shown is None and not (ending is Ending.INTERRUPTED and shell_saw_error):
             self.report(error)
         self.cards.close_cell()
-        return Outcome(ending, job.result, None if ending is Ending.FINISHED else cell.shown or job.stop, trusted)
+        return CellOutcome(ending, job.result, None if ending is Ending.FINISHED else cell.shown or job.stop, trusted)
 
     def assist(self, work: Callable[[], object], policy: str | None) -> Ending:
         """This side's part in a request that the other side answers. The supervisor holds its time."""
@@ -234,7 +258,7 @@ class Sandbox:
         policy = self.cell.policy
         limits = self.config.rules[policy].limits
         if key == "output":
-            return error_for(output_wording.too_much(limits, policy, self.output.budget.is_mostly_pictures))
+            return error_for(wording.too_much(limits, policy, self.output.budget.is_mostly_pictures))
         return error_for(wording.over_limit(key, limits, policy))
 
     def _on_flood(self) -> None:

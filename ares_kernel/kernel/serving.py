@@ -14,18 +14,17 @@ from typing import TYPE_CHECKING, assert_never
 
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.hosts import ipython
-from ares_kernel.kernel import messages, requests
+from ares_kernel.kernel import requests
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.channel import Channel
-from ares_kernel.kernel.ending import Ending
 from ares_kernel.kernel.install import install
-from ares_kernel.kernel.link import Link
-from ares_kernel.kernel.messages import BridgeClosed, BridgeData, CloseFiles, Done, Run
 from ares_kernel.kernel.open_files import close_files
-from ares_kernel.kernel.resumption import Resumption
-from ares_kernel.kernel.sandbox import Options, Outcome, Sandbox
-from ares_kernel.kernel.seeding import seed_generators
-from ares_kernel.kernel.setup import Setup
+from ares_kernel.kernel.random_state import seed_generators
+from ares_kernel.kernel.sandbox import CellOutcome, Options, Sandbox
+from ares_kernel.protocol import messages
+from ares_kernel.protocol.link import Link
+from ares_kernel.protocol.messages import BridgeClosed, BridgeData, CloseFiles, Done, RunRequest
+from ares_kernel.protocol.state import Ending, Resumption, Setup
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Violation
 from ares_kernel.watch import clock
@@ -37,10 +36,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Task:
+class KernelRequest:
     """A request, as this kernel works on it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunRequest) -> None:
         self.message = json.loads(run.message)
         self.message["buffers"] = [memoryview(buffer) for buffer in run.buffers]
         self.kind: str = self.message["msg_type"]
@@ -55,7 +54,7 @@ class Task:
         self.done = Done(Ending.FINISHED)
 
 
-class Serving:
+class KernelServer:
     """The main thread takes the requests and watches them. A second thread listens to the link."""
 
     def __init__(self, kernel: AresKernel, link: Link, setup: Setup) -> None:
@@ -65,8 +64,8 @@ class Serving:
         kernel.connect(self.channel)
         assert kernel.shell
         self.sandbox = Sandbox(kernel.shell, setup.config, self.options())
-        self._inbox: queue.SimpleQueue[Run | CloseFiles] = queue.SimpleQueue()
-        self.task: Task | None = None
+        self._inbox: queue.SimpleQueue[RunRequest | CloseFiles] = queue.SimpleQueue()
+        self.task: KernelRequest | None = None
         self._debug_settings: messages.DebugSettings | None = None
         self._debuggee: Debuggee | None = None
 
@@ -121,7 +120,7 @@ class Serving:
                     self._debuggee.configure(command)
             case BridgeData() | BridgeClosed():
                 self.on_bridge(command)
-            case Run():
+            case RunRequest():
                 self.on_arrival(command)
                 self._inbox.put(command)
             case CloseFiles():
@@ -132,15 +131,15 @@ class Serving:
     def on_bridge(self, command: BridgeData | BridgeClosed) -> None:
         """On the listening thread. A kernel that is not one of a pair has no bridge."""
 
-    def on_arrival(self, run: Run) -> None:
+    def on_arrival(self, run: RunRequest) -> None:
         """On the listening thread, before what follows the request is read."""
 
-    def _carry_out(self, command: Run | CloseFiles) -> Done:
+    def _carry_out(self, command: RunRequest | CloseFiles) -> Done:
         try:
             if isinstance(command, CloseFiles):
                 self.task = None
                 return Done(self.sandbox.assist(lambda: close_files(self.sandbox.shell.user_ns), None))
-            task = self.task = Task(command)
+            task = self.task = KernelRequest(command)
             ipython.count_from(self.sandbox.shell, command.count)
             self.kernel.take_request(task.message)
             self.sandbox.by_statement.begin_request(
@@ -157,7 +156,7 @@ class Serving:
             return Done(Ending.FAILED, failure=repr(error))
         return task.done
 
-    def handle(self, task: Task) -> None:
+    def handle(self, task: KernelRequest) -> None:
         handler: Callable[..., object] = self.kernel.shell_handlers[task.kind]
         result = handler(None, [], task.message)
         if inspect.iscoroutine(result):
@@ -178,7 +177,7 @@ class Serving:
             is_traced = self._debug_settings is not None and self._debug_settings.is_on
             self._debuggee.before_request(self.task.kind == "execute_request", is_traced)
 
-    def _answer_debugger(self, task: Task) -> None:
+    def _answer_debugger(self, task: KernelRequest) -> None:
         debuggee = self._load_debuggee()
 
         def work() -> None:
@@ -193,7 +192,7 @@ class Serving:
         """The supervisor has decided that."""
         return self.task.sealed if self.task else None
 
-    def _note(self, outcome: Outcome) -> None:
+    def _note(self, outcome: CellOutcome) -> None:
         assert self.task
         if cell := outcome.trusted:
             self.task.done = Done(outcome.ending, None, cell.finished, cell.has_value, cell.number, int(cell.doubt))

@@ -13,11 +13,12 @@ from IPython.core.interactiveshell import ExecutionResult
 
 from ares_kernel.assignment.sealing import as_python, imported_modules
 from ares_kernel.hosts import ipython
-from ares_kernel.kernel import generators, tracebacks
-from ares_kernel.kernel.by_statement import EXECUTING_MAGICS
+from ares_kernel.kernel import random_state
+from ares_kernel.kernel.execution import tracebacks
+from ares_kernel.kernel.execution.statement_runner import EXECUTING_MAGICS
+from ares_kernel.kernel.execution.statements import Statement
 from ares_kernel.kernel.open_files import forget_cached_pages
 from ares_kernel.kernel.sandbox import Sandbox
-from ares_kernel.kernel.statements import Statement
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import call_as_student, responsible
 from ares_kernel.violations.errors import Reported, RuleBroken, error_content, error_for
@@ -114,10 +115,10 @@ def take_over(sandbox: Sandbox) -> None:
         # The supervisor calls these three for a restore.
 
         def _ares_generators(self) -> str:
-            return generators.states(self.user_ns)
+            return random_state.states(self.user_ns)
 
         def _ares_set_generators(self, states: str) -> None:
-            generators.set_states(self.user_ns, states)
+            random_state.set_states(self.user_ns, states)
 
         def _ares_forget_cached_pages(self) -> None:
             forget_cached_pages()

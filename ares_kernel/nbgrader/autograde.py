@@ -7,12 +7,12 @@ from pathlib import Path
 from nbgrader.api import Gradebook
 from nbgrader.converters.base import BaseConverter
 
-from ares_kernel.grading.order import Order
-from ares_kernel.grading.pools import InProcessPool
+from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.nbgrader.class_run import grade_class
-from ares_kernel.nbgrader.converting import CourseConverter
+from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.tasks import submissions
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 
 class SandboxedGrading(CourseConverter):
@@ -21,7 +21,7 @@ class SandboxedGrading(CourseConverter):
     def convert_notebooks(self) -> None:
         try:
             with contextlib.closing(InProcessPool()) as pool:
-                graded = grade_class(self, pool, submissions(self), Order(is_nbgraders=True))
+                graded = grade_class(self, pool, submissions(self), GradingOptions(is_nbgraders=True))
         except SetupError as error:
             raise self.refusal(str(error)) from None
         if refusals := "\n".join(each.refusal for each in graded if each.refusal):

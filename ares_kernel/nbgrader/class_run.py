@@ -8,26 +8,26 @@ from pathlib import Path
 from nbgrader import utils
 from nbgrader.converters import Autograde
 
+from ares_kernel.grading.adapter import GradingOptions
 from ares_kernel.grading.course_lock import sole_grader
-from ares_kernel.grading.order import Order
-from ares_kernel.grading.pools import Pool
-from ares_kernel.grading.run_folder import check_secrets_kept
+from ares_kernel.grading.pipeline import Grader, SubmissionResult
+from ares_kernel.grading.run.pools import Pool
+from ares_kernel.grading.run.run_folder import check_secrets_kept
+from ares_kernel.grading.selection import choose, require_known
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.choosing import choose, require_known
 from ares_kernel.nbgrader.executor import no_effect
-from ares_kernel.nbgrader.gradebook import GradebookWriter, open_gradebook
-from ares_kernel.nbgrader.grader import Grader, Result
+from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
+from ares_kernel.nbgrader.gradebook.report import report
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
-from ares_kernel.nbgrader.reporting import report
 from ares_kernel.nbgrader.settings import Ares, course_timeout
 from ares_kernel.nbgrader.solution import run_solution
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.tasks import Grading
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.policy.saving import CannotWrite, require_temp_folder, require_writable
-from ares_kernel.policy.sharing import writing_for_group
-from ares_kernel.supervisor import leftovers
+from ares_kernel.policy.group_sharing import writing_for_group
+from ares_kernel.supervisor.process import leftovers
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import CannotWrite, require_temp_folder, require_writable
 
 NO_ROOM = "GRADING WITHOUT THE ROOM. Students' code is held by the guard alone, which is no security boundary."
 
@@ -37,7 +37,7 @@ class GradedAssignment:
     """What a run has done to one assignment."""
 
     name: str
-    results: list[Result] = field(default_factory=list)
+    results: list[SubmissionResult] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # by the reason
     warnings: list[str] = field(default_factory=list)
     report: Path | None = None
@@ -48,7 +48,7 @@ def grade_class(
     converter: Autograde,
     pool: Pool,
     found: list[tuple[str, str]],
-    order: Order,
+    order: GradingOptions,
     on_progress: Callable[[int], None] = lambda _: None,
 ) -> list[GradedAssignment]:
     """`found` has the assignment and the student of each submission. `on_progress` gets how many more are done."""
@@ -85,7 +85,9 @@ def grade_class(
     return graded
 
 
-def _grading(converter: Autograde, steps: Steps, gradebook: GradebookWriter, order: Order, name: str) -> Grading:
+def _grading(
+    converter: Autograde, steps: Steps, gradebook: GradebookWriter, order: GradingOptions, name: str
+) -> Grading:
     with gradebook.transaction(keep=False) as book:
         source = read_source(converter, book, name, order)
     check_secrets_kept(source.config, host.output_folder(converter, name, "student"))

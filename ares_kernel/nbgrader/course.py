@@ -10,9 +10,9 @@ from nbgrader.apps.autogradeapp import AutogradeApp
 from nbgrader.converters import Autograde
 
 from ares_kernel.nbgrader.places import course_from
-from ares_kernel.nbgrader.plug import HookedExporter
+from ares_kernel.nbgrader.plugin import HookedExporter
 from ares_kernel.policy.course import CONFIG_NAME, course_of, starting_folder, user_configs
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 
 def load_app(root: Path) -> AutogradeApp:

@@ -10,7 +10,7 @@ from nbgrader.preprocessors import Execute
 from traitlets.config import Configurable
 
 from ares_kernel.nbgrader.kernel_choice import KERNEL
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 _OWN_STEP = "move that code into a preprocessor of its own, before or after Execute in autograde_preprocessors"
 _NO_HOOKS = f"no code of the course's runs beside the sandbox; {_OWN_STEP}"

@@ -12,12 +12,12 @@ from nbformat.v4 import new_output
 from nbgrader import utils
 from nbgrader.api import Gradebook
 
+from ares_kernel.grading.backups import Backups, remove
 from ares_kernel.grading.files import EXCHANGE_FILES, regular_files, write_files
 from ares_kernel.grading.student_view import StudentView
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
-from ares_kernel.nbgrader.backups import Backups, remove
-from ares_kernel.nbgrader.converting import CourseConverter
+from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.hidden_tests import remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import no_other_kernels
@@ -25,7 +25,7 @@ from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.nbgrader.source import remove_private, source_policy
 from ares_kernel.policy.chosen_language import language_in
 from ares_kernel.policy.reading import read_policy
-from ares_kernel.policy.saving import CannotWrite, require_writable, writing_to
+from ares_kernel.util.file_writing import CannotWrite, require_writable, writing_to
 
 
 class _Stop(BaseException):

@@ -13,11 +13,11 @@ from typing import Any
 import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 
-from ares_kernel.assignment.moved import MARK
+from ares_kernel.assignment.moved_notebooks import MARK
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.policy.course import is_course_source
 from ares_kernel.policy.discovery import SEAL_NAME, find_policy
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from traitlets.utils.importstring import import_item
 
 from ares_kernel.hosts.nbgrader import Preprocessor, kernels_refused
 from ares_kernel.nbgrader.executor import configured_executor, no_effect, refusals_of, warnings_of
-from ares_kernel.nbgrader.quick_steps import is_stock
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.supervisor.notebooks import RunOptions
+from ares_kernel.nbgrader.gradebook.preprocessors import is_stock
+from ares_kernel.supervisor.notebook_run import RunOptions
+from ares_kernel.util.errors import SetupError
 
 _NO_EXECUTE = (
     "--no-execute (Execute.enabled = False) cannot be honoured: Ares scores only what it has run, since a student can"

@@ -13,14 +13,14 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.seal import SealedNotebook, Solution
 from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
-from ares_kernel.grading.shared import find_shared
+from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.converting import CourseConverter
+from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.kernel_choice import mark_released
 from ares_kernel.nbgrader.source import remove_private, source_config
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.policy.model import Policy
-from ares_kernel.policy.saving import save
+from ares_kernel.util.file_writing import save
 
 
 class SealedRelease(CourseConverter):

@@ -11,21 +11,21 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.files import Files
 from ares_kernel.grading.inputs import source_digest
 from ares_kernel.grading.isolation import IsolationDecision, has_lost_points, tests_that_need_one_process
-from ares_kernel.grading.jobs import Outcome
-from ares_kernel.grading.pools import Pool
 from ares_kernel.grading.records import Record
-from ares_kernel.grading.scheduling import PoolLost, run_all
-from ares_kernel.grading.solution import Flaw, flaws_of
-from ares_kernel.grading.submission import Submission
-from ares_kernel.nbgrader.preparing import new_task
+from ares_kernel.grading.run.jobs import JobOutcome
+from ares_kernel.grading.run.pools import Pool
+from ares_kernel.grading.run.scheduling import PoolLost, run_all
+from ares_kernel.grading.solution import SolutionProblem, flaws_of
+from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.nbgrader.submissions import new_task
 from ares_kernel.nbgrader.tasks import Grading, Task
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.policy.saving import CannotWrite
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import CannotWrite
 
 log = logging.getLogger(__name__)
 
 _STUDENT = "solution"  # what the course's own preprocessors get to see
-_MOST_SHOWN = 8
+_MAX_SHOWN = 8
 
 
 def run_solution(grading: Grading, pool: Pool, is_checked: bool) -> list[str]:
@@ -39,13 +39,15 @@ def run_solution(grading: Grading, pool: Pool, is_checked: bool) -> list[str]:
         raise
     except Exception as error:
         log.debug("The solution could not be run", exc_info=True)
-        flaws = [Flaw("it could not be run", f"{type(error).__name__}: {error}", costs_points=True)] * is_checked
+        flaws = [
+            SolutionProblem("it could not be run", f"{type(error).__name__}: {error}", costs_points=True)
+        ] * is_checked
     notices = [*grading.isolation.notices(), *(str(flaw) for flaw in flaws if not flaw.is_error)]
     warnings = [f"{grading.assignment}: {notice}" for notice in notices]
     return warnings + _judge(grading, [flaw for flaw in flaws if flaw.is_error])
 
 
-def _decide_isolation(grading: Grading, pool: Pool, is_checked: bool) -> Outcome | None:
+def _decide_isolation(grading: Grading, pool: Pool, is_checked: bool) -> JobOutcome | None:
     """Returns a run of the solution under the decision, if it has made one."""
     if not grading.source.config.policy.solution_decides_isolation:
         return None
@@ -70,12 +72,12 @@ def _decide_isolation(grading: Grading, pool: Pool, is_checked: bool) -> Outcome
     return None if decision.in_process else isolated
 
 
-def _judge(grading: Grading, flaws: list[Flaw]) -> list[str]:
+def _judge(grading: Grading, flaws: list[SolutionProblem]) -> list[str]:
     if not flaws:
         return []
-    lines = "".join(f"\n  {flaw}" for flaw in flaws[:_MOST_SHOWN])
-    if len(flaws) > _MOST_SHOWN:
-        lines += f"\n  and {len(flaws) - _MOST_SHOWN} more"
+    lines = "".join(f"\n  {flaw}" for flaw in flaws[:_MAX_SHOWN])
+    if len(flaws) > _MAX_SHOWN:
+        lines += f"\n  and {len(flaws) - _MAX_SHOWN} more"
     subject = f"{grading.assignment}: your own solution"
     if not any(flaw.costs_points for flaw in flaws):
         return [f"{subject} passes its tests, but has errors:{lines}"]
@@ -94,7 +96,7 @@ def _judge(grading: Grading, flaws: list[Flaw]) -> list[str]:
     )
 
 
-def _run(grading: Grading, pool: Pool, in_process: Collection[str]) -> Outcome:
+def _run(grading: Grading, pool: Pool, in_process: Collection[str]) -> JobOutcome:
     task = _task(grading)
     isolated = (
         frozenset(grading.notebooks).difference(in_process) if grading.source.config.policy.trusted.isolated else ()

@@ -20,19 +20,18 @@ from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
+from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, stored_seed
 from ares_kernel.grading.files import Files, regular_files
-from ares_kernel.grading.order import Order
-from ares_kernel.grading.recognising import RELEASED_STUB
 from ares_kernel.grading.records import Records
-from ares_kernel.grading.seeds import stored_seed
-from ares_kernel.grading.shared import find_shared
-from ares_kernel.grading.source import NEVER_COPIED, SourceAssignment
+from ares_kernel.grading.shared_files import find_shared
+from ares_kernel.grading.submission.recognition import RELEASED_STUB
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.places import course_places
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.policy.discovery import find_policy, nearest_policy
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.model import Policy
+from ares_kernel.util.errors import SetupError
 
 _REGENERATE = "run `nbgrader generate_assignment --force` first"
 
@@ -69,7 +68,7 @@ def remove_private(folder: Path, policy: Policy) -> None:
             path.unlink(missing_ok=True)
 
 
-def read_source(converter: Autograde, book: Gradebook, assignment: str, order: Order) -> SourceAssignment:
+def read_source(converter: Autograde, book: Gradebook, assignment: str, order: GradingOptions) -> Assignment:
     course = converter.coursedir
     source = Path(course.format_path(course.source_directory, ".", assignment)).resolve()
     try:
@@ -96,7 +95,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: O
     left_out = {*students_own, *NEVER_COPIED}
     config, shared = find_shared(config, course.ignore, left_out)
     seed = Ares(parent=converter).seed
-    return SourceAssignment(
+    return Assignment(
         config=config.changed(seal=make_seal(sealed, {})),
         templates=templates,
         files={name: path for name, path in files.items() if name not in left_out and name not in shared},

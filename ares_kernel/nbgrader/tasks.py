@@ -9,20 +9,20 @@ from pathlib import Path
 from nbconvert.exporters.exporter import ResourcesDict
 from nbgrader.converters import Autograde
 
-from ares_kernel.grading.folders import submitted_folders
+from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.assignment import Assignment
+from ares_kernel.grading.backups import Backups
 from ares_kernel.grading.isolation import IsolationDecision
-from ares_kernel.grading.jobs import Job
-from ares_kernel.grading.order import Order
 from ares_kernel.grading.records import Record, Records
-from ares_kernel.grading.source import SourceAssignment
-from ares_kernel.grading.submission import Submission
+from ares_kernel.grading.run.jobs import GradingJob
+from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.backups import Backups
-from ares_kernel.nbgrader.gradebook import GradebookWriter
+from ares_kernel.nbgrader.gradebook.connection import GradebookWriter
+from ares_kernel.nbgrader.gradebook.preprocessors import StockSteps
+from ares_kernel.nbgrader.gradebook.queries import GradebookQueries
 from ares_kernel.nbgrader.preprocessors import Steps
-from ares_kernel.nbgrader.quick_steps import StockSteps
 from ares_kernel.nbgrader.settings import Ares
-from ares_kernel.nbgrader.sheets import Sheets
+from ares_kernel.nbgrader.submitted_folders import submitted_folders
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Grading:
     settings: Ares
     steps: Steps
     gradebook: GradebookWriter
-    order: Order
+    order: GradingOptions
     assignment: str
-    source: SourceAssignment
+    source: Assignment
     backups: Backups = field(default_factory=Backups)
     isolation: IsolationDecision = field(default_factory=IsolationDecision)
 
@@ -44,7 +44,7 @@ class Grading:
         return list(self.isolation.in_process)
 
     @functools.cached_property
-    def sheets(self) -> Sheets:
+    def sheets(self) -> GradebookQueries:
         return self.gradebook.sheets(self.assignment)
 
     @functools.cached_property
@@ -85,9 +85,9 @@ class Task:
 
     assignment: str
     record: Record
-    source: SourceAssignment
+    source: Assignment
     submission: Submission
-    job: Job
+    job: GradingJob
     resources: dict[str, ResourcesDict] = field(default_factory=dict)  # by notebook
 
 

@@ -24,13 +24,13 @@ from nbgrader.preprocessors import Execute
 from nbgrader.validator import Validator
 from traitlets.config import Config
 
-from ares_kernel.assignment.moved import folder_of
+from ares_kernel.assignment.moved_notebooks import folder_of
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import N_, _, speaking
 from ares_kernel.nbgrader import kernel_choice
 from ares_kernel.nbgrader.executor import configured_executor, refusals_of
 from ares_kernel.policy.chosen_language import language_in
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 from ares_kernel.violations.record import MIME
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ _PASSES_ANYWAY = N_(
 
 
 @dataclass(frozen=True)
-class Finding:
+class ValidationNote:
     """What the sandbox has to say about one cell, or with no `source`, about the notebook."""
 
     source: str
@@ -54,7 +54,7 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
 
     kernel_name: str
 
-    def __init__(self, sandbox: str, findings: list[Finding], parent: Validator) -> None:
+    def __init__(self, sandbox: str, findings: list[ValidationNote], parent: Validator) -> None:
         super().__init__(parent=parent)
         self._sandbox = sandbox
         self._findings = findings
@@ -87,7 +87,7 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
             text = "\n".join(cards.values())
             is_new = all(text != finding.text for finding in self._findings)  # a damaged policy refuses every cell
             if is_new and not _expects_cards(cell):
-                self._findings.append(Finding(cell.source.strip(), text))
+                self._findings.append(ValidationNote(cell.source.strip(), text))
         return result
 
 
@@ -100,14 +100,14 @@ def _expects_cards(cell: NotebookNode) -> bool:
     return bool(utils.is_locked(cell)) and all(output.output_type != "error" for output in cell.outputs)
 
 
-def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Finding]]:
+def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[ValidationNote]]:
     """A copy of the validator for this notebook, and the list that its run will fill.
 
     Raises SetupError for settings that grading refuses.
     """
     fitted = copy.copy(validator)
     fitted.validate = functools.partial(host.stock_validate, fitted)
-    findings: list[Finding] = []
+    findings: list[ValidationNote] = []
     folder = path.parent.resolve()
     notebook = kernel_choice.readable_notebook(path)
     has_course = validator.config.AresCourse.get("active", False)
@@ -122,7 +122,7 @@ def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Finding]]
     if has_course:
         fitted.config = _without_course_kernel(validator.config)
     if kernel_choice.is_marked(notebook):
-        findings.append(Finding("", _no_rules(path)))
+        findings.append(ValidationNote("", _no_rules(path)))
     return fitted, findings
 
 

@@ -13,8 +13,8 @@ from pydantic.alias_generators import to_camel
 
 from ares_kernel.policy.matching import THREAD_KINDS
 from ares_kernel.policy.model import FileAccess
-from ares_kernel.policy.plain import Model
 from ares_kernel.policy.values import Host, Many
+from ares_kernel.util.models import Model
 
 T = TypeVar("T")
 Grant = dict[str, object]  # as it would stand in ares.yaml

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ares_kernel.language import known_language, language_of_locale
 from ares_kernel.policy import yaml_tree
-from ares_kernel.policy.discovery import MOST_POLICY_BYTES, find_policy
-from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.policy.discovery import MAX_POLICY_BYTES, find_policy
+from ares_kernel.util.errors import SetupError, read_bounded
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def language_in(folder: Path, given: Path | None = None) -> str:
 
 
 def _named_in(policy_file: Path) -> str:
-    data = read_bounded(policy_file, MOST_POLICY_BYTES)
+    data = read_bounded(policy_file, MAX_POLICY_BYTES)
     try:
         tree = yaml_tree.parse(data, policy_file)[0]
     except SetupError:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ares_kernel.language import _
 from ares_kernel.policy.course import course_of, marked_root
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 POLICY_NAMES = ("ares.yaml", "ares.yml")
-MOST_POLICY_BYTES = 100_000
+MAX_POLICY_BYTES = 100_000
 SEAL_NAME = "ares.seal"
 
 

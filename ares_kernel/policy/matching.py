@@ -127,7 +127,7 @@ class Rights:
 
 
 @dataclass(frozen=True)
-class Rules:
+class ResolvedRules:
     """One policy, resolved for a folder."""
 
     student: Rights
@@ -135,7 +135,7 @@ class Rules:
     limits: Limits
 
     @classmethod
-    def resolve(cls, policy: CellPolicy, folder: str, home: str) -> "Rules":
+    def resolve(cls, policy: CellPolicy, folder: str, home: str) -> "ResolvedRules":
         student = policy.allow
         extra = policy.trusted.allow
         both = Allow(

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from ares_kernel.language import _, known_language, languages
-from ares_kernel.policy.plain import After, Before, Model, adapter
 from ares_kernel.policy.values import DottedName, Host, Many, PathText, Seconds, Size, Words
+from ares_kernel.util.models import After, Before, Model, adapter
 
 FileAccess = Literal["read", "overwrite", "create", "delete", "execute"]
 NetworkAccess = Literal["connect", "send", "receive"]
@@ -99,7 +99,7 @@ def _boolean_or_auto(value: object) -> object:
         raise ValueError(_("the value should be true, false or auto, not {given!r:.60}").format(given=value)) from None
 
 
-def _private_needs_isolation(grading: "Grading", trusted: "Trusted") -> "Grading":
+def _private_needs_isolation(grading: "GradingPolicy", trusted: "Trusted") -> "GradingPolicy":
     if grading.private and not trusted.isolated:
         raise ValueError(_("private files need isolation; set trusted.isolated to true or auto"))
     return grading
@@ -185,7 +185,7 @@ class Trusted(TrustedAllow):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grading(Model):
+class GradingPolicy(Model):
     """The `grading` section."""
 
     strict: bool = field(
@@ -225,8 +225,8 @@ class Policy(CellPolicy):
     sources: Annotated[Many[PathText], After(_inside_the_folder)] = field(
         default=(".",), metadata=_about("Where the student's own modules are")
     )
-    grading: Annotated[Grading, After(_private_needs_isolation, beside=("trusted",))] = field(
-        default=Grading(), metadata=_about("In grading, Validate and `ares run`")
+    grading: Annotated[GradingPolicy, After(_private_needs_isolation, beside=("trusted",))] = field(
+        default=GradingPolicy(), metadata=_about("In grading, Validate and `ares run`")
     )
     policies: dict[str, CellPolicy] = field(
         default_factory=dict, metadata=_about("Complete policies for single trusted cells")

@@ -11,11 +11,11 @@ from pydantic_core import ErrorDetails
 
 from ares_kernel.language import N_, _
 from ares_kernel.policy import ares2, yaml_tree
-from ares_kernel.policy.discovery import MOST_POLICY_BYTES
-from ares_kernel.policy.errors import SetupError, read_bounded
+from ares_kernel.policy.discovery import MAX_POLICY_BYTES
 from ares_kernel.policy.model import Policy
-from ares_kernel.policy.plain import Model
 from ares_kernel.policy.yaml_tree import Location
+from ares_kernel.util.errors import SetupError, read_bounded
+from ares_kernel.util.models import Model
 
 M = TypeVar("M", bound=Model)
 
@@ -57,7 +57,7 @@ class PolicyFile:
 
 
 def read_policy(path: Path) -> PolicyFile:
-    return parse_policy(read_bounded(path, MOST_POLICY_BYTES), path)
+    return parse_policy(read_bounded(path, MAX_POLICY_BYTES), path)
 
 
 def parse_policy(data: bytes, path: Path) -> PolicyFile:

@@ -6,7 +6,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from ares_kernel.policy.model import CellPolicy, Policy
-from ares_kernel.policy.plain import adapter
+from ares_kernel.util.models import adapter
 
 
 class _AsPeopleWrite(GenerateJsonSchema):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, TypeVar
 
 from ares_kernel.language import _
-from ares_kernel.policy.plain import After, Before, Quantity
+from ares_kernel.util.models import After, Before, Quantity
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import yaml
 
 from ares_kernel.language import _
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
-MOST_VALUES = 20_000
-MOST_DEPTH = 20
+MAX_VALUES = 20_000
+MAX_DEPTH = 20
 Location = tuple[str | int, ...]
 Tree = str | list["Tree"] | dict[str, "Tree"] | None
 
@@ -21,12 +21,12 @@ def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
 
     def plain(node: yaml.Node, at: Location) -> Tree:
         line = lines.setdefault(at, node.start_mark.line + 1)
-        if len(lines) > MOST_VALUES or len(at) > MOST_DEPTH:
+        if len(lines) > MAX_VALUES or len(at) > MAX_DEPTH:
             raise SetupError.at(
                 path,
                 line,
-                _("more than {most_values:,} values or {most_depth} levels, aliases counted").format(
-                    most_values=MOST_VALUES, most_depth=MOST_DEPTH
+                _("more than {max_values:,} values or {max_depth} levels, aliases counted").format(
+                    max_values=MAX_VALUES, max_depth=MAX_DEPTH
                 ),
             )
         if isinstance(node, yaml.ScalarNode):
@@ -63,7 +63,7 @@ def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
         raise SetupError.at(path, line, _("this is not UTF-8 text; save the file as UTF-8")) from None
     except RecursionError:
         raise SetupError.at(
-            path, None, _("more than {most_depth} levels of nesting").format(most_depth=MOST_DEPTH)
+            path, None, _("more than {max_depth} levels of nesting").format(max_depth=MAX_DEPTH)
         ) from None
     return (None if root is None else plain(root, ())), lines
 

@@ -47,7 +47,7 @@ class Links:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StudentMarks:
     """One student's submission in the gradebook."""
 
     marks: dict[Column, Mark] = field(default_factory=dict)
@@ -61,4 +61,4 @@ class ClassMarks:
     """One assignment in the gradebook."""
 
     columns: list[Column]
-    entries: dict[str, Entry]  # by student
+    entries: dict[str, StudentMarks]  # by student

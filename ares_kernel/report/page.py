@@ -16,9 +16,8 @@ from urllib.parse import quote
 import jinja2
 
 from ares_kernel.policy.essentials import PACKAGE
-from ares_kernel.report.costs import Cost
 from ares_kernel.report.marks import Column, Links
-from ares_kernel.report.rows import Row, Square
+from ares_kernel.report.rows import Cost, Row, TestMark
 from ares_kernel.violations.render import visible
 
 _SCRIPTS = ("report.base.js", "report.overview.js", "report.matrix.js", "report.details.js", "report.start.js")
@@ -41,7 +40,7 @@ def _line(text: str) -> str:
     return text if text.isprintable() else visible(text, len(text))
 
 
-def _square(square: Square, texts: _Texts) -> dict[str, object]:
+def _square(square: TestMark, texts: _Texts) -> dict[str, object]:
     result = square.result
     known = {
         "outcome": result.outcome,

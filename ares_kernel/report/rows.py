@@ -1,17 +1,17 @@
 """What the class report says of each student: the gradebook's points, joined with the record of the run."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ares_kernel.grading.causes import causes_of, of_incident
+from ares_kernel.grading.diagnosis.causes import causes_of, of_incident
 from ares_kernel.grading.records import Cause, Incident, Record, Records, Status, TestOutcome, TestResult, as_text
-from ares_kernel.report.marks import ClassMarks, Column, Entry, Mark
+from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 
 EARLIER_POINTS = "this submission was not graded; the points are those that the gradebook has, as in nbgrader's export"
 
 
 @dataclass(frozen=True)
-class Square:
+class TestMark:
     """One student's result in one column."""
 
     column: Column
@@ -36,9 +36,9 @@ class Row:
     violations: list[Incident]
     policy_digest: str | None
     layers: dict[str, str]
-    squares: list[Square]
+    squares: list[TestMark]
     causes: list[Cause]
-    entry: Entry
+    entry: StudentMarks
     knows_costs: bool  # version 0.1.0 did not record what made a test fail
 
     @property
@@ -55,11 +55,11 @@ def class_rows(students: Iterable[str], records: Records, marks: ClassMarks) -> 
         if record is None and student in marks.entries:
             record = Record(student=student, notes=["graded before Ares was set up"])
         if record is not None:
-            rows.append(_row(record, marks.entries.get(student, Entry()), marks.columns))
+            rows.append(_row(record, marks.entries.get(student, StudentMarks()), marks.columns))
     return rows
 
 
-def _row(record: Record, entry: Entry, columns: list[Column]) -> Row:
+def _row(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
     has_run = not record.in_progress and bool(record.layers or record.status == "graded")
     results = {(test.notebook, test.cell): test for test in record.tests if has_run}
     squares = []
@@ -68,7 +68,7 @@ def _row(record: Record, entry: Entry, columns: list[Column]) -> Row:
         result = results.get((column.notebook, column.cell)) or _result_from_gradebook(record, column, mark)
         if result.review and mark.manual is not None:
             result = result.model_copy(update={"review": False})
-        squares.append(Square(column, mark, result))
+        squares.append(TestMark(column, mark, result))
     scored = [square.mark.points for square in squares if square.mark.points is not None]
     notes = [*record.remarks, *record.notes, *record.doubts]
     if scored and not has_run:
@@ -91,7 +91,7 @@ def _row(record: Record, entry: Entry, columns: list[Column]) -> Row:
     )
 
 
-def _is_settled(squares: list[Square], has_run: bool) -> bool:
+def _is_settled(squares: list[TestMark], has_run: bool) -> bool:
     """Whether a person has graded all that was in doubt. With no run, that is every cell."""
     graded = [square.mark.manual is not None for square in squares]
     if not any(graded):
@@ -118,8 +118,37 @@ def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestRe
     return result
 
 
-def _below_automatic(square: Square) -> str:
+def _below_automatic(square: TestMark) -> str:
     return (
         f"{square.column.cell} ({square.column.notebook}): the manual grade of {square.mark.manual:g} counts,"
         f" and is below the automatic {square.mark.auto:g}"
     )
+
+
+# What each cause has cost the class.
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One cause, with all to whom it happened."""
+
+    cause: Cause
+    lost: dict[str, float] = field(default_factory=dict)  # points, by student
+
+    @property
+    def points_lost(self) -> float:
+        return round(sum(self.lost.values()), 6)
+
+
+def costs(rows: Iterable[Row]) -> list[Cost]:
+    """The most widely shared comes first. A test with several causes is split evenly, so no point counts twice."""
+    found: dict[str, Cost] = {}
+    for row in rows:
+        lost = dict.fromkeys((cause.id for cause in row.causes), 0.0)
+        for square in row.squares:
+            blamed = [each for each in square.result.causes if each in lost]
+            for each in blamed:
+                lost[each] += square.points_lost / len(blamed)
+        for cause in row.causes:
+            found.setdefault(cause.id, Cost(cause)).lost[row.student] = lost[cause.id]
+    return sorted(found.values(), key=lambda cost: (-len(cost.lost), cost.cause.cause))

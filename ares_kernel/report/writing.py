@@ -12,11 +12,10 @@ from typing import get_args
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.grading.isolation import notice
 from ares_kernel.grading.records import Status
-from ares_kernel.policy.saving import save
-from ares_kernel.report.costs import Cost, costs
 from ares_kernel.report.marks import Column
 from ares_kernel.report.page import render_page
-from ares_kernel.report.rows import Row, Square
+from ares_kernel.report.rows import Cost, Row, TestMark, costs
+from ares_kernel.util.file_writing import save
 from ares_kernel.violations.render import visible
 
 VERSION = 1
@@ -68,7 +67,7 @@ def _layers(rows: list[Row]) -> dict[str, str]:
     return {name: " | ".join(dict.fromkeys(each)) for name, each in states.items()}
 
 
-def _test_json(square: Square) -> dict[str, object]:
+def _test_json(square: TestMark) -> dict[str, object]:
     return {
         "notebook": square.column.notebook,
         "cell": square.column.cell,

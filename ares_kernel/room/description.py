@@ -23,7 +23,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Description:
+class RoomDescription:
     """What is not named here is refused. A kernel confines itself by it; the broker and the meter judge by it."""
 
     folder: str  # the working folder, which is not open for being that
@@ -33,8 +33,8 @@ class Description:
     names: tuple[str, ...] = ()  # of hosts that may be looked up; "*" is any
 
     has_workers: bool = False  # process pools, which get a /dev/shm of their own
-    most_processes: int = 0  # alive at once, besides the kernel
-    most_threads: int = 1  # in all processes
+    max_processes: int = 0  # alive at once, besides the kernel
+    max_threads: int = 1  # in all processes
     largest_file: int = 0  # bytes
 
     # Only Landlock needs these, and they depend on the kernel's own Python. So the supervisor's copy has none.

@@ -4,9 +4,9 @@ import logging
 import os
 from collections.abc import Collection, Iterator
 
-from ares_kernel.room.description import Description, PathRule
+from ares_kernel.room.description import PathRule, RoomDescription
+from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 from ares_kernel.room.matching import closed_below, lies_in
-from ares_kernel.room.private import SHARED_MEMORY
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ SCRATCH_ACCESS = ("read", "overwrite", "create", "delete", "socket")  # no progr
 _NEED_THE_FOLDER = {"create", "delete"}  # no rule on its entries can stand for these
 
 
-def all_rules(description: Description, scratch_folders: Collection[str]) -> list[PathRule]:
+def all_rules(description: RoomDescription, scratch_folders: Collection[str]) -> list[PathRule]:
     # The machine's /dev/shm holds other programs' memory, so it never counts as a folder of modules.
     rules = [PathRule(path, ("read",)) for path in description.readable if path != SHARED_MEMORY]
     rules += [PathRule(path, ("list",)) for path in description.listable if path != SHARED_MEMORY]
@@ -26,7 +26,7 @@ def all_rules(description: Description, scratch_folders: Collection[str]) -> lis
     return [part for part in parts if os.path.exists(part.path)]
 
 
-def granted_rules(description: Description) -> list[PathRule]:
+def granted_rules(description: RoomDescription) -> list[PathRule]:
     rules = []
     for grant in description.grants:
         if path := held_at(description, grant):
@@ -34,7 +34,7 @@ def granted_rules(description: Description) -> list[PathRule]:
     return rules
 
 
-def held_at(description: Description, grant: PathRule) -> str | None:
+def held_at(description: RoomDescription, grant: PathRule) -> str | None:
     """Where a grant's rule goes. Only a folder's rule covers create and delete, so it can be wider than the grant."""
     if os.path.isdir(grant.path):
         return grant.path
@@ -49,7 +49,7 @@ def held_at(description: Description, grant: PathRule) -> str | None:
     return folder
 
 
-def exposed_secrets(description: Description) -> Iterator[tuple[str, str]]:
+def exposed_secrets(description: RoomDescription) -> Iterator[tuple[str, str]]:
     """Each rule's folder and a secret place below it that the room cannot keep closed."""
     for rule in granted_rules(description):
         if _NEED_THE_FOLDER.intersection(rule.access):

@@ -118,7 +118,7 @@ def _sealed_in(folder: Path) -> Callable[[str], bool]:
     if not (folder / "ares.seal").exists():
         return lambda text: False
     from ares_kernel.assignment.seal import digest, read_seal
-    from ares_kernel.policy.errors import SetupError
+    from ares_kernel.util.errors import SetupError
 
     try:
         seal = read_seal(folder / "ares.seal")

@@ -5,8 +5,8 @@ import inspect
 from itertools import takewhile
 from types import CodeType
 
-from ares_kernel.rules.spelling import CONSTRUCTS
 from ares_kernel.rules.syntax import UNNAMED, Contents
+from ares_kernel.rules.vocabulary import CONSTRUCTS
 
 _CONSTRUCTS = {
     "LOAD_BUILD_CLASS": "class",

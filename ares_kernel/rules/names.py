@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TypeGuard, TypeVar
 
-from ares_kernel.rules.spelling import misspelt
+from ares_kernel.rules.vocabulary import misspelt
 
 T = TypeVar("T")
 MISSING = object()
-_MOST_WRAPPERS = 20
+_MAX_WRAPPERS = 20
 
 
 def is_a(value: object, kind: type[T]) -> TypeGuard[T]:
@@ -29,7 +29,7 @@ def member(owner: object, name: str) -> object:
 
 def unbound(value: object) -> object:
     """The function behind a `partial` or a bound method."""
-    for _ in range(_MOST_WRAPPERS):
+    for _ in range(_MAX_WRAPPERS):
         if is_a(value, functools.partial):
             value = value.func
         elif type(value) is MethodType or type(value) is staticmethod or type(value) is classmethod:
@@ -45,7 +45,7 @@ def unbound(value: object) -> object:
 
 def code_of(value: object) -> CodeType | None:
     """Of the innermost function, since one decorator's code serves many."""
-    for _ in range(_MOST_WRAPPERS):
+    for _ in range(_MAX_WRAPPERS):
         inner = member(value := unbound(value), "__wrapped__")
         if inner is MISSING:
             break
@@ -66,7 +66,7 @@ def _homes(value: object) -> Iterator[object]:
 
 
 @dataclass(frozen=True)
-class Target:
+class RuleTarget:
     """A package, one object, or a function of the student's, which need not exist yet."""
 
     word: str
@@ -95,7 +95,7 @@ class Target:
         return self.is_own and (code is self.code or f".{self.word}." in f".{code.co_qualname}.")
 
 
-def target_for(word: str, namespace: Mapping[str, object], is_own: Callable[[object], bool]) -> Target:
+def target_for(word: str, namespace: Mapping[str, object], is_own: Callable[[object], bool]) -> RuleTarget:
     """`is_own` tells the student's functions, classes and modules from those of libraries."""
     first, *rest = word.split(".")
     bound = namespace.get(first, MISSING)
@@ -103,19 +103,19 @@ def target_for(word: str, namespace: Mapping[str, object], is_own: Callable[[obj
         return _follow(word, vars(builtins)[first], first, rest)
     if not is_own(bound) and _is_importable(first):
         if not rest:
-            return Target(word, is_package=True)
+            return RuleTarget(word, is_package=True)
         return _follow(word, importlib.import_module(first), first, rest)
     if bound is not MISSING and not is_own(bound) and (callable(bound) or is_a(bound, ModuleType)):
         return _follow(word, bound, first, rest)
     value = unbound(functools.reduce(member, rest, bound))
-    return Target(word, is_own=True, value=value if callable(value) else MISSING, code=code_of(value))
+    return RuleTarget(word, is_own=True, value=value if callable(value) else MISSING, code=code_of(value))
 
 
 def _is_importable(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
 
-def _follow(word: str, value: object, path: str, rest: list[str]) -> Target:
+def _follow(word: str, value: object, path: str, rest: list[str]) -> RuleTarget:
     for name in rest:
         found = getattr(value, name, MISSING) if is_a(value, ModuleType) else member(value, name)
         if found is MISSING and is_a(value, ModuleType) and hasattr(value, "__path__"):
@@ -126,5 +126,5 @@ def _follow(word: str, value: object, path: str, rest: list[str]) -> Target:
         value = found
         path += f".{name}"
     if is_a(value, ModuleType):
-        return Target(word, is_package=True, value=value)
-    return Target(word, value=unbound(value), code=code_of(value))
+        return RuleTarget(word, is_package=True, value=value)
+    return RuleTarget(word, value=unbound(value), code=code_of(value))

@@ -3,10 +3,10 @@
 from dataclasses import astuple
 
 from ares_kernel.rules.authors import Authors
-from ares_kernel.rules.spelling import MisspeltRule, Rules
 from ares_kernel.rules.statements import judge_name
 from ares_kernel.rules.tracing import Recording
 from ares_kernel.rules.verdict import Action, Breach, Verdict
+from ares_kernel.rules.vocabulary import CodeRules, MisspeltRule
 from ares_kernel.violations.record import Place
 
 _ACTIONS: dict[str, Action] = {"forbid": "forbid", "require": "require", "max_steps": "max_steps"}
@@ -22,7 +22,7 @@ class RuleServer:
         self, verb: str, forbid: tuple[str, ...], require: tuple[str, ...], steps: int | None, name: str
     ) -> object:
         """Answers with a verdict's parts, or with the text of the instructor's error."""
-        rules = Rules(forbid, require, steps)
+        rules = CodeRules(forbid, require, steps)
         try:
             if verb == "check":
                 return astuple(judge_name(name, rules, Authors(None)))

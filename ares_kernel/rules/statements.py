@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, global_reads, own_nodes
 from ares_kernel.rules.authors import Authors, source_of
 from ares_kernel.rules.names import MISSING, target_for
-from ares_kernel.rules.spelling import CONSTRUCTS, Rules
 from ares_kernel.rules.syntax import contents_of, parse, path_of
 from ares_kernel.rules.tracing import refuse_misspelt
 from ares_kernel.rules.verdict import Breach, Verdict
+from ares_kernel.rules.vocabulary import CONSTRUCTS, CodeRules
 
 _CHANGING_METHODS = {
     *("append", "appendleft", "extend", "insert", "remove", "pop", "clear", "sort", "reverse"),
@@ -65,7 +65,7 @@ def makers_of(name: str, cells: list[tuple[str, str]]) -> list[tuple[str, ast.st
     return found
 
 
-def judge_name(name: str, rules: Rules, authors: Authors) -> Verdict:
+def judge_name(name: str, rules: CodeRules, authors: Authors) -> Verdict:
     if name not in authors.namespace:
         raise NameError(f"name {name!r} is not defined", name=name)
     words = [word for word in (*rules.forbid, *rules.require) if word not in CONSTRUCTS]

@@ -10,8 +10,8 @@ from types import CodeType
 from typing import NamedTuple
 
 from ares_kernel.assignment.scopes import COMPREHENSIONS, FUNCTIONS, bound_by
-from ares_kernel.rules.names import MISSING, Target, member
-from ares_kernel.rules.spelling import LOOPS, OPERATORS
+from ares_kernel.rules.names import MISSING, RuleTarget, member
+from ares_kernel.rules.vocabulary import LOOPS, OPERATORS
 
 _CONSTRUCTS: dict[type[ast.AST], str] = {
     **dict.fromkeys((ast.For, ast.AsyncFor), "for"),
@@ -38,7 +38,7 @@ UNNAMED: dict[str, type[ast.expr]] = {
 Path = tuple[str, ...]  # np.linalg.norm is three names
 
 
-class Use(NamedTuple):
+class NameUse(NamedTuple):
     """A rule's word, and a line on which it stands."""
 
     word: str
@@ -49,7 +49,7 @@ class Use(NamedTuple):
 class Contents:
     """Of one function, without the bodies of those inside it, or of some top-level statements."""
 
-    constructs: list[Use] = field(default_factory=list)
+    constructs: list[NameUse] = field(default_factory=list)
     mentions: list[tuple[Path, int]] = field(default_factory=list)
     imports: list[tuple[Path, int]] = field(default_factory=list)
     aliases: dict[str, Path] = field(default_factory=dict)  # what its imports bind
@@ -57,9 +57,9 @@ class Contents:
     callees: list[Path] = field(default_factory=list)  # "" is the first name of what an expression gives
 
     def add(self, construct: str, line: int) -> None:
-        self.constructs.append(Use(construct, line))
+        self.constructs.append(NameUse(construct, line))
         if construct in LOOPS:
-            self.constructs.append(Use("loop", line))
+            self.constructs.append(NameUse("loop", line))
 
     def values(self, path: Path, local: Mapping[str, object], outer: Mapping[str, object]) -> list[object]:
         """What each step of a path is now."""
@@ -70,16 +70,16 @@ class Contents:
         return _steps(value, rest)
 
     def uses(
-        self, targets: Sequence[Target], local: Mapping[str, object], outer: Mapping[str, object]
-    ) -> Iterator[Use]:
+        self, targets: Sequence[RuleTarget], local: Mapping[str, object], outer: Mapping[str, object]
+    ) -> Iterator[NameUse]:
         yield from self.constructs
         for target in targets:
             for path, line in self.imports:
                 if target.covers_module(".".join(path)) or any(map(target.is_value, _imported(path))):
-                    yield Use(target.word, line)
+                    yield NameUse(target.word, line)
             for path, line in self.mentions:
                 if any(map(target.is_value, self.values(path, local, outer))):
-                    yield Use(target.word, line)
+                    yield NameUse(target.word, line)
 
 
 def _imported(path: Path) -> list[object]:
@@ -151,7 +151,9 @@ def _note(node: ast.AST, contents: Contents) -> None:
         case ast.BinOp(op=operator) | ast.AugAssign(op=operator) | ast.UnaryOp(op=ast.Invert() as operator):
             contents.add(OPERATORS[type(operator)], line)
         case ast.Compare(ops=comparisons):
-            contents.constructs += [Use(OPERATORS[type(each)], line) for each in comparisons if type(each) in OPERATORS]
+            contents.constructs += [
+                NameUse(OPERATORS[type(each)], line) for each in comparisons if type(each) in OPERATORS
+            ]
         case ast.arg(name):
             contents.bound.add(name)
         case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):

@@ -25,10 +25,10 @@ from typing import Any
 
 from ares_kernel.rules.authors import Authors, is_dataclass_method, source_of
 from ares_kernel.rules.bytecode import contents_of_code
-from ares_kernel.rules.names import MISSING, Target, target_for
-from ares_kernel.rules.spelling import CONSTRUCTS, Rules, is_near_a_known_word, known_words, misspelt
+from ares_kernel.rules.names import MISSING, RuleTarget, target_for
 from ares_kernel.rules.syntax import Contents, contents_of, parse, roots_of
 from ares_kernel.rules.verdict import Action, Breach, Verdict
+from ares_kernel.rules.vocabulary import CONSTRUCTS, CodeRules, is_near_a_known_word, known_words, misspelt
 from ares_kernel.trust.attribution import module_of, stack
 from ares_kernel.violations.record import Place
 from ares_kernel.watch.raising import Relentless
@@ -55,7 +55,7 @@ class _Function:
 class Recording:
     """One block. Its tracers run on the block's thread, and on each thread that is started meanwhile."""
 
-    def __init__(self, rules: Rules, authors: Authors, test: FrameType | None) -> None:
+    def __init__(self, rules: CodeRules, authors: Authors, test: FrameType | None) -> None:
         self._rules = rules
         self._authors = authors
         words = [word for word in (*rules.forbid, *rules.require) if word not in CONSTRUCTS]
@@ -275,7 +275,7 @@ class Recording:
         raise stop.error
 
 
-def refuse_misspelt(targets: list[Target], words: tuple[str, ...]) -> None:
+def refuse_misspelt(targets: list[RuleTarget], words: tuple[str, ...]) -> None:
     """A name that the student has not defined is the instructor's slip if it is close to a known word."""
     for target in targets:
         if target.word in words and target.is_own and target.value is MISSING and is_near_a_known_word(target.word):
@@ -286,7 +286,7 @@ def _is_module(word: str, code: CodeType) -> bool:
     return code.co_name != "<module>" and code.co_filename.replace("\\", "/").endswith(f"/{word}.py")
 
 
-def _native_name(target: Target) -> str:
+def _native_name(target: RuleTarget) -> str:
     return target.value.__name__ if type(target.value) is BuiltinFunctionType else target.last_name
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ares_kernel.language import ENGLISH, N_, _, joined, speaking
 from ares_kernel.rules import host
-from ares_kernel.rules.spelling import OPERATORS
+from ares_kernel.rules.vocabulary import OPERATORS
 from ares_kernel.violations.errors import RuleBroken
 from ares_kernel.violations.record import Place, Violation
 from ares_kernel.violations.render import as_text

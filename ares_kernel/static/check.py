@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.guard.advice import advise
+from ares_kernel.guard.commands.pip import may_install
 from ares_kernel.guard.imports import blocked_import, may_import
 from ares_kernel.guard.inventory import INVENTORY
-from ares_kernel.guard.pip_line import may_install
 from ares_kernel.language import _
 from ares_kernel.policy.matching import Rights
-from ares_kernel.static.uses import Lookup, Summary, TooLarge, Use
+from ares_kernel.static.uses import CodeSummary, Lookup, TooLarge, Use
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Place, Violation
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 CALLS = {call: route for route in INVENTORY for call in route.calls.split()}
 _BUILTINS = ("get_ipython", "open")  # those that matter
 _SHELL_LINES = ("get_ipython().", "%sx", "%system")
-_LONGEST_TRAIL = 600
-_MOST_ALIASES = 10  # that are followed from one name, for they can form a circle
+_MAX_TRAIL_LENGTH = 600
+_MAX_ALIASES = 10  # that are followed from one name, for they can form a circle
 
 
 def builtin(name: str) -> str | None:
@@ -76,7 +76,7 @@ class _Source(NamedTuple):
 
     origin: str
     lines: list[str]
-    summary: Summary
+    summary: CodeSummary
 
 
 class _Step(NamedTuple):
@@ -101,7 +101,7 @@ def _longer_trail(step: _Step, use: Use) -> str:
         return words.format(origin=step.source.origin, name=use.target)
     words = _("{trail}, which calls {name}") if use.members is None else _("{trail}, which imports {name}")
     trail = words.format(trail=step.trail, name=use.target)
-    return trail if len(trail) <= _LONGEST_TRAIL else trail[-_LONGEST_TRAIL:]
+    return trail if len(trail) <= _MAX_TRAIL_LENGTH else trail[-_MAX_TRAIL_LENGTH:]
 
 
 class StaticCheck:
@@ -114,16 +114,16 @@ class StaticCheck:
         self._sources: dict[str, _Source | None] = {}
         self._may_have_moved = False  # to the temp folder, where a relative path needs no grant
 
-    def findings(self, summary: Summary, origin: str, text: str, policy: str | None = None) -> Iterator[Violation]:
+    def findings(self, summary: CodeSummary, origin: str, text: str, policy: str | None = None) -> Iterator[Violation]:
         """What any of the code would be refused, its functions included."""
         return self._search(summary, origin, text, policy, is_by_statement=False)
 
-    def top_level_findings(self, summary: Summary, origin: str, text: str) -> Iterator[Violation]:
+    def top_level_findings(self, summary: CodeSummary, origin: str, text: str) -> Iterator[Violation]:
         """What running the code would be refused now. A module that it imports answers for its own statements."""
         return self._search(summary, origin, text, None, is_by_statement=True)
 
     def _search(
-        self, summary: Summary, origin: str, text: str, policy: str | None, is_by_statement: bool
+        self, summary: CodeSummary, origin: str, text: str, policy: str | None, is_by_statement: bool
     ) -> Iterator[Violation]:
         self._sources = {}
         self._may_have_moved |= "chdir" in summary.words or any(use.target == "%cd" for use in summary.units[""])
@@ -203,7 +203,7 @@ class StaticCheck:
             loaded = module in sys.modules and linecache.cache.get(path)  # what runs is what was imported
             text = "".join(loaded[2]) if loaded and len(loaded) == 4 else self._modules.read(path)
             with warnings.catch_warnings(action="ignore"):
-                summary = Summary(ast.parse(text), builtin, module, package)
+                summary = CodeSummary(ast.parse(text), builtin, module, package)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError, TooLarge):
             log.debug("the static check leaves out %s", path, exc_info=True)
             return None
@@ -219,7 +219,7 @@ class StaticCheck:
         return None
 
     def _through_aliases(self, target: str) -> str:
-        for _alias in range(_MOST_ALIASES):
+        for _alias in range(_MAX_ALIASES):
             split = self._split(target)
             if split is None:
                 break

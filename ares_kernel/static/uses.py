@@ -15,15 +15,15 @@ from ares_kernel.assignment.sealing import parse_cell
 
 log = logging.getLogger(__name__)
 
-MOST_NODES = 300_000
-_MOST_LINKS = 12  # of one chain such as a.b().c
+MAX_NODES = 300_000
+_MAX_LINKS = 12  # of one chain such as a.b().c
 _MAGIC_MARKS = {"get_ipython().run_line_magic": "%", "get_ipython().run_cell_magic": "%%"}
 _RUNS_PYTHON = ("%time", "%timeit", "%prun", "%%time", "%%timeit", "%%prun", "%%capture")
 Lookup = Callable[[str], str | None]
 
 
 class TooLarge(Exception):
-    """The code has more than `MOST_NODES` nodes."""
+    """The code has more than `MAX_NODES` nodes."""
 
 
 class Use(NamedTuple):
@@ -55,14 +55,14 @@ class Scope:
 
     def resolve(self, node: ast.AST) -> str | None:
         links: list[str] = []
-        while isinstance(node, ast.Attribute | ast.Call) and len(links) < _MOST_LINKS:
+        while isinstance(node, ast.Attribute | ast.Call) and len(links) < _MAX_LINKS:
             links.append(f".{node.attr}" if isinstance(node, ast.Attribute) else "()")
             node = node.value if isinstance(node, ast.Attribute) else node.func
         start = self.look_up(node.id) if isinstance(node, ast.Name) else None
         return start and (start + "".join(reversed(links)))[:300]
 
 
-class Summary:
+class CodeSummary:
     """The uses of one cell or module, by function. It is made from the tree alone, and runs none of the code."""
 
     def __init__(self, tree: ast.Module, outer: Lookup, module: str = "__main__", package: str = "") -> None:
@@ -72,7 +72,7 @@ class Summary:
         self._rebound: set[str] = set()
         self.words: set[str] = set()  # every name and attribute that occurs
         for count, node in enumerate(ast.walk(tree)):
-            if count > MOST_NODES:
+            if count > MAX_NODES:
                 raise TooLarge
             self._note(node)
         self.top = self._scope(tree.body, outer, "")

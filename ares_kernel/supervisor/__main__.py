@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from ares_kernel.supervisor.spawning import ForkServerProcess
+from ares_kernel.supervisor.process.spawning import ForkServerProcess
 
 gc.disable()
 fork_server = None
@@ -12,11 +12,11 @@ if sys.platform == "linux":
     fork_server.rooms.fork_ahead()
 
 # The kernel warms up, and the policy is read, while the rest is imported.
-from ares_kernel.supervisor.start import begin_reading  # noqa: E402
+from ares_kernel.supervisor.startup import begin_reading  # noqa: E402
 
 wait_for_start = begin_reading(sys.argv[1:])
 
-from ares_kernel.supervisor.app import main  # noqa: E402
+from ares_kernel.supervisor.jupyter.server import main  # noqa: E402
 
 gc.freeze()
 gc.enable()

@@ -3,13 +3,13 @@
 import json
 from dataclasses import dataclass, field
 
-from ares_kernel.kernel import messages
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.kernel.messages import Done
 from ares_kernel.policy.model import Limits
-from ares_kernel.supervisor.child import Child
-from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
-from ares_kernel.supervisor.front import Request, Result, TestReport
+from ares_kernel.protocol import messages
+from ares_kernel.protocol.messages import Done
+from ares_kernel.protocol.state import Ending
+from ares_kernel.supervisor.frontend import Request, RequestResult, TestReport
+from ares_kernel.supervisor.limits.deadlines import BackgroundUse, Deadlines
+from ares_kernel.supervisor.process.kernel_process import KernelProcess
 
 
 @dataclass
@@ -17,15 +17,15 @@ class Exchange:
     """All that lives for one request, and for the wait after it."""
 
     request: Request
-    leader: Child  # carries the request out
+    leader: KernelProcess  # carries the request out
     limits: Limits
     deadlines: Deadlines
     to_replay: list[str] | None  # what the person typed when the cell first ran
-    result: Result = field(default_factory=Result)
+    result: RequestResult = field(default_factory=RequestResult)
     background: BackgroundUse = field(default_factory=BackgroundUse)
-    busy: set[Child] = field(default_factory=set)
-    done: dict[Child, Done] = field(default_factory=dict)
-    question: tuple[Child, bytes] | None = None  # who waits for the person, and the question's number
+    busy: set[KernelProcess] = field(default_factory=set)
+    done: dict[KernelProcess, Done] = field(default_factory=dict)
+    question: tuple[KernelProcess, bytes] | None = None  # who waits for the person, and the question's number
     interrupts: int = 0
 
     @property
@@ -33,7 +33,7 @@ class Exchange:
         return self.request.kind.removesuffix("_request") + "_reply"
 
 
-def run_message(request: Request, content: dict[str, object], is_server: bool) -> messages.Run:
+def run_message(request: Request, content: dict[str, object], is_server: bool) -> messages.RunRequest:
     message = {
         "header": request.header | {"msg_type": request.kind},
         "msg_type": request.kind,
@@ -41,7 +41,7 @@ def run_message(request: Request, content: dict[str, object], is_server: bool) -
         "content": content,
         "metadata": {} if is_server else request.metadata,
     }
-    return messages.Run(
+    return messages.RunRequest(
         is_server=is_server,
         message=json.dumps(message, default=str).encode(),
         buffers=() if is_server else tuple(request.buffers),

@@ -2,22 +2,21 @@
 
 from dataclasses import dataclass, replace
 
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.kernel.resumption import Resumption
-from ares_kernel.supervisor.front import Request, Result
-from ares_kernel.supervisor.restore.timeline import Step
+from ares_kernel.protocol.state import Ending, Resumption
+from ares_kernel.supervisor.frontend import Request, RequestResult
+from ares_kernel.supervisor.restore.timeline import TimelineStep
 from ares_kernel.violations.record import Place
 
-_LONGEST_FILENAME = 1000
+_MAX_FILENAME_LENGTH = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class HistoryEntry:
     """A cell that is part of the work."""
 
     request: Request
     error: str | None  # that it ended with
-    step: Step | None = None  # these two are kept only where a person sits
+    step: TimelineStep | None = None  # these two are kept only where a person sits
     generators: str | None = None  # their states, after a cell that was cut short
     is_shortened: bool = False  # by a restore in which it killed the kernel
 
@@ -26,30 +25,34 @@ class History:
     """One for a session. It outlives the kernels."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[HistoryEntry] = []
         self._files: dict[str, Request] = {}  # by the name under which a cell stands in a stack
         self._last_named: Request | None = None
 
-    def remember(self, request: Request, result: Result) -> None:
+    def remember(self, request: Request, result: RequestResult) -> None:
         """Keeps a cell that the kernel survived. Of a student's other cells, it keeps the finished statements."""
         if result.ending in (Ending.FINISHED, Ending.FAILED) or (result.ending is Ending.STOPPED and result.seconds):
-            self.entries.append(Entry(request, result.error))
+            self.entries.append(HistoryEntry(request, result.error))
         elif request.sealed is None and result.progress.stopped_in:
             resumption = replace(request.resumption, end_at=result.progress.stopped_in[0])
-            self.entries.append(Entry(replace(request, resumption=resumption), None))
+            self.entries.append(HistoryEntry(replace(request, resumption=resumption), None))
 
-    def remember_for_person(self, request: Request, result: Result, step: Step, generators: str | None) -> None:
+    def remember_for_person(
+        self, request: Request, result: RequestResult, step: TimelineStep, generators: str | None
+    ) -> None:
         """Likewise. Of a cell with no finished statement, the states of the generators may still matter."""
         end_at = result.progress.first_unfinished if request.sealed is None else None
         if not result.ending.is_cut_short:
-            self.entries.append(Entry(request, result.error, step, generators))
+            self.entries.append(HistoryEntry(request, result.error, step, generators))
         elif end_at:
-            self.entries.append(Entry(replace(request, resumption=Resumption(end_at=end_at)), None, step, generators))
+            self.entries.append(
+                HistoryEntry(replace(request, resumption=Resumption(end_at=end_at)), None, step, generators)
+            )
         elif generators:
             nothing = Request(request.kind, {"code": ""}, request.header, count=request.count)
-            self.entries.append(Entry(nothing, None, step, generators))
+            self.entries.append(HistoryEntry(nothing, None, step, generators))
 
-    def shorten(self, entry: Entry, result: Result) -> None:
+    def shorten(self, entry: HistoryEntry, result: RequestResult) -> None:
         """To the statements that it has finished this time. The second time, it goes."""
         position = self.entries.index(entry)
         end_at = result.progress.first_unfinished
@@ -62,7 +65,7 @@ class History:
     def note_file(self, filename: str, request: Request) -> None:
         if request is not self._last_named:  # a cell has one name
             self._last_named = request
-            self._files[filename[:_LONGEST_FILENAME]] = request
+            self._files[filename[:_MAX_FILENAME_LENGTH]] = request
 
     def place_of(self, frames: list[tuple[str, int, str]]) -> Place | None:
         """The student's newest line in a stack of files, lines and functions; with none, the instructor's."""

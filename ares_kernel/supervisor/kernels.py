@@ -9,18 +9,17 @@ from dataclasses import replace
 from typing import Literal
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.kernel.setup import Setup
 from ares_kernel.language import _, joined
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.room import private
-from ares_kernel.supervisor.child import Child
-from ares_kernel.supervisor.front import Front, Mode, Request, Result
+from ares_kernel.protocol.state import Ending, Setup
+from ares_kernel.room.lifecycle import scratch_folders
+from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import History
-from ares_kernel.supervisor.launchers import Launcher
 from ares_kernel.supervisor.outputs import Outputs
+from ares_kernel.supervisor.process.kernel_process import KernelProcess
+from ares_kernel.supervisor.process.launchers import Launcher
+from ares_kernel.supervisor.process.poller import KernelLost
 from ares_kernel.supervisor.relay import Relay
-from ares_kernel.supervisor.wires import Fatal
+from ares_kernel.util.errors import SetupError
 from ares_kernel.violations import stops
 from ares_kernel.violations.record import Violation
 
@@ -38,9 +37,9 @@ class Kernels:
         self,
         config: SandboxConfig,
         launcher: Launcher,
-        mode: Mode,
+        mode: RunMode,
         seed: int,
-        front: Front,
+        front: Frontend,
         outputs: Outputs,
         history: History,
     ) -> None:
@@ -52,7 +51,7 @@ class Kernels:
         self._outputs = outputs
         self._history = history
         self._relay: Relay | None = None
-        self._children: list[Child] = []
+        self._children: list[KernelProcess] = []
 
     @property
     def layers(self) -> dict[str, str]:
@@ -68,11 +67,11 @@ class Kernels:
             return self._relay
         try:
             for side, scratch in self._scratch_folders().items():
-                self._children.append(Child(self._launcher, self._setup(side, scratch), self._mode.grading))
+                self._children.append(KernelProcess(self._launcher, self._setup(side, scratch), self._mode.grading))
             relay = Relay(self._config, self._children, self._front, self._outputs, self._history)
             relay.wait_until_ready()
             self._relay = relay
-        except Fatal as fatal:
+        except KernelLost as fatal:
             child = fatal.child or self._children[0]
             raise SetupError(child.why_not_started(self._outputs.take_held())) from None
         finally:
@@ -82,12 +81,12 @@ class Kernels:
 
     def _scratch_folders(self) -> dict[Side, str]:
         outer = tempfile.mkdtemp(prefix="", dir=self._launcher.root)
-        private.make(outer)
+        scratch_folders.make(outer)
         if not self._config.policy.is_isolated:
             return {"student": outer}
         # One temp folder for both, so that a test can hand over a file that it has made there.
         inner = os.path.join(outer, "student")
-        private.make(inner)
+        scratch_folders.make(inner)
         return {"student": inner, "examiner": outer}
 
     def _setup(self, side: Side, scratch: str) -> Setup:
@@ -117,14 +116,14 @@ class Kernels:
             environment["NBGRADER_EXECUTION"] = os.environ.get("NBGRADER_EXECUTION", "autograde")
         return environment
 
-    def exchange(self, request: Request) -> Result:
+    def exchange(self, request: Request) -> RequestResult:
         relay = self.start()
         try:
             return self._route(relay, request)
-        except Fatal as fatal:
+        except KernelLost as fatal:
             return replace(relay.result, reply={}, ending=Ending.KILLED, stop=self._end_for(fatal, relay))
 
-    def _route(self, relay: Relay, request: Request) -> Result:
+    def _route(self, relay: Relay, request: Request) -> RequestResult:
         student, *examiners = relay.children
         if not examiners or request.kind not in ("execute_request", "comm_msg"):
             return relay.exchange(request, student)
@@ -140,7 +139,7 @@ class Kernels:
         relay = self.start()
         try:
             return relay.idle(until)
-        except Fatal as fatal:
+        except KernelLost as fatal:
             return self._end_for(fatal, relay)
 
     def close_files(self) -> None:
@@ -150,7 +149,7 @@ class Kernels:
                 with self._outputs.silence():
                     for child in self._children:
                         self._relay.close_files(child, _CLOSING_SECONDS)
-            except Fatal:
+            except KernelLost:
                 log.debug("A kernel has ended before it had closed its files", exc_info=True)
 
     def close(self) -> list[int]:
@@ -160,7 +159,7 @@ class Kernels:
         self._relay = None
         return [child.close() for child in children]
 
-    def _end_for(self, fatal: Fatal, relay: Relay) -> Violation:
+    def _end_for(self, fatal: KernelLost, relay: Relay) -> Violation:
         children = self._children
         frames = [frame for child in children for frame in child.stack(ask=fatal.violation is not None)]
         relay.wires.drain()

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from ares_kernel.kernel.folding import Fold
-from ares_kernel.kernel.messages import Publish
-from ares_kernel.kernel.output_budget import OutputBudget
-from ares_kernel.kernel.shown import KINDS, Content, Shown
-from ares_kernel.supervisor.front import Output
+from ares_kernel.kernel.output.budget import OutputBudget
+from ares_kernel.kernel.output.folding import Fold
+from ares_kernel.kernel.output.message import KINDS, Content, OutputMessage
+from ares_kernel.protocol.messages import Publish
+from ares_kernel.supervisor.frontend import Output
 from ares_kernel.violations.errors import error_content, error_line
 from ares_kernel.violations.record import MIME, Violation
 from ares_kernel.violations.render import as_bundle, as_notice
@@ -28,7 +28,7 @@ SHAPES: dict[str, dict[str, type]] = {
 RESERVE = 200_000  # for cards and errors, which must get through after a flood
 _STOP_ERRORS = ("CellTimeout", "LimitExceeded", "CellCrashed")
 _HOLD_SECONDS = 0.2
-_MOST_REMEMBERED = 200
+_MAX_REMEMBERED = 200
 
 
 def parse(data: bytes) -> dict[str, object]:
@@ -189,7 +189,7 @@ class Outputs:
         if card := card_in(output):
             key = str(output.content.get("transient") or time.time_ns())
             self.cards[key[:100]] = str(card.get("text/plain"))[:4000]
-            if len(self.cards) > _MOST_REMEMBERED:
+            if len(self.cards) > _MAX_REMEMBERED:
                 del self.cards[next(iter(self.cards))]
         if output.kind not in KINDS:
             self._fold.before_widget_message(output.content)
@@ -199,4 +199,4 @@ class Outputs:
         def send(kind: str, content: Content) -> None:
             self._publish(replace(output, kind=kind, content=content))
 
-        self._fold.show(Shown(output.kind, output.content, output.parent, send))
+        self._fold.show(OutputMessage(output.kind, output.content, output.parent, send))

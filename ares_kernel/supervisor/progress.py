@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-_MOST_KEYS = 100_000
-_LONGEST_KEY = 500
-_MOST_PATHS = 10_000
-_LONGEST_PATH = 4096
+_MAX_KEYS = 100_000
+_MAX_KEY_LENGTH = 500
+_MAX_PATHS = 10_000
+_MAX_PATH_LENGTH = 4096
 
 
 @dataclass
@@ -17,11 +17,11 @@ class Skips:
     asked_for_input: bool = False
 
     def note(self, event: str, key: str) -> None:
-        if event == "stale" and len(self.stale_names) < _MOST_KEYS:
+        if event == "stale" and len(self.stale_names) < _MAX_KEYS:
             self.stale_names.add(key)
         elif event == "rebinds":
             self.stale_names.discard(key)
-        elif event == "guesses" and key.isdecimal() and len(self.guessed_lines) < _MOST_KEYS:
+        elif event == "guesses" and key.isdecimal() and len(self.guessed_lines) < _MAX_KEYS:
             self.guessed_lines.add(int(key))
         self.asked_for_input |= event == "asks"
 
@@ -44,10 +44,10 @@ class Progress:
     was_interrupted: bool = False  # this is the supervisor's own word
 
     def note(self, event: str, key: str) -> None:
-        if event == "writes" and len(key) <= _LONGEST_PATH and len(self.written) < _MOST_PATHS:
+        if event == "writes" and len(key) <= _MAX_PATH_LENGTH and len(self.written) < _MAX_PATHS:
             self.written.add(key)
         self.has_started_program |= event == "starts"
-        if len(key) > _LONGEST_KEY or len(self.open) + len(self.finished) > _MOST_KEYS:
+        if len(key) > _MAX_KEY_LENGTH or len(self.open) + len(self.finished) > _MAX_KEYS:
             return
         self.skips.note(event, key)
         if event == "begins":

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import assert_never
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.assignment.seal import MOST_BYTES
-from ares_kernel.kernel import messages
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.kernel.link import Malformed
-from ares_kernel.kernel.messages import Answer, Done, Untrusted
-from ares_kernel.policy.errors import SetupError, read_bounded
-from ares_kernel.supervisor.child import MOST_OVER_THE_BRIDGE, Child
-from ares_kernel.supervisor.core_waits import CoreWaits, usable_cores
-from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
+from ares_kernel.assignment.seal import MAX_BYTES
+from ares_kernel.protocol import messages
+from ares_kernel.protocol.link import Malformed
+from ares_kernel.protocol.messages import Answer, Done, Untrusted
+from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor.exchange import Exchange, run_message, take_over_report
-from ares_kernel.supervisor.front import Front, Request, Result
+from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult
 from ares_kernel.supervisor.history import History
-from ares_kernel.supervisor.launchers import START_SECONDS
+from ares_kernel.supervisor.jupyter.debug_pauses import Pauses
+from ares_kernel.supervisor.limits.cpu_waits import CpuWaits, usable_cores
+from ares_kernel.supervisor.limits.deadlines import BackgroundUse, Deadlines
+from ares_kernel.supervisor.limits.sleep import sleep_while_at_rest
 from ares_kernel.supervisor.outputs import Outputs, parse
-from ares_kernel.supervisor.pauses import Pauses
-from ares_kernel.supervisor.sleep import sleep_while_at_rest
-from ares_kernel.supervisor.wires import Fatal, Wires
-from ares_kernel.violations import output_wording, stops, wording
+from ares_kernel.supervisor.process.kernel_process import MAX_OVER_THE_BRIDGE, KernelProcess
+from ares_kernel.supervisor.process.launchers import START_SECONDS
+from ares_kernel.supervisor.process.poller import KernelLost, KernelPoller
+from ares_kernel.util.errors import SetupError, read_bounded
+from ares_kernel.violations import stops, wording
 from ares_kernel.violations.record import Violation
 from ares_kernel.violations.render import visible
 
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.05
 _IDLE_TICK = 0.2
 _IDLE_FLOOD = 2**20  # bytes past twice the limit, which threads may print after their cell
-_MOST_UNREAD_ANSWERS = 2**20  # bytes
+_MAX_UNREAD_ANSWERS = 2**20  # bytes
 _EVENT_BYTES = 200  # that a pause counts as output
 
 
@@ -42,10 +42,10 @@ class Relay:
     """For the life of a session's kernels, on the supervisor's thread. Each method may raise Fatal."""
 
     def __init__(
-        self, config: SandboxConfig, children: list[Child], front: Front, outputs: Outputs, history: History
+        self, config: SandboxConfig, children: list[KernelProcess], front: Frontend, outputs: Outputs, history: History
     ) -> None:
         self.children = children
-        self.wires = Wires(
+        self.wires = KernelPoller(
             children, front.listeners(), self._on_message, lambda name, text: outputs.write(name, "", text)
         )
         self._config = config
@@ -62,12 +62,12 @@ class Relay:
         deadline = time.monotonic() + START_SECONDS
         while starting := [child for child in self.children if child.info is None]:
             if time.monotonic() > deadline:
-                raise Fatal(None, starting[0])
+                raise KernelLost(None, starting[0])
             self.wires.pump(_TICK)
         self._next_look = time.monotonic() + _TICK
 
     @property
-    def result(self) -> Result:
+    def result(self) -> RequestResult:
         """Of the request that is under way, so far."""
         return self._exchange.result
 
@@ -75,7 +75,7 @@ class Relay:
     def is_idle(self) -> bool:
         return not self._exchange.busy
 
-    def exchange(self, request: Request, leader: Child, server: Child | None = None) -> Result:
+    def exchange(self, request: Request, leader: KernelProcess, server: KernelProcess | None = None) -> RequestResult:
         """`leader` carries out the request. `server` answers its calls over the bridge meanwhile."""
         self._exchange = self._begin(request, leader)
         is_shown = not self._outputs.muted  # a replay does not pause
@@ -91,7 +91,7 @@ class Relay:
         finally:
             self._pauses.end_request(time.monotonic())
 
-    def close_files(self, child: Child, seconds: float) -> None:
+    def close_files(self, child: KernelProcess, seconds: float) -> None:
         self._exchange = self._begin(Request("", {}, seconds_left=seconds), child)
         self._give(child, messages.CloseFiles())
         self._wait()
@@ -107,10 +107,10 @@ class Relay:
         if now > self._next_look and not is_ready:
             self._next_look = now + _IDLE_TICK
             if key := self._breach(now, is_idle=True):
-                raise Fatal(self._over(key))
+                raise KernelLost(self._over(key))
             most = 2 * self._exchange.limits.output + self.result.output + _IDLE_FLOOD
             if self._outputs.is_flooded and self._outputs.budget.used > most:
-                raise Fatal(self._over("output"))
+                raise KernelLost(self._over("output"))
         return is_ready
 
     def _sleep(self, also: object = None) -> Collection[object] | None:
@@ -119,21 +119,21 @@ class Relay:
         self._has_just_looked = False
         return sleep_while_at_rest(self.children, self.wires, also) if may_sleep else None
 
-    def _begin(self, request: Request, leader: Child) -> Exchange:
+    def _begin(self, request: Request, leader: KernelProcess) -> Exchange:
         now = time.monotonic()
         limits = self._config.rules[request.policy].limits
-        waits = CoreWaits(lambda: [pid for child in self.children for pid in child.meter.processes], self._cores, now)
+        waits = CpuWaits(lambda: [pid for child in self.children for pid in child.meter.processes], self._cores, now)
         self._front.interrupts = 0
         self._has_just_looked = False
         self._outputs.begin(request.id, limits.output)
         to_replay = list(request.typed) if self._outputs.muted else None
         return Exchange(request, leader, limits, Deadlines(request, limits, waits, now), to_replay)
 
-    def _give(self, child: Child, command: messages.Run | messages.CloseFiles) -> None:
+    def _give(self, child: KernelProcess, command: messages.RunRequest | messages.CloseFiles) -> None:
         self._exchange.busy.add(child)
         child.send(command)
 
-    def _wait(self) -> Result:
+    def _wait(self) -> RequestResult:
         while self._exchange.busy:
             if self._sleep() is None:
                 self.wires.pump(_TICK)
@@ -176,7 +176,7 @@ class Relay:
         if is_time_to_look and (key := self._breach(now, is_idle=waits_for_person and not working_since)):
             self._stop(self._over(key))
         if deadlines.is_past_grace():
-            raise Fatal(exchange.result.stop or stops.deaf())
+            raise KernelLost(exchange.result.stop or stops.deaf())
 
     def _breach(self, now: float, is_idle: bool) -> str | None:
         """The limit that a stop can mend, if one is passed."""
@@ -184,13 +184,13 @@ class Relay:
         for child in self.children:
             key = child.meter.breach(exchange.limits)
             if key in ("memory", "processes"):
-                raise Fatal(self._over(key), child)  # stopping the cell would free neither
+                raise KernelLost(self._over(key), child)  # stopping the cell would free neither
             if key or child.process.was_refused_a_process():
                 return key or "processes"
         if is_idle:
             exchange.background.note(now, sum(child.meter.processor_seconds() for child in self.children))
             if exchange.background.seconds > exchange.limits.timeout:
-                raise Fatal(stops.left_running(exchange.limits))
+                raise KernelLost(stops.left_running(exchange.limits))
             self._has_just_looked = True
         return None
 
@@ -206,7 +206,7 @@ class Relay:
             return stops.too_many_processes()
         if key == "output":
             is_pictures = self._outputs.budget.is_mostly_pictures
-            return output_wording.too_much(self._exchange.limits, self._exchange.request.policy, is_pictures)
+            return wording.too_much(self._exchange.limits, self._exchange.request.policy, is_pictures)
         return wording.over_limit(key, self._exchange.limits, self._exchange.request.policy)
 
     def _stop(self, violation: Violation) -> None:
@@ -220,7 +220,7 @@ class Relay:
                 child.send(messages.Stop(violation.pack()))
             self._pauses.call_off(time.monotonic())
 
-    def _finish(self) -> Result:
+    def _finish(self) -> RequestResult:
         exchange = self._exchange
         result = exchange.result
         exchange.question = None
@@ -256,7 +256,7 @@ class Relay:
             if exchange.interrupts > 1:
                 exchange.deadlines.begin_grace()
 
-    def _ask_person(self, child: Child, question: messages.AskInput) -> None:
+    def _ask_person(self, child: KernelProcess, question: messages.AskInput) -> None:
         exchange = self._exchange
         self._outputs.budget.take(len(question.prompt) + 100)
         if exchange.to_replay is not None:
@@ -271,7 +271,7 @@ class Relay:
 
     # The kernels.
 
-    def _on_message(self, child: Child, message: Untrusted) -> None:
+    def _on_message(self, child: KernelProcess, message: Untrusted) -> None:
         exchange = self._exchange
         others = [other for other in exchange.busy if other is not child]
         match message:
@@ -313,7 +313,7 @@ class Relay:
             case _:
                 assert_never(message)
 
-    def _on_publish(self, child: Child, message: messages.Publish) -> None:
+    def _on_publish(self, child: KernelProcess, message: messages.Publish) -> None:
         exchange = self._exchange
         leads = child is exchange.leader
         if leads and child in exchange.busy and message.kind == exchange.reply_kind:
@@ -322,7 +322,7 @@ class Relay:
         elif leads or message.kind not in ("error", "execute_result"):
             self._outputs.relay(message)
 
-    def _on_debuggee(self, child: Child, message: messages.FromDebuggee) -> None:
+    def _on_debuggee(self, child: KernelProcess, message: messages.FromDebuggee) -> None:
         if self._pauses.is_paused == isinstance(message, messages.Paused):
             return  # it is paused already, or was not
         if isinstance(message, messages.Paused):
@@ -339,9 +339,9 @@ class Relay:
         elif event == "begins" and self._outputs.is_lenient:
             self._exchange.deadlines.begin_statement()
 
-    def _answer(self, child: Child, question: messages.Question) -> None:
+    def _answer(self, child: KernelProcess, question: messages.Question) -> None:
         """A kernel that asks on and reads no answer must not fill this process."""
-        if len(child.unsent) > (MOST_OVER_THE_BRIDGE if len(self.children) > 1 else _MOST_UNREAD_ANSWERS):
+        if len(child.unsent) > (MAX_OVER_THE_BRIDGE if len(self.children) > 1 else _MAX_UNREAD_ANSWERS):
             return
         match question:
             case messages.AskInput():
@@ -367,7 +367,7 @@ def _students_module(config: SandboxConfig, path: str) -> bytes | None:
     try:
         real = os.path.realpath(path)
         if real.endswith(".py") and real not in trusted and config.is_in_sources(real):
-            return read_bounded(Path(real), MOST_BYTES, through_links=False)
+            return read_bounded(Path(real), MAX_BYTES, through_links=False)
     except (SetupError, ValueError):
         log.debug("A kernel has asked for a module that cannot be read", exc_info=True)
     return None

@@ -2,20 +2,19 @@
 
 from dataclasses import replace
 
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.kernel.resumption import Resumption
-from ares_kernel.supervisor.front import Request, Result
+from ares_kernel.protocol.state import Ending, Resumption
+from ares_kernel.supervisor.frontend import Request, RequestResult
 
-MOST_RESTARTS = 10  # in order to go on with a cell; after them, a cell that is killed ends there
-MOST_TRIES = 100  # of one cell
+MAX_RESTARTS = 10  # in order to go on with a cell; after them, a cell that is killed ends there
+MAX_TRIES = 100  # of one cell
 
 
-def needs_restart(request: Request, result: Result) -> bool:
+def needs_restart(request: Request, result: RequestResult) -> bool:
     """A test starts afresh too, or what it imports could carry work over from one try to the next."""
     return result.ending is not Ending.STOPPED or request.sealed is not None
 
 
-def next_try(request: Request, result: Result, restarts: int) -> Request | None:
+def next_try(request: Request, result: RequestResult, restarts: int) -> Request | None:
     """The same cell, without the statement that was stopped."""
     seconds_left = request.seconds_left - result.seconds
     is_stopped = result.ending in (Ending.STOPPED, Ending.RETIRED, Ending.KILLED)
@@ -25,7 +24,7 @@ def next_try(request: Request, result: Result, restarts: int) -> Request | None:
     earlier = request.resumption
     is_afresh = needs_restart(request, result)
     if is_afresh:
-        if not culprit or restarts >= MOST_RESTARTS:
+        if not culprit or restarts >= MAX_RESTARTS:
             return None
         # A statement that was only stopped runs again, because what it did before the stop is part of the work.
         resumption = Resumption.without((*earlier.killed, *culprit))

@@ -6,23 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.kernel.resumption import Resumption
-from ares_kernel.supervisor.child import Child
-from ares_kernel.supervisor.front import Front, Mode, Output, Request, Result
+from ares_kernel.protocol.state import Ending, Resumption
+from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import History
 from ares_kernel.supervisor.kernels import Kernels
-from ares_kernel.supervisor.launchers import Launcher
 from ares_kernel.supervisor.outputs import Outputs
-from ares_kernel.supervisor.restore import words
-from ares_kernel.supervisor.restore.restorer import Report, Restorer, asks_for_restore
-from ares_kernel.supervisor.retries import MOST_TRIES, needs_restart, next_try
+from ares_kernel.supervisor.process.kernel_process import KernelProcess
+from ares_kernel.supervisor.process.launchers import Launcher
+from ares_kernel.supervisor.restore import messages
+from ares_kernel.supervisor.restore.restorer import Restorer, RestoreReport, asks_for_restore
+from ares_kernel.supervisor.retries import MAX_TRIES, needs_restart, next_try
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.record import Violation
 
 _REPLAY_BUDGET = 5  # times the notebook's limit, for all replays together
-_MOST_SAID = 50_000  # bytes
+_MAX_SAID = 50_000  # bytes
 _CROWDED_SECONDS = 0.1
 _CROWDED_SHARE = 0.5
 
@@ -34,8 +33,8 @@ class Session:
         self,
         config: SandboxConfig,
         launcher: Launcher,
-        front: Front,
-        mode: Mode,
+        front: Frontend,
+        mode: RunMode,
         before_restart: Callable[[], None] = lambda: None,
     ) -> None:
         self.config = config
@@ -65,7 +64,7 @@ class Session:
         return self._kernels.layers
 
     @property
-    def children(self) -> list[Child]:
+    def children(self) -> list[KernelProcess]:
         return self._kernels.start().children
 
     def close_files(self) -> None:
@@ -84,7 +83,7 @@ class Session:
             self.outputs.card(state)
         return state is True
 
-    def ask(self, request: Request) -> Result:
+    def ask(self, request: Request) -> RequestResult:
         """Always answers. SetupError means that no kernel can be started."""
         if request.kind != "execute_request":
             result = self._kernels.exchange(replace(request, count=self.count))
@@ -105,7 +104,7 @@ class Session:
         result.reply["execution_count"] = self.count - 1
         return result
 
-    def _run_cell(self, request: Request, remember: bool) -> Result:
+    def _run_cell(self, request: Request, remember: bool) -> RequestResult:
         attempt, result = self._keep_trying(request, self._try)
         self.outputs.muted_until = None
         self.outputs.send_late_errors()
@@ -114,15 +113,15 @@ class Session:
         return result
 
     def _keep_trying(
-        self, request: Request, run: Callable[[Request], Result], may_restart: bool = True
-    ) -> tuple[Request, Result]:
+        self, request: Request, run: Callable[[Request], RequestResult], may_restart: bool = True
+    ) -> tuple[Request, RequestResult]:
         """Sends the cell again without the statement that was stopped, while that helps. Returns the last try."""
         attempt = request
         if self.outputs.is_lenient:  # each statement has the cell's time, and this bounds their sum
             limit = max(self.config.policy.limits.notebook_timeout, self.config.rules[request.policy].limits.timeout)
             attempt = replace(request, seconds_left=min(request.seconds_left, limit))
         tries = [run(attempt)]
-        while len(tries) < MOST_TRIES and (following := next_try(attempt, tries[-1], self.replays)):
+        while len(tries) < MAX_TRIES and (following := next_try(attempt, tries[-1], self.replays)):
             if needs_restart(attempt, tries[-1]):
                 if not may_restart:
                     break
@@ -135,7 +134,7 @@ class Session:
         seconds = sum(each.seconds for each in tries)
         return attempt, replace(result, seconds=seconds, waited=sum(each.waited for each in tries))
 
-    def _try(self, request: Request) -> Result:
+    def _try(self, request: Request) -> RequestResult:
         notices = self._replay() if self._mode.unattended else []
         self.outputs.drop_late_errors()
         self.outputs.begin(request.id, 0)
@@ -146,10 +145,10 @@ class Session:
             self.outputs.muted_until = resumption.killed[-1]
         return self._execute(request)
 
-    def _execute(self, request: Request) -> Result:
+    def _execute(self, request: Request) -> RequestResult:
         limits = self.config.policy.limits
         if request.seconds_left <= 0 or self._replay_seconds > _REPLAY_BUDGET * limits.notebook_timeout:
-            result = Result(ending=Ending.STOPPED, stop=wording.over_limit("notebook_timeout", limits))
+            result = RequestResult(ending=Ending.STOPPED, stop=wording.over_limit("notebook_timeout", limits))
         else:
             result = self._kernels.exchange(request)
         if result.ending is Ending.KILLED or (result.ending is Ending.RETIRED and self._mode.unattended):
@@ -165,7 +164,7 @@ class Session:
         self._note_machine(result)
         return result
 
-    def _note_machine(self, result: Result) -> None:
+    def _note_machine(self, result: RequestResult) -> None:
         if result.stop and result.stop.action in ("killed", "busy"):
             self.machine_fault = result.stop.summary
         # Beside other programs a core is also slower, and a test may read the wall clock.
@@ -177,7 +176,7 @@ class Session:
             self._restorer.with_widgets.add(self.outputs.parent)
         self._front.publish(output)
 
-    def _run_for_person(self, request: Request, restorer: Restorer) -> Result:
+    def _run_for_person(self, request: Request, restorer: Restorer) -> RequestResult:
         if self._unsaid:
             self._say(request, self._unsaid)
             self._unsaid = []
@@ -193,9 +192,9 @@ class Session:
             self._history.remember_for_person(request, result, step, generators)
         return result
 
-    def _restore_on_request(self, request: Request) -> Result:
+    def _restore_on_request(self, request: Request) -> RequestResult:
         if not self._is_lost:
-            report = Report(True, lines=[words.nothing_to_restore()])
+            report = RestoreReport(True, lines=[messages.nothing_to_restore()])
         elif self._restorer:
             self._front.interrupts = 0
             with self.outputs.silence():
@@ -203,16 +202,16 @@ class Session:
             self._is_lost = not report.is_complete or (bool(self._history.entries) and not self._kernels.are_running)
             self.replays += 1
         else:
-            report = Report(True, dict(enumerate(self._replay())), [words.ran(len(self._history.entries))])
+            report = RestoreReport(True, dict(enumerate(self._replay())), [messages.ran(len(self._history.entries))])
         self._say(request, report.lines)
         for notice in report.notices.values():
             self.outputs.card(notice)
         if not report.is_complete:  # so that the cells in the queue do not run without their variables
-            return Result({"status": "error", **error_content("KeyboardInterrupt", report.lines[0])})
-        return Result({"status": "ok", "user_expressions": {}, "payload": []})
+            return RequestResult({"status": "error", **error_content("KeyboardInterrupt", report.lines[0])})
+        return RequestResult({"status": "ok", "user_expressions": {}, "payload": []})
 
     def _say(self, request: Request, lines: list[str]) -> None:
-        self.outputs.begin(request.id, _MOST_SAID)
+        self.outputs.begin(request.id, _MAX_SAID)
         self.outputs.write("stdout", "", "".join(f"{line}\n" for line in lines).encode(errors="replace"))
         self.outputs.flush()
 

@@ -51,7 +51,7 @@ class _Mark(NamedTuple):
     globals: object  # for CALLBACK: those that the function was made with
 
 
-class Blame(NamedTuple):
+class Responsibility(NamedTuple):
     """The result of one walk down a thread's stack."""
 
     origin: Origin
@@ -124,7 +124,7 @@ def module_of(frame: FrameType) -> str:
     return name if type(name) is str else ""
 
 
-def responsible(newest: FrameType | None = None) -> Blame:
+def responsible(newest: FrameType | None = None) -> Responsibility:
     """Walks down from `newest`, or from the caller. The nearest frame of student code, a callback or a top decides."""
     libraries: list[FrameType] = []
     decided: FrameType | None = None
@@ -141,9 +141,9 @@ def responsible(newest: FrameType | None = None) -> Blame:
             decided = frame
             trusted = found.kind is Kind.TOP or (found.kind is Kind.CALLBACK and frame.f_globals is found.globals)
         if found.kind is Kind.TOP:
-            return Blame(Origin(trusted, found.policy), libraries, decided)
+            return Responsibility(Origin(trusted, found.policy), libraries, decided)
     starter = _starter()
-    return Blame(Origin(trusted, starter.policy) if decided else starter, libraries, decided)
+    return Responsibility(Origin(trusted, starter.policy) if decided else starter, libraries, decided)
 
 
 def _starter() -> Origin:

@@ -1,23 +1,55 @@
 """Imports the student's modules and the trusted ones: from source only, and never from bytecode."""
 
 import contextlib
+import gc
 import linecache
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.hosts.autoreload import PATCHER
+from ares_kernel.hosts.autoreload import PATCH_CLASS, PATCHER
 from ares_kernel.policy.matching import covers
 from ares_kernel.policy.reserved import ReservedNames
-from ares_kernel.trust.attribution import TrustedTop, responsible
-from ares_kernel.trust.line_numbers import renumber
+from ares_kernel.trust.attribution import Kind, TrustedTop, kind_of, mark, responsible
+
+# Gives a module's functions the line numbers of its new text.
+#
+# IPython's `%autoreload` compiles each changed function alone, as if it began on line 1, and leaves the others at their
+# old lines. A traceback, a card or `??` would then show the wrong lines of the right text.
+
+
+def renumber(module: CodeType) -> None:
+    """`module` is the whole new text, compiled and not run. A function that it does not clearly hold stays as it is."""
+    mark(module, Kind.STUDENT)
+    definitions = list(_definitions(module))
+    for function in gc.get_objects():
+        if type(function) is not FunctionType or function.__code__.co_filename != module.co_filename:
+            continue
+        old = function.__code__
+        name = function.__qualname__ if old.co_qualname.startswith(PATCH_CLASS) else old.co_qualname
+        matches = [new for new in definitions if new.co_qualname == name and _names(new) == _names(old)]
+        if len(matches) == 1 and "<" not in name and kind_of(old) is Kind.STUDENT:
+            function.__code__ = matches[0]
+
+
+def _definitions(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _definitions(constant)
+
+
+def _names(code: CodeType) -> object:
+    """What tells a property's getter from its setter."""
+    return code.co_varnames, code.co_freevars, set(code.co_names)
+
 
 log = logging.getLogger(__name__)
 

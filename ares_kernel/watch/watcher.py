@@ -28,7 +28,7 @@ import psutil
 from ares_kernel.trust.attribution import kind_of, module_of, stack
 from ares_kernel.watch import raising
 from ares_kernel.watch.clock import Countdown
-from ares_kernel.watch.worker import Job, Worker
+from ares_kernel.watch.worker import WatchedJob, Worker
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Watcher:
     """Runs on the thread that calls `run`: the main one, which gets the signals."""
 
     def __init__(self, options: WatcherOptions, on_stop: Callable[[BaseException, FrameType | None], None]) -> None:
-        self.job: Job | None = None
+        self.job: WatchedJob | None = None
         self.worker: Worker | None = None
         self._options = options
         self._on_stop = on_stop
@@ -70,10 +70,10 @@ class Watcher:
     def on_worker(self) -> bool:
         return self.worker is not None and threading.get_ident() == self.worker.ident and os.getpid() == self._pid
 
-    def run(self, work: Callable[[], object], seconds: float, timeout: Callable[[], BaseException]) -> Job:
+    def run(self, work: Callable[[], object], seconds: float, timeout: Callable[[], BaseException]) -> WatchedJob:
         with self._one_at_a_time:
             worker = self.worker = self.worker or Worker(self._context, self._options.prepare, self._options.with_loop)
-            job = self.job = Job(work, self.wake, seconds, Countdown(seconds, worker.native_id))
+            job = self.job = WatchedJob(work, self.wake, seconds, Countdown(seconds, worker.native_id))
             try:
                 self._arm_last_resort(seconds)
                 worker.submit(job)
@@ -84,7 +84,7 @@ class Watcher:
                 self._finish(job, worker)
             return job
 
-    def _step(self, job: Job, worker: Worker, timeout: Callable[[], BaseException]) -> None:
+    def _step(self, job: WatchedJob, worker: Worker, timeout: Callable[[], BaseException]) -> None:
         try:
             left = self._hold_time(job, timeout) if job.waiting_since is None and job.stop is None else math.inf
             self._press(job, worker, time.monotonic())
@@ -94,7 +94,7 @@ class Watcher:
         except KeyboardInterrupt:
             self._interrupt(job)
 
-    def _hold_time(self, job: Job, timeout: Callable[[], BaseException]) -> float:
+    def _hold_time(self, job: WatchedJob, timeout: Callable[[], BaseException]) -> float:
         """Returns the seconds that are left."""
         countdown = job.countdown
         left = countdown.left()
@@ -107,7 +107,7 @@ class Watcher:
                 self._stop(job, error)
         return left
 
-    def _press(self, job: Job, worker: Worker, now: float) -> None:
+    def _press(self, job: WatchedJob, worker: Worker, now: float) -> None:
         if not (job.pending or job.stop):
             return
         frames = list(stack(raising.frame_of(worker.ident)))
@@ -134,7 +134,7 @@ class Watcher:
                 worker.loop.call_soon_threadsafe(job.task.cancel)
             self._signal_processes(job, getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    def _finish(self, job: Job, worker: Worker) -> None:
+    def _finish(self, job: WatchedJob, worker: Worker) -> None:
         if self._options.last_resort is not None:
             faulthandler.cancel_dump_traceback_later()
         if job.relentless:
@@ -148,7 +148,7 @@ class Watcher:
         if job.stop:
             self._signal_processes(job, getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    def _stop(self, job: Job, error: BaseException) -> None:
+    def _stop(self, job: WatchedJob, error: BaseException) -> None:
         if job.stop is None and not job.done and self.worker:
             self._on_stop(error, raising.frame_of(self.worker.ident))
             job.stopped_at = time.monotonic()
@@ -158,7 +158,7 @@ class Watcher:
                 if any(map(_is_notebook, stack(raising.frame_of(thread)))):
                     raising.Relentless(thread, error, _is_notebook).begin()
 
-    def _interrupt(self, job: Job) -> None:
+    def _interrupt(self, job: WatchedJob) -> None:
         job.interrupts += 1
         if job.interrupts > 1:
             self._stop(job, KeyboardInterrupt())
@@ -167,7 +167,7 @@ class Watcher:
             if self._options.last_resort is None:  # else the front end has signalled the whole process group
                 self._signal_processes(job, signal.SIGINT)
 
-    def _signal_processes(self, job: Job, number: int) -> None:
+    def _signal_processes(self, job: WatchedJob, number: int) -> None:
         if job.older_processes is None:
             return
         for child in psutil.Process().children():
@@ -187,7 +187,7 @@ class Watcher:
     def wake(self) -> None:
         self._inbox.put(bool)
 
-    def _post(self, action: Callable[[Job], object]) -> None:
+    def _post(self, action: Callable[[WatchedJob], object]) -> None:
         if job := self.job:
             self._inbox.put(lambda: job is self.job and action(job))
 

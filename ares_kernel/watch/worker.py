@@ -17,7 +17,7 @@ _STACK_BYTES = 64 * 2**20  # no less than a main thread has, on any system
 
 
 @dataclass(eq=False)
-class Job:
+class WatchedJob:
     """One request's work, and what the watcher knows of it."""
 
     work: Callable[[], object]
@@ -46,7 +46,7 @@ class Worker:
     def __init__(self, context: Context, prepare: Callable[[], None], with_loop: bool) -> None:
         self.context = context
         self.loop = asyncio.new_event_loop() if with_loop else None
-        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[WatchedJob] = queue.SimpleQueue()
         # Notebook code sees the name and the daemon flag that it would see on a stock kernel.
         self.thread = threading.Thread(target=self._serve, args=[prepare], name="MainThread", daemon=True)
         self._ready = threading.Event()
@@ -61,7 +61,7 @@ class Worker:
         if self._failure:
             raise self._failure
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: WatchedJob) -> None:
         if loop := self.loop:
             loop.call_soon_threadsafe(lambda: setattr(job, "task", loop.create_task(_run(job), context=self.context)))
         else:
@@ -87,7 +87,7 @@ class Worker:
                     self.context.run(_run(self._jobs.get()).send, None)
 
 
-async def _run(job: Job) -> None:
+async def _run(job: WatchedJob) -> None:
     try:
         if job.stop is None:
             result = job.work()

@@ -14,13 +14,13 @@ from pydantic import TypeAdapter
 
 from ares_kernel.cli.init import SNIPPET
 from ares_kernel.cli.main import app
-from ares_kernel.examiner import kinds
+from ares_kernel.examiner.codec import standard_types
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.policy.matching import THREAD_KINDS
 from ares_kernel.policy.model import Allow, Policy
 from ares_kernel.policy.reading import _model_in, read_policy
-from ares_kernel.supervisor.settings import AresKernel
+from ares_kernel.supervisor.command_line import AresKernel
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")), PROJECT / "notebooks/course/README.md"]
 COMMANDS = typer.main.get_command(app).commands
@@ -83,7 +83,7 @@ def test_the_settings_and_the_types_that_cross_are_listed():
     assert settings == {f"c.Ares.{n}": f"`{trait.default()!r}`".replace("'", '"') for n, trait in traits.items()}
     for name in AresKernel.class_own_traits(config=True).keys() - {"connection_file"}:
         assert f"--AresKernel.{name}=" in text_of("deployment.md")
-    names = {kind.__name__ for kind in (*kinds.ATOMS, *kinds.STANDARD)}
+    names = {kind.__name__ for kind in (*standard_types.ATOMS, *standard_types.STANDARD)}
     unlisted = {name for name in names if f"`{name}`" not in text_of("examiner.md")}
     assert unlisted == {"NoneType", "PosixPath", "ellipsis", "NotImplementedType"}
 

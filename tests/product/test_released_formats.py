@@ -11,7 +11,7 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import read_config
 from ares_kernel.grading.records import Record, Records
 from ares_kernel.policy.reading import read_policy
-from ares_kernel.report.marks import ClassMarks, Column, Entry, Mark
+from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 from ares_kernel.report.rows import class_rows
 from ares_kernel.report.writing import write_report
 from ares_kernel.violations.record import MIME, Violation
@@ -84,7 +84,7 @@ def test_an_old_record_is_not_taken_for_that_of_a_similar_id(records):
 def test_the_report_from_old_records_has_all_that_the_old_report_had(records, release, tmp_path):
     old = load("report.json")
     column = Column("p", "test", 3)
-    entries = {row["student"]: Entry({column: Mark(row["points"])}) for row in old["students"]}
+    entries = {row["student"]: StudentMarks({column: Mark(row["points"])}) for row in old["students"]}
     rows = class_rows(entries, records, ClassMarks([column], entries))
     write_report(tmp_path, "ps1", read_config(release), rows, [column])
     del old["made"], old["policy"]["file"]

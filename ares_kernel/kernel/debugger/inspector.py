@@ -5,24 +5,59 @@ import json
 import os
 from collections.abc import Callable
 from types import FrameType
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ipykernel.jsonutil import encode_images, json_clean
 
-from ares_kernel.kernel.debugger import evaluation
-from ares_kernel.kernel.debugger.evaluation import Namespaces
 from ares_kernel.kernel.debugger.protocol import DebugRequest, Json, Refused, failure, success
 from ares_kernel.kernel.debugger.sources import Sources, is_visible
-from ares_kernel.kernel.debugger.variables import Scope, Variables, is_opaque
+from ares_kernel.kernel.debugger.variables import Variables, VariableScope, is_opaque
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
-from ares_kernel.trust.attribution import responsible, stack
+from ares_kernel.trust.attribution import Kind, mark, responsible, stack
 from ares_kernel.violations.errors import Reported, error_for
 from ares_kernel.watch.limit import time_limit
 
+# Runs what a person types at a breakpoint, as the student's code.
+
+FILENAME = "<debugger>"
+
+
+class Namespaces(NamedTuple):
+    """Those of a paused frame, or of the notebook."""
+
+    globals: dict[str, object]
+    locals: dict[str, object]
+
+    def merged(self) -> dict[str, object]:
+        """A comprehension or a lambda in evaluated code sees globals only, so the locals have to be among them."""
+        return self.globals if self.locals is self.globals else {**self.globals, **self.locals}
+
+
+def evaluate(statements: list[ast.stmt], namespaces: Namespaces) -> object:
+    """Returns the value of the last statement, if that is an expression."""
+    names = namespaces.merged()
+    before = dict(names)
+    try:
+        if statements and isinstance(last := statements[-1], ast.Expr):
+            _run(ast.Module(statements[:-1], []), names)
+            return _run(ast.Expression(last.value), names)
+        return _run(ast.Module(statements, []), names)
+    finally:
+        for name, value in list(names.items()):
+            if name not in before or before[name] is not value:
+                namespaces.locals[name] = value
+
+
+def _run(tree: ast.Module | ast.Expression, names: dict[str, object]) -> object:
+    code = compile(tree, FILENAME, "exec" if isinstance(tree, ast.Module) else "eval", dont_inherit=True)
+    mark(code, Kind.STUDENT)
+    return eval(code, names)
+
+
 T = TypeVar("T")
 
-_MOST_CHARACTERS = 10_000  # of a result or an error
+_MAX_CHARACTERS = 10_000  # of a result or an error
 
 
 class Inspector:
@@ -88,7 +123,7 @@ class Inspector:
         return Namespaces(self._sandbox.shell.user_global_ns, self._sandbox.shell.user_ns)
 
     def _scope(self, names: dict[str, object]) -> int:
-        return self._variables.refer_to(Scope(names, self._sandbox.shell.user_ns_hidden))
+        return self._variables.refer_to(VariableScope(names, self._sandbox.shell.user_ns_hidden))
 
     def _listing(self, reference: int) -> Json:
         return {"variables": self._variables.parts_of(reference)}
@@ -146,24 +181,24 @@ class Inspector:
         namespaces = self._namespaces(request.number("frameId"))
 
         def run() -> str:
-            statements = ast.parse(request.text("expression").strip(), evaluation.FILENAME).body
+            statements = ast.parse(request.text("expression").strip(), FILENAME).body
             policy = responsible().origin.policy
-            if violation := self._sandbox.objections.to_cell(statements, evaluation.FILENAME, policy):
+            if violation := self._sandbox.objections.to_cell(statements, FILENAME, policy):
                 violation.place = None
                 self._sandbox.cards.show(violation)
                 raise error_for(violation)
-            value = evaluation.evaluate(statements, namespaces)
+            value = evaluate(statements, namespaces)
             return "" if value is None else repr(value)
 
         try:
             result = self._attempt(run, self._timeout)
         except Refused as refusal:
             result = str(refusal)
-        return {"result": result[:_MOST_CHARACTERS], "variablesReference": 0}
+        return {"result": result[:_MAX_CHARACTERS], "variablesReference": 0}
 
 
 def _one_line(error: BaseException) -> str:
     try:
-        return f"{type(error).__name__}: {error}"[:_MOST_CHARACTERS]
+        return f"{type(error).__name__}: {error}"[:_MAX_CHARACTERS]
     except Exception:  # its class has a broken __str__
         return type(error).__name__

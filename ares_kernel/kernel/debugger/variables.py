@@ -11,8 +11,8 @@ from typing import Any
 from ares_kernel.kernel.debugger.protocol import Json, Refused
 from ares_kernel.language import _
 
-MOST_SHOWN = 300  # variables of one scope, or parts of one value
-MOST_CHARACTERS = 200
+MAX_SHOWN = 300  # variables of one scope, or parts of one value
+MAX_CHARACTERS = 200
 _SECONDS_FOR_ONE = 1
 _SECONDS_FOR_ALL = 2  # after these, the rest of a listing shows only types
 _SCALARS = (type(None), bool, float, complex, str)
@@ -21,7 +21,7 @@ Attempt = Callable[[Callable[[], Any], float], Any]  # runs a function for some 
 Named = Iterable[tuple[str, object]]
 
 
-class Scope:
+class VariableScope:
     """A namespace, which is listed by its names and not as a dictionary."""
 
     def __init__(self, names: Mapping[str, object], hidden: Mapping[str, object]) -> None:
@@ -54,11 +54,11 @@ class Variables:
 
     def parts_of(self, reference: int) -> list[Json]:
         value = self._values.get(reference)
-        parts = self._attempt(lambda: list(itertools.islice(_parts(value), MOST_SHOWN + 1)), _SECONDS_FOR_ONE)
+        parts = self._attempt(lambda: list(itertools.islice(_parts(value), MAX_SHOWN + 1)), _SECONDS_FOR_ONE)
         deadline = time.monotonic() + _SECONDS_FOR_ALL
-        listing = [self._describe(name, part, time.monotonic() < deadline) for name, part in parts[:MOST_SHOWN]]
-        if len(parts) > MOST_SHOWN:
-            note = _("Only the first {count} are shown.").format(count=MOST_SHOWN)
+        listing = [self._describe(name, part, time.monotonic() < deadline) for name, part in parts[:MAX_SHOWN]]
+        if len(parts) > MAX_SHOWN:
+            note = _("Only the first {count} are shown.").format(count=MAX_SHOWN)
             listing.append({"name": "...", "value": note, "type": "", "variablesReference": 0})
         return listing
 
@@ -74,10 +74,10 @@ class Variables:
             except Refused as refusal:
                 text = f"<{kind}: {refusal}>"
         return {
-            "name": name[:MOST_CHARACTERS],
-            "evaluateName": name[:MOST_CHARACTERS],
-            "value": text[:MOST_CHARACTERS],
-            "type": kind[:MOST_CHARACTERS],
+            "name": name[:MAX_CHARACTERS],
+            "evaluateName": name[:MAX_CHARACTERS],
+            "value": text[:MAX_CHARACTERS],
+            "type": kind[:MAX_CHARACTERS],
             "variablesReference": self.refer_to(value) if unfolds else 0,
         }
 
@@ -88,7 +88,7 @@ def is_opaque(value: object) -> bool:
 
 
 def _parts(value: Any) -> Named:
-    if isinstance(value, Scope):
+    if isinstance(value, VariableScope):
         return value.named()
     if is_opaque(value) or inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value):
         return ()
@@ -99,7 +99,7 @@ def _parts(value: Any) -> Named:
         return ((str(index), part) for index, part in enumerate(value))
     slots = [name for name, member in vars(type(value)).items() if inspect.ismemberdescriptor(member)]
     attributes = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    return Scope(attributes | getattr(value, "__dict__", {}), {}).named()
+    return VariableScope(attributes | getattr(value, "__dict__", {}), {}).named()
 
 
 class _Short(reprlib.Repr):
@@ -109,7 +109,7 @@ class _Short(reprlib.Repr):
         super().__init__()
         self.maxlevel = 3
         self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = self.maxdeque = self.maxdict = 20
-        self.maxstring = self.maxlong = self.maxother = MOST_CHARACTERS
+        self.maxstring = self.maxlong = self.maxother = MAX_CHARACTERS
 
     def repr1(self, x: object, level: int) -> str:
         return f"<{type(x).__name__}>" if is_opaque(x) else super().repr1(x, level)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ares_kernel.supervisor.restore.reach import ABSENT, Reach, Version
+from ares_kernel.supervisor.restore.file_access import ABSENT, FileAccessor, Version
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ _PIECE = 2**20
 class Copies:
     """In a folder that no kernel can open."""
 
-    def __init__(self, reach: Reach, folder: Path) -> None:
+    def __init__(self, reach: FileAccessor, folder: Path) -> None:
         self.size = 0
         self._reach = reach
         self._folder = folder

@@ -19,7 +19,7 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_runtime_dir
 
 from ares_kernel.supervisor.restore.copies import Copies
-from ares_kernel.supervisor.restore.reach import ABSENT, Reach, Version
+from ares_kernel.supervisor.restore.file_access import ABSENT, FileAccessor, Version
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def _home_of(folder: str) -> Path:
 class Journal:
     """Of one restore. Whoever works on it holds its lock."""
 
-    def __init__(self, reach: Reach, place: Path) -> None:
+    def __init__(self, reach: FileAccessor, place: Path) -> None:
         self.present: dict[str, Version] = {}
         self.to_put_back: set[str] = set()
         self.copies = Copies(reach, place / "copies")
@@ -45,7 +45,7 @@ class Journal:
         self._watcher: subprocess.Popen[bytes] | None = None
 
     @classmethod
-    def begin(cls, reach: Reach, folder: str) -> "Journal":
+    def begin(cls, reach: FileAccessor, folder: str) -> "Journal":
         home = _home_of(folder)
         home.mkdir(0o700, parents=True, exist_ok=True)
         journal = cls(reach, Path(tempfile.mkdtemp(prefix="open-", dir=home)))
@@ -53,7 +53,7 @@ class Journal:
         return journal
 
     @classmethod
-    def left_over(cls, reach: Reach, folder: str) -> Iterator["Journal"]:
+    def left_over(cls, reach: FileAccessor, folder: str) -> Iterator["Journal"]:
         for index in _home_of(folder).glob("open-*/index.json"):
             journal = cls(reach, index.parent)
             if journal._take_lock(wait=False) and index.exists():
@@ -134,7 +134,9 @@ def _outlive(place: Path) -> None:
     fields = json.loads(sys.stdin.read())  # to the pipe's end, which is the supervisor's
     time.sleep(_KERNEL_ENDS_SECONDS)
     if place.exists():
-        journal = Journal(Reach(tuple(fields["roots"]), tuple(fields["secret"]), frozenset(fields["protected"])), place)
+        journal = Journal(
+            FileAccessor(tuple(fields["roots"]), tuple(fields["secret"]), frozenset(fields["protected"])), place
+        )
         if journal._take_lock(wait=True) and (place / "index.json").exists():
             journal.recover(float("inf"))
 

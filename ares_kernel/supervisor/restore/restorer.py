@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.kernel.ending import Ending
-from ares_kernel.supervisor.deadlines import CEILING_SECONDS
-from ares_kernel.supervisor.front import Front, Request, Result
-from ares_kernel.supervisor.history import Entry, History
+from ares_kernel.protocol.state import Ending
+from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult
+from ares_kernel.supervisor.history import History, HistoryEntry
 from ares_kernel.supervisor.kernels import Kernels
-from ares_kernel.supervisor.restore import words
+from ares_kernel.supervisor.limits.deadlines import CEILING_SECONDS
+from ares_kernel.supervisor.restore import messages
+from ares_kernel.supervisor.restore.file_access import IS_SUPPORTED
 from ares_kernel.supervisor.restore.journal import Journal
-from ares_kernel.supervisor.restore.reach import IS_SUPPORTED
 from ares_kernel.supervisor.restore.rewind import Rewind
-from ares_kernel.supervisor.restore.timeline import Step, Timeline, reach_of
+from ares_kernel.supervisor.restore.timeline import Timeline, TimelineStep, reach_of
 from ares_kernel.violations import stops
 from ares_kernel.violations.record import Violation
 
@@ -29,7 +29,7 @@ def asks_for_restore(code: str) -> bool:
 
 
 @dataclass
-class Report:
+class RestoreReport:
     """What became of one restore."""
 
     is_complete: bool = False
@@ -44,10 +44,10 @@ class Restorer:
         self,
         config: SandboxConfig,
         scratch: Path,
-        front: Front,
+        front: Frontend,
         kernels: Kernels,
         history: History,
-        execute: Callable[[Request], Result],
+        execute: Callable[[Request], RequestResult],
     ) -> None:
         self.timeline = Timeline(reach_of(config), scratch)
         self.with_widgets: set[str] = set()  # the ids of requests
@@ -64,7 +64,7 @@ class Restorer:
             try:
                 for journal in Journal.left_over(self.timeline.reach, self._config.folder):
                     journal.recover(self._config.policy.limits.timeout + CEILING_SECONDS)
-                    lines += words.kept_aside(journal.kept, self._config.folder)
+                    lines += messages.kept_aside(journal.kept, self._config.folder)
             except (OSError, ValueError):
                 log.warning("The files of an earlier restore cannot be put back", exc_info=True)
         return lines
@@ -75,13 +75,13 @@ class Restorer:
         found = re.search(r"'text/plain': \"'([A-Za-z0-9+/=]+)'\"", str(result.reply.get("user_expressions")))
         return found[1] if found else None
 
-    def restore(self, request: Request) -> Report:
+    def restore(self, request: Request) -> RestoreReport:
         self._kernels.close()
-        report = Report()
+        report = RestoreReport()
         try:
             rewind = Rewind(self.timeline, self._config.folder) if self.timeline.reach.roots else None
         except OSError as error:
-            report.lines.append(words.no_space(error))
+            report.lines.append(messages.no_space(error))
             return report
         try:
             report.is_complete = self._run_all(rewind, report)
@@ -94,12 +94,12 @@ class Restorer:
                 rewind.finish()
         if report.is_complete and self.timeline.written:
             self._call(request, "_ares_forget_cached_pages()")
-        report.lines += self._summary() if report.is_complete else [words.interrupted()]
+        report.lines += self._summary() if report.is_complete else [messages.interrupted()]
         if rewind:
-            report.lines += words.of_files(rewind, self._config.folder)
+            report.lines += messages.of_files(rewind, self._config.folder)
         return report
 
-    def _run_all(self, rewind: Rewind | None, report: Report) -> bool:
+    def _run_all(self, rewind: Rewind | None, report: RestoreReport) -> bool:
         """Returns whether it came to the end."""
         position = 0
         while position < len(self._history.entries):
@@ -116,9 +116,9 @@ class Restorer:
                 position = 0
         return True
 
-    def _run(self, entry: Entry, rewind: Rewind | None) -> Result | None:
+    def _run(self, entry: HistoryEntry, rewind: Rewind | None) -> RequestResult | None:
         """None if the person has pressed Interrupt before it began."""
-        step = entry.step or Step(0)
+        step = entry.step or TimelineStep(0)
         has_files = rewind is not None and rewind.before_cell(step)
         if self._front.interrupts:
             return None
@@ -134,18 +134,18 @@ class Restorer:
             rewind.after_cell(step, result.progress)
         return result
 
-    def _call(self, request: Request, method: str) -> Result:
+    def _call(self, request: Request, method: str) -> RequestResult:
         """Of the kernel's shell."""
         content = {"code": "", "silent": True, "user_expressions": {"value": f"get_ipython().{method}"}}
         return self._execute(Request("execute_request", dict(content), request.header, count=request.count + 1))
 
     def _summary(self) -> list[str]:
         requests = [entry.request for entry in self._history.entries if entry.request.code]
-        lines = [words.ran(len(requests))]
+        lines = [messages.ran(len(requests))]
         if cells := [request.count for request in requests if request.resumption.end_at]:
-            lines.append(words.in_part(cells))
+            lines.append(messages.in_part(cells))
         if cells := [request.count for request in requests if request.id in self.with_widgets]:
-            lines.append(words.widgets(cells))
+            lines.append(messages.widgets(cells))
         if not IS_SUPPORTED and any(rights.allow.files for rights in self._config.all_rights(trusted=False)):
-            lines.append(words.files_written_again())
+            lines.append(messages.files_written_again())
         return lines

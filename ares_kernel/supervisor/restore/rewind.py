@@ -4,13 +4,13 @@ import logging
 
 from ares_kernel.room.matching import covers
 from ares_kernel.supervisor.progress import Progress
+from ares_kernel.supervisor.restore.file_access import Version
 from ares_kernel.supervisor.restore.journal import Journal
-from ares_kernel.supervisor.restore.reach import Version
-from ares_kernel.supervisor.restore.timeline import LARGEST_COPY, MOST_AT_FIRST, Step, Timeline, is_named
+from ares_kernel.supervisor.restore.timeline import LARGEST_COPY, MAX_AT_FIRST, Timeline, TimelineStep, is_named
 
 log = logging.getLogger(__name__)
 
-MOST_WRITTEN = 2 * 10**9  # bytes of the files that cells have written
+MAX_WRITTEN = 2 * 10**9  # bytes of the files that cells have written
 
 
 class Rewind:
@@ -36,17 +36,17 @@ class Rewind:
         journal = self.journal
         written = {path: self._reach.look(path) for path in self._timeline.written}
         for path, version in sorted(written.items(), key=lambda item: item[1].size):
-            fits = journal.copies.size + version.size <= MOST_WRITTEN and version.mode & 0o400
+            fits = journal.copies.size + version.size <= MAX_WRITTEN and version.mode & 0o400
             journal.present[path] = journal.copies.keep(path, version) if fits else version
         # A cell that empties a folder also takes what has been put there since.
         others = {path: version for path, version in self._scan.versions.items() if path not in written}
-        journal.present |= journal.copies.keep_small(others, LARGEST_COPY, journal.copies.size + MOST_AT_FIRST)
+        journal.present |= journal.copies.keep_small(others, LARGEST_COPY, journal.copies.size + MAX_AT_FIRST)
         journal.to_put_back = {path for path, version in written.items() if version.kind != "unknown"}
         self._as_left = written
         journal.save()
         journal.watch()
 
-    def before_cell(self, step: Step) -> bool:
+    def before_cell(self, step: TimelineStep) -> bool:
         """Gives the cell its files as it first found them. Returns whether there are any."""
         self._adopt_edits(besides=set())
         paths = [path for path in self._as_left if self.journal.present[path].can_be_made]
@@ -57,7 +57,7 @@ class Rewind:
         self._as_left = {path: self._reach.look(path) for path in self._as_left}
         return bool(wanted)
 
-    def after_cell(self, step: Step, progress: Progress) -> None:
+    def after_cell(self, step: TimelineStep, progress: Progress) -> None:
         journal = self.journal
         self._named |= progress.written
         for path in self._changed_by_name(progress.written):
@@ -75,7 +75,7 @@ class Rewind:
             present = journal.present.get(path)
             version = self._reach.look(path)
             if present and present.digest and version != present:
-                again = journal.copies.keep_small({path: version}, LARGEST_COPY, 2 * MOST_WRITTEN)[path]
+                again = journal.copies.keep_small({path: version}, LARGEST_COPY, 2 * MAX_WRITTEN)[path]
                 if again.digest != present.digest:
                     journal.keep_aside(path, present)
         journal.end()

@@ -7,24 +7,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.assignment.room_plan import Plan
+from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.supervisor.progress import Progress
 from ares_kernel.supervisor.restore.copies import Copies
-from ares_kernel.supervisor.restore.reach import IS_SUPPORTED, MOST_ENTRIES, UNKNOWN, Reach, Scan, Version
+from ares_kernel.supervisor.restore.file_access import IS_SUPPORTED, MAX_ENTRIES, UNKNOWN, FileAccessor, Scan, Version
 
 log = logging.getLogger(__name__)
 
 LARGEST_COPY = 32 * 10**6
-MOST_AT_FIRST = 64 * 10**6  # most of the files that are there at the start never change
-MOST_COPIED = 256 * 10**6
+MAX_AT_FIRST = 64 * 10**6  # most of the files that are there at the start never change
+MAX_COPIED = 256 * 10**6
 _WRITING = {"create", "overwrite", "delete"}
 _OF_SQLITE = ("-journal", "-wal", "-shm")
 
 
-def reach_of(config: SandboxConfig) -> Reach:
-    plan = Plan.of(config, examiner=config.policy.is_isolated)
+def reach_of(config: SandboxConfig) -> FileAccessor:
+    plan = RoomPlan.of(config, examiner=config.policy.is_isolated)
     roots = {path for path, access in plan.grants() if _WRITING & set(access) and IS_SUPPORTED}
-    return Reach(tuple(sorted(roots)), config.rules[None].student.secret, frozenset(config.protected()))
+    return FileAccessor(tuple(sorted(roots)), config.rules[None].student.secret, frozenset(config.protected()))
 
 
 def is_named(path: str, written: Collection[str]) -> bool:
@@ -33,7 +33,7 @@ def is_named(path: str, written: Collection[str]) -> bool:
 
 
 @dataclass
-class Step:
+class TimelineStep:
     """One cell's place in the timeline."""
 
     number: int
@@ -43,7 +43,7 @@ class Step:
 class Timeline:
     """One for a session at which a person sits. It outlives the kernels."""
 
-    def __init__(self, reach: Reach, folder: Path) -> None:
+    def __init__(self, reach: FileAccessor, folder: Path) -> None:
         self.reach = reach
         self.copies = Copies(reach, folder)
         self.written: set[str] = set()  # by cells
@@ -53,12 +53,12 @@ class Timeline:
         self._scan: Scan | None = None
         self._steps = 0
 
-    def before_cell(self) -> Step:
+    def before_cell(self) -> TimelineStep:
         self._steps += 1
         self._note_changes(self._steps)
-        return Step(self._steps)
+        return TimelineStep(self._steps)
 
-    def after_cell(self, step: Step, progress: Progress) -> None:
+    def after_cell(self, step: TimelineStep, progress: Progress) -> None:
         named = {path for path in progress.written if self.reach.includes(path)}
         self._named |= named
         step.changed = self._note_changes(step.number + 1)
@@ -71,9 +71,9 @@ class Timeline:
         assert self._scan
         unseen = [path for path in named if self._scan.at(path) == UNKNOWN and not path.endswith(".ipynb")]
         step.changed.update(unseen)
-        self.written.update(unseen[: max(0, 5 * MOST_ENTRIES - len(self.written))])
+        self.written.update(unseen[: max(0, 5 * MAX_ENTRIES - len(self.written))])
 
-    def before(self, step: Step, path: str) -> Version:
+    def before(self, step: TimelineStep, path: str) -> Version:
         versions = reversed(self._versions.get(path, []))
         return next((version for since, version in versions if since <= step.number), UNKNOWN)
 
@@ -82,7 +82,7 @@ class Timeline:
 
     def _note_changes(self, since: int) -> set[str]:
         last = self._scan or Scan()
-        most = MOST_COPIED if self._scan else MOST_AT_FIRST
+        most = MAX_COPIED if self._scan else MAX_AT_FIRST
         scan = self._scan = self.reach.scan()
         paths = scan.versions.keys() | last.versions.keys()
         new = {path: scan.at(path) for path in paths if scan.at(path) != last.at(path)}

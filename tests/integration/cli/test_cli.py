@@ -14,8 +14,8 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import read_config
 from ares_kernel.cli.init import SNIPPET
 from ares_kernel.policy.model import Policy
-from ares_kernel.supervisor.front import Mode
-from ares_kernel.supervisor.notebooks import NotebookRun
+from ares_kernel.supervisor.frontend import RunMode
+from ares_kernel.supervisor.notebook_run import NotebookRun
 
 NEEDY = [
     "import jinja2, subprocess, shutil, pathlib\nopen('data/rain.csv').read()",
@@ -143,7 +143,7 @@ def test_a_learned_policy_is_enough_and_no_grant_is_spare(tmp_path, name, starte
     def is_blocked():
         notebook = read_notebook(folder / name)
         notebook.cells = [each for each in notebook.cells if "raises-exception" not in each.metadata.get("tags", ())]
-        run = NotebookRun(notebook, config.changed(policy=Policy.checked(learned)), starter, Mode(True))
+        run = NotebookRun(notebook, config.changed(policy=Policy.checked(learned)), starter, RunMode(True))
         return any(each.cards or each.result.error for each in list(run.cells()))
 
     assert any(lists) and not is_blocked()

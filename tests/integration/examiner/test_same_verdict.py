@@ -7,7 +7,7 @@ import random
 import pytest
 from helpers import cell, files
 
-from ares_kernel.kernel.ending import Doubt
+from ares_kernel.protocol.state import Doubt
 
 POLICY = {"allow": files(".", "read") | {"imports": ["*"]}, "trusted": {"isolated": True}}
 

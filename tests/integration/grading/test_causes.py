@@ -3,7 +3,7 @@
 from courses import RIGHT, WRONG, Course
 from nbformat.v4 import new_code_cell
 
-from ares_kernel.grading.causes import causes_of
+from ares_kernel.grading.diagnosis.causes import causes_of
 from ares_kernel.grading.records import Records
 from ares_kernel.violations.no_grant import NoGrant
 

@@ -12,7 +12,7 @@ from helpers import BIN, ENVIRONMENT, eventually
 
 NO_ROOM = "import ares_kernel.room.support as s; s.probe = lambda: s.Support(0, 'it needs Linux')"
 NO_ARES = "import sys; sys.modules['ares_kernel'] = None"
-OTHER_ARES = "import ares_kernel.grading.roster as r; r.code_digest = lambda: 'other'"
+OTHER_ARES = "import ares_kernel.grading.run.dask_workers as r; r.code_digest = lambda: 'other'"
 
 
 class Cluster:

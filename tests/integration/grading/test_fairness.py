@@ -13,7 +13,7 @@ import pytest
 from courses import RIGHT, WRONG, Course, waiting_for
 from helpers import BIN, ENVIRONMENT, eventually, files
 
-from ares_kernel.supervisor import core_waits
+from ares_kernel.supervisor.limits import cpu_waits
 
 ANSWER = ["import math", "def total(xs): return math.fsum(xs)", "def mean(xs): return total(xs) / len(xs)"]
 LIMITS = {"timeout": 2, "output": "2MB"}
@@ -79,7 +79,7 @@ def test_load_costs_no_points_and_saves_no_runaway(work, isolated):
     course.submit("slow", computing(1.2))
     course.submit("sleeps", "import time\ndef mean(xs): return time.sleep(100)")
     with ExitStack() as stack:
-        for _ in range(2 * core_waits.usable_cores()):
+        for _ in range(2 * cpu_waits.usable_cores()):
             busy = "import time\nend = time.time() + 200\nwhile time.time() < end: pass"
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", busy])).kill)
         course.run("ares", "grade", "ps1", "-j", 4, status=1)

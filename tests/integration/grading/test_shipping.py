@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from ares_kernel.assignment.reading import unsealed_config
-from ares_kernel.grading import roster, shipping
-from ares_kernel.grading.cluster import DaskPool
-from ares_kernel.grading.jobs import Job, Outcome
-from ares_kernel.grading.scheduling import PoolLost
-from ares_kernel.grading.shared import find_shared
+from ares_kernel.grading.run import dask_workers, file_transfer
+from ares_kernel.grading.run.dask_pool import DaskPool
+from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
+from ares_kernel.grading.run.scheduling import PoolLost
+from ares_kernel.grading.shared_files import find_shared
 
 
 def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work, tmp_path, monkeypatch):
@@ -22,14 +22,14 @@ def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work,
         (work / name).write_bytes(data)
     (work / "ares.yaml").write_text(yaml.safe_dump({"version": 1, "grading": {"shared": "data"}}))
     config, shared = find_shared(unsealed_config(work, work / "ares.yaml"), (), ())
-    job = Job(config, str(work), {}, {}, [], room=False, seed=0, environment={}, shared=shared)
+    job = GradingJob(config, str(work), {}, {}, [], room=False, seed=0, environment={}, shared=shared)
     sendings = []
 
     def read(job, _):
         assert {name: file.path.read_bytes() for name, file in job.shared.items()} == contents
-        return Outcome(notes=[job.config.shared["data"]])
+        return JobOutcome(notes=[job.config.shared["data"]])
 
-    def counted(files, pieces=shipping._pieces):
+    def counted(files, pieces=file_transfer._pieces):
         sendings.append(files)
         return pieces(files)
 
@@ -38,9 +38,9 @@ def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work,
         futures = [pool.submit(job, files) for _ in range(4)]
         return {Path(future.result(60).notes[0]) for future in futures}
 
-    monkeypatch.setattr(shipping, "work", read)
-    monkeypatch.setattr(shipping, "_pieces", counted)
-    monkeypatch.setattr(shipping, "PIECE_BYTES", 7)
+    monkeypatch.setattr(file_transfer, "work", read)
+    monkeypatch.setattr(file_transfer, "_pieces", counted)
+    monkeypatch.setattr(file_transfer, "PIECE_BYTES", 7)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path / "dask"}
     with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp://", **options) as cluster:
         with contextlib.closing(DaskPool(cluster.scheduler_address)) as pool:
@@ -55,7 +55,7 @@ def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work,
             assert len(sendings) == 2
         assert not list((tmp_path / "dask").rglob("ares-shared-*"))
 
-        monkeypatch.setattr(roster, "WAIT_SECONDS", 1)
+        monkeypatch.setattr(dask_workers, "WAIT_SECONDS", 1)
         with contextlib.closing(DaskPool(cluster.scheduler_address)) as pool:
             cluster.scale(0)
             cluster.sync(cluster._correct_state)

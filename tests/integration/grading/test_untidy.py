@@ -9,7 +9,7 @@ from helpers import write_notebook
 from submissions import SETUP, STUB, TEST, P, answer, put, rebuilt, zipped
 
 from ares_kernel.assignment.seal import digest
-from ares_kernel.grading.recognising import RELEASED_STUB
+from ares_kernel.grading.submission.recognition import RELEASED_STUB
 
 
 def test_a_stub_is_known_though_the_instructor_has_changed_it_since():

@@ -9,8 +9,8 @@ from helpers import files, lay_out
 
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.room.support import SWITCHED_OFF
-from ares_kernel.supervisor.front import Mode
-from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.supervisor.frontend import RunMode
+from ares_kernel.supervisor.process.launchers import launcher
 
 STARTER = yaml.safe_load((PACKAGE / "data/starter.yaml").read_text())
 SCRIPT = "import sys\nif __name__ == '__main__':\n    print('got', sys.argv[1:])\n    sys.exit(0)"
@@ -68,7 +68,7 @@ def test_the_starter_lets_students_look_at_their_files(sandbox, work, secret):
 def test_it_holds_where_nothing_confines_a_program(work, secret):
     with contextlib.closing(launcher(room=False)) as starter:
         assert starter.room == SWITCHED_OFF
-        kernel = Supervised(lay_out(work, STARTER, CONTENTS), starter, Mode(False))
+        kernel = Supervised(lay_out(work, STARTER, CONTENTS), starter, RunMode(False))
         with contextlib.closing(kernel.session):
             look_around(kernel, work, secret)
 

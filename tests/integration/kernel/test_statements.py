@@ -3,7 +3,7 @@
 import pytest
 from helpers import files
 
-from ares_kernel.supervisor.retries import MOST_RESTARTS
+from ares_kernel.supervisor.retries import MAX_RESTARTS
 
 LIMITS = {"timeout": 0.5, "memory": "300MB", "output": "20KB"}
 RUNAWAYS = {
@@ -104,7 +104,7 @@ def test_the_notebooks_time_bounds_a_cell_of_many_runaways(unattended):
 def test_restarts_are_bounded_and_finished_statements_still_come_back(unattended):
     kernel = unattended()
     shown = kernel.run("import faulthandler\na = 1\n" + "faulthandler._sigsegv()\n" * 30 + "a = 2")
-    assert shown.error == "CellCrashed" and len(shown.cards) == MOST_RESTARTS + 1
+    assert shown.error == "CellCrashed" and len(shown.cards) == MAX_RESTARTS + 1
     assert kernel.ok("a") == "1"
 
 

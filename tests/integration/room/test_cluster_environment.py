@@ -8,8 +8,8 @@ import sklearn
 from conftest import Supervised
 from helpers import lay_out
 
-from ares_kernel.supervisor.front import Mode
-from ares_kernel.supervisor.launchers import launcher
+from ares_kernel.supervisor.frontend import RunMode
+from ares_kernel.supervisor.process.launchers import launcher
 
 
 def test_openmp_binds_its_threads_and_a_modules_library_loads(work, tmp_path, secret, monkeypatch):
@@ -22,7 +22,7 @@ def test_openmp_binds_its_threads_and_a_modules_library_loads(work, tmp_path, se
         monkeypatch.setenv(name, value)
     with contextlib.closing(launcher()) as starter:
         starter.warm(["sklearn.cluster"])
-        kernel = Supervised(lay_out(work, {"limits": {"timeout": 60}}), starter, Mode(guard=False))
+        kernel = Supervised(lay_out(work, {"limits": {"timeout": 60}}), starter, RunMode(guard=False))
         with contextlib.closing(kernel.session):
             assert kernel.ok("import os; sorted(os.sched_getaffinity(0))") == str(sorted(os.sched_getaffinity(0)))
             kernel.ok("import numpy; from sklearn.cluster import KMeans; points = numpy.arange(2000.0).reshape(-1, 1)")

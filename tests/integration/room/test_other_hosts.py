@@ -9,8 +9,8 @@ from helpers import command, files, lay_out, write_notebook
 from other_hosts import RHEL_9, WSL_2, YAMA, answering, environment
 
 from ares_kernel.cli import doctor
-from ares_kernel.room.calls import Call
-from ares_kernel.supervisor import spawning
+from ares_kernel.room.broker.calls import Syscall
+from ares_kernel.supervisor.process import spawning
 
 PROBE = "import json; from ares_kernel.room.support import probe; print(json.dumps(probe()))"
 WRITE = "open('ran', 'w').close()"
@@ -72,7 +72,7 @@ def test_the_doctor_finds_a_room_that_refuses_what_is_permitted(starter, work, s
     def refuse(*_):
         raise PermissionError
 
-    monkeypatch.setattr(Call, "replace", refuse)
+    monkeypatch.setattr(Syscall, "replace", refuse)
     failed = [trial.what for trial in doctor._room(starter, work, secret) if not trial.held]
     assert failed == ["permitted: connect to a granted port"]
 

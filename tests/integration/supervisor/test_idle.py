@@ -8,8 +8,8 @@ import pytest
 from benchmark_idle import tree, wake_ups
 from helpers import eventually, files
 
-from ares_kernel.room import alarm
-from ares_kernel.supervisor.front import Front
+from ares_kernel.room.limits import alarm
+from ares_kernel.supervisor.frontend import Frontend
 
 LIMITS = {"memory": "300MB", "disk": "5MB"}
 ALLOW = files(".") | {"threads": [{"class": "*", "count": 4}], "imports": ["numpy"]}
@@ -58,8 +58,8 @@ def sleeps(monkeypatch):
     monkeypatch.setattr(alarm, "set_past", set_and_step)
     monkeypatch.setattr(alarm, "SECONDS_BETWEEN_READINGS", 600)
     with contextlib.closing(alarm.Bell(alarm.SIGNALS)) as bell:
-        monkeypatch.setattr(Front, "hears_alarm", True)
-        monkeypatch.setattr(Front, "listeners", lambda self: {bell.fileno(): bell.silence})
+        monkeypatch.setattr(Frontend, "hears_alarm", True)
+        monkeypatch.setattr(Frontend, "listeners", lambda self: {bell.fileno(): bell.silence})
         yield steps
 
 

@@ -10,7 +10,7 @@ from helpers import eventually, files, is_alive
 QUICK = {"limits": {"timeout": 0.5, "memory": "300MB", "output": "100KB", "disk": "5MB"}}
 CRASH = "import faulthandler\nfaulthandler._sigsegv()"
 LINK = (
-    "from ares_kernel.kernel import messages as m; from ares_kernel.kernel.link import Frame; "
+    "from ares_kernel.kernel import messages as m; from ares_kernel.protocol.link import Frame; "
     "send = get_ipython().kernel.channel.send; link = get_ipython().kernel.channel.link"
 )
 

@@ -2,7 +2,7 @@ import pytest
 from helpers import lay_out
 
 from ares_kernel.assignment.reading import read_config
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.util.errors import SetupError
 
 POLICY = {"allow": {"imports": ["numpy", "own"]}, "sources": [".", "lib"], "trusted": {"modules": ["game"]}}
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.assignment.room_plan import Plan
+from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.assignment.seal import Seal
 from ares_kernel.policy.model import Policy
 from ares_kernel.room.description import Endpoint, PathRule
@@ -16,7 +16,7 @@ def plan(tmp_path):
     def make(examiner=False, **keys):
         policy = Policy.checked({"version": 1, **keys})
         config = SandboxConfig(folder=str(tmp_path), home=str(tmp_path), policy=policy, seal=Seal(version=1))
-        return Plan.of(config, examiner)
+        return RoomPlan.of(config, examiner)
 
     return make
 
@@ -55,7 +55,7 @@ def test_only_a_grant_to_connect_is_an_endpoint(plan):
 )
 def test_processes_follow_from_the_grants(plan, allow, has_workers, processes):
     description = plan(allow=allow).description
-    assert (description.has_workers, description.most_processes) == (has_workers, processes)
+    assert (description.has_workers, description.max_processes) == (has_workers, processes)
 
 
 def test_the_full_description_adds_only_what_python_needs(plan, tmp_path):

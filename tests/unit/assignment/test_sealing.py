@@ -3,8 +3,8 @@ from helpers import cell
 
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import make_seal, seal_notebook
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.model import Policy
+from ares_kernel.util.errors import SetupError
 
 POLICY = Policy.checked({"version": 1, "policies": {"slow": {}}})
 

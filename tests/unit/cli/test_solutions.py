@@ -2,8 +2,8 @@
 
 import pytest
 
-from ares_kernel.cli.solutions import find_solutions
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.cli.learn.solutions import find_solutions
+from ares_kernel.util.errors import SetupError
 
 OWN = ["source/ps1/a.ipynb", "source/ps1/b.ipynb", "source/ps2/a.ipynb"]
 STUDENTS = ["submitted/s1/ps1/a.ipynb", "release/ps1/a.ipynb", "submitted/s2/ps1/source/x/a.ipynb"]

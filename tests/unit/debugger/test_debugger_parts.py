@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis.strategies import text
 from ipykernel.compiler import murmur2_x86
 
-from ares_kernel.kernel import messages
-from ares_kernel.kernel.debugger.evaluation import Namespaces, evaluate
+from ares_kernel.kernel.debugger.inspector import Namespaces, evaluate
 from ares_kernel.kernel.debugger.protocol import HASH_SEED, murmur2
-from ares_kernel.kernel.debugger.variables import MOST_SHOWN, Scope, Variables
-from ares_kernel.supervisor.debugger import Debugger
-from ares_kernel.supervisor.pauses import Pauses
+from ares_kernel.kernel.debugger.variables import MAX_SHOWN, Variables, VariableScope
+from ares_kernel.protocol import messages
+from ares_kernel.supervisor.jupyter.debug_pauses import Pauses
+from ares_kernel.supervisor.jupyter.debugger import Debugger
 
 
 @given(text())
@@ -44,7 +44,7 @@ class Point:
         ({"b": 1, "a": 2}, ["'b'", "'a'"]),
         (Point(1), ["x"]),
         (numpy.zeros((2, 3)), ["0", "1"]),
-        (list(range(10**5)), [*map(str, range(MOST_SHOWN)), "..."]),
+        (list(range(10**5)), [*map(str, range(MAX_SHOWN)), "..."]),
         (numpy.float64(1), []),
         (iter([1]), []),
         (pytest, []),
@@ -53,7 +53,7 @@ class Point:
 )
 def test_a_value_unfolds_into_its_parts(value, names):
     variables = Variables(lambda function, seconds: function())
-    (listed,) = variables.parts_of(variables.refer_to(Scope({"value": value}, {})))
+    (listed,) = variables.parts_of(variables.refer_to(VariableScope({"value": value}, {})))
     assert [part["name"] for part in variables.parts_of(listed["variablesReference"])] == names
     assert bool(listed["variablesReference"]) == bool(names)
 

@@ -7,14 +7,15 @@ import threading
 
 import pytest
 
-from ares_kernel.examiner import messages, operations
-from ares_kernel.examiner.bridge import Bridge
-from ares_kernel.examiner.calls import Cancelled
-from ares_kernel.examiner.messages import Call, Cancel, Error, Reader, Stopped, Value, payloads
-from ares_kernel.examiner.objects import Objects, find
-from ares_kernel.examiner.packing import pack
-from ares_kernel.examiner.references import BOTH_WAYS, OBJECT
-from ares_kernel.examiner.untrusted import Untrusted
+from ares_kernel.examiner.codec.packing import pack
+from ares_kernel.examiner.codec.untrusted import Untrusted
+from ares_kernel.examiner.proxies import operations
+from ares_kernel.examiner.proxies.objects import Objects, find
+from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT
+from ares_kernel.examiner.rpc import messages
+from ares_kernel.examiner.rpc.bridge import Bridge
+from ares_kernel.examiner.rpc.calls import Cancelled
+from ares_kernel.examiner.rpc.messages import Call, Cancel, Error, Reader, Stopped, Value, payloads
 from ares_kernel.violations.record import Place
 
 PLACE = Place("Cell 1", 3, "while True: pass", "f")

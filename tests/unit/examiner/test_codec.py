@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from ares_kernel.examiner import codec
-from ares_kernel.examiner.codec import Codec
-from ares_kernel.examiner.kinds import STANDARD
-from ares_kernel.examiner.objects import Objects
-from ares_kernel.examiner.one_way import FROM_EXAMINER, FROM_STUDENT
-from ares_kernel.examiner.packing import pack, unpack
-from ares_kernel.examiner.references import BOTH_WAYS, OBJECT
-from ares_kernel.examiner.untrusted import CannotCross
+from ares_kernel.examiner.codec import encoding
+from ares_kernel.examiner.codec.encoding import Codec
+from ares_kernel.examiner.codec.packing import pack, unpack
+from ares_kernel.examiner.codec.standard_types import STANDARD
+from ares_kernel.examiner.codec.untrusted import CannotCross
+from ares_kernel.examiner.proxies.objects import Objects
+from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
+from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT
 
 keys = st.one_of(
     st.none(),
@@ -192,7 +192,7 @@ def test_no_two_kinds_share_a_tag():
 
 
 def test_a_value_past_the_limits_is_refused(monkeypatch):
-    monkeypatch.setattr(codec, "MOST_PARTS", 1000)
+    monkeypatch.setattr(encoding, "MAX_PARTS", 1000)
     doubled = ()
     for _ in range(60):
         doubled = (doubled, doubled)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ares_kernel.grading.causes import causes_of, keep_other_notebooks, of_error, of_incident, wrong_answer
+from ares_kernel.grading.diagnosis.causes import causes_of, keep_other_notebooks, of_error, of_incident, wrong_answer
 from ares_kernel.grading.records import Incident, Record, TestResult
 from ares_kernel.violations.no_grant import NoGrant
 

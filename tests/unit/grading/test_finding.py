@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from submissions import SETUP, STUB, P, Q, assignment, notebook_of, put, work_in, zipped
 
-from ares_kernel.grading import searching, unpacking
 from ares_kernel.grading.files import loaded
-from ares_kernel.grading.folders import submitted_folders
-from ares_kernel.grading.submission import read_submission
+from ares_kernel.grading.submission import archives, search
+from ares_kernel.grading.submission.reading import read_submission
+from ares_kernel.nbgrader.submitted_folders import submitted_folders
 
 
 def with_listing_changed(data, offset, value):
@@ -134,9 +134,9 @@ def test_a_bomb_that_understates_its_size_is_not_inflated(read):
 @pytest.mark.parametrize("excess", [0, 1])
 @pytest.mark.parametrize("limit", ["bytes", "files", "notebooks", "archives"])
 def test_each_limit_holds_and_no_sooner(read, monkeypatch, limit, excess):
-    monkeypatch.setattr(unpacking, "MOST_BYTES", 10_000)
-    monkeypatch.setattr(unpacking, "MOST_FILES", 5)
-    monkeypatch.setattr(searching, "MOST_NOTEBOOKS", 20)
+    monkeypatch.setattr(archives, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(archives, "MAX_FILES", 5)
+    monkeypatch.setattr(search, "MAX_NOTEBOOKS", 20)
     contents = {
         "bytes": {"w.zip": zipped({"p.ipynb": work_in(), "data": bytes(10_000 - len(work_in()) + excess)})},
         "files": {"w.zip": zipped({"p.ipynb": work_in()} | {str(n): "" for n in range(4 + excess)})},

@@ -7,7 +7,7 @@ from helpers import cell
 from submissions import SETUP, STUB, TEST, P, answer, notebook_of, rebuilt
 
 from ares_kernel.assignment.sealing import seal_cells
-from ares_kernel.grading.rebuild import rebuild
+from ares_kernel.grading.submission.rebuild import rebuild
 from ares_kernel.policy.model import Policy
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ares_kernel.grading.records import MOST_INCIDENTS, Incident, Record, Records
-from ares_kernel.grading.seeds import stored_seed
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.grading.assignment import stored_seed
+from ares_kernel.grading.records import MAX_INCIDENTS, Incident, Record, Records
+from ares_kernel.util.errors import SetupError
 
 
 def test_each_id_has_a_record_of_its_own(tmp_path):
@@ -20,11 +20,11 @@ def test_the_status_counts_incidents_that_are_not_kept():
         return Incident(notebook="p", cell="c", kind=kind, domain="", cause="", place="", remedy="", count=1)
 
     record = Record(student="s")
-    record.add([incident("PolicyViolation")] * MOST_INCIDENTS)
+    record.add([incident("PolicyViolation")] * MAX_INCIDENTS)
     assert record.status == "blocked"
     for incidents in ([incident("CellCrashed")], [], [incident("CellTimeout")]):
         record.add(incidents)
-        assert record.status == "crashed" and len(record.violations) == MOST_INCIDENTS
+        assert record.status == "crashed" and len(record.violations) == MAX_INCIDENTS
 
 
 def test_a_damaged_record_counts_as_none(tmp_path):

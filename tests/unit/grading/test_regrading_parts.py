@@ -9,9 +9,9 @@ import pytest
 from ares_kernel.grading.course_lock import sole_grader
 from ares_kernel.grading.inputs import changed_since, submission_digest
 from ares_kernel.grading.records import Record, Records
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.supervisor.leftovers import remove_abandoned
-from ares_kernel.supervisor.spawning import new_root
+from ares_kernel.supervisor.process.leftovers import remove_abandoned
+from ares_kernel.supervisor.process.spawning import new_root
+from ares_kernel.util.errors import SetupError
 
 
 def test_a_released_record_is_current_unless_its_policy_differs():
@@ -50,7 +50,7 @@ def test_a_second_grader_is_refused_until_the_first_has_ended(tmp_path, is_dry):
 
 def test_only_the_scratch_folders_of_ended_processes_are_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    code = "from ares_kernel.supervisor.spawning import new_root; new_root(); new_root()"
+    code = "from ares_kernel.supervisor.process.spawning import new_root; new_root(); new_root()"
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)}, check=True)
     abandoned, of_another_machine = tmp_path.glob("ares-scratch-*")
     (abandoned / "closed").mkdir(0)

@@ -4,10 +4,10 @@ from concurrent.futures import Future
 
 import pytest
 
-from ares_kernel.grading.jobs import ExecutedNotebook, Outcome
-from ares_kernel.grading.scheduling import LARGEST_GROUP, PoolLost, run_all, run_in_groups
-from ares_kernel.supervisor import core_waits
-from ares_kernel.supervisor.notebooks import CellRun
+from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
+from ares_kernel.grading.run.scheduling import LARGEST_GROUP, PoolLost, run_all, run_in_groups
+from ares_kernel.supervisor.limits import cpu_waits
+from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.watch.clock import ThreadTimes
 
 
@@ -38,10 +38,10 @@ def test_a_kernel_gains_no_time_by_binding_its_threads(monkeypatch, threads, cor
 
 
 def excused_of(monkeypatch, threads, cores):
-    monkeypatch.setattr(core_waits.os, "sched_getaffinity", cores.__getitem__)
+    monkeypatch.setattr(cpu_waits.os, "sched_getaffinity", cores.__getitem__)
     readings = iter([{}, {str(number): ThreadTimes(*times) for number, times in enumerate(threads)}])
-    monkeypatch.setattr(core_waits.CoreWaits, "_read", lambda self: next(readings))
-    waits = core_waits.CoreWaits(list, cores=2, now=0)
+    monkeypatch.setattr(cpu_waits.CpuWaits, "_read", lambda self: next(readings))
+    waits = cpu_waits.CpuWaits(list, cores=2, now=0)
     waits.look(1)
     return waits.since(0)
 
@@ -55,7 +55,7 @@ def test_a_run_that_broke_is_repeated_alone_and_a_neighbours_fault_uses_up_nothi
         if task == "breaks" or (task == "beside it" and order.count(task) == 1):
             future.set_exception(OSError())
         else:
-            future.set_result(Outcome())
+            future.set_result(JobOutcome())
         return future
 
     ended = dict(run_all(iter(["breaks", "beside it", "fine"]), submit, lambda: 3))
@@ -91,7 +91,7 @@ def test_a_failed_test_is_run_again_only_where_the_machine_may_be_the_cause(faul
 
     def submit(task):
         submitted.append(task)
-        return done(Outcome({"p": failed}, machine_fault=fault, was_crowded=crowded))
+        return done(JobOutcome({"p": failed}, machine_fault=fault, was_crowded=crowded))
 
     assert len(list(run_all(iter(["s"]), submit, lambda: 2))) == 1
     assert len(submitted) == runs
@@ -99,12 +99,12 @@ def test_a_failed_test_is_run_again_only_where_the_machine_may_be_the_cause(faul
 
 def test_no_more_submissions_are_read_than_can_run():
     tasks = iter("abcde")
-    next(run_all(tasks, lambda task: done(Outcome()), lambda: 2))
+    next(run_all(tasks, lambda task: done(JobOutcome()), lambda: 2))
     assert list(tasks) == ["c", "d", "e"]
 
 
 def test_tasks_that_have_ended_come_in_groups_and_the_oldest_first():
     tasks = list(range(1, 2 * LARGEST_GROUP + 2))
-    groups = list(run_in_groups(iter(tasks), lambda task: done(Outcome()), lambda: LARGEST_GROUP + 5))
+    groups = list(run_in_groups(iter(tasks), lambda task: done(JobOutcome()), lambda: LARGEST_GROUP + 5))
     assert list(map(len, groups)) == [LARGEST_GROUP, LARGEST_GROUP, 1]
     assert [task for group in groups for task, _ in group] == tasks

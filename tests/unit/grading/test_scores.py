@@ -7,17 +7,17 @@ from courses import graded
 from nbformat.v4 import new_output
 from submissions import notebook_of
 
-from ares_kernel.grading.jobs import ExecutedNotebook, Outcome
 from ares_kernel.grading.records import Record
+from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
 from ares_kernel.grading.scores import after_scoring, before_scoring
-from ares_kernel.supervisor.front import Result, TestReport
-from ares_kernel.supervisor.notebooks import CellRun
+from ares_kernel.supervisor.frontend import RequestResult, TestReport
+from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.record import Violation
 
 
 def ended(error=None, finished=True, has_value=False, number=None):
     reply = {"status": "error", "ename": error} if error else {"status": "ok"}
-    return Result(reply=reply, test=TestReport(finished, has_value, number))
+    return RequestResult(reply=reply, test=TestReport(finished, has_value, number))
 
 
 def executed(result, values=(), cell=None, cards=(), replays=0):
@@ -91,7 +91,7 @@ def test_which_grades_go_to_a_person(score, circumstances, expected):
     grade = SimpleNamespace(name="test", auto_score=score, max_score=1, manual_score=circumstances.get("manual"))
     grade.needs_manual_grade = grade.manual_score is not None  # as nbgrader leaves it
     record = Record(student="s", notes=circumstances.get("notes", ["something happened"]))
-    outcome = Outcome({"p": executed(ended(circumstances.get("error")))}, machine_fault=circumstances.get("fault"))
+    outcome = JobOutcome({"p": executed(ended(circumstances.get("error")))}, machine_fault=circumstances.get("fault"))
     before_scoring(outcome.notebooks["p"], "p", record, lambda cell: (score, 1))
     after_scoring([(circumstances.get("notebook", "p"), grade)], record, outcome, ["unreadable"])
     assert (grade.auto_score, grade.needs_manual_grade) == expected

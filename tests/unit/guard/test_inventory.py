@@ -1,6 +1,6 @@
 import re
 
-from ares_kernel.guard.install import wrapped_functions
+from ares_kernel.guard.hooks import wrapped_functions
 
 
 def test_the_inventory_names_real_functions():

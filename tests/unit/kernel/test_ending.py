@@ -1,8 +1,8 @@
 import pytest
 
-from ares_kernel.kernel.ending import Ending, ending_of
+from ares_kernel.protocol.state import Ending, ending_of
 from ares_kernel.violations.errors import CellTimeout
-from ares_kernel.watch.worker import Job
+from ares_kernel.watch.worker import WatchedJob
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ from ares_kernel.watch.worker import Job
     ],
 )
 def test_how_a_cell_ended(state, shell_saw_error, ending):
-    assert ending_of(Job(print, print, 1, None, **state), shell_saw_error) is ending
+    assert ending_of(WatchedJob(print, print, 1, None, **state), shell_saw_error) is ending

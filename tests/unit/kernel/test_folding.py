@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ares_kernel.kernel.folding import HEAD_LINES, TAIL_LINES, Fold
-from ares_kernel.kernel.pacing import BURST
-from ares_kernel.kernel.shown import Shown, without_overwritten
+from ares_kernel.kernel.output.folding import HEAD_LINES, TAIL_LINES, Fold
+from ares_kernel.kernel.output.message import OutputMessage, without_overwritten
+from ares_kernel.kernel.output.rate_limit import BURST
 from ares_kernel.policy.model import Limits
 from ares_kernel.violations import wording
 from ares_kernel.violations.render import as_bundle
@@ -36,7 +36,7 @@ class Page:
             self.outputs.append(content)
 
     def show(self, kind, **content):
-        self.fold.show(Shown(kind, content, "cell", self.receive))
+        self.fold.show(OutputMessage(kind, content, "cell", self.receive))
 
     def write(self, text, name="stdout"):
         self.show("stream", name=name, text=text)

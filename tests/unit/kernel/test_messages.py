@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ares_kernel.kernel import messages
-from ares_kernel.kernel.link import OVERSIZED, Frame, Malformed, Unpacker, pack
-from ares_kernel.kernel.messages import UNTRUSTED, decode, encode
+from ares_kernel.protocol import messages
+from ares_kernel.protocol.link import OVERSIZED, Frame, Malformed, Unpacker, pack
+from ares_kernel.protocol.messages import UNTRUSTED, decode, encode
 
 
 @given(st.lists(st.lists(st.binary(max_size=80), max_size=3)), st.integers(1, 50))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ares_kernel.nbgrader import opening
+from ares_kernel.nbgrader import server_extension
 
 SPECS = {"python3": {"spec": {"argv": []}}, "ares": {"spec": {"argv": ["ares_kernel.supervisor"]}}}
 
@@ -33,6 +33,6 @@ def test_only_a_released_notebook_is_redirected(work, session, kernel):
         contents_manager=SimpleNamespace(root_dir=str(work), register_pre_save_hook=lambda hook: None),
         kernel_spec_manager=SimpleNamespace(get_all_specs=lambda: SPECS),
     )
-    opening._load_jupyter_server_extension(server)
+    server_extension._load_jupyter_server_extension(server)
     options = {"type": "notebook", "kernel_name": "python3"} | session
     assert asyncio.run(server.session_manager.create_session(**options)) == kernel

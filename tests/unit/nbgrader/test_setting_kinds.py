@@ -15,8 +15,8 @@ from traitlets import Unicode
 from traitlets.config import Config
 
 from ares_kernel.nbgrader.preprocessors import steps_of
-from ares_kernel.policy.errors import SetupError
-from ares_kernel.supervisor.notebooks import RunOptions
+from ares_kernel.supervisor.notebook_run import RunOptions
+from ares_kernel.util.errors import SetupError
 
 
 def hook(**_):

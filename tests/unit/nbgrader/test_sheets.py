@@ -16,8 +16,8 @@ from nbgrader.preprocessors import AssignLatePenalties, OverwriteKernelspec, Sav
 from sqlalchemy import create_engine
 from traitlets.config import Config
 
-from ares_kernel.nbgrader.gradebook import open_gradebook
-from ares_kernel.nbgrader.quick_steps import StockSteps
+from ares_kernel.nbgrader.gradebook.connection import open_gradebook
+from ares_kernel.nbgrader.gradebook.preprocessors import StockSteps
 
 DUE = datetime(2030, 1, 1)
 STEPS = (OverwriteKernelspec, SaveAutoGrades, AssignLatePenalties)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from ares_kernel.cli.check_course import unseen_course_advice
-from ares_kernel.cli.solutions import find_solutions
+from ares_kernel.cli.check.course import unseen_course_advice
+from ares_kernel.cli.learn.solutions import find_solutions
 from ares_kernel.nbgrader.course import app_for
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.policy.course import STEPS, Course, course_of, is_course_source
 from ares_kernel.policy.discovery import nearest_policy
-from ares_kernel.policy.errors import SetupError
+from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.policy.secret_places import usual_places
-from ares_kernel.policy.sharing import writing_for_group
+from ares_kernel.util.errors import SetupError
 
 USERS = "jupyter/nbgrader_config.py"
 OWN = "work/nbgrader_config.py"

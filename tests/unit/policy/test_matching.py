@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ares_kernel.guard.commands.shell_line import simple_command
 from ares_kernel.policy.matching import Rights, arguments_match, covers, covers_name, resolve_path
 from ares_kernel.policy.model import Allow
-from ares_kernel.policy.shell_line import simple_command
 
 parts = st.lists(st.sampled_from(["usr", "usr2", "us", "a b", "é"]), max_size=4)
 words = st.lists(st.text("ab *;$'\"\\\n|", max_size=4), max_size=3)

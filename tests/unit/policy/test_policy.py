@@ -7,13 +7,13 @@ import yaml
 from ares2_sample import ARES2
 
 from ares_kernel.policy.discovery import find_policy
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.essentials import PACKAGE
-from ares_kernel.policy.matching import Rules
+from ares_kernel.policy.matching import ResolvedRules
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.schema import schema_text
 from ares_kernel.policy.writing import as_yaml
+from ares_kernel.util.errors import SetupError
 
 CLEAN = """version: 1
 allow:
@@ -99,7 +99,7 @@ def test_an_empty_list_takes_the_default_rights_from_trusted_code(read, tmp_path
     policy = read(f"version: 1\nallow: {{}}\n{trusted}\npolicies: {{slow: {{{trusted}}}}}").policy
     for copy in (policy, pickle.loads(pickle.dumps(policy)), Policy.checked(policy.tree(with_defaults=False))):
         for name in (None, "slow"):
-            rights = Rules.resolve(copy.named(name), str(tmp_path), str(tmp_path)).trusted
+            rights = ResolvedRules.resolve(copy.named(name), str(tmp_path), str(tmp_path)).trusted
             assert rights.may_file(str(tmp_path / "key.txt"), "read") == is_free
             assert rights.free_threads == is_free
 

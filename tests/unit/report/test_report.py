@@ -4,10 +4,9 @@ import json
 import pytest
 from helpers import lay_out
 
-from ares_kernel.grading.records import Answer, Cause, Incident, Record, Records, TestResult
-from ares_kernel.report.costs import costs
-from ares_kernel.report.marks import ClassMarks, Column, Entry, Mark
-from ares_kernel.report.rows import EARLIER_POINTS, class_rows
+from ares_kernel.grading.records import AnswerCell, Cause, Incident, Record, Records, TestResult
+from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
+from ares_kernel.report.rows import EARLIER_POINTS, class_rows, costs
 from ares_kernel.report.writing import write_report
 
 COLUMNS = [Column("p", "one", 2), Column("p", "two", 4), Column("p", "essay", 1, by_hand=True)]
@@ -15,7 +14,7 @@ RAN = {"layers": {"room": "active"}}
 
 
 def entry(*marks, **more):
-    return Entry(dict(zip(COLUMNS, marks, strict=False)), **more)
+    return StudentMarks(dict(zip(COLUMNS, marks, strict=False)), **more)
 
 
 def failed(cell, *causes, **more):
@@ -78,7 +77,7 @@ def test_no_lost_point_counts_twice_or_after_it_was_given_back(work):
 
 def test_a_students_text_is_no_markup_and_no_formula(work):
     text = "</script><!--<script>\u202e"
-    tests = [failed("one", error=text, traceback=text, code=[Answer(cell="answer", source=text)])]
+    tests = [failed("one", error=text, traceback=text, code=[AnswerCell(cell="answer", source=text)])]
     rows = rows_of(work, [blocked("=1+1", "<script>", tests=tests)], {"=1+1": entry(Mark(0), name=text)})
     page = write_report(work, "ps1", lay_out(work), rows, COLUMNS).read_text()
     assert page.count("<script") == page.count("</script") == 2

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from helpers import eventually
 
-from ares_kernel.room import alarm
-from ares_kernel.supervisor.sleep import sleep_while_at_rest
+from ares_kernel.room.limits import alarm
+from ares_kernel.supervisor.limits.sleep import sleep_while_at_rest
 
 SPINS_LATER = "print(flush=True); input()\nwhile True: pass"
 

@@ -2,8 +2,8 @@ import uuid
 
 import pytest
 
-from ares_kernel.room.messages import End, Ended, Fork, Forked, Preload, decode_answer, decode_request, encode
-from ares_kernel.room.reaper import Reaper
+from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload, decode_answer, decode_request, encode
+from ares_kernel.room.lifecycle.reaper import Reaper
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_malformed_request_is_refused(packet):
 def test_the_reaper_ends_only_what_it_watches(tmp_path, monkeypatch):
     killed = []
     root = tmp_path / f"root-{uuid.uuid4().hex}"  # its name also finds folders of shared memory
-    monkeypatch.setattr("ares_kernel.room.reaper.kill_tree", lambda pid, in_room: killed.append(pid))
+    monkeypatch.setattr("ares_kernel.room.lifecycle.reaper.kill_tree", lambda pid, in_room: killed.append(pid))
     (root / "home").mkdir(parents=True)
     reaper = Reaper(str(root), in_rooms=False)
     reaper.watch(17)

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from ares_kernel.room import meter as module
-from ares_kernel.room.description import Description, PathRule
-from ares_kernel.room.meter import Meter
-from ares_kernel.room.rooms import Process
+from ares_kernel.room.description import PathRule, RoomDescription
+from ares_kernel.room.lifecycle.rooms import Process
+from ares_kernel.room.limits import meter as module
+from ares_kernel.room.limits.meter import Meter
 
 KB = 1024
 LIMITS = SimpleNamespace(memory=1000 * KB, disk=200 * KB)
@@ -58,7 +58,7 @@ class Room:
 
     def meter(self, blocks=None):
         grants = (PathRule(str(self.shared), ("create",)),)
-        description = Description(str(self.own), grants, most_processes=2, most_threads=10)
+        description = RoomDescription(str(self.own), grants, max_processes=2, max_threads=10)
         process = Process(
             self.kernel.pid,
             None,

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from ares_kernel import CellTimeout, RuleBroken, code_rules, time_limit
-from ares_kernel.cli.check_rules import rule_findings
+from ares_kernel.cli.check.code_rules import rule_findings
 from ares_kernel.rules.statements import makers_of
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import Seal
 from ares_kernel.policy.model import Policy
-from ares_kernel.supervisor.front import Front
+from ares_kernel.supervisor.frontend import Frontend
 
 
 def config_with(**policy):
@@ -15,7 +15,7 @@ def config_with(**policy):
     )
 
 
-class Screen(Front):
+class Screen(Frontend):
     def __init__(self):
         self.outputs, self.prompts = [], []
 

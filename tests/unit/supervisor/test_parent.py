@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from ares_kernel.supervisor import parent
+from ares_kernel.supervisor.jupyter import parent_process
 
 NOBODYS = 2**22 + 1  # above Linux's highest process id
 
@@ -34,7 +34,7 @@ def family(request, monkeypatch):
     def process(pid):
         return SimpleNamespace(ppid=lambda: id_of(server) if pid == wrapper.pid else 1)
 
-    monkeypatch.setattr(parent, "_SECONDS_BETWEEN_LOOKS", 0.005)
+    monkeypatch.setattr(parent_process, "_SECONDS_BETWEEN_LOOKS", 0.005)
     monkeypatch.setattr(os, "getppid", lambda: id_of(wrapper))
     monkeypatch.setattr(psutil, "Process", process)
     yield SimpleNamespace(server=server, wrapper=wrapper, stranger=stranger)
@@ -49,7 +49,7 @@ def end(process):
 
 def watch(monkeypatch, named):
     monkeypatch.setenv("JPY_PARENT_PID", str(named))
-    return parent.watch_parents()
+    return parent_process.watch_parents()
 
 
 def is_signalled(descriptors, seconds):
@@ -87,8 +87,8 @@ def test_the_first_process_of_a_container_watches_nothing(monkeypatch):
 def test_a_child_of_init_is_an_orphan_unless_that_init_is_a_containers(monkeypatch):
     monkeypatch.setattr(os, "getppid", lambda: 1)
     namespace = os.stat("/proc/self/ns/pid").st_ino
-    monkeypatch.setattr(parent, "_MACHINES_PID_NAMESPACE", namespace + 1)
+    monkeypatch.setattr(parent_process, "_MACHINES_PID_NAMESPACE", namespace + 1)
     assert not is_signalled(watch(monkeypatch, NOBODYS), 0)
-    monkeypatch.setattr(parent, "_MACHINES_PID_NAMESPACE", namespace)
+    monkeypatch.setattr(parent_process, "_MACHINES_PID_NAMESPACE", namespace)
     with pytest.raises(SystemExit, match="has ended"):
         watch(monkeypatch, NOBODYS)

@@ -6,15 +6,15 @@ import pytest
 from stand_ins import Screen, ScriptedChild, config_with
 
 from ares_kernel.assignment.seal import SealedCell
-from ares_kernel.kernel import messages as m
-from ares_kernel.kernel.ending import Ending
 from ares_kernel.policy.model import Limits
-from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
-from ares_kernel.supervisor.front import Request
+from ares_kernel.protocol import messages as m
+from ares_kernel.protocol.state import Ending
+from ares_kernel.supervisor.frontend import Request
 from ares_kernel.supervisor.history import History
+from ares_kernel.supervisor.limits.deadlines import BackgroundUse, Deadlines
 from ares_kernel.supervisor.outputs import Outputs
+from ares_kernel.supervisor.process.poller import KernelLost
 from ares_kernel.supervisor.relay import Relay
-from ares_kernel.supervisor.wires import Fatal
 
 OK = [m.Publish("execute_reply", "", b'{"status": "ok"}', b"{}", ()), m.Done("finished")]
 
@@ -63,7 +63,7 @@ def test_too_much_memory_and_an_unknown_ending_are_fatal(exchange):
         (ScriptedChild({}, breach="memory"), "memory"),
         (ScriptedChild({m.Run: [m.Done("?")]}), "read"),
     ]:
-        with pytest.raises(Fatal) as raised:
+        with pytest.raises(KernelLost) as raised:
             exchange(child)
         assert words in raised.value.violation.summary
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ares_kernel.supervisor.progress import Progress
-from ares_kernel.supervisor.restore import reach, timeline
+from ares_kernel.supervisor.restore import file_access, timeline
 from ares_kernel.supervisor.restore.journal import Journal
 from ares_kernel.supervisor.restore.restorer import asks_for_restore
 from ares_kernel.supervisor.restore.rewind import Rewind
@@ -18,7 +18,7 @@ class Desk:
         self.folder = tmp_path.resolve() / "granted"
         self.folder.mkdir()
         self.log = self.folder / "log"
-        self.timeline = timeline.Timeline(reach.Reach((str(self.folder),)), tmp_path / "versions")
+        self.timeline = timeline.Timeline(file_access.FileAccessor((str(self.folder),)), tmp_path / "versions")
 
     def append(self, path):
         with path.open("a") as file:
@@ -70,7 +70,7 @@ def test_an_edit_of_the_running_cells_file_is_kept_aside(desk):
     assert (desk.log.read_text(), rewind.journal.kept[str(desk.log)].read_text()) == ("row;", "edited")
 
 
-@pytest.mark.parametrize(("module", "bound"), [(timeline, "LARGEST_COPY"), (reach, "MOST_ENTRIES")])
+@pytest.mark.parametrize(("module", "bound"), [(timeline, "LARGEST_COPY"), (file_access, "MAX_ENTRIES")])
 def test_past_a_bound_a_file_is_still_put_back_and_is_named(desk, monkeypatch, module, bound):
     monkeypatch.setattr(module, bound, 1)
     desk.log.write_text("large;")
@@ -102,7 +102,7 @@ def test_no_link_and_no_path_leads_out_of_the_grants(desk, tmp_path):
     paths = [f"{desk.folder}/{name}" for name in ("folder/file", "folder/new", "soft", "hard", "../outside/file")]
     paths.append(str(outside / "file"))
     assert copies.put(dict.fromkeys([*paths, f"{desk.folder}/twin"], version)) == sorted(paths)
-    copies.put(dict.fromkeys(paths, reach.ABSENT))
+    copies.put(dict.fromkeys(paths, file_access.ABSENT))
     assert [path.read_text() for path in outside.iterdir()] == ["intact"]
     assert (desk.folder / "twin").read_text() == "granted"
 

@@ -4,11 +4,11 @@ import pytest
 from stand_ins import Screen, config_with
 
 from ares_kernel.assignment.seal import SealedCell
-from ares_kernel.kernel.ending import Ending
+from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor import session
-from ares_kernel.supervisor.front import Mode, Request, Result
+from ares_kernel.supervisor.frontend import Request, RequestResult, RunMode
 from ares_kernel.supervisor.progress import Progress
-from ares_kernel.supervisor.retries import MOST_RESTARTS
+from ares_kernel.supervisor.retries import MAX_RESTARTS
 from ares_kernel.violations import stops
 
 
@@ -30,15 +30,19 @@ class Words:
                 continue
             progress.note("begins", key)
             if word == "loop":
-                return Result({"status": "error", "ename": "CellTimeout"}, ending=Ending.STOPPED, progress=progress)
+                return RequestResult(
+                    {"status": "error", "ename": "CellTimeout"}, ending=Ending.STOPPED, progress=progress
+                )
             if word in ("crash", "oom"):
                 stop = stops.killed_from_outside(-9) if word == "oom" else stops.ended(1)
-                return Result(ending=Ending.KILLED, stop=stop, progress=progress)
+                return RequestResult(ending=Ending.KILLED, stop=stop, progress=progress)
             progress.note("ends", key)
             if word == "fail":
-                return Result({"status": "error", "ename": "LimitExceeded"}, ending=Ending.FAILED, progress=progress)
+                return RequestResult(
+                    {"status": "error", "ename": "LimitExceeded"}, ending=Ending.FAILED, progress=progress
+                )
             self.ran.append(word)
-        return Result({"status": "ok"}, progress=progress)
+        return RequestResult({"status": "ok"}, progress=progress)
 
 
 @pytest.fixture
@@ -46,7 +50,7 @@ def run(monkeypatch):
     monkeypatch.setattr(session, "Kernels", Words)
 
     def run(*cells, sealed=None):
-        running = session.Session(config_with(), None, Screen(), Mode(unattended=True))
+        running = session.Session(config_with(), None, Screen(), RunMode(unattended=True))
         return running, [running.ask(Request("execute_request", {"code": code}, sealed=sealed)) for code in cells]
 
     return run
@@ -68,7 +72,7 @@ def test_each_other_statement_has_run_once_in_the_last_kernel(run, cells, ran, r
 
 def test_after_the_last_restart_a_killed_cell_keeps_what_it_had_finished(run):
     running, results = run("a " + "crash " * 20 + "b", "c")
-    assert (Words.ran, results[0].error, running.replays) == (["a", "c"], "CellCrashed", MOST_RESTARTS + 1)
+    assert (Words.ran, results[0].error, running.replays) == (["a", "c"], "CellCrashed", MAX_RESTARTS + 1)
 
 
 def test_a_test_that_is_stopped_in_an_import_starts_afresh(run):

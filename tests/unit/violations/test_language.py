@@ -13,9 +13,9 @@ from helpers import lay_out
 from ares_kernel.assignment.policy_changes import PolicyChanges, by_content
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.language import _, english, language_of_locale, speaking
-from ares_kernel.policy.errors import SetupError
 from ares_kernel.policy.model import Allow, Limits
 from ares_kernel.rules.verdict import Breach
+from ares_kernel.util.errors import SetupError
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Place, Violation

@@ -1,0 +1,1 @@
+"""`ares check`: finds mistakes in policies, notebooks and courses."""

@@ -1,0 +1,225 @@
+"""`ares check`: finds an instructor's mistakes before students do. It runs no student code."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.config import SandboxConfig, seal_path
+from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.assignment.reading import seal_problems, unsealed_config
+from ares_kernel.assignment.reserved_files import reserved_files
+from ares_kernel.assignment.seal import SealedNotebook, read_seal
+from ares_kernel.assignment.sealing import make_seal, seal_notebook
+from ares_kernel.cli.check.code_rules import rule_findings
+from ares_kernel.cli.check.course import course_advice, unseen_course_advice
+from ares_kernel.cli.check.findings import Finding
+from ares_kernel.cli.check.grants import advice, import_advice
+from ares_kernel.cli.check.static_check import static_findings
+from ares_kernel.cli.check.unlocked_cells import unlocked_findings
+from ares_kernel.cli.console import counted, say, shown
+from ares_kernel.cli.seal import name_in_seal
+from ares_kernel.policy.course import CONFIG_NAME, course_of, is_course_source, starting_folder
+from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
+from ares_kernel.policy.model import Policy
+from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.reserved import BOUNDARY_VERSION, RESERVED_VERSION
+from ares_kernel.policy.writing import as_data, as_yaml
+from ares_kernel.util.errors import SetupError
+
+_NOT_THE_INSTRUCTORS = ("submitted", "autograded", "feedback", "release")
+
+
+@dataclass(frozen=True)
+class ResolvedPolicy:
+    """A policy, with the source folders of all the notebooks that stand under it."""
+
+    file: str | None
+    sources: list[str]
+    policy: Policy
+
+
+@dataclass
+class Group:
+    """The files of one folder that stand under one policy."""
+
+    folder: Path
+    policy: Path | None
+    notebooks: list[Path] = field(default_factory=list)
+    modules: list[Path] | None = None  # None is all under sources
+
+
+def _groups(paths: list[Path], policy: Path | None) -> list[Group]:
+    groups: dict[tuple[Path, Path | None], Group] = {}
+    given = [path for path in paths if path.suffix in (".yaml", ".yml") and path.is_file()]
+    for path in paths:
+        if not path.exists():
+            raise SetupError.at(path, None, "there is no such file or folder")
+        for found in _walk(path) if path.is_dir() else [path]:
+            folder = (found if found.is_dir() else found.parent).resolve()
+            is_policy = found.is_file() and found.suffix not in (".ipynb", ".py")
+            named = found.absolute() if is_policy else policy or (given[0].absolute() if len(given) == 1 else None)
+            group = groups.setdefault((folder, named), Group(folder, named, modules=None if path.is_dir() else []))
+            if found.suffix == ".ipynb":
+                group.notebooks.append(found)
+            elif found.suffix == ".py" and group.modules is not None:
+                group.modules.append(found.resolve())
+    return list(groups.values())
+
+
+def _students_folders(place: Path) -> set[Path]:
+    course = course_of(place)
+    return {folder for step in _NOT_THE_INSTRUCTORS for folder in course.folders(step)} if course else set()
+
+
+def _is_above_assignments(place: Path) -> bool:
+    """A notebook directly in source/, such as nbgrader's header, is never run by itself."""
+    course = course_of(place)
+    return course is not None and place in course.folders("source") and place not in course.assignments()
+
+
+def _walk(top: Path) -> list[Path]:
+    found = []
+    for place, folders, files in os.walk(top):
+        skipped = _students_folders(Path(place).resolve())
+        folders[:] = [name for name in sorted(folders) if name[0] != "." and Path(place, name).resolve() not in skipped]
+        folders[:] = [name for name in folders if not Path(place, name, "pyvenv.cfg").exists()]
+        if any(name in files for name in POLICY_NAMES):
+            found.append(Path(place))
+        if not _is_above_assignments(Path(place).resolve()):
+            found += [Path(place, name) for name in sorted(files) if name.endswith(".ipynb") and name[0] != "."]
+    return found or [top]
+
+
+class GroupCheck:
+    """Checks one group. `config` and `notebooks` hold what `findings` could read."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._course = course_of(group.folder)
+        self.config: SandboxConfig | None = None
+        self.notebooks: dict[Path, NotebookNode] = {}
+
+    def findings(self) -> Iterator[Finding]:
+        try:
+            folder = self._group.folder
+            own = nearest_policy(folder) if is_course_source(folder) and not self._group.policy else None
+            policy_file = find_policy(folder, self._group.policy or own)
+            config = unsealed_config(self._group.folder, policy_file)
+        except SetupError as error:
+            yield from (Finding("problem", "policy", line) for line in str(error).splitlines())
+            return
+        sealed = {}
+        for path in self._group.notebooks:
+            try:
+                self.notebooks[path] = read_notebook(path)
+                sealed[path] = seal_notebook(self.notebooks[path].cells, config.policy, str(path))
+            except SetupError as error:
+                yield Finding("problem", "notebook", str(error))
+        try:
+            seal = make_seal({str(path): entry for path, entry in sealed.items()}, {})
+            config = config.changed(seal=seal, private=(str(self._course.root),) if self._course else ())
+            if not self._is_sealed_by_nbgrader():
+                yield from self._seal(config, policy_file, sealed)
+        except SetupError as error:
+            yield Finding("problem", "seal", str(error))
+        self.config = config
+        where = shown(policy_file or config.folder)
+        notes = read_policy(policy_file).notes if policy_file else ["there is no policy, so nothing is allowed"]
+        yield from (Finding("note", "policy", f"{where}: {note}") for note in notes)
+        for finding in (*advice(config), *import_advice(config, self.notebooks.values())):
+            yield finding.at(where)
+        yield from (Finding("problem", "reserved", words) for _, words in reserved_files(config))
+        yield from static_findings(config, self.notebooks, self._group.modules)
+        for path, notebook in self.notebooks.items():
+            yield from rule_findings(path, notebook)
+            yield from unlocked_findings(path, notebook)
+
+    def _is_sealed_by_nbgrader(self) -> bool:
+        return is_course_source(self._group.folder) or (
+            self._course is not None and self._group.folder == self._course.root and not self._group.notebooks
+        )
+
+    def _seal(
+        self, config: SandboxConfig, policy_file: Path | None, sealed: dict[Path, SealedNotebook]
+    ) -> Iterator[Finding]:
+        path = seal_path(policy_file, self._group.folder)
+        seal = read_seal(path)
+        yield from (Finding("problem", "seal", words) for words in seal_problems(config, seal, path))
+        for notebook, entry in sealed.items():
+            stored = seal.notebooks.get(name_in_seal(notebook, path))
+            is_known = all(seal.cells().get(key) == cell for key, cell in entry.cells.items())
+            if not is_known or (stored and stored.cells.keys() - entry.cells.keys()):
+                state = "stale" if path.exists() else "missing"
+                yield Finding("problem", "seal", f"{notebook}: the seal is {state}; run `ares seal {notebook}`")
+
+
+def _start_of(folder: Path) -> Path | None:
+    """Where nbgrader is started for the course that a folder lies in."""
+    course = course_of(folder)
+    if course is None:
+        return None
+    start = starting_folder(folder)
+    return start if (start / CONFIG_NAME).is_file() else course.root
+
+
+def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str, int | None], run: bool) -> int:
+    versions = {"reserved": RESERVED_VERSION, "boundary": BOUNDARY_VERSION}
+    findings = [
+        Finding("problem", "version", f"the {name} version is {versions[name]}, and {pinned} is pinned")
+        for name, pinned in pins.items()
+        if pinned not in (None, versions[name])
+    ]
+    groups = _groups(paths, policy)
+    configs = defaultdict[str, list[SandboxConfig]](list)  # by policy file
+    assignments = defaultdict[Path | None, list[SandboxConfig]](list)  # by where nbgrader starts
+    for group in groups:
+        checked = GroupCheck(group)
+        findings += checked.findings()
+        if checked.config:
+            configs[checked.config.policy_file or ""].append(checked.config)
+            if group.notebooks and is_course_source(group.folder):
+                assignments[_start_of(group.folder)].append(checked.config)
+            if run:
+                from ares_kernel.cli.check.solution import differences
+
+                findings += differences(checked.config, checked.notebooks)
+    for course in dict.fromkeys(filter(None, (_start_of(group.folder) for group in groups))):
+        findings += course_advice(course, assignments[course])
+    findings += unseen_course_advice([group.folder for group in groups if not course_of(group.folder)])
+    findings = sorted(dict.fromkeys(findings), key=lambda finding: finding.level)
+    problems = sum(finding.level == "problem" for finding in findings)
+    resolved = [
+        ResolvedPolicy(file or None, [source for config in each for source in config.sources], each[0].policy)
+        for file, each in configs.items()
+    ]
+    if as_json:
+        _print_json(findings, resolved, versions, problems)
+    else:
+        _print_text(findings, resolved, versions, problems)
+    return int(problems > 0)
+
+
+def _print_json(
+    findings: list[Finding], resolved: list[ResolvedPolicy], versions: dict[str, int], problems: int
+) -> None:
+    policies = [vars(entry) | {"policy": as_data(entry.policy, all_limits=True)} for entry in resolved]
+    head = {"version": 1, "ok": not problems, **{f"{name}_version": number for name, number in versions.items()}}
+    print(json.dumps(head | {"policies": policies, "findings": list(map(asdict, findings))}, indent=1))
+
+
+def _print_text(
+    findings: list[Finding], resolved: list[ResolvedPolicy], versions: dict[str, int], problems: int
+) -> None:
+    for entry in resolved:
+        say(f"Policy: {entry.file or 'none'}", "bold")
+        say(f"Sources: {', '.join(entry.sources) or 'none'}")
+        say(as_yaml(entry.policy, all_limits=True), "dim")
+    for finding in findings:
+        say(f"{finding.level.capitalize()}: {finding.message}", "red" if finding.level == "problem" else "")
+    say(f"Reserved names version {versions['reserved']}, boundary version {versions['boundary']}.")
+    say(f"{counted(problems, 'problem')}, {counted(len(findings) - problems, 'note')}.", "bold")

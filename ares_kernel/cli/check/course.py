@@ -1,0 +1,136 @@
+"""What `ares check` says of a course as a whole."""
+
+import contextlib
+import importlib.util
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from traitlets.config import Config
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.cli.check.findings import Finding, Level
+from ares_kernel.cli.console import counted, shown
+from ares_kernel.nbgrader.settings import course_timeout
+from ares_kernel.policy.course import STEPS, course_of, user_configs
+from ares_kernel.supervisor.process.launchers import launcher
+from ares_kernel.util.errors import SetupError
+
+if TYPE_CHECKING:
+    from nbgrader.apps.baseapp import NbGrader
+
+
+def course_advice(course: Path, assignments: list[SandboxConfig]) -> Iterator[Finding]:
+    if importlib.util.find_spec("nbgrader") is None:
+        yield Finding("problem", "course", f"{shown(course)}: nbgrader is missing; install the extra [grading]")
+        return
+    from ares_kernel.grading.shared_files import find_shared
+    from ares_kernel.nbgrader.course import inactive_because, load_app
+
+    try:
+        app = load_app(course)
+        if cause := inactive_because(app):
+            yield Finding("problem", "course", cause)
+        else:
+            yield from timeout_advice(course, app.config, assignments)
+            yield from _settings_advice(app)
+        yield from _layout_advice(course, app)
+        for config in assignments:
+            yield from _release_advice(config)
+            find_shared(config, app.coursedir.ignore, ())  # refuses what grading would refuse
+        with contextlib.chdir(app.coursedir.root):
+            yield from _places_advice(app, assignments)
+    except SetupError as error:
+        yield Finding("problem", "course", str(error))
+
+
+def unseen_course_advice(folders: list[Path]) -> Iterator[Finding]:
+    """For folders that seem to be in no course: a config in Jupyter's folders may compute a root that holds them."""
+    if not folders or not user_configs() or importlib.util.find_spec("nbgrader") is None:
+        return
+    from ares_kernel.nbgrader.course import load_app
+
+    try:
+        app = load_app(user_configs()[-1].parent)
+    except SetupError as error:
+        yield Finding("note", "course", str(error))
+        return
+    root = Path(app.coursedir.root).resolve()
+    if any(folder.is_relative_to(root) for folder in folders):
+        yield from _layout_advice(root, app)
+
+
+def _layout_advice(start: Path, app: "NbGrader") -> Iterator[Finding]:
+    from ares_kernel.nbgrader.places import course_from
+
+    real = course_from(app.coursedir)
+    read = course_of(real.root.resolve()) or course_of(start)
+    if read is None or any(read.folders(step) != real.folders(step) for step in STEPS):
+        words = (
+            "grading honours this course's folders, but the kernel, `ares run`, `ares learn` and this check do not find"
+            " them; write CourseDirectory's root and folders as plain strings, in a config in the course's root or in"
+            " Jupyter's folder"
+        )
+        yield Finding("problem", "course", f"{shown(real.root)}: {words}")
+
+
+def timeout_advice(course: Path, settings: Config, assignments: list[SandboxConfig]) -> Iterator[Finding]:
+    seconds = course_timeout(settings)
+    if seconds is None:
+        return
+    limits = {Path(config.folder).name: config.policy.limits.timeout for config in assignments}
+    others = ", ".join(f"{name} has {limit:g} s" for name, limit in limits.items() if limit != seconds)
+    if limits and not others:
+        return
+    own = f"{seconds:g} s" if seconds > 0 else "no limit"
+    words = (
+        f"Execute.timeout or ExecutePreprocessor.timeout ({own}) has no effect, as the policy's limits.timeout "
+        f"replaces it{others and f' ({others})'}; set the limit there, and remove this setting"
+    )
+    yield Finding("note", "timeout", f"{shown(course / 'nbgrader_config.py')}: {words}")
+
+
+def _settings_advice(app: "NbGrader") -> Iterator[Finding]:
+    from ares_kernel.nbgrader.course import ready_converter
+    from ares_kernel.nbgrader.preprocessors import steps_of
+
+    try:
+        for warning in steps_of(ready_converter(app)).warnings:
+            yield Finding("note", "course", warning)
+    except SetupError as error:
+        yield Finding("problem", "course", str(error))
+
+
+def _release_advice(config: SandboxConfig) -> Iterator[Finding]:
+    for module in config.modules.values():
+        if not module.is_private:
+            words = "this trusted module will be released to the students; to keep it back, list it in grading.private"
+            yield Finding("note", "released", f"{shown(module.path)}: {words}")
+    for name in config.policy.grading.private:
+        if not Path(config.folder, name).exists():
+            level: Level = "problem" if Path(config.policy_file or "").parent == Path(config.folder) else "note"
+            yield Finding(level, "private", f"{shown(config.folder)}: grading.private names {name}, which is not there")
+
+
+def _places_advice(app: "NbGrader", assignments: list[SandboxConfig]) -> Iterator[Finding]:
+    from ares_kernel.grading.run.secrecy_check import try_places
+    from ares_kernel.nbgrader.source import source_config
+
+    if not assignments:
+        return
+    with contextlib.closing(launcher()) as starter:
+        if not starter.room.abi:
+            yield Finding("note", "secret", f"the course's own places were not tried: {starter.room.why_not}")
+            return
+        for config in assignments:
+            source = Path(config.folder)
+            autograded = app.coursedir.format_path(app.coursedir.autograded_directory, "student", source.name)
+            tried = try_places(source_config(source, app).changed(seal=config.seal), autograded, starter)
+            where = shown(config.folder)
+            for place in (place for place, is_open in tried.items() if is_open):
+                yield Finding(
+                    "problem", "secret", f"{where}: a submission can open files in {place}; remove the grant on it"
+                )
+            if not any(tried.values()):
+                words = f"tried {counted(len(tried), 'place')} of the course's own from a room, and each is closed"
+                yield Finding("note", "secret", f"{where}: {words}")

@@ -1,0 +1,132 @@
+"""What `ares check` says of the grants themselves."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.room_plan import RoomPlan
+from ares_kernel.assignment.sealing import imported_by
+from ares_kernel.cli.check.findings import Finding
+from ares_kernel.guard.advice import RUNS_ANYTHING
+from ares_kernel.guard.imports import may_import
+from ares_kernel.policy import essentials
+from ares_kernel.policy.matching import THREAD_KINDS, Rights, covers, resolve_path, resolve_program
+from ares_kernel.policy.model import Allow, CommandGrant, FileGrant, NetworkGrant, ThreadGrant
+from ares_kernel.policy.writing import flow
+from ares_kernel.trust.loading import Modules
+from ares_kernel.util.models import Model
+
+_WRITING = {"create", "overwrite", "delete"}
+
+
+def advice(config: SandboxConfig) -> Iterator[Finding]:
+    policy = config.policy
+    plan = RoomPlan.of(config)
+    for prefix, part in [("", policy), *((f"policies.{name}.", part) for name, part in policy.policies.items())]:
+        for section, allow in ((f"{prefix}allow", part.allow), (f"{prefix}trusted.allow", part.trusted.allow)):
+            for domain, grant, findings in _grants(config, plan, allow):
+                for finding in findings:
+                    yield finding.at(f"{section}.{domain} {flow(grant.tree())}")
+            yield from (finding.at(f"{section}.stdlib") for finding in _stdlib(allow.stdlib or ()))
+    if config.has_trusted_code and not policy.trusted.isolated:
+        yield Finding(
+            "note", "guard-only", "only the guard keeps students from the trusted code's rights; see trusted.isolated"
+        )
+    for name, module in config.modules.items():
+        if policy.is_isolated and any(_reads(rights, os.path.realpath(module.path)) for rights in plan.rights):
+            words = f"a grant lets students read {name}'s file, except in grading; move it beside a pinned policy"
+            yield Finding("note", "readable", words)
+
+
+def import_advice(config: SandboxConfig, notebooks: Iterable[NotebookNode]) -> Iterator[Finding]:
+    modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
+    granted = {name.partition(".")[0] for rights in config.all_rights(trusted=False) for name in rights.allow.imports}
+    if missing := sorted(name for name in granted - {"*"} if not modules.locate(name)):
+        yield Finding("note", "missing", f"allow.imports: not installed here, or misspelt: {', '.join(missing)}")
+    cells = (cell for notebook in notebooks for cell in notebook.cells)
+    set_up = [cell for cell in cells if (sealed := config.trust_of(cell.source)) and sealed.role == "setup"]
+    rights = config.rules[None].student
+    trusted = config.policy.trusted.modules
+    blocked = (name for name in imported_by(set_up) if not may_import(rights, modules, trusted, name, ()))
+    if names := ", ".join(sorted({name.partition(".")[0] for name in blocked} - granted)):
+        words = f"your cells import {names}, and a student who does so too is blocked; see allow.imports"
+        yield Finding("note", "imports", words)
+
+
+def _reads(rights: Rights, path: str) -> bool:
+    return rights.may_file(path, "read")
+
+
+def _grants(config: SandboxConfig, plan: RoomPlan, allow: Allow) -> Iterator[tuple[str, Model, Iterator[Finding]]]:
+    """Each grant with its domain, and what there is to say of it."""
+    for file in allow.files:
+        yield ("files", file, _file(config, plan, file))
+    for network in allow.network:
+        yield ("network", network, _network(network))
+    for command in allow.commands:
+        yield ("commands", command, _command(config, command))
+    for threads in allow.threads:
+        yield ("threads", threads, _threads(threads))
+
+
+def _network(grant: NetworkGrant) -> Iterator[Finding]:
+    if grant.port == 0 or grant.host == "*":
+        what = "port 0 is every port" if grant.port == 0 else '"*" is every host'
+        yield Finding("problem", "wide", f"dangerously wide: {what}")
+    if "connect" in grant.access and not {"send", "receive"} <= set(grant.access):
+        yield Finding("note", "guard-only", "only the guard holds send and receive apart")
+
+
+def _command(config: SandboxConfig, grant: CommandGrant) -> Iterator[Finding]:
+    program = resolve_program(grant.run, config.folder)
+    names = {os.path.basename(grant.run), os.path.basename(program)}
+    is_open = grant.args == "any" or "*" in grant.args
+    if is_open and any(re.fullmatch(rf"({RUNS_ANYTHING})[\d.]*(\.exe)?", name) for name in names):
+        yield Finding("problem", "wide", "dangerously wide: with any arguments it runs any code")
+    elif grant.args != "any":
+        yield Finding("note", "guard-only", "only the guard holds a command's arguments")
+    if not os.path.isfile(program):
+        yield Finding("note", "missing", "there is no such program on this machine")
+
+
+def _stdlib(names: Iterable[str]) -> Iterator[Finding]:
+    if unknown := [name for name in names if name != "*" and name.partition(".")[0] not in sys.stdlib_module_names]:
+        words = f"no standard module of this Python: {', '.join(unknown)}; to allow them all, leave the key out"
+        yield Finding("note", "missing", words)
+
+
+def _threads(grant: ThreadGrant) -> Iterator[Finding]:
+    if grant.kind not in ("*", *THREAD_KINDS):
+        yield Finding("problem", "unknown", f"this grants nothing; the classes are {', '.join(THREAD_KINDS)}")
+
+
+def _file(config: SandboxConfig, plan: RoomPlan, grant: FileGrant) -> Iterator[Finding]:
+    path = resolve_path(grant.path, config.folder, config.home)
+    access = set(grant.access)
+    if path is None:
+        yield Finding(
+            "problem", "link", "a link leads out of the folder, so this grants nothing; name the link's target"
+        )
+        return
+    broad = [config.home, tempfile.gettempdir(), "/etc", "/proc", "/dev", "/var", *config.private]
+    if access - {"read"}:
+        broad.append("/usr/bin")
+    if path != config.folder and (held := next((p for p in broad if covers(path, os.path.realpath(p))), None)):
+        yield Finding("problem", "wide", f"dangerously wide: it covers {'every file' if path == os.sep else held}")
+    if "execute" in access and access & _WRITING and os.path.isdir(path):
+        yield Finding("problem", "wide", "dangerously wide: students can write a program there, and run it")
+    at = plan.held_at(path, access)
+    if at is None:
+        yield Finding("note", "missing", "nothing is there; a kernel that starts before it is there cannot use it")
+    elif at != path:
+        there = "" if os.path.exists(path) else "nothing is there yet, so "
+        yield Finding(
+            "note", "guard-only", f"{there}only the guard holds this to one name; the room grants it on all of {at}"
+        )
+    if "create" in access and "overwrite" not in access:
+        yield Finding("note", "guard-only", "only the guard holds create apart from overwrite")

@@ -1,0 +1,140 @@
+"""For `ares learn`: runs the instructor's solution unconfined, and notes what it uses."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.reading import unsealed_config
+from ares_kernel.assignment.scopes import own_nodes
+from ares_kernel.assignment.sealing import POLICY_TAG, make_seal, parse_cell, seal_notebook
+from ares_kernel.assignment.trusted_modules import read_modules
+from ares_kernel.cli.console import progress, shown
+from ares_kernel.cli.learn.needs import Needs
+from ares_kernel.guard.imports import may_import
+from ares_kernel.policy import essentials
+from ares_kernel.policy.model import CellPolicy, Policy
+from ares_kernel.supervisor.frontend import RunMode
+from ares_kernel.supervisor.notebook_run import NotebookRun
+from ares_kernel.supervisor.process.launchers import Launcher
+from ares_kernel.trust.loading import Modules
+from ares_kernel.violations.render import headline
+
+
+@dataclass
+class Usage:
+    """What the cells under one policy have used."""
+
+    student: Needs = field(default_factory=Needs)
+    trusted: Needs = field(default_factory=Needs)
+    peaks: dict[str, float] = field(default_factory=dict)  # by limit; empty if no cell ran
+
+    def needs(self, trusted: bool) -> Needs:
+        return self.trusted if trusted else self.student
+
+    def measured(self, **amounts: float) -> None:
+        for limit, amount in amounts.items():
+            self.peaks[limit] = max(self.peaks.get(limit, 0), amount)
+
+
+def observing_config(
+    folder: Path, notebooks: Mapping[Path, NotebookNode], old: Policy, old_file: Path | None, timeout: float
+) -> SandboxConfig:
+    """Allows nothing, so that all is reported. It keeps the modules, sources and `stdlib` of the old policy."""
+
+    def part(old_part: CellPolicy) -> dict[str, object]:
+        return {
+            "allow": {"stdlib": old_part.allow.stdlib},
+            "limits": {"timeout": timeout, "memory": 2**50, "output": 10**9, "disk": 2**50},
+            "trusted": {"allow": nothing},
+        }
+
+    nothing: dict[str, list[object]] = {"files": [], "threads": []}
+    tags = (tag for notebook in notebooks.values() for cell in notebook.cells for tag in cell.metadata.get("tags", ()))
+    names = [tag.removeprefix(POLICY_TAG).strip() for tag in tags if tag.startswith(POLICY_TAG)]
+    whole = {
+        "version": 1,
+        "sources": old.sources,
+        "trusted": {"allow": nothing, "modules": old.trusted.modules},
+        "policies": {name: part(old.policies.get(name, CellPolicy())) for name in names},
+    }
+    policy = Policy.checked(part(old) | whole)
+    sealed = {path.name: seal_notebook(notebook.cells, policy, str(path)) for path, notebook in notebooks.items()}
+    modules = read_modules(policy, folder, old_file)
+    return unsealed_config(folder, None).changed(policy=policy, modules=modules, seal=make_seal(sealed, {}), secret=())
+
+
+@dataclass
+class Observation:
+    """What the notebooks under one policy file have shown."""
+
+    isolated: bool
+    usage: dict[str | None, Usage] = field(default_factory=dict)  # by the policy's name
+    troubles: list[str] = field(default_factory=list)
+
+    def run(self, path: Path, notebook: NotebookNode, config: SandboxConfig, starter: Launcher, title: str) -> None:
+        """`title` comes before a cell's number, where the policy says which cell needs a grant."""
+        for name in config.rules:
+            self.usage.setdefault(name, Usage())
+        for cell in notebook.cells:
+            if "raises-exception" in cell.metadata.get("tags", ()):  # it shows a failure, and needs no grant
+                cell.source = "pass"
+        modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
+        running = NotebookRun(
+            notebook, config.only_notebook(path.name), starter, RunMode(unattended=True, learning=True)
+        )
+        seconds = 0.0
+        with progress() as bar:
+            for run in bar.track(running.cells(), len(notebook.cells), description=shown(path)):
+                cell = notebook.cells[run.index]
+                origin = f"{title}cell {cell.execution_count}"
+                where = f"{shown(path)}, cell {cell.execution_count}"
+                sealed = running.session.config.trust_of(cell.source)
+                usage = self.usage[sealed.policy if sealed else None]
+                is_set_up = sealed is not None and sealed.role == "setup"
+                has_students_rights = self.isolated and is_set_up
+                for card in run.cards.values():
+                    if card.grant is not None:
+                        usage.needs(card.trusted and not has_students_rights).add(card.domain, card.grant, origin)
+                    elif not run.result.error:
+                        self.troubles.append(f"{where}: {headline(card)}; no grant allows that")
+                for variable in _variables_in(cell.source):
+                    usage.needs(sealed is not None and not has_students_rights).add("env", variable, origin)
+                if is_set_up:  # students take these packages as given, and import them again
+                    for package in _blocked_packages(cell.source, config, modules):
+                        self.usage[None].student.add("imports", package, origin)
+                if run.result.error:
+                    self.troubles.append(f"{where} ended with {run.result.error}, so its needs may be incomplete")
+                meter = running.session.children[0].meter
+                meter.measure()
+                seconds += run.result.seconds
+                usage.measured(
+                    timeout=run.result.seconds, memory=meter.peak_memory, output=run.result.output, disk=meter.disk
+                )
+        self.usage[None].measured(notebook_timeout=seconds)
+
+
+def _variables_in(text: str) -> list[str]:
+    named = re.findall(r"""(?:environ\s*\[|environ\.get\(|getenv\()\s*["'](\w+)["']""", text)
+    return [name for name in named if name in os.environ and name not in essentials.essential_environment(os.environ)]
+
+
+def _blocked_packages(text: str, config: SandboxConfig, modules: Modules) -> Iterator[str]:
+    """The packages that a cell imports outside its functions, and that a student would need a grant for."""
+    names = []
+    for node in own_nodes(parse_cell(text).body):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    for name in names:
+        package = name.partition(".")[0]
+        is_allowed = may_import(config.rules[None].student, modules, config.policy.trusted.modules, name, ())
+        if not is_allowed and package not in sys.stdlib_module_names:
+            yield package

@@ -1,0 +1,1 @@
+"""Encodes and decodes values that are copied between the two processes."""

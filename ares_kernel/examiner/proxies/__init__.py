@@ -1,0 +1,1 @@
+"""Proxies for objects that stay in the other process."""

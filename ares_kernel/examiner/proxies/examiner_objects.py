@@ -1,0 +1,247 @@
+"""What the examiner hands out, what the student's code may do with it, and what the examiner believes in return."""
+
+import datetime
+import importlib
+import inspect
+import io
+import logging
+import numbers
+import secrets
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, MappingView
+from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
+from typing import Any
+
+from ares_kernel.examiner.codec import standard_types
+from ares_kernel.examiner.codec.standard_types import ATOMS, Parts
+from ares_kernel.examiner.codec.untrusted import CannotCross, exactly, is_a
+from ares_kernel.examiner.proxies import classes
+from ares_kernel.examiner.proxies.classes import Ask, RemoteClass, is_proxy, remote_class
+from ares_kernel.examiner.proxies.objects import Objects, find, is_plain_class
+from ares_kernel.examiner.proxies.one_way_references import COPY, FROM_EXAMINER, FROM_STUDENT
+from ares_kernel.examiner.tracebacks import rebuild_traceback
+from ares_kernel.kernel.sandbox import Sandbox
+from ares_kernel.language import _
+from ares_kernel.trust.attribution import Kind, kind_of
+from ares_kernel.violations.errors import Reported
+from ares_kernel.violations.record import Violation
+
+log = logging.getLogger(__name__)
+
+_INSIDES = (FrameType, CodeType, TracebackType)
+_STREAMS = (io.IOBase, sqlite3.Connection, sqlite3.Cursor)
+_ITERATING = ("__iter__", "__next__", "__len__", "__contains__")
+_MOCK_INSIDES = ("configure_mock", "attach_mock", "mock_add_spec")
+_DESCRIBING = ("__name__", "__qualname__")
+_HARMLESS_CLASSES = (object, type(None), inspect.Parameter.empty, datetime.tzinfo)
+
+
+def is_callback(value: object) -> bool:
+    if not callable(value) or is_proxy(value):
+        return False
+    function = inspect.unwrap(getattr(value, "__func__", value))
+    return type(function) is FunctionType and kind_of(function.__code__) is Kind.CALLBACK
+
+
+def is_offered_class(kind: type) -> bool:
+    return issubclass(kind, Exception) or is_callback(vars(kind).get("__init__"))
+
+
+def is_function_or_module(kind: type) -> bool:
+    """To call such a proxy is the normal case, in which nothing is imitated."""
+    return kind.__module__ == "builtins" and kind.__qualname__ in ("function", "module", "builtin_function_or_method")
+
+
+def _is_mock(value: object) -> bool:
+    return any(kind.__module__ == "unittest.mock" for kind in type(value).__mro__)
+
+
+class ExaminerObjects(Objects):
+    """The handles and proxies of the examiner's process."""
+
+    def __init__(self, ask: Ask, sandbox: Sandbox, fault: Callable[[CannotCross], BaseException]) -> None:
+        def is_own_module(module: str) -> bool:
+            return module in sandbox.config.modules or sandbox.modules.is_own(module)
+
+        super().__init__(ask, is_own_module, sends=FROM_EXAMINER, accepts=FROM_STUDENT)
+        self.classes: dict[str, type] = {}  # of set-up cells
+        self.asked_for = set(sandbox.config.seal.solution("classes"))  # the student's classes whose operators count
+        self.adopted: dict[int, tuple[object, object]] = {}  # by identity: an original, and the proxy of its copy
+        self.large_classes: dict[type, type] = {}  # the stand-in for each class of large values
+        self._sandbox = sandbox
+        self._fault = fault
+        self._trusted = sandbox.config.modules
+        self._imports = sandbox.config.seal.solution("imports")
+
+    def shared_classes(self) -> Mapping[str, object]:
+        return self.classes
+
+    def is_instructors(self, kind: type) -> bool:
+        return kind.__module__ == "__main__" or kind.__module__ in self._trusted
+
+    # Outwards.
+
+    def may_have_proxy(self, value: object) -> bool:
+        """What may not goes over as a copy, or not at all."""
+        kind = type(value)
+        if issubclass(kind, _INSIDES):
+            raise CannotCross(_("a {kind} of the examiner's").format(kind=kind.__name__))
+        self.is_imitating = True
+        is_function = inspect.isroutine(value) or kind.__module__ == "functools"
+        has_state = self.is_instructors(kind) or _is_mock(value) or issubclass(kind, (*_STREAMS, Iterator, MappingView))
+        if self.sends_read_only and (has_state or kind is MethodType):
+            raise CannotCross(_("an object of the test's that the student's code could change"))
+        return is_function or has_state
+
+    def adopt(self, handle: int, proxy: object) -> None:
+        """The student's code has changed its copy, so the test's object now stands for that one."""
+        value = self.held(handle)
+        kind = type(value)
+        if not is_proxy(proxy) or COPY.encode(self, value) is None:
+            raise CannotCross(_("a change to an object that was not handed over as a copy"))
+        members: dict[str, object] = {
+            name: _passing_on(proxy, name) for name in classes.SPECIAL if hasattr(type(proxy), name)
+        }
+        members["__getattribute__"] = lambda _, name: kind if name == "__class__" else getattr(proxy, name)
+        members["__setattr__"] = lambda _, name, new: setattr(proxy, name, new)
+        members["__slots__"] = ()
+        metaclass: type[type] = type(kind)
+        try:
+            value.__class__ = metaclass(kind.__name__, (kind,), members)
+        except TypeError:
+            raise CannotCross(
+                _("a {kind} that the student's code has changed in place").format(kind=kind.__name__)
+            ) from None
+        self.adopted[id(value)] = (value, proxy)
+
+    def describes(self, kind: type, name: str) -> bool:
+        return name in classes.SPECIAL and not self._is_guarded(kind)
+
+    def _is_guarded(self, kind: type) -> bool:
+        """Of such a class only the callbacks can be reached."""
+        members = (member for base in kind.__mro__[:-1] for member in vars(base).values())
+        return any(base.__module__ in self._trusted for base in kind.__mro__) or any(map(is_callback, members))
+
+    def permits(self, verb: str, value: object, name: object = None, *_: object) -> bool:
+        """Whether the student's code may do this with an object of the examiner's."""
+        kind = type(value)
+        if is_proxy(value) or standard_types.kind_of(kind) or kind in ATOMS:
+            return False
+        if verb == "getattr" and name in _DESCRIBING and (inspect.isroutine(value) or isinstance(value, type)):
+            return True
+        if isinstance(value, type):
+            is_open = not self._is_guarded(value) or is_offered_class(value)
+            return verb == "__call__" and self.is_instructors(value) and is_open
+        if self.is_instructors(kind) and self._is_guarded(kind):
+            if isinstance(value, BaseException) and verb == "getattr":
+                return bool(name == "args")
+            return verb == "getattr" and is_callback(inspect.getattr_static(kind, exactly(str, name), None))
+        if self.is_instructors(kind) or _is_mock(value) or issubclass(kind, _STREAMS):
+            if verb.endswith("attr"):
+                return not exactly(str, name).startswith("_") and name not in _MOCK_INSIDES
+            return verb in classes.SPECIAL - {"__await__"}
+        if issubclass(kind, Iterator | MappingView):
+            return verb in _ITERATING or (verb == "getattr" and name in ("send", "close"))
+        return (
+            verb == "__call__"
+            and (inspect.isroutine(value) or kind.__module__ == "functools")
+            and not self.library_name(value)
+        )
+
+    # Inwards.
+
+    def by_name(self, module: str, qualname: str) -> object:
+        """Only what is harmless to call, or what the instructor's own solution imports."""
+        if (module, qualname) in (("matplotlib.pyplot", ""), ("pylab", "")):
+            return None  # its figures are in the student's process
+        found = find(module, qualname)
+        if is_a(found, type) and not remote_class(found):
+            is_error = (
+                issubclass(found, BaseException) and not issubclass(found, Reported) and not self.is_instructors(found)
+            )
+            if is_error or found in _HARMLESS_CLASSES or found in ATOMS or _is_value_class(found):
+                return found
+        for source, _colon, name in (entry.partition(":") for entry in self._imports):
+            if source.partition(".")[0] != module.partition(".")[0] or self.is_own_module(source):
+                continue
+            if qualname and qualname == name:
+                return getattr(importlib.import_module(source), name)
+            if not qualname and (f"{source}.".startswith(f"{module}.") or module == f"{source}.{name}"):
+                return importlib.import_module(module)
+        return None
+
+    def real_class(self, remote: RemoteClass) -> type | None:
+        if remote.handle == 0 and remote.module == "__main__":
+            return self.classes.get(remote.qualname)
+        found = super().real_class(remote)
+        if found is None or found in ATOMS or standard_types.kind_of(found) or self.is_instructors(found):
+            return None
+        return None if issubclass(found, (type, Reported)) else found
+
+    def may_pass_for(self, kind: type) -> bool:
+        return is_plain_class(kind)
+
+    def proxy(self, handle: int, kind: type, hash_code: int | None = None) -> object:
+        self.is_imitating |= not is_function_or_module(kind)
+        return super().proxy(handle, kind, hash_code)
+
+    def traceback_from(self, frames: Parts) -> TracebackType | None:
+        return rebuild_traceback(frames, self._sandbox.shell)
+
+    def take_as_shown(self, violation: Violation) -> None:
+        """The student's side has shown its card."""
+        self._sandbox.cards.take_as_shown(violation)
+
+    def _has_operators(self, kind: type) -> bool:
+        remote = remote_class(kind)
+        assert remote
+        if remote.is_library:
+            return not remote.module.startswith(("unittest", "mock", "pytest", "_pytest"))
+        return kind.__name__ in self.asked_for
+
+    def operate(self, name: str, proxy: Any, *args: object) -> object:
+        is_equality = name in ("__eq__", "__ne__")
+        if not self._has_operators(type(proxy)):
+            if name == "__hash__" or (is_equality and (self.is_decoding or args[0] is None or args[0] is proxy)):
+                return classes.default_operator(name, proxy, *args)
+            if name == "__contains__":
+                return any(item is args[0] or item == args[0] for item in proxy)
+            raise self._fault(
+                CannotCross(
+                    _("the operator {name} of the class {type}, which your solution does not define").format(
+                        name=name, type=type(proxy).__name__
+                    )
+                )
+            )
+        answer = super().operate(name, proxy, *args)
+        says_equal = is_equality and not self.is_decoding and answer is (name == "__eq__")
+        if says_equal and not is_proxy(args[0]) and self._equals_anything(proxy, args[0]):
+            raise self._fault(
+                CannotCross(
+                    _("an object of the class {type} that says it is equal to anything").format(
+                        type=type(proxy).__name__
+                    )
+                )
+            )
+        return answer
+
+    def _equals_anything(self, proxy: object, like: object) -> bool:
+        decoy = 10**9 + secrets.randbelow(10**9) if isinstance(like, numbers.Number) else (secrets.token_hex(8),)
+        try:
+            return self.ask("__eq__", proxy, decoy) is True
+        except Exception:
+            log.debug("An object cannot be compared with a decoy", exc_info=True)
+            return False
+
+
+def _is_value_class(kind: type) -> bool:
+    """Not those whose call opens a file, as Path's methods and numpy.memmap do."""
+    return (
+        bool(standard_types.kind_of(kind))
+        and kind.__module__.partition(".")[0] != "pathlib"
+        and kind.__name__ != "memmap"
+    )
+
+
+def _passing_on(proxy: object, name: str) -> Callable[..., object]:
+    return lambda _, /, *args, **options: getattr(proxy, name)(*args, **options)

@@ -1,0 +1,233 @@
+"""One side's tables for all that does not cross by value: handles for its objects, and proxies for the other side's."""
+
+import functools
+import itertools
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import NamedTuple
+
+from ares_kernel.examiner.codec.standard_types import Mutable, Parts, decode_attributes, encode_attributes
+from ares_kernel.examiner.codec.untrusted import CannotCross, as_class, is_a
+from ares_kernel.examiner.proxies import classes
+from ares_kernel.examiner.proxies.classes import SPECIAL, Ask, RemoteClass, own_state, remote_class
+from ares_kernel.language import _
+from ares_kernel.trust.stand_in import BuiltinStandIn
+
+HEAP_TYPE = 1 << 9  # in `__flags__`
+_IMMUTABLE_TYPE = 1 << 8  # only a class that is written in C has this flag
+_NAMED = (type, FunctionType, BuiltinFunctionType, BuiltinStandIn)
+_NAMELESS = {
+    kind.__name__: kind
+    for kind in [*vars(types).values(), *map(type, ({}.keys(), {}.values(), {}.items()))]
+    if type(kind) is type
+}
+
+
+class Reference(NamedTuple):
+    """The kind of a value that needs a side's `Objects` in order to cross. Both functions take those first."""
+
+    tag: str
+    encode: Callable[..., Parts | None]  # None for a value of another kind
+    decode: Callable[..., object]
+
+
+def find(module: str, qualname: str) -> object:
+    """What has this name in a module that is imported already. It runs no `__getattr__`."""
+    if module == "builtins" and qualname in _NAMELESS:
+        return _NAMELESS[qualname]
+    found: object = sys.modules.get(module)
+    for name in filter(None, qualname.split(".")):
+        found = vars(found).get(name) if issubclass(type(found), ModuleType | type) else None
+    return found
+
+
+def is_plain_class(kind: type) -> bool:
+    """Written in Python all the way down, so that an instance is nothing but its attributes."""
+    return all(
+        base.__flags__ & HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE and "__new__" not in vars(base)
+        for base in kind.__mro__[:-1]
+    )
+
+
+def not_shared(name: object = "") -> CannotCross:
+    return CannotCross(
+        _("the class {name!s:.80} of a set-up cell, which could be made on one side only").format(name=name)
+    )
+
+
+class Objects:
+    """One in each of the two processes, as a subclass that says what that side hands out and what it believes."""
+
+    keeps_large_values = False  # and sends proxies in their place
+
+    def __init__(
+        self, ask: Ask, is_own_module: Callable[[str], bool], sends: Sequence[Reference], accepts: Sequence[Reference]
+    ) -> None:
+        self.ask = ask
+        self.is_own_module = functools.lru_cache(1024)(is_own_module)
+        self.instance = Mutable(
+            "instance",
+            encode=encode_attributes,
+            decode_into=decode_attributes,
+            encode_head=type,
+            decode_head=self._new_instance,
+            fill_order=0,
+        )
+        self.clock = 0  # messages sent
+        self.heard = 0  # the other side's clock when it last spoke
+        self.is_imitating = False  # a proxy, a copy or a callback has stood in for a real object
+        self.decoding_thread: int | None = None
+        self.sends_read_only = False  # the message that is being made must not let the other side change anything
+        self.stand_ins: dict[int, type] = {}  # for the other side's classes, by handle
+        self.descriptions: dict[int, Parts] = {}  # of this side's classes, by identity
+        self.tuple_classes: dict[Parts, type] = {}  # for the other side's named tuples
+        self._sends = sends
+        self._decoders = {reference.tag: reference.decode for reference in accepts}
+        self._numbers = itertools.count(1)
+        self._held: dict[int, object] = {}  # by handle
+        self._handles: dict[int, tuple[int, int]] = {}  # by identity: the handle, and when it was last sent
+        self._released: list[tuple[int, int]] = []  # the other side's handle, and its clock at that time
+        self._proxies: dict[int, weakref.ref[object]] = {}
+        self._own_stand_ins: dict[int, type] = {}  # for this side's classes, by identity
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.decoding_thread == threading.get_ident()
+
+    # What the codec calls.
+
+    def encode(self, value: object) -> Parts:
+        for tag, encode, _decode in self._sends:
+            if (parts := encode(self, value)) is not None:
+                return tag, *parts
+        raise CannotCross(_("a {type}").format(type=type(value).__name__))
+
+    def decode(self, tag: str, *parts: object) -> object:
+        return self._decoders[tag](self, *parts)
+
+    # What the sides decide.
+
+    def shared_classes(self) -> Mapping[str, object]:
+        """Holds the classes of set-up cells, which both sides have."""
+        raise NotImplementedError
+
+    def by_name(self, module: str, qualname: str) -> object:
+        """This side's own library object, or None for a proxy."""
+        raise NotImplementedError
+
+    def encode_large(self, value: object) -> Parts:
+        """Only for a side that keeps large values."""
+        raise NotImplementedError
+
+    def operate(self, name: str, proxy: object, *args: object) -> object:
+        if self.is_decoding and name == "__hash__":
+            return own_state(proxy).get("hash") or 0
+        if self.is_decoding and name in ("__eq__", "__ne__"):
+            return classes.default_operator(name, proxy, *args)
+        return self.ask(name, proxy, *args)
+
+    def describes(self, kind: type, name: str) -> bool:
+        """Whether the other side may learn that the class has this member."""
+        return True
+
+    def frames_of(self, error: BaseException) -> Parts:
+        """What the other side may learn of the error's traceback."""
+        return ()
+
+    def traceback_from(self, frames: Parts) -> types.TracebackType | None:
+        return None
+
+    def may_pass_for(self, kind: type) -> bool:
+        """Whether a proxy's `__class__` may be this class."""
+        return True
+
+    def real_class(self, remote: RemoteClass) -> type | None:
+        """The class of this side that a proxy may pass for."""
+        found = find(remote.module, remote.qualname) if remote.is_library else None
+        return found if is_a(found, type) and not remote_class(found) else None
+
+    # Handles.
+
+    def hold(self, value: object) -> int:
+        known = self._handles.get(id(value))
+        handle = known[0] if known else next(self._numbers)
+        self._held[handle] = value
+        self._handles[id(value)] = (handle, self.clock + 1)
+        return handle
+
+    def held(self, handle: int) -> object:
+        return self._held[handle]
+
+    def holds_objects(self) -> bool:
+        return any(not isinstance(value, type) for value in list(self._held.values()))
+
+    def has_handle(self, value: object) -> bool:
+        return id(value) in self._handles
+
+    def drop(self, handle: int, heard: int) -> None:
+        """Unless it was sent again after the other side had let go of it. A class is kept for good."""
+        if handle not in self._held or isinstance(self._held[handle], type):
+            return
+        identity = id(self._held[handle])
+        _, last_sent = self._handles[identity]
+        if last_sent <= heard:
+            del self._handles[identity]
+            del self._held[handle]
+
+    # Proxies.
+
+    def proxy(self, handle: int, kind: type, hash_code: int | None = None) -> object:
+        known = self._proxies.get(handle)
+        if known is None or (proxy := known()) is None:
+            proxy = classes.make_proxy(kind if remote_class(kind) else self._stand_in_for(kind), handle)
+            self._proxies[handle] = weakref.ref(proxy, lambda _: self._proxies.pop(handle, None))
+        own_state(proxy)["hash"] = hash_code
+        return proxy
+
+    def _stand_in_for(self, kind: type) -> type:
+        """For an object whose class this side has too."""
+        if id(kind) not in self._own_stand_ins:
+            remote = RemoteClass(self, 0, kind.__module__, kind.__qualname__, is_library=True)
+            names = {name for base in kind.__mro__[:-1] for name in vars(base)} & SPECIAL
+            self._own_stand_ins[id(kind)] = classes.stand_in(remote, None, names, [], [])
+        return self._own_stand_ins[id(kind)]
+
+    def release(self, handle: int) -> None:
+        self._released.append((handle, self.heard))
+
+    def take_released(self) -> tuple[tuple[int, int], ...]:
+        """The collector may free a proxy while the message that brings its object again is being read."""
+        released = self._released
+        self._released = []
+        return tuple(entry for entry in released if entry[0] not in self._proxies)
+
+    # What both sides have.
+
+    def is_shared(self, kind: type) -> bool:
+        return self.shared_classes().get(kind.__name__) is kind and kind.__module__ == "__main__"
+
+    def is_shared_instance(self, value: object) -> bool:
+        kind = type(value)
+        return type(kind) is not classes.RemoteType and self.is_shared(kind) and is_plain_class(kind)
+
+    def _new_instance(self, head: object) -> object:
+        kind = as_class(head)
+        if not self.is_shared(kind) or not is_plain_class(kind):
+            raise not_shared()
+        return object.__new__(kind)
+
+    def library_name(self, value: object) -> tuple[str, str] | None:
+        if is_a(value, ModuleType):
+            module = value.__name__
+            qualname = ""
+        elif issubclass(type(value), _NAMED) or type(value).__module__.startswith("numpy"):
+            module = getattr(value, "__module__", None) or type(value).__module__
+            qualname = getattr(value, "__qualname__", "") or getattr(value, "__name__", "?")
+        else:
+            return None
+        is_library = isinstance(module, str) and module != "__main__" and find(module, qualname) is value
+        return (module, qualname) if is_library and not self.is_own_module(module) else None

@@ -1,0 +1,248 @@
+"""The table of kinds, concluded: what only one side sends, and at the end the whole list for each direction.
+
+A side decodes no tag that is not in its list. So the examiner never unpickles.
+"""
+
+from __future__ import annotations
+
+import copy
+import enum
+import io
+import logging
+import pickle
+from collections import UserDict, UserList, UserString
+from collections.abc import Callable, Sequence
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ares_kernel.examiner.codec.standard_types import Mutable, Parts, kind_of
+from ares_kernel.examiner.codec.untrusted import CannotCross, as_class, exactly, is_a
+from ares_kernel.examiner.proxies import large_values
+from ares_kernel.examiner.proxies.classes import is_proxy
+from ares_kernel.examiner.proxies.objects import Objects, Reference
+from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT, YOURS
+from ares_kernel.language import _, english, translated
+from ares_kernel.violations.errors import PolicyViolation, error_for
+from ares_kernel.violations.record import Violation
+
+if TYPE_CHECKING:
+    from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects
+    from ares_kernel.examiner.proxies.student_objects import StudentObjects
+
+log = logging.getLogger(__name__)
+
+_PLAIN: dict[type, Callable[[Any], object]] = {
+    int: int.__int__,
+    float: float.__float__,
+    str: str.__str__,
+    bytes: lambda value: bytes(memoryview(value)),
+    list: list.copy,
+    tuple: lambda value: tuple(tuple.__iter__(value)),
+    dict: lambda value: dict(dict.items(value)),
+    set: lambda value: set(set.__iter__(value)),
+    UserDict: dict,
+    UserList: list,
+    UserString: str,
+}
+
+
+# From the student: a violation, whose card that side shows.
+
+
+def _encode_violation(objects: StudentObjects, value: object) -> Parts | None:
+    if is_proxy(value) or not is_a(value, PolicyViolation) or not value.violation:
+        return None
+    objects.show_card(value.violation)
+    summary = value.violation.summary
+    return summary[:500], english(summary)[:500], isinstance(value, FileNotFoundError), isinstance(value, ImportError)
+
+
+def _decode_violation(
+    objects: ExaminerObjects, shown: object, in_english: object, is_missing: object, is_import: object
+) -> BaseException:
+    summary = translated(exactly(str, shown)[:500], exactly(str, in_english)[:500])
+    violation = Violation("PolicyViolation", "examiner", "import" if is_import else "shown", "", summary)
+    objects.take_as_shown(violation)
+    return error_for(violation, missing=bool(is_missing))
+
+
+# From the student: a subclass of a plain type that the exercise does not ask for. It loses its operators.
+
+
+def _encode_plain(objects: StudentObjects, value: object) -> Parts | None:
+    kind = type(value)
+    base = next((base for base in kind.__mro__ if base in _PLAIN), None)
+    if base is None or kind.__module__ != "__main__":
+        return None
+    if kind.__name__ in objects.asked_for or objects.is_shared(kind) or isinstance(value, enum.Enum):
+        return None
+    return (_PLAIN[base](value),)
+
+
+def _decode_plain(objects: Objects, value: object) -> object:
+    objects.is_imitating = True
+    return value
+
+
+# From the student: an expression of SymPy's, which is imported only then.
+
+
+def _encode_expression(objects: Objects, value: object) -> Parts | None:
+    if objects.has_handle(value) or not any(str(base.__module__).startswith("sympy.") for base in type(value).__mro__):
+        return None
+    from ares_kernel.examiner.codec import sympy_types
+
+    tree = sympy_types.encode(value)
+    return (tree,) if tree else None
+
+
+def _decode_expression(objects: Objects, tree: object) -> object:
+    from ares_kernel.examiner.codec import sympy_types
+
+    return sympy_types.decode(tree)
+
+
+# From the student: a value that would cross as it is, but for its size.
+
+
+def _encode_large(objects: Objects, value: object) -> Parts:
+    return objects.hold(value), type(value)
+
+
+def _decode_large(objects: ExaminerObjects, handle: object, claimed: object) -> object:
+    kind = as_class(claimed)
+    if not isinstance(kind_of(kind), Mutable):  # a set-up cell's class, or numpy.memmap
+        return objects.proxy(exactly(int, handle), kind)
+    if kind not in objects.large_classes:
+        objects.large_classes[kind] = large_values.stand_in(objects, kind)
+    return objects.proxy(exactly(int, handle), objects.large_classes[kind])
+
+
+# From the examiner: a module, of which the student's side has its own.
+
+
+def _encode_module(objects: Objects, value: object) -> Parts | None:
+    return (value.__name__,) if is_a(value, ModuleType) else None
+
+
+def _decode_module(objects: Objects, name: object) -> object:
+    module = objects.by_name(exactly(str, name), "")
+    if module is None:
+        raise CannotCross(_("the module {name}, which the student's process cannot import").format(name=name))
+    return module
+
+
+# From the examiner: a library's object, as a copy. A proxy would let the student's code work the library in there.
+
+
+class Copy(NamedTuple):
+    """One of the examiner's objects, as the student's process got it."""
+
+    handle: int
+    value: object
+    fingerprint: int | None
+
+
+class _CopyPickler(pickle.Pickler):
+    """In the examiner. It leaves out the instructor's objects and the student's, which cross by their own rules."""
+
+    def __init__(self, file: io.BytesIO, objects: ExaminerObjects, whole: object) -> None:
+        super().__init__(file)
+        self.left_out: list[object] = []
+        self._objects = objects
+        self._whole = whole
+
+    def persistent_id(self, part: object) -> int | None:
+        objects = self._objects
+        is_ours = is_proxy(part) or objects.is_instructors(part if isinstance(part, type) else type(part))
+        if part is not self._whole and (is_ours or (type(part) is FunctionType and not objects.library_name(part))):
+            self.left_out.append(part)
+            return len(self.left_out) - 1
+        return None
+
+
+class _CopyUnpickler(pickle.Unpickler):
+    """In the student's process, for the examiner's own pickles."""
+
+    def __init__(self, data: bytes, left_out: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._left_out = left_out
+
+    def persistent_load(self, index: int) -> object:
+        return self._left_out[index]
+
+
+class _FingerprintPickler(pickle.Pickler):
+    """In the student's process. It asks a proxy nothing."""
+
+    def persistent_id(self, part: object) -> int | None:
+        return id(part) if is_proxy(part) else None
+
+
+def fingerprint(value: object) -> int | None:
+    file = io.BytesIO()
+    try:
+        _FingerprintPickler(file).dump(value)
+    except Exception:
+        log.debug("A copy has no fingerprint", exc_info=True)
+        return None
+    return hash(file.getvalue())
+
+
+def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
+    if objects.may_have_proxy(value):
+        return None
+    file = io.BytesIO()
+    pickler = _CopyPickler(file, objects, value)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        cause = error.what if isinstance(error, CannotCross) else str(error)
+        raise CannotCross(
+            _("a {type} that the test made ({error})").format(type=type(value).__name__, error=cause)
+        ) from None
+    # The student's changes to a copy are applied to the object that is held.
+    held = copy.copy(value) if objects.sends_read_only else value
+    return objects.hold(held), file.getvalue(), *pickler.left_out
+
+
+def _decode_copy(objects: StudentObjects, handle: object, data: object, *left_out: object) -> object:
+    value = _CopyUnpickler(exactly(bytes, data), left_out).load()
+    objects.copies[id(value)] = Copy(exactly(int, handle), value, fingerprint(value))
+    return value
+
+
+# Such a copy goes back as its original. Once the student's code has changed it, the original goes over as the copy.
+
+
+def _encode_original(objects: StudentObjects, value: object) -> Parts | None:
+    known = objects.copies.get(id(value))
+    return (known.handle,) if known else None
+
+
+def _encode_adopted(objects: ExaminerObjects, value: object) -> Parts | None:
+    if id(value) not in objects.adopted:
+        return None
+    _, proxy = objects.adopted[id(value)]
+    return YOURS.encode(objects, proxy)
+
+
+COPY = Reference("copy", _encode_copy, _decode_copy)
+LARGE = Reference("large", _encode_large, _decode_large)
+# A value crosses as the first kind whose encoder takes it.
+FROM_STUDENT = (
+    Reference("original", _encode_original, YOURS.decode),
+    Reference("violation", _encode_violation, _decode_violation),
+    *BOTH_WAYS,
+    Reference("plain", _encode_plain, _decode_plain),
+    Reference("expression", _encode_expression, _decode_expression),
+    OBJECT,
+    LARGE,  # only where the codec asks for it
+)
+FROM_EXAMINER = (
+    Reference("module", _encode_module, _decode_module),
+    Reference("adopted", _encode_adopted, YOURS.decode),
+    *BOTH_WAYS,
+    COPY,
+    OBJECT,
+)

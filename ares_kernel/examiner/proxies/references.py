@@ -1,0 +1,272 @@
+"""The table of kinds, continued: what both sides send by handle or by name. Each encoder stands above its decoder."""
+
+import enum
+import logging
+from abc import ABCMeta
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+
+from ares_kernel.examiner.codec.standard_types import ATOMS, Parts
+from ares_kernel.examiner.codec.untrusted import CannotCross, as_class, as_pairs, as_tuple, exactly, is_a
+from ares_kernel.examiner.proxies import classes
+from ares_kernel.examiner.proxies.classes import OPERATORS, SPECIAL, RemoteClass, own_state, remote_class
+from ares_kernel.examiner.proxies.objects import HEAP_TYPE, Objects, Reference, is_plain_class, not_shared
+from ares_kernel.language import _
+
+log = logging.getLogger(__name__)
+
+_MAX_CLASSES = 10_000
+_MAX_FIELDS = 1000
+_CONTAINERS = (list, dict, set, tuple)
+_namedtuple: Callable[..., type] = namedtuple  # its fields are not known before it runs
+
+
+# A proxy, on its way back to its object.
+
+
+def _encode_yours(objects: Objects, value: object) -> Parts | None:
+    if remote := remote_class(value):
+        return (remote.handle,)
+    if remote_class(type(value)):
+        return (own_state(value)["handle"],)
+    return None
+
+
+def _decode_yours(objects: Objects, handle: object) -> object:
+    return objects.held(exactly(int, handle))
+
+
+# A class of a set-up cell, which both sides have.
+
+
+def _encode_shared(objects: Objects, value: object) -> Parts | None:
+    return (value.__name__,) if is_a(value, type) and objects.is_shared(value) else None
+
+
+def _decode_shared(objects: Objects, name: object) -> type:
+    kind = objects.shared_classes().get(exactly(str, name))
+    if not isinstance(kind, type):
+        raise not_shared(name)
+    return kind
+
+
+# Every other class. It is described, and the other side makes a stand-in.
+
+
+def _encode_class(objects: Objects, value: object) -> Parts | None:
+    if not is_a(value, type):
+        return None
+    if id(value) not in objects.descriptions:
+        objects.descriptions[id(value)] = _describe(objects, value)
+    return objects.descriptions[id(value)]
+
+
+def _describe(objects: Objects, kind: type) -> Parts:
+    is_library = objects.library_name(kind) is not None or not kind.__flags__ & HEAP_TYPE
+    names = set()
+    for owner in kind.__mro__[:-1] if is_library else [kind]:
+        for name, member in list(vars(owner).items()):
+            is_defined = isinstance(name, str) and (member is not None or name == "__hash__")
+            if is_defined and (name in SPECIAL or not is_library):
+                names.add(name)
+    members = " ".join(sorted(name for name in names if objects.describes(kind, name)))
+    has_doc = type(kind.__doc__) is str and not is_library and objects.describes(kind, "__doc__")
+    doc = kind.__doc__ if has_doc else None
+    has_bases = not is_library or issubclass(kind, BaseException)
+    bases = [base for base in kind.__bases__ if has_bases and base is not object]
+    return objects.hold(kind), str(kind.__module__), kind.__qualname__, is_library, doc, members, *bases
+
+
+def _decode_class(
+    objects: Objects,
+    handle: object,
+    module: object,
+    qualname: object,
+    is_library: object,
+    doc: object,
+    members: object,
+    *bases: object,
+) -> object:
+    if is_library and (own := objects.by_name(exactly(str, module), exactly(str, qualname))):
+        return own
+    number = exactly(int, handle)
+    if number not in objects.stand_ins:
+        if len(objects.stand_ins) > _MAX_CLASSES:
+            raise CannotCross(_("more than {max_classes:,} classes").format(max_classes=_MAX_CLASSES))
+        objects.stand_ins[number] = _stand_in(
+            RemoteClass(objects, number, exactly(str, module), exactly(str, qualname), bool(is_library)),
+            None if doc is None else exactly(str, doc),
+            exactly(str, members).split(),
+            [as_class(base) for base in bases],
+        )
+    return objects.stand_ins[number]
+
+
+def _stand_in(remote: RemoteClass, doc: str | None, names: list[str], bases: Sequence[type]) -> type:
+    local = [remote.peer.real_class(found) if (found := remote_class(base)) else base for base in bases]
+    real_bases = [kind for kind in local if kind and _can_derive_from(kind)]
+    remote_bases = [base for base in bases if remote_class(base)]
+    ancestors = [kind for base in bases if not remote_class(base) for kind in base.__mro__[:-1]]
+    inherited = [name for kind in ancestors for name in SPECIAL & vars(kind).keys()]
+    if container := next((kind for kind in ancestors if kind in _CONTAINERS), None):
+        remote.passes_for = type(remote.qualname.rpartition(".")[2], (container,), {"__module__": remote.module})
+    return classes.stand_in(remote, doc, names + inherited, remote_bases, real_bases)
+
+
+def _can_derive_from(kind: type) -> bool:
+    return type(kind) in (type, ABCMeta) and (issubclass(kind, BaseException) or is_plain_class(kind))
+
+
+# An exception. It is rebuilt if the other side has its class, and is a proxy if not.
+
+
+def _encode_error(objects: Objects, error: object) -> Parts | None:
+    if not is_a(error, BaseException):
+        return None
+    try:
+        text = str(error)
+    except Exception:
+        log.debug("An exception crosses without its text", exc_info=True)
+        text = ""
+    arguments = vars(BaseException)["args"].__get__(error)
+    if isinstance(error, OSError) and error.filename is not None and len(arguments) == 2:
+        arguments = (*arguments, error.filename)
+    state = tuple(item for item in vars(error).items() if type(item[1]) in ATOMS and not item[0].startswith("__"))
+    cause = None if error.__cause__ is error else error.__cause__
+    return objects.hold(error), type(error), arguments, state, text, objects.frames_of(error), cause
+
+
+def _decode_error(
+    objects: Objects,
+    handle: object,
+    kind: object,
+    arguments: object,
+    state: object,
+    text: object,
+    frames: object,
+    cause: object,
+) -> object:
+    if not is_a(kind, type) or not issubclass(kind, BaseException):
+        raise CannotCross(_("an exception whose class is none"))
+    if remote_class(kind):
+        error = objects.proxy(exactly(int, handle), kind)
+        own_state(error)["text"] = exactly(str, text)
+    else:
+        objects.release(exactly(int, handle))
+        error = _rebuild_error(kind, as_tuple(arguments))
+        attributes = {exactly(str, name): value for name, value in as_pairs(state)}
+        vars(error).update({name: value for name, value in attributes.items() if not name.startswith("__")})
+    vars(BaseException)["__traceback__"].__set__(error, objects.traceback_from(as_tuple(frames)))
+    if cause is not None:
+        vars(BaseException)["__cause__"].__set__(error, cause)
+    return error
+
+
+def _rebuild_error(kind: type[BaseException], arguments: Parts) -> BaseException:
+    """Only the constructor of its built-in base runs."""
+    native: type[BaseException] = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error = native.__new__(kind, *arguments)
+    try:
+        native.__init__(error, *arguments)
+    except TypeError:
+        error.args = arguments
+    return error
+
+
+# A member of a set-up cell's enum.
+
+
+def _encode_member(objects: Objects, value: object) -> Parts | None:
+    return (type(value), value.value) if is_a(value, enum.Enum) and objects.is_shared(type(value)) else None
+
+
+def _decode_member(objects: Objects, kind: object, value: object) -> object:
+    if not is_a(kind, type) or not objects.is_shared(kind) or not issubclass(kind, enum.Enum):
+        raise not_shared()
+    return kind(value)
+
+
+# A named tuple that is shared, or has no operators or attributes of its own.
+
+
+def _encode_named_tuple(objects: Objects, value: object) -> Parts | None:
+    if not is_a(value, tuple):
+        return None
+    kind = type(value)
+    fields: object = getattr(kind, "_fields", None)
+    if type(fields) is not tuple or not hasattr(kind, "_make"):
+        return None
+    has_operators = any(OPERATORS & vars(base).keys() for base in kind.__mro__[:-2])
+    if not objects.is_shared(kind) and (has_operators or kind.__dictoffset__):
+        return None
+    return vars(kind).get("_ares_origin", kind), kind.__name__, fields, *value
+
+
+def _decode_named_tuple(objects: Objects, origin: object, name: object, fields: object, *items: object) -> object:
+    if len(as_tuple(fields)) != len(items) or len(items) > _MAX_FIELDS:
+        raise CannotCross(_("a named tuple whose fields do not match"))
+    kind = as_class(origin)
+    if not remote_class(kind) and issubclass(kind, tuple):
+        return tuple.__new__(kind, items)
+    key = (id(kind), name, fields)
+    if key not in objects.tuple_classes:
+        names = [exactly(str, field) for field in as_tuple(fields)]
+        objects.tuple_classes[key] = _tuple_class(objects, kind, exactly(str, name), names)
+    return objects.tuple_classes[key](*items)
+
+
+def _tuple_class(objects: Objects, origin: type, name: str, fields: list[str]) -> type:
+    def ask_for(value: object, attribute: str) -> object:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return objects.ask("getattr", value, attribute)
+
+    # `rename` replaces a name that is no identifier, before namedtuple writes any code with it.
+    made = _namedtuple(name if name.isidentifier() else "Tuple", fields, rename=True)
+    type.__setattr__(made, "_ares_origin", origin)
+    type.__setattr__(made, "__getattr__", ask_for)
+    return made
+
+
+# A library's function or module. The other side takes its own if it will, and a proxy if not.
+
+
+def _encode_library(objects: Objects, value: object) -> Parts | None:
+    name = objects.library_name(value)
+    return (*name, objects.hold(value), type(value)) if name else None
+
+
+def _decode_library(objects: Objects, module: object, qualname: object, handle: object, kind: object) -> object:
+    own = objects.by_name(exactly(str, module), exactly(str, qualname))
+    return objects.proxy(exactly(int, handle), as_class(kind)) if own is None else own
+
+
+# Anything at all, as a proxy.
+
+
+def _encode_object(objects: Objects, value: object) -> Parts:
+    hash_code = None  # it may be a key, which is hashed as it is decoded
+    if getattr(type(value), "__hash__", None) not in (None, vars(object)["__hash__"]):
+        try:
+            hash_code = hash(value)
+        except Exception:
+            log.debug("An object crosses without its hash", exc_info=True)
+    return objects.hold(value), type(value), hash_code
+
+
+def _decode_object(objects: Objects, handle: object, kind: object, hash_code: object = None) -> object:
+    return objects.proxy(exactly(int, handle), as_class(kind), None if hash_code is None else exactly(int, hash_code))
+
+
+YOURS = Reference("yours", _encode_yours, _decode_yours)
+OBJECT = Reference("object", _encode_object, _decode_object)
+# A value crosses as the first kind whose encoder takes it.
+BOTH_WAYS = (
+    YOURS,
+    Reference("shared", _encode_shared, _decode_shared),
+    Reference("class", _encode_class, _decode_class),
+    Reference("error", _encode_error, _decode_error),
+    Reference("member", _encode_member, _decode_member),
+    Reference("named tuple", _encode_named_tuple, _decode_named_tuple),
+    Reference("library", _encode_library, _decode_library),
+)

@@ -1,0 +1,63 @@
+"""What the student's side hands out: everything. It believes the examiner."""
+
+import importlib
+import logging
+from collections.abc import Mapping, Sequence
+
+from ares_kernel.examiner.codec.standard_types import Parts
+from ares_kernel.examiner.proxies.classes import Ask
+from ares_kernel.examiner.proxies.objects import Objects, find
+from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT, LARGE, Copy, fingerprint
+from ares_kernel.examiner.tracebacks import describe_frames
+from ares_kernel.kernel.sandbox import Sandbox
+from ares_kernel.violations.record import Violation
+
+log = logging.getLogger(__name__)
+
+_WATCHED_COPIES = 8  # the newest, which each message checks for changes; the end of a test checks all
+
+
+class StudentObjects(Objects):
+    """The handles and proxies of the student's process."""
+
+    keeps_large_values = True
+
+    def __init__(self, ask: Ask, sandbox: Sandbox) -> None:
+        super().__init__(ask, sandbox.modules.is_own, sends=FROM_STUDENT, accepts=FROM_EXAMINER)
+        self.asked_for: Sequence[str] = ()  # the classes that the solution defines
+        self.copies: dict[int, Copy] = {}  # by identity
+        self._sandbox = sandbox
+
+    def shared_classes(self) -> Mapping[str, object]:
+        return self._sandbox.runner.names.pinned
+
+    def by_name(self, module: str, qualname: str) -> object:
+        try:
+            importlib.import_module(module)
+        except ImportError:
+            log.debug("The student's process cannot import %s", module, exc_info=True)
+        return find(module, qualname)
+
+    def encode_large(self, value: object) -> Parts:
+        parts = LARGE.encode(self, value)
+        assert parts
+        return LARGE.tag, *parts
+
+    def frames_of(self, error: BaseException) -> Parts:
+        return describe_frames(error, self._sandbox.shell, self._sandbox.places)
+
+    def show_card(self, violation: Violation) -> None:
+        self._sandbox.cards.ensure_shown(violation)
+
+    def has_unwatched_change(self) -> bool:
+        unwatched = list(self.copies.values())[:-_WATCHED_COPIES]
+        return any(fingerprint(copy.value) != copy.fingerprint for copy in unwatched)
+
+    def take_changed_copies(self) -> list[tuple[int, object]]:
+        """Each with the handle of its original, which from now on stands for the copy."""
+        watched = list(self.copies.values())[-_WATCHED_COPIES:]
+        changed = [copy for copy in watched if fingerprint(copy.value) != copy.fingerprint]
+        for copy in changed:
+            del self.copies[id(copy.value)]
+            self.hold(copy.value)  # what has a handle crosses as a proxy
+        return [(copy.handle, copy.value) for copy in changed]

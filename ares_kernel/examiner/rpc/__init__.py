@@ -1,0 +1,1 @@
+"""Remote calls between the examiner and the student's process."""

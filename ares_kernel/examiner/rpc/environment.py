@@ -1,0 +1,103 @@
+"""What a test changes around a call, so that the student's code meets it too: patches, streams and warnings."""
+
+import ast
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ares_kernel.examiner.codec.standard_types import Parts
+from ares_kernel.examiner.codec.untrusted import as_tuple, exactly
+from ares_kernel.examiner.proxies.objects import find
+from ares_kernel.trust.pristine import PristineModules
+
+_ALWAYS = (("sys", "stdout"), ("sys", "stderr"), ("sys", "stdin"), ("builtins", "input"), ("builtins", "print"))
+_DELETED = NotImplemented
+_ERRORS = ("error", None, Warning, None, 0)  # the filter that turns warnings into errors
+_PATCHERS = ("patch", "object", "setattr")
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """Made in the examiner, and applied in the student's process for the length of one call."""
+
+    patches: Sequence[tuple[str, str, object]]  # the module, the name, and the test's value
+    folder: str | None
+    records_warnings: bool
+
+    def encode(self) -> Parts:
+        return tuple(self.patches), self.folder, self.records_warnings
+
+    @classmethod
+    def decode(cls, parts: Parts) -> Self:
+        entries, folder, records_warnings = parts
+        patches = [(str(module), str(name), value) for module, name, value in map(as_tuple, as_tuple(entries))]
+        return cls(patches, None if folder is None else exactly(str, folder), exactly(bool, records_warnings))
+
+    @contextlib.contextmanager
+    def applied(self, caught: list[object]) -> Iterator[None]:
+        """Adds the warnings that it records to `caught`."""
+        with contextlib.ExitStack() as undo:
+            for module, name, value in self.patches:
+                members = getattr(sys.modules.get(module), "__dict__", {})
+                if name in members and members[name] is not value:  # another thread's call may have applied it
+                    undo.callback(members.__setitem__, name, members.pop(name))
+                    if value is not _DELETED:
+                        members[name] = value
+            if self.folder:
+                undo.enter_context(contextlib.chdir(self.folder))
+            if self.records_warnings:
+                records = undo.enter_context(warnings.catch_warnings(record=True, action="always"))
+                undo.callback(lambda: caught.extend(record.message for record in records))
+            yield
+
+
+def _patched_words(tree: ast.AST) -> Iterator[str]:
+    """The attributes that code assigns, deletes, or names in a string, as in patch("time.sleep")."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            yield node.attr
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _PATCHERS:
+            texts = [arg.value for arg in node.args[:2] if isinstance(arg, ast.Constant) and isinstance(arg.value, str)]
+            yield from (text.rpartition(".")[2] for text in texts)
+
+
+class EnvironmentTracker:
+    """In the examiner, finds what the running test has changed since it began."""
+
+    def __init__(self, modules: PristineModules) -> None:
+        self._modules = modules
+        self._words: set[str] = set()
+        self.begin()
+
+    def expect(self, tree: ast.AST) -> None:
+        """Call before the code runs."""
+        self._words.update(_patched_words(tree))
+        self._modules.is_needed = bool(self._words)
+        self._modules.remember_new()
+
+    def begin(self) -> None:
+        self._folder = os.getcwd()
+        self._shows_warnings = vars(warnings).get("_showwarnmsg_impl")
+        self._before = {place: find(*place) for place in _ALWAYS}
+        self._module_count = 0
+
+    def changes(self) -> Environment | None:
+        if self._words and self._module_count != len(sys.modules):
+            self._module_count = len(sys.modules)
+            self._modules.remember_new()
+            self._before = dict(self._modules.fixtures_named(self._words)) | self._before
+        patches = [
+            (module, name, now)
+            for (module, name), before in self._before.items()
+            if module in sys.modules and (now := vars(sys.modules[module]).get(name, _DELETED)) is not before
+        ]
+        is_recording = vars(warnings).get("_showwarnmsg_impl") is not self._shows_warnings
+        records_warnings = is_recording or _ERRORS in warnings.filters[:1]
+        folder = os.getcwd()
+        if patches or folder != self._folder or records_warnings:
+            return Environment(patches, None if folder == self._folder else folder, records_warnings)
+        return None

@@ -1,0 +1,163 @@
+"""The messages that cross the bridge, and their bytes. `Reader.feed` is the one place where one arrives."""
+
+import enum
+import logging
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import assert_never
+
+from ares_kernel.examiner.codec.packing import pack, unpack
+from ares_kernel.examiner.codec.untrusted import Untrusted, exactly
+from ares_kernel.violations.record import Place
+
+log = logging.getLogger(__name__)
+
+_HEAD = struct.Struct("!BQQQQ")  # the tag, the three numbers of a `Call`, and the sender's clock
+_PIECE_BYTES = 10**6  # so that the supervisor never holds a large message
+_PLACE_CHARACTERS = 300  # of each part of a place
+_PLACE_BYTES = 4000  # enough for three such parts in UTF-8
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Asks the other side to do something. Each side numbers its own calls."""
+
+    number: int
+    within: int  # the receiver's call that the sender is serving, or 0
+    body: Untrusted
+    thread: int = 0  # identifies the calling thread, unless it is the one that runs the cell
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """What a call returned."""
+
+    number: int
+    body: Untrusted
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    """What a call raised, or a text that says what could not cross."""
+
+    number: int
+    body: Untrusted
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """The caller has stopped waiting."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    """The answer to a `Cancel`."""
+
+    number: int
+    claimed_place: Place | None  # where the call stood; it is the student's word, and is only shown
+
+
+Message = Call | Value | Error | Cancel | Stopped
+
+
+class _Tag(enum.IntEnum):
+    """The first byte of a payload."""
+
+    CALL = 0
+    VALUE = 1
+    ERROR = 2
+    CANCEL = 3
+    STOPPED = 4
+    PIECE = 5  # a leading part of a large message's body
+
+
+def payloads(message: Message) -> Iterator[bytes]:
+    match message:
+        case Call():
+            return _in_pieces(_Tag.CALL, message.number, message.within, message.body, message.thread)
+        case Value():
+            return _in_pieces(_Tag.VALUE, message.number, 0, message.body)
+        case Error():
+            return _in_pieces(_Tag.ERROR, message.number, 0, message.body)
+        case Cancel():
+            return iter([_HEAD.pack(_Tag.CANCEL, message.number, 0, 0, 0)])
+        case Stopped():
+            return iter([_HEAD.pack(_Tag.STOPPED, message.number, 0, 0, 0) + _encode_place(message.claimed_place)])
+        case _:
+            assert_never(message)
+
+
+def _in_pieces(tag: _Tag, number: int, within: int, body: Untrusted, thread: int = 0) -> Iterator[bytes]:
+    rest = memoryview(body.data)
+    while len(rest) > _PIECE_BYTES:
+        yield _HEAD.pack(_Tag.PIECE, number, within, thread, body.clock) + rest[:_PIECE_BYTES]
+        rest = rest[_PIECE_BYTES:]
+    yield _HEAD.pack(tag, number, within, thread, body.clock) + rest
+
+
+class Reader:
+    """Turns payloads into messages, on the listening thread."""
+
+    def __init__(self) -> None:
+        self._arriving = bytearray()  # the pieces so far
+        self._clock = 0  # of their message
+
+    def feed(self, payload: bytes) -> Message | None:
+        """None for a piece, and for what is no message."""
+        if len(payload) < _HEAD.size:
+            log.debug("Dropped a payload of %d bytes, which is shorter than a head", len(payload))
+            return None
+        tag, number, within, thread, clock = _HEAD.unpack_from(payload)
+        body = Untrusted(clock, memoryview(payload)[_HEAD.size :])
+        match tag:
+            case _Tag.CALL:
+                return Call(number, within, self._joined(body), thread)
+            case _Tag.VALUE:
+                return Value(number, self._joined(body))
+            case _Tag.ERROR:
+                return Error(number, self._joined(body))
+            case _Tag.CANCEL:
+                return Cancel(number)
+            case _Tag.STOPPED:
+                return Stopped(number, _decode_place(body))
+            case _Tag.PIECE:
+                self._add(body)
+            case _:
+                log.debug("Dropped a payload with the unknown tag %d", tag)
+        return None
+
+    def _add(self, piece: Untrusted) -> None:
+        if piece.clock != self._clock:  # a timeout can end the sender between two pieces, and the rest never comes
+            self._arriving.clear()
+            self._clock = piece.clock
+        self._arriving += piece.data
+
+    def _joined(self, last: Untrusted) -> Untrusted:
+        if not self._arriving:
+            return last
+        self._add(last)
+        whole = memoryview(self._arriving)
+        self._arriving = bytearray()
+        return Untrusted(last.clock, whole)
+
+
+def _encode_place(place: Place | None) -> bytes:
+    if place is None or place.trusted:
+        return b""
+    texts = (place.origin, place.source, place.function)
+    return bytes(pack([place.line, *(text[:_PLACE_CHARACTERS] for text in texts)]))
+
+
+def _decode_place(body: Untrusted) -> Place | None:
+    if not 0 < len(body.data) <= _PLACE_BYTES:
+        return None
+    try:
+        line, *texts = exactly(list, unpack(body.data))
+        origin, source, function = (exactly(str, text)[:_PLACE_CHARACTERS] for text in texts)
+        return Place(origin, exactly(int, line) % 2**31, source, function)
+    except Exception:  # whatever the bytes are, the listening thread goes on
+        log.debug("Dropped a place that cannot be read", exc_info=True)
+        return None

@@ -1,0 +1,103 @@
+"""Earlier results, kept until the new ones are whole, so that a full or read-only folder loses none.
+
+A backup is made of hard links and lies beside its original. So it takes next to no space, and goes back with a rename.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from nbgrader import utils
+
+from ares_kernel.util.file_writing import CannotWrite, writing_to
+
+log = logging.getLogger(__name__)
+
+
+class Backups:
+    """Of files and folders that are being replaced. A file in one may be removed, but not written in place."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Path, Path | None] = {}  # None where there was nothing
+
+    def keep(self, *paths: Path) -> None:
+        for path in paths:
+            if path not in self._kept:
+                with writing_to(path):
+                    self._kept[path] = _back_up(path)
+
+    def drop(self, *paths: Path) -> None:
+        for path in paths:
+            if backup := self._kept.pop(path, None):
+                with _going_on(backup):
+                    remove(backup)
+
+    def drop_all(self) -> None:
+        self.drop(*self._kept)
+
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        """After Ctrl-C, or if something cannot be written, restores every backup that has not been dropped."""
+        try:
+            yield
+        except (CannotWrite, KeyboardInterrupt):
+            while self._kept:
+                path, backup = self._kept.popitem()
+                with _going_on(path):
+                    remove(path)
+                    if backup:
+                        backup.rename(path)
+            raise
+        finally:
+            self.drop_all()
+
+
+@contextlib.contextmanager
+def _going_on(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        log.debug("%s stays as it is", path, exc_info=True)
+
+
+def _back_up(path: Path) -> Path | None:
+    backup = path.with_name(f".earlier-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}")
+    remove(backup)  # of a run that was killed
+    if not os.path.lexists(path):
+        return None
+    try:
+        _link(path, backup)
+    except OSError:
+        remove(backup)
+        raise
+    return backup
+
+
+def _link(path: Path, backup: Path) -> None:
+    if path.is_symlink():
+        backup.symlink_to(path.readlink())
+    elif path.is_dir():
+        backup.mkdir()
+        for inner in path.iterdir():
+            _link(inner, backup / inner.name)
+        shutil.copymode(path, backup)
+    else:
+        try:
+            backup.hardlink_to(path)
+        except OSError:
+            log.debug("%s cannot have a hard link, so it is copied", path, exc_info=True)
+            shutil.copy2(path, backup)
+
+
+def remove(path: Path) -> None:
+    """Whatever is there."""
+    if path.is_symlink():
+        path.unlink()
+    elif path.is_dir():
+        utils.rmtree(str(path))
+    elif path.exists():
+        utils.remove(str(path))

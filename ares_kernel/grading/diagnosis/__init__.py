@@ -1,0 +1,1 @@
+"""Explains why a test failed, and groups equal causes across the class."""

@@ -1,0 +1,217 @@
+"""Follows a failed test back to the blocks, stops and errors that are at the root of it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from nbformat import NotebookNode
+
+from ares_kernel.grading.diagnosis import causes
+from ares_kernel.grading.diagnosis.cell_names import name_of
+from ares_kernel.grading.diagnosis.dependencies import Dependencies, TopLevelStatement, steps_of
+from ares_kernel.grading.records import Cause, Incident
+from ares_kernel.grading.run.jobs import ExecutedNotebook
+from ares_kernel.grading.run.second_opinion import undefined_name
+from ares_kernel.grading.submission.recognition import flags_of
+from ares_kernel.kernel.output.cards import MAX_CARDS
+from ares_kernel.supervisor.notebook_run import CellRun
+from ares_kernel.violations.no_grant import INSTALLS, NoGrant
+from ares_kernel.violations.record import Violation
+
+_MAX_TRACEBACK_LENGTH = 100_000  # characters that are read
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_FILE_NAME = re.compile(r"\w[\w-]{0,100}\.[A-Za-z]\w{0,8}(?=['\"\s]|$)")
+_LOOKS_FOR_FILES = re.compile(r"\b(exists|is_?file|is_?dir|r?glob|listdir|iterdir|scandir|walk)\(")
+_ONLY_LOOKS = re.compile(r"[!%]* *(ls|dir|pwd|cat|head|tail|wc|echo|which|whoami|date|tree|nvidia-smi)\b[^>|;&]*")
+_NOT_THERE = [reason.english_remedy for reason in (NoGrant.OTHER_COMPUTER, NoGrant.SPELLING, NoGrant.MISSING)]
+_MISSING_MODULE = ("ModuleNotFoundError", "ImportError")
+_NO_FILE = "FileNotFoundError"
+_MISSING_FILE = (_NO_FILE, "OSError", "NotADirectoryError", "OperationalError", *_MISSING_MODULE)
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """A card, or the ordinary error that ended a cell."""
+
+    run: CellRun
+    cause: Cause
+    lost: tuple[TopLevelStatement, ...]  # the statements that it may have cut short, or kept from running
+    card: Violation | None = None
+
+    @property
+    def is_by_ares(self) -> bool:
+        """To read a file that is not there fails in the same way with no sandbox."""
+        if self.card is None:
+            return False
+        return not (self.card.action == "read" and self.card.remedy in _NOT_THERE and not self.card.others)
+
+
+def sandbox_cards(run: CellRun) -> list[Violation]:
+    """A `time_limit` is the notebook's own, so to run into it is an ordinary failure."""
+    return [card for card in run.cards.values() if card.action != "time_limit"]
+
+
+def message_of(run: CellRun) -> str:
+    return str(run.result.reply.get("evalue", ""))
+
+
+def traceback_of(cell: NotebookNode) -> str:
+    lines = [line for output in cell.outputs if output.output_type == "error" for line in output.traceback]
+    return _COLOUR.sub("", "\n".join(map(str, lines))[:_MAX_TRACEBACK_LENGTH])
+
+
+class RootCauses:
+    """All that went wrong in one executed notebook."""
+
+    def __init__(self, executed: ExecutedNotebook, name: str) -> None:
+        self._notebook = executed.notebook
+        self._name = name
+        self._runs = executed.cells
+        self._steps = {run.index: steps_of(run.index, self._notebook.cells[run.index].source) for run in executed.cells}
+        self._dependencies = Dependencies([step for steps in self._steps.values() for step in steps])
+        self._all = [mishap for run in executed.cells for mishap in self._mishaps_in(run)]
+        self._lost = {step for mishap in self._all for step in mishap.lost}
+        self._roots: dict[Failure, list[Failure]] = {}
+        for mishap in self._all:  # in order, so that those of earlier ones are known
+            self._roots[mishap] = self._find_roots(mishap)
+
+    def behind(self, test: CellRun) -> list[Failure]:
+        """The roots of a test's failure. None for a test that has no error, and lacks nothing."""
+        own = [mishap for mishap in self._all if mishap.run is test]
+        cards = [mishap for mishap in own if mishap.card]
+        if any(mishap.cause.kind == test.result.error for mishap in cards):
+            return self._roots_of(cards)
+        return self._roots_of(own if test.result.error else [*own, *self._upstream(test, self._steps[test.index])])
+
+    def doubt_about(self, test: CellRun) -> str | None:
+        """Why a test that passed might have failed if no statement had been skipped."""
+        steps = self._steps[test.index]
+        if not any(root.is_by_ares for root in self._roots_of(self._upstream(test, steps))):
+            return None
+        needed = self._needed(test, steps)
+        words = {word for step in [*steps, *needed] for word in re.findall(r"\w+", step.text)}
+        for run in self._runs:
+            skips = run.result.progress.skips
+            cell = name_of(self._notebook, run.index)
+            here = [step for step in needed if step.cell == run.index and not step.is_import]
+            for name in sorted(skips.stale_names):
+                module, _, _variable = name.rpartition(".")
+                if words.issuperset(module.split(".")) or any(name in step.binds | step.uses for step in here):
+                    return f"a statement that would have changed `{name}` was skipped in {cell}"
+            if skips.guessed_lines and any(step.lines.stop > min(skips.guessed_lines) for step in here):
+                return f"a NameError in {cell} was skipped after a blocked `import *`, and may be a real mistake"
+        return None
+
+    def cells_behind(self, test: CellRun) -> list[int]:
+        """The indexes of the cells that a test needs, the nearest first."""
+        steps = self._needed(test, self._steps[test.index])
+        return list(dict.fromkeys(step.cell for step, binds in steps.items() if binds))
+
+    def answers_above(self, test: CellRun) -> list[int]:
+        """The nearest answer cell, if there is one."""
+        cells = self._notebook.cells
+        answers = (index for index in reversed(range(test.index)) if flags_of(cells[index]).get("solution"))
+        return [index for index in answers if cells[index].cell_type == "code"][:1]
+
+    def _mishaps_in(self, run: CellRun) -> Iterable[Failure]:
+        steps = self._steps[run.index]
+        cards = sandbox_cards(run)
+        error = run.result.error
+        for card in cards:
+            lost = self._stopped_by(card, run)
+            if card.kind == error:  # it has ended the cell
+                lost = steps[steps.index(lost[0]) :]
+            yield Failure(run, causes.of_incident(Incident.of(card, self._name, "")), tuple(lost), card)
+        if error and all(card.kind != error for card in cards):
+            yield Failure(run, self._cause_of_error(run, error), tuple(self._from_error_on(run)))
+
+    def _cause_of_error(self, run: CellRun, error: str) -> Cause:
+        cell = name_of(self._notebook, run.index)
+        if error == "CellTimeout":
+            return causes.too_slow(self._name, cell)
+        if error == "AssertionError":
+            return causes.wrong_answer(self._name, cell)
+        return causes.of_error(error, message_of(run))
+
+    def _stopped_by(self, card: Violation, run: CellRun) -> list[TopLevelStatement]:
+        """A card names the innermost line. Where that does not tell the statement, it may be any."""
+        steps = self._steps[run.index]
+        place = card.place
+        found = []
+        if place and (card.count == 1 or len(run.cards) < MAX_CARDS):  # the last card takes in all further ones
+            if place.origin == f"Cell {self._notebook.cells[run.index].execution_count}":
+                found = [step for step in steps if place.line in step.lines and not step.text.startswith("def ")]
+            names = [place.function, PurePath(place.origin).stem if place.origin.endswith(".py") else ""]
+            if not found or place.function:
+                found += [step for step in steps if any(self._dependencies.mentions(step, name) for name in names)]
+        found = found or [step for step in steps if not step.is_definition] or steps
+        return [step for step in steps if step in found]
+
+    def _from_error_on(self, run: CellRun) -> list[TopLevelStatement]:
+        cell = self._notebook.cells[run.index]
+        frame = re.search(rf"Cell In ?\[{cell.execution_count}\], line (\d{{1,9}})\n", traceback_of(cell))
+        line = int(frame[1]) if frame and run.result.error != "SyntaxError" else 0
+        return [step for step in self._steps[run.index] if step.lines.stop > line] or self._steps[run.index]
+
+    def _needed(self, run: CellRun, steps: Iterable[TopLevelStatement]) -> dict[TopLevelStatement, bool]:
+        return self._dependencies.behind({name for step in steps for name in step.uses}, run.index, self._lost)
+
+    def _roots_of(self, mishaps: Iterable[Failure]) -> list[Failure]:
+        return list(dict.fromkeys(root for mishap in mishaps for root in self._roots[mishap]))
+
+    def _find_roots(self, mishap: Failure) -> list[Failure]:
+        if mishap.is_by_ares:
+            return [mishap]
+        if mishap.card:  # the file may be missing because what would have made it was blocked
+            makers = [other for other in self._roots if other.card and _reaches_unseen(other.card, "", _NO_FILE)]
+            return [*self._roots_of([*makers, *self._upstream(mishap.run, list(mishap.lost))]), mishap]
+        run = mishap.run
+        beside = [other for other in self._roots if other.run is run]  # the cards of its own cell
+        if undefined := undefined_name(run):
+            return self._roots_of([*self._would_have_bound(undefined, run), *beside]) or [mishap]
+        steps = [step for step in self._steps[run.index] if step is mishap.lost[0] or step not in mishap.lost]
+        roots = self._roots_of([*self._upstream(run, steps), *beside])
+        if run.result.error == "NotImplementedError":
+            return [mishap]
+        is_mere_symptom = run.result.error in ("AssertionError", *_MISSING_FILE)
+        return roots if roots and is_mere_symptom else [*roots, mishap]
+
+    def _would_have_bound(self, name: str, run: CellRun) -> list[Failure]:
+        needed = self._dependencies.behind([name], run.index, self._lost)
+        found = [mishap for mishap in self._roots if any(step in needed for step in mishap.lost)]
+        if found or not run.is_test:
+            return found
+        # A stub binds nothing, and a cell that is not Python does not say what it would bind.
+        above = self.answers_above(run)
+        return [mishap for mishap in self._roots if mishap.run.index in above and not mishap.card]
+
+    def _upstream(self, run: CellRun, steps: list[TopLevelStatement]) -> list[Failure]:
+        """What went wrong in earlier cells, and can have reached these statements."""
+        needed = self._needed(run, steps)
+        code = "\n".join(step.text for step in [*steps, *needed])
+        found = []
+        for mishap in self._all:
+            if mishap.run.index >= run.index:
+                break
+            if card := mishap.card:
+                reaches = any(step in needed for step in mishap.lost) or _reaches_unseen(card, code, run.result.error)
+            else:
+                reaches = any(needed.get(step) for step in mishap.lost)
+            if reaches:
+                found.append(mishap)
+        return found
+
+
+def _reaches_unseen(card: Violation, code: str, error: str | None) -> bool:
+    """Whether what was blocked may have been meant to leave something that no name holds, such as a file."""
+    line = card.place.source if card.place else ""
+    if card.action == "replay":
+        return True
+    if card.action in ("read", "import") or _ONLY_LOOKS.fullmatch(line):
+        return False
+    if INSTALLS.search(line):
+        return error in _MISSING_MODULE
+    if error in _MISSING_FILE or _LOOKS_FOR_FILES.search(code):
+        return True
+    return any(name in code for name in _FILE_NAME.findall(" ".join([line, card.target, *card.others])))

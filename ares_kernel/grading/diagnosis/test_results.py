@@ -1,0 +1,168 @@
+"""What the record says of each test: how it ended, why, and whether Ares may have had a part in that."""
+
+from functools import cached_property
+
+from nbformat import NotebookNode
+
+from ares_kernel.grading.diagnosis import causes
+from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
+from ares_kernel.grading.diagnosis.root_causes import Failure, RootCauses, message_of, sandbox_cards, traceback_of
+from ares_kernel.grading.records import AnswerCell, Cause, Record, TestOutcome, TestResult
+from ares_kernel.grading.run.jobs import ExecutedNotebook
+from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result, points_earned, stderr_of
+from ares_kernel.grading.run.second_opinion import names_bound_by_tests, undefined_name
+from ares_kernel.grading.submission.recognition import flags_of
+from ares_kernel.protocol.state import Doubt
+from ares_kernel.supervisor.notebook_run import CellRun
+from ares_kernel.violations.render import as_text
+
+MAX_CELLS = 3  # of the student's, for one test
+MAX_CAUSES = 10  # of one test
+MAX_ERROR_LENGTH = 300  # characters
+MAX_TEXT_LENGTH = 3000  # of a traceback or a cell
+_OUT_OF_SYNC = "the examiner could not keep all values in sync with the student's process"
+_OUTCOMES: dict[str | None, TestOutcome] = {
+    "GraderFault": "not judged",
+    "CellCrashed": "crashed",
+    "CellTimeout": "timed out",
+    "LimitExceeded": "blocked",
+    "PolicyViolation": "blocked",
+}
+
+
+class TestRecorder:
+    """Adds the tests of one executed notebook to a record."""
+
+    def __init__(self, executed: ExecutedNotebook, name: str, record: Record) -> None:
+        self._executed = executed
+        self._notebook = executed.notebook
+        self._name = name
+        self._record = record
+        self._names = CellNames(executed.notebook)
+
+    @cached_property
+    def _mishaps(self) -> RootCauses:
+        """A notebook that earns all its points, and in which nothing was skipped, is never parsed."""
+        return RootCauses(self._executed, self._name)
+
+    def add_passed(self, run: CellRun) -> None:
+        self._doubt_points(run, self._add(run, "passed", []))
+        if has_other_result(self._notebook.cells[run.index], run):
+            self._record.remarks.append(f"{name_of(self._notebook, run.index)}: {OTHER_RESULT}")
+
+    def _doubt_points(self, run: CellRun, test: TestResult) -> None:
+        """Flags points that wrong code may have earned."""
+        cell = self._notebook.cells[run.index]
+        points = points_earned(cell, run)
+        if not points:
+            return
+        skips = (each.result.progress.skips for each in self._executed.cells)
+        if any(each.stale_names or each.guessed_lines for each in skips) and (why := self._mishaps.doubt_about(run)):
+            self._flag(test, f"earned points, but {why}")
+        if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
+            second = self._executed.points_in_one_process.get(run.index, points)
+            if second < points:
+                self._flag(test, f"earned {points:g} in the examiner, but only {second:g} in the student's process")
+            elif self._executed.no_second_opinion:
+                self._flag(test, f"earned points, but {_OUT_OF_SYNC}")
+
+    def _doubt_loss(self, run: CellRun, test: TestResult) -> None:
+        """Flags a loss that isolation may have caused."""
+        executed = self._executed
+        points = points_earned(self._notebook.cells[run.index], run)
+        if (second := executed.points_in_one_process.get(run.index, points)) > points:
+            self._flag(test, f"earned {points:g} in the examiner, but {second:g} in the student's process")
+            cause = causes.differs_when_isolated(self._name, test.cell)
+            test.causes = [cause.id]
+            self._record.add_causes([cause])
+        elif executed.no_second_opinion and run.index in executed.doubtful:
+            missed = {undefined_name(each) for each in executed.cells if each.index <= run.index}
+            if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
+                self._flag(test, f"lost points, but {_OUT_OF_SYNC}")
+            elif missed & names_bound_by_tests(self._notebook, executed.cells):
+                self._flag(test, "lost points, but the student's code reads a variable that only the examiner has")
+            remark = (
+                f"{self._name}: failed tests were not run again in one process, because {executed.no_second_opinion}"
+            )
+            if remark not in self._record.remarks:
+                self._record.remarks.append(remark)
+
+    def _flag(self, test: TestResult, why: str) -> None:
+        test.review = True
+        test.error = _one_line(f"The test {why}. {test.error}")
+        self._record.doubts.append(f"{test.cell} ({self._name}) {why}")
+
+    def add_refused(self, run: CellRun, refusal: str) -> None:
+        test = self._add(run, "failed", [causes.refused_result(self._name, name_of(self._notebook, run.index))])
+        test.error = _one_line(refusal)
+        test.review = True
+
+    def add_failed(self, run: CellRun, has_points: bool) -> None:
+        cell = self._notebook.cells[run.index]
+        roots = self._mishaps.behind(run)
+        found = [root.cause for root in roots]
+        cards = sandbox_cards(run)
+        error = run.result.error
+        outcome: TestOutcome = "partial" if has_points else "failed"
+        if any(card.kind == error for card in cards) or error == "GraderFault":
+            outcome = _OUTCOMES.get(error, outcome)
+        stderr = stderr_of(cell)
+        if error:
+            words = f"{error}: {message_of(run).strip()}".removesuffix(": ")
+        elif stderr and not has_points:
+            words = f"on stderr: {stderr.strip()}"
+            found.append(causes.wrote_to_stderr())
+        elif run.result.test and run.result.test.finished:
+            words = "the test gave only part of its points" if has_points else "the test gave no points"
+        else:
+            words = "the test did not run to its end"
+        test = self._add(run, outcome, found or [causes.wrong_answer(self._name, name_of(self._notebook, run.index))])
+        test.error = _one_line(words)
+        test.traceback = self._story(run, roots, stderr)
+        test.code = self._code(run, roots)
+        test.review = any(root.is_by_ares for root in roots)
+        self._doubt_loss(run, test)
+        self._doubt_points(run, test)
+
+    def _add(self, run: CellRun, outcome: TestOutcome, found: list[Cause]) -> TestResult:
+        kept = list({cause.id: cause for cause in found}.values())[:MAX_CAUSES]
+        cell = name_of(self._notebook, run.index)
+        test = TestResult(notebook=self._name, cell=cell, outcome=outcome, causes=[cause.id for cause in kept])
+        self._record.tests.append(test)
+        self._record.add_causes(kept)
+        return test
+
+    def _story(self, run: CellRun, roots: list[Failure], stderr: str) -> str:
+        """What went wrong at the root, and then in the test itself."""
+        parts = [as_text(root.card) if root.card else self._traceback(root.run) for root in roots[:MAX_CELLS]]
+        parts = list(dict.fromkeys(filter(None, [*parts, self._traceback(run), stderr])))
+        return "\n\n".join(_shortened(self._names.put_into(part), MAX_TEXT_LENGTH // len(parts)) for part in parts)
+
+    def _traceback(self, run: CellRun) -> str:
+        return traceback_of(self._notebook.cells[run.index]).lstrip("-\n")
+
+    def _code(self, run: CellRun, roots: list[Failure]) -> list[AnswerCell]:
+        cells = self._notebook.cells
+        indexes = [*(root.run.index for root in roots), *self._mishaps.cells_behind(run)]
+        theirs = [index for index in dict.fromkeys(indexes) if _is_students(cells[index])]
+        shown = sorted(theirs[:MAX_CELLS] or self._mishaps.answers_above(run))
+        return [
+            AnswerCell(cell=name_of(self._notebook, i), source=_shortened(cells[i].source, MAX_TEXT_LENGTH))
+            for i in shown
+        ]
+
+
+def _is_students(cell: NotebookNode) -> bool:
+    flags = flags_of(cell)
+    return bool(flags.get("solution") or not (flags.get("locked") or flags.get("grade")))
+
+
+def _one_line(text: str) -> str:
+    return _shortened(" ".join(text[: MAX_ERROR_LENGTH * 2].split())[:MAX_ERROR_LENGTH], MAX_ERROR_LENGTH)
+
+
+def _shortened(text: str, most: int) -> str:
+    """Keeps both ends, since a traceback ends with what matters."""
+    if len(text) > most:
+        text = f"{text[: most // 2]}\n…\n{text[-(most // 2) :]}"
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,206 @@
+"""Reads a student's folder. Nothing in it is changed, and no link in it is followed."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.grading.files import File, Files, loaded, merged, regular_files, size_of
+from ares_kernel.grading.submission.recognition import answered, count_answer_cells, is_untouched, likeness, recognise
+from ares_kernel.grading.submission.search import MAX_NOTEBOOKS, Candidate, Search, composed
+from ares_kernel.util.errors import SetupError
+
+MAX_BYTES = 10**9
+_MAX_NAMED = 10  # files in one note
+
+
+@dataclass
+class Submission:
+    """What a student handed in, laid out as the assignment expects it."""
+
+    notebooks: dict[str, NotebookNode] = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
+    notebook_files: Files = field(default_factory=dict)  # the notebooks that are not graded in this run
+    unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by the notebook's name
+    notes: list[str] = field(default_factory=list)  # what may have cost points
+    remarks: list[str] = field(default_factory=list)  # what has not
+
+
+def read_submission(
+    folder: Path,
+    templates: Mapping[str, NotebookNode],
+    names: Collection[str],
+    ignore: Collection[str],
+    shared: Collection[str] = (),
+) -> Submission:
+    """`templates` are all the notebooks of the assignment, and `names` those that are to be graded.
+
+    The student's copies of the `shared` files are passed over.
+    """
+    if folder.is_symlink():
+        raise SetupError("the submission's folder is a link")
+    files, others = regular_files(folder, ignore, skip=shared)
+    if "timestamp.txt" in others:
+        raise SetupError("timestamp.txt is a link or a special file")
+    return _Reader(folder, files, others, templates, ignore, shared).read(names)
+
+
+class _Reader:
+    """Chooses a file for each notebook of one submission."""
+
+    def __init__(
+        self,
+        folder: Path,
+        files: dict[str, Path],
+        others: list[str],
+        templates: Mapping[str, NotebookNode],
+        ignore: Collection[str],
+        shared: Collection[str],
+    ) -> None:
+        proper = {composed(f"{name}.ipynb"): name for name in templates}
+        self._folder = folder
+        self._in_place = {proper[composed(name)]: path for name, path in files.items() if composed(name) in proper}
+        self._files = {name: path for name, path in files.items() if composed(name) not in proper}
+        self._others = others
+        self._templates = templates
+        self._ignore = ignore
+        self._shared = shared
+        self._submission = Submission()
+        self._parsed: dict[str, NotebookNode] = {}
+
+    @cached_property
+    def _search(self) -> Search | SetupError:
+        """Made on demand: tidy work is never searched, so the zip files beside it stay closed."""
+        try:
+            return Search(self._files | self._under_wrong_name(), self._templates, self._ignore)
+        except SetupError as error:
+            return error
+
+    def _under_wrong_name(self) -> dict[str, Path]:
+        """The files that have the name of one of the assignment's notebooks, and the cells of another."""
+        found = {}
+        for name, path in self._in_place.items():
+            with contextlib.suppress(SetupError):  # it is reported when its own turn comes
+                if (fits := recognise(self._read_in_place(name), self._templates)) and name not in fits:
+                    found[path.name] = path
+        return found
+
+    def read(self, names: Collection[str]) -> Submission:
+        submission = self._submission
+        submission.notes += [f"{name} was left out: it is a link or a special file" for name in self._others[:20]]
+        for name in names:
+            try:
+                submission.notebooks[name], files = self._choose(name)
+            except SetupError as error:
+                submission.unreadable[name] = self._short(str(error))
+            else:
+                self._add_files(name, files)
+        submission.notebook_files |= {
+            f"{name}.ipynb": path for name, path in self._in_place.items() if name not in names
+        }
+        submission.notes = [self._short(note) for note in dict.fromkeys(submission.notes)]
+        return submission
+
+    def _choose(self, name: str) -> tuple[NotebookNode, Files]:
+        try:
+            notebook = self._read_in_place(name)
+        except SetupError as error:
+            return self._choose_misplaced(name, str(error), is_damaged=name in self._in_place)
+        template = self._templates[name]
+        fits = recognise(notebook, self._templates)
+        answers = answered(template, notebook)
+        if name in fits and len(answers) == count_answer_cells(template):
+            return notebook, dict(self._files)
+        # The fetched notebook often stays as it was, and the work is uploaded beside it.
+        search = self._search
+        is_empty = is_untouched(template, notebook)
+        if isinstance(search, SetupError):
+            if is_empty:
+                self._submission.notes.append(f"{name}.ipynb has no answers, and no other file was searched: {search}")
+            return notebook, dict(self._files)
+        others = [each for each in search.fitting(name) if not is_untouched(template, each.notebook)]
+        if fits and name not in fits and (others or not likeness(template, notebook) or self._is_swapped(search, name)):
+            return self._choose_misplaced(name, f"{name}.ipynb has the cells of {fits[0]}.ipynb", is_damaged=False)
+        if not fits and any(each.fits for each in others):
+            return self._choose_misplaced(name, f"{name}.ipynb does not have this assignment's cells", is_damaged=True)
+        better = [each for each in others if answered(template, each.notebook) - answers]
+        if (is_empty and others) or (not answers and better):
+            return self._choose_misplaced(name, f"{name}.ipynb has no answers", is_damaged=not is_empty)
+        if better:
+            listed = _listed([str(each.path) for each in better])
+            self._submission.notes.append(f"{name}.ipynb was graded, but answers that it lacks are in {listed}")
+        elif is_empty:
+            self._submission.notes += search.problems[:_MAX_NAMED]
+        return notebook, dict(self._files)
+
+    def _is_swapped(self, search: Search, name: str) -> bool:
+        return any(str(each.path) in self._under_wrong_name() for each in search.fitting(name))
+
+    def _read_in_place(self, name: str) -> NotebookNode:
+        if name not in self._in_place:
+            is_link = composed(f"{name}.ipynb") in map(composed, self._others)
+            raise SetupError(f"{name}.ipynb is {'a link' if is_link else 'missing'}")
+        if name not in self._parsed:
+            self._parsed[name] = read_notebook(self._in_place[name])
+        return self._parsed[name]
+
+    def _choose_misplaced(self, name: str, cause: str, is_damaged: bool) -> tuple[NotebookNode, Files]:
+        search = self._search
+        if isinstance(search, SetupError):
+            raise SetupError(f"{cause}, and no other file was searched: {search}")
+        chosen = self._the_one_that_fits(search, name, cause)
+        files = search.files_for(chosen, self._shared)
+        words = f"{cause}, so {chosen.path} was graded in its place"
+        # A damaged file may have been the later version, so a person should see any points that were lost.
+        if is_damaged:
+            self._submission.notes.append(words)
+        else:
+            self._submission.remarks.append(words)
+        self._submission.notes += search.problems[:_MAX_NAMED]
+        return chosen.notebook, files
+
+    def _the_one_that_fits(self, search: Search, name: str, cause: str) -> Candidate:
+        fitting = search.fitting(name)
+        if len(fitting) == 1:
+            return fitting[0]
+        advice = f"save the right one as {name}.ipynb in the submission's folder, and grade it with --force"
+        if fitting:
+            raise SetupError(f"{cause}, and several files fit: {_listed([str(f.path) for f in fitting])}; {advice}")
+        there = _listed(search.seen or [*self._files, *(path.name for path in self._in_place.values())])
+        outcome = f"{cause}, and no other file has its cells; the folder has {there}" if there else cause
+        raise SetupError("; ".join([outcome, *search.problems[:_MAX_NAMED]]))
+
+    def _add_files(self, name: str, files: Files) -> None:
+        """The notebooks of an assignment run in one folder, wherever each was found."""
+        known = self._submission.files
+        notebooks = {path: file for path, file in files.items() if path.endswith(".ipynb")}
+        self._submission.notebook_files |= dict(islice(_small(notebooks), MAX_NOTEBOOKS))
+        files = {path: file for path, file in files.items() if path not in notebooks}
+        if sum(map(size_of, (files | known).values())) > MAX_BYTES:
+            raise SetupError(f"the files are larger than the limit of {MAX_BYTES:,} bytes")
+        differing = [path for path in files.keys() & known.keys() if _differ(files[path], known[path])]
+        if differing:
+            self._submission.notes.append(f"{name}.ipynb ran with an earlier notebook's {_listed(differing)}")
+        self._submission.files = merged(files, known)
+
+    def _short(self, text: str) -> str:
+        return text.replace(f"{self._folder}{os.sep}", "")
+
+
+def _small(notebooks: Files) -> Iterator[tuple[str, File]]:
+    return ((path, file) for path, file in notebooks.items() if size_of(file) <= MAX_BYTES // MAX_NOTEBOOKS)
+
+
+def _differ(one: File, other: File) -> bool:
+    return one != other and loaded(one).data != loaded(other).data
+
+
+def _listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(sorted(names)[:_MAX_NAMED]) + more

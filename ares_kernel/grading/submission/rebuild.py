@@ -1,0 +1,141 @@
+"""The notebook that runs: the instructor's cells in their order, with only text from the submission."""
+
+import copy
+from collections import defaultdict
+
+from nbformat import NotebookNode, from_dict
+
+from ares_kernel.assignment.seal import digest
+from ares_kernel.assignment.sealing import is_marked
+from ares_kernel.grading.submission.recognition import RELEASED_STUB, flags_of, grade_id, is_stub, opening
+
+
+def _is_fixed(cell: NotebookNode) -> bool:
+    flags = flags_of(cell)
+    return is_marked(cell) or (not flags.get("solution") and any(map(flags.get, ("locked", "grade", "task"))))
+
+
+def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int, list[int]]:
+    """From the position of each of the instructor's cells to the indexes of the submitted cells that stem from it."""
+    copies: dict[int, list[int]] = {position: [] for position in range(len(own))}
+    free = dict(enumerate(submitted))
+    # Some editors drop metadata, so there are three ways.
+    for way in (grade_id, _cell_id, _text):
+        by_key = defaultdict[str | None, list[int]](list)
+        for index, theirs in free.items():
+            by_key[way(theirs)].append(index)
+        for position, cell in enumerate(own):
+            key = way(cell)
+            if not key or (copies[position] and way is _text):
+                continue
+            # Several of the instructor's cells can have the same text, so each takes one.
+            taken = by_key[key][:1] if way is _text else by_key[key]
+            by_key[key] = by_key[key][len(taken) :]
+            copies[position] = sorted([*copies[position], *taken])
+            for index in taken:
+                del free[index]
+    for position, cell in enumerate(own):
+        # With no metadata the stub is known by its text, and a copy that was worked in by its first line.
+        is_nameless = not any(grade_id(submitted[index]) for index in copies[position])
+        if copies[position] and is_nameless and not _is_fixed(cell) and opening(cell).startswith(("def ", "class ")):
+            taken = [
+                i for i, each in free.items() if each.cell_type == "code" and opening(each).startswith(opening(cell))
+            ]
+            copies[position] = sorted([*copies[position], *taken])
+            for index in taken:
+                del free[index]
+    return copies
+
+
+def _cell_id(cell: NotebookNode) -> str | None:
+    name = cell.get("id")
+    return name if isinstance(name, str) else None
+
+
+def _text(cell: NotebookNode) -> str | None:
+    return digest(cell.source) if cell.source.strip() else None
+
+
+def _matches(own: list[NotebookNode], submitted: list[NotebookNode]) -> tuple[dict[int, int], set[int]]:
+    """From a submitted cell's index to the position that it fills, and the indexes of the stubs that are left out.
+
+    One copy fills each position. The others stay where they are, as cells that the student added.
+    """
+    copies = _copies(own, submitted)
+    fixed: dict[int, int] = {}
+    for position, cell in enumerate(own):
+        if copies[position] and _is_fixed(cell):
+            # A pasted cell gets a new id, so the id tells the original.
+            originals = [index for index in copies[position] if _cell_id(submitted[index]) == _cell_id(cell)]
+            fixed[originals[0] if originals else copies[position][-1]] = position
+    matches = dict(fixed)
+    stubs: set[int] = set()
+    for position, cell in enumerate(own):
+        if not copies[position] or _is_fixed(cell):
+            continue
+        worked_in = [index for index in copies[position] if not is_stub(cell, submitted[index])]
+        kept = worked_in or copies[position][:1]
+        stubs.update(set(copies[position]) - set(kept))
+        if cell.cell_type == "code":
+            # A copy below the tests runs after them, as it does for the student, unless there is no other.
+            end = min((index for index, later in fixed.items() if later > position), default=len(submitted))
+            kept = [index for index in kept if index < end] or kept[:1]
+        matches[kept[-1]] = position
+    return matches, stubs
+
+
+def _bare_stubs(template: NotebookNode) -> set[str | None]:
+    """The texts by which a stub is known that was pasted with no metadata."""
+    code = [cell for cell in template.cells if cell.cell_type == "code"]
+    stubs = {_text(cell) for cell in code if flags_of(cell).get("solution")}
+    return stubs - {None, *(_text(cell) for cell in code if not flags_of(cell).get("solution"))}
+
+
+def _with_text_of(cell: NotebookNode, theirs: NotebookNode | None) -> NotebookNode:
+    # A restored stub could undo an answer that was written in another cell.
+    cell.source = theirs.source.encode(errors="replace").decode() if theirs else ""
+    attachments = theirs.get("attachments") if theirs and cell.cell_type != "code" else None
+    if isinstance(attachments, dict):
+        images = {
+            name: {mime: data for mime, data in bundle.items() if isinstance(data, str)}
+            for name, bundle in attachments.items()
+            if isinstance(bundle, dict)
+        }
+        cell.attachments = from_dict(images)
+    return cell
+
+
+def _added(theirs: NotebookNode, skip_tag: str) -> NotebookNode:
+    kind = theirs.cell_type if theirs.cell_type in ("code", "markdown") else "raw"
+    cell = from_dict({"cell_type": kind, "metadata": {}})
+    if skip_tag in theirs.metadata.get("tags", ()):
+        cell.metadata.tags = [skip_tag]
+    if kind == "code":
+        cell.outputs = []
+        cell.execution_count = None
+    return _with_text_of(cell, theirs)
+
+
+def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "skip-execution") -> NotebookNode:
+    """Cells that are neither locked nor answers are the student's to edit, and so count as added."""
+    notebook = copy.deepcopy(template)
+    own = [cell for cell in notebook.cells if _is_fixed(cell) or flags_of(cell).get("solution")]
+    matches, stubs = _matches(own, submitted.cells)
+    bare_stubs = _bare_stubs(template)
+    answers: dict[int, NotebookNode] = {}
+    added = defaultdict[int, list[NotebookNode]](list)
+    anchor = -1
+    for index, theirs in enumerate(submitted.cells):
+        if index in matches:
+            anchor = matches[index]
+            answers[anchor] = theirs
+        elif index not in stubs and _text(theirs) not in bare_stubs:
+            added[anchor].append(_added(theirs, skip_tag))
+    notebook.cells = added[-1]
+    for position, cell in enumerate(own):
+        notebook.cells += [cell if _is_fixed(cell) else _with_text_of(cell, answers.get(position)), *added[position]]
+    notebook.nbformat_minor = 5
+    for index, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{index + 1}"
+        cell.metadata.pop(RELEASED_STUB, None)
+    return notebook

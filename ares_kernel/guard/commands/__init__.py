@@ -1,0 +1,1 @@
+"""The guard for programs and shell lines."""

@@ -1,0 +1,170 @@
+"""The commands domain."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ares_kernel.guard.arguments import PathArgument, as_text
+from ares_kernel.guard.commands.expansion import Unpredictable, expand
+from ares_kernel.guard.commands.shell_line import SHELLS, pipeline
+from ares_kernel.guard.commands.viewers import check_reads
+from ares_kernel.guard.files import Files
+from ares_kernel.guard.judge import Judge
+from ares_kernel.guard.threads import Threads
+from ares_kernel.language import _
+from ares_kernel.policy.essentials import ESSENTIALS
+from ares_kernel.policy.matching import VIEWERS, Rights, resolve_program
+from ares_kernel.trust.attribution import module_of, responsible
+from ares_kernel.violations import wording
+
+Environment = Mapping[str, str] | Mapping[bytes, bytes]
+
+# With these, a permitted program would run other code.
+_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT", "BASH_ENV", "BASH_FUNC_")
+_WORKER_STARTERS = ("multiprocessing.util", "joblib.externals.loky.backend.fork_exec", "loky.backend.fork_exec")
+
+
+class _Start(NamedTuple):
+    """One program that is about to start."""
+
+    program: str  # resolved
+    words: list[str]
+    name: str  # what it is called by
+    to_expand: str | None = None  # the command as it is written, if the shell will change its arguments
+
+    def is_granted(self, rights: Rights) -> bool:
+        return rights.may_run(self.program, None if self.to_expand else self.words[1:], self.name)
+
+    def grant(self) -> dict[str, object]:
+        return {"run": self.words[0], "args": "any" if self.to_expand else self.words[1:]}
+
+
+def _starts_of(line: str, folder: str, search_path: str) -> list[_Start]:
+    """Empty for a line that only a grant for the shell itself allows."""
+    return [
+        _Start(
+            resolve_program(words[0], folder, search_path), words, os.path.basename(words[0]), text if expands else None
+        )
+        for words, expands, text in pipeline(line) or ()
+    ]
+
+
+class Commands:
+    """Judges each start of a program, with its arguments, on the thread that starts it."""
+
+    def __init__(self, judge: Judge, threads: Threads, files: Files) -> None:
+        self._judge = judge
+        self._threads = threads
+        self._files = files
+        self._search_path = os.environ.get("PATH", os.defpath)
+        self._shells = {resolve_program(name, "/") for name in (*SHELLS, "/bin/sh")}
+
+    def check(
+        self,
+        name: PathArgument,
+        argv: Sequence[PathArgument],
+        cwd: PathArgument | None = None,
+        env: Environment | None = None,
+    ) -> None:
+        variables = {as_text(key): as_text(value) for key, value in (os.environ if env is None else env).items()}
+        folder = os.path.realpath(as_text(cwd or "."))
+        words = [as_text(name), *map(as_text, argv[1:])]
+        search_path = variables.get("PATH", os.defpath)
+        called = os.path.basename(as_text(argv[0]) if argv else words[0])
+        whole = _Start(resolve_program(words[0], folder, search_path), words, called)
+        parts = [whole]
+        shown = shlex.join(words)
+        if whole.program in self._shells and called not in VIEWERS and len(words) == 3 and words[1] == "-c":
+            shown = words[2]
+            parts = _starts_of(shown, folder, search_path) or parts
+        if loader := next((key for key in variables if key.startswith(_LOADER_VARIABLES)), None):
+            summary = _("running {command} with {variable} set").format(command=shown, variable=loader)
+            self._judge.forbid(wording.never("commands", "run", summary))
+        rights = self._judge.rights(responsible())
+        for start in [whole] if whole.is_granted(rights) else parts:
+            self._require(start, shown)
+            if start.name in VIEWERS and not _is_spelt_out(start, rights):
+                self._check_viewer(start, shown, folder, variables)
+        self._judge.before_process()
+
+    def grants_line(self, line: str) -> bool:
+        rights = self._judge.rights(responsible())
+        starts = _starts_of(line, os.getcwd(), os.environ.get("PATH", os.defpath))
+        by_shell = rights.may_run(resolve_program("/bin/sh", "/"), ["-c", line], "sh")
+        return by_shell or (bool(starts) and all(start.is_granted(rights) for start in starts))
+
+    def _require(self, start: _Start, shown: str) -> None:
+        housekeepers = (
+            library
+            for library, names in ESSENTIALS["housekeeping_run"].items()
+            if any(start.program == resolve_program(name, "/", self._search_path) for name in names)
+        )
+        self._judge.require(
+            start.is_granted, lambda: wording.blocked("commands", "run", shown, start.grant()), housekeepers
+        )
+
+    def _check_viewer(self, start: _Start, shown: str, folder: str, variables: Mapping[str, str]) -> None:
+        def check(path: str) -> None:
+            self._files.check(path, "read")
+
+        try:
+            words = start.words
+            if start.to_expand:
+                words = expand(
+                    start.to_expand, {**variables, "PWD": folder}, folder, os.listdir
+                )  # each listing is judged
+            check_reads(start.name, words[1:], folder, check)
+        except Unpredictable as error:
+            summary = _("running {command}").format(command=shown)
+            explanation = _("It is not clear which files {word} stands for. Write out their names.")
+            self._judge.forbid(wording.never("commands", "run", summary, explanation.format(word=str(error))))
+
+    def on_popen(
+        self,
+        executable: PathArgument | None,
+        argv: Sequence[PathArgument],
+        cwd: PathArgument | None,
+        env: Environment | None,
+    ) -> None:
+        if isinstance(argv, str):  # Windows passes one line
+            argv = shlex.split(argv, posix=False)
+        folder = os.fspath(cwd) if cwd else None
+        words = [os.fspath(word) for word in argv]
+        self.check(os.fspath(executable or words[0]), words, folder, env)
+
+    def on_system(self, line: str | bytes) -> None:
+        self.check("/bin/sh", ["sh", "-c", line])
+
+    def on_spawn(self, path: PathArgument, argv: Sequence[PathArgument], env: Environment | None) -> None:
+        self.check(path, list(argv), env=env)
+
+    def on_windows_spawn(
+        self, mode: int, path: PathArgument, argv: Sequence[PathArgument], env: Environment | None
+    ) -> None:
+        self.on_spawn(path, argv, env)
+
+    def on_start_file(self, path: PathArgument, *_rest: object) -> None:
+        self.check(path, [path])
+
+    def around_fork_exec(
+        self, call: Callable[..., int], argv: Sequence[PathArgument], candidates: Sequence[bytes], *rest: Any
+    ) -> int:
+        """`rest` differs between Pythons, but always starts with close_fds, pass_fds, cwd and env."""
+        words = [as_text(os.fspath(word)) for word in argv]
+        programs = [as_text(candidate) for candidate in candidates]
+        blame = responsible()
+        caller = next((name for name in map(module_of, blame.libraries) if not name.startswith("ares_kernel")), "")
+        if caller in _WORKER_STARTERS:
+            self._threads.check_process()
+        elif caller != "subprocess":  # which has raised its own event
+            cwd, pairs = rest[2:4]
+            env = None if pairs is None else dict(as_text(pair).split("=", 1) for pair in pairs)
+            self.check(next(filter(os.path.exists, programs), programs[0]), words, cwd, env)
+        return call(words, tuple(map(os.fsencode, programs)), *rest)
+
+
+def _is_spelt_out(start: _Start, rights: Rights) -> bool:
+    """Whether a grant names these very arguments, and so vouches for them."""
+    grants = (grant for program, grant in rights.commands if program == start.program)
+    return not start.to_expand and any(grant.args == tuple(start.words[1:]) for grant in grants)

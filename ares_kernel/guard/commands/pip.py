@@ -1,0 +1,180 @@
+"""Answers `pip install` from what is installed, and starts no program. No notebook can install anything."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+from ares_kernel.guard.commands.guard import Commands
+from ares_kernel.guard.judge import Judge
+from ares_kernel.language import _, joined
+from ares_kernel.trust.attribution import responsible
+from ares_kernel.violations import wording
+
+# Reads a shell line that does nothing but `pip install`.
+
+_PIP = re.compile(r"(pip[\d.]*|(python[\d.]*|py)(\.exe)? -m pip|uv pip)(\.exe)?")
+_MENTION = re.compile(r"\bpip[\d.]*\b.*\binstall\b", re.DOTALL)
+# What people add to keep pip's output short.
+_SILENCER = re.compile(
+    r"\s*(?:(?:(?<=\s)[12]|&)?>>?\s*(?:/dev/null|nul)|2>&1|\|\s*(?:tail|head|grep)\s(?:[^|;&<>`$])*)\s*$", re.IGNORECASE
+)
+_QUIET = re.compile(r"-U?q+U?|--quiet")
+# Options that say how to install, which is of no account when there is nothing to install.
+_SWITCHES = re.compile(
+    r"-[qvUI]+|--(quiet|verbose|upgrade|user|pre|system|force-reinstall|ignore-installed|prefer-binary"
+    r"|break-system-packages|disable-pip-version-check|no-(cache|cache-dir|deps|index|input|color|warn-[a-z-]+))"
+)
+_WITH_A_VALUE = re.compile(
+    r"-[if]|--((extra-)?index-url|find-links|trusted-host|progress-bar|root-user-action|upgrade-strategy"
+    r"|only-binary|no-binary|timeout|retries|proxy)"
+)
+_FILE = re.compile(r"(?:-[qU]*r|--requirement=?)(.*)")
+
+
+@dataclass
+class Wanted:
+    """What a `pip install` or a requirements file asks for."""
+
+    requirements: list[str] = field(default_factory=list)  # as written; any other option lands here too
+    files: list[str] = field(default_factory=list)
+    is_quiet: bool = False
+
+    def add(self, words: list[str]) -> None:
+        rest = iter(words)
+        for word in rest:
+            if file := _FILE.fullmatch(word):
+                self.files.append(file[1] or next(rest, ""))
+            elif _WITH_A_VALUE.fullmatch(word):
+                next(rest, None)
+            elif _SWITCHES.fullmatch(word) or _WITH_A_VALUE.fullmatch(word.partition("=")[0]):
+                self.is_quiet |= bool(_QUIET.fullmatch(word))
+            else:
+                self.requirements.append(word)
+
+
+def may_install(line: str) -> bool:
+    """For the static check, which sees a line before Python's values are put into it."""
+    return bool(_MENTION.search(line))
+
+
+def wanted_by_line(line: str) -> Wanted | None:
+    """None if the line does anything else. `numpy>=1.0` counts as it is meant, though a shell would redirect."""
+    if not may_install(line):
+        return None
+    wanted = Wanted()
+    for command in re.split(r"&&|;(?=\s*(?:pip|python))", re.sub(r"\s#.*", "", line)):
+        while silencer := _SILENCER.search(command):
+            wanted.is_quiet = True
+            command = command[: silencer.start()]
+        arguments = _install_arguments(command)
+        if arguments is None:
+            return None
+        wanted.add(arguments)
+    return wanted
+
+
+def _install_arguments(command: str) -> list[str] | None:
+    if re.search(r"[|&`$\n]|\s[<>]\s", command):
+        return None
+    try:
+        words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
+    except ValueError:  # a quote is left open
+        return None
+    if "install" not in words[1:]:
+        return None
+    position = words.index("install", 1)
+    options = [word for word in words[1:position] if _SWITCHES.fullmatch(word)]
+    program = [os.path.basename(words[0]), *(word for word in words[1:position] if word not in options)]
+    return [*options, *words[position + 1 :]] if _PIP.fullmatch(" ".join(program)) else None
+
+
+def wanted_by_file(text: str) -> Wanted:
+    wanted = Wanted()
+    for line in text.replace("\\\n", " ").splitlines():
+        entry = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
+        if entry:
+            wanted.add(entry.split() if entry.startswith("-") else [entry])
+    return wanted
+
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+
+class Installs:
+    """Sees each `!` line and `%pip` before the shell does, on the thread that runs it."""
+
+    def __init__(self, judge: Judge, commands: Commands) -> None:
+        self._judge = judge
+        self._commands = commands
+
+    def answer(self, line: str) -> list[str] | None:
+        """The lines to show in place of pip's. None leaves the line to the shell."""
+        wanted = wanted_by_line(line)
+        if wanted is None:
+            return None
+        requirements = list(dict.fromkeys(_requirements(wanted, "", set())))
+        lacks = [lack for text in requirements for lack in what_is_lacking(text)]
+        if not lacks:
+            if not requirements and not wanted.files:
+                return [_("Name the packages that you need, as in: %pip install numpy")]
+            return [] if wanted.is_quiet else [_("Already installed: {name}").format(name=n) for n in requirements]
+        if not (self._judge.learning or self._commands.grants_line(line)):
+            violation = wording.blocked("commands", "run", line, {"run": "pip", "args": "any"})
+            violation.explanation = joined("\n", dict.fromkeys(lacks))
+            self._judge.deny(violation, responsible())
+        return None
+
+
+def _requirements(wanted: Wanted, folder: str, seen: set[str]) -> Iterator[str]:
+    yield from wanted.requirements
+    for name in wanted.files:
+        path = os.path.join(folder, name)
+        if os.path.realpath(path) not in seen:
+            seen.add(os.path.realpath(path))
+            yield from _requirements(wanted_by_file(_read_requirements(path)), os.path.dirname(path), seen)
+
+
+def _read_requirements(path: str) -> str:
+    """PowerShell's `pip freeze >` writes UTF-16."""
+    with open(path, "rb") as file:
+        data = file.read()
+    return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
+
+
+def what_is_lacking(text: str) -> Iterator[str]:
+    """A sentence for each part of a requirement that is not met."""
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import, and seldom needed
+
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or requirement.url:
+        yield _("{text} is not the name of an installed package.").format(text=text)
+    elif not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+        yield from _lacking(requirement, set())
+
+
+def _lacking(requirement: "Requirement", seen: set[tuple[str, str]]) -> Iterator[str]:
+    from packaging.requirements import Requirement
+
+    name = requirement.name
+    try:
+        installed = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        yield _("{name} is not installed.").format(name=name)
+        return
+    if not requirement.specifier.contains(installed.version, prereleases=True):
+        words = _("{name} is installed in version {version}, and you asked for {wanted}.")
+        yield words.format(name=name, version=installed.version, wanted=str(requirement.specifier))
+    for extra in sorted(requirement.extras):
+        if (name, extra) not in seen:
+            seen.add((name, extra))
+            for needed in map(Requirement, installed.requires or ()):
+                if needed.marker and needed.marker.evaluate({"extra": extra}):
+                    yield from _lacking(needed, seen)

@@ -1,0 +1,111 @@
+"""Puts the inventory in place: one audit hook, and a wrapper wherever CPython raises no event."""
+
+import builtins
+import functools
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Callable
+from operator import attrgetter
+
+from ares_kernel.guard.commands.guard import Commands
+from ares_kernel.guard.commands.pip import Installs
+from ares_kernel.guard.databases import Databases
+from ares_kernel.guard.denied import Denied
+from ares_kernel.guard.files import Files
+from ares_kernel.guard.imports import Imports
+from ares_kernel.guard.inventory import INVENTORY
+from ares_kernel.guard.judge import Judge
+from ares_kernel.guard.network import Network
+from ares_kernel.guard.new_code import NewCode
+from ares_kernel.guard.threads import Threads
+from ares_kernel.language import _
+from ares_kernel.trust.attribution import responsible
+from ares_kernel.trust.pristine import own_modules
+from ares_kernel.trust.stand_in import stand_in_for
+from ares_kernel.violations import wording
+
+log = logging.getLogger(__name__)
+
+
+class Guard:
+    """The handlers of all domains, under the names that the inventory uses. One lives in the student's process."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self.files = Files(judge)
+        self.network = Network(judge)
+        self.threads = Threads(judge)
+        self.databases = Databases(self.files)
+        self.commands = Commands(judge, self.threads, self.files)
+        self.installs = Installs(judge, self.commands)
+        self.imports = Imports(judge)
+        self.code = NewCode(judge)
+        self.denied = Denied(judge, self.commands)
+
+    def install(self) -> None:
+        """An audit hook cannot be removed, so this holds until the process ends."""
+        handlers: dict[str, Callable[..., None]] = {}
+        wrappers: dict[int, Callable[..., object]] = {}  # os.open is posix.open, and stays so
+        places = wrapped_functions()
+        add_hook = sys.addaudithook
+        for route in INVENTORY:
+            handler = attrgetter(route.handler)(self)
+            for name in route.hooks.split():
+                if route.is_event:
+                    handlers[name] = handler
+                elif found := places[name]:
+                    original = getattr(*found)
+                    wrapper = wrappers.setdefault(id(original), _wrapper(original, handler))
+                    setattr(*found, wrapper)
+        builtins.__import__ = self.imports.import_function(builtins.__import__)
+        self.denied.shield(*own_modules())
+        fail = self._fail
+
+        def hook(event: str, arguments: tuple[object, ...]) -> None:
+            if event in handlers:  # this runs for every `id()`, so nothing else may stand before it
+                try:
+                    handlers[event](*arguments)
+                except (OSError, RecursionError, MemoryError):
+                    raise
+                except Exception as error:
+                    fail(event, error)
+
+        add_hook(hook)
+
+    def _fail(self, event: str, error: Exception) -> None:
+        if isinstance(error, ValueError) and "null" in str(error):
+            raise error  # Python's own answer to such a path
+        explanation = _("The sandbox could not judge it ({error}), so it was refused.").format(
+            error=type(error).__name__
+        )
+        summary = _("the operation {event}").format(event=event)
+        self._judge.deny(wording.never("denied", "unknown", summary, explanation), responsible())
+
+
+@functools.cache
+def wrapped_functions() -> dict[str, tuple[object, str] | None]:
+    return {name: _find(name) for route in INVENTORY if not route.is_event for name in route.hooks.split()}
+
+
+def _find(name: str) -> tuple[object, str] | None:
+    """None where this platform or this Python has no such function."""
+    module, _colon, path = name.partition(":")
+    *classes, attribute = path.split(".")
+    try:
+        owner = functools.reduce(getattr, classes, importlib.import_module(module))
+    except ImportError:
+        log.debug("%s is not here, so it is not wrapped", name, exc_info=True)
+        return None
+    return (owner, attribute) if getattr(owner, attribute, None) else None
+
+
+def _wrapper(original: Callable[..., object], handler: Callable[..., object]) -> Callable[..., object]:
+    @stand_in_for(original)
+    def wrapper(*args: object, **options: object) -> object:
+        return handler(original, *args, **options)
+
+    if any(original is function for function in os.supports_dir_fd):
+        os.supports_dir_fd.add(wrapper)
+    return wrapper

@@ -1,0 +1,264 @@
+"""Runs a student's cell, a magic's body or a module one statement at a time. statements.py has the idea."""
+
+import __future__
+
+import ast
+import contextlib
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Literal
+
+import psutil
+from IPython.core.error import StdinNotImplementedError
+
+from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, changed_names, global_reads
+from ares_kernel.kernel.execution.statements import MissingNames, Statement, Unit, magic_call, unfinished_parts
+from ares_kernel.kernel.execution.tracebacks import is_refused_by_room, violation_behind
+from ares_kernel.kernel.output.cards import Cards
+from ares_kernel.protocol.state import Resumption
+from ares_kernel.trust.attribution import Kind, kind_of, mark
+from ares_kernel.trust.places import Places
+from ares_kernel.violations import wording
+from ares_kernel.violations.record import Violation
+from ares_kernel.watch.raising import Relentless
+from ares_kernel.watch.watcher import Watcher
+
+# The first three events come with a statement's key. `supervisor/progress.py` records all of them.
+Event = Literal["begins", "ends", "skips", "writes", "starts", "stale", "rebinds", "guesses", "asks"]
+Objection = Callable[[list[ast.stmt], str], Violation | None]  # the static check, on statements of a file
+
+EXECUTING_MAGICS = ("%%time", "%%prun")  # these `exec` their body; %%capture runs it as a cell
+_MAX_REFUSED_INPUTS = 1000  # in one statement; more means a loop that catches the error and asks again
+_METER_SECONDS = 0.3  # in which the supervisor is sure to look at the memory
+
+
+class StatementRunner:
+    """Lives on the watched thread, though any thread may import a module."""
+
+    def __init__(
+        self,
+        namespace: Mapping[str, object],
+        watcher: Watcher,
+        cards: Cards,
+        places: Places,
+        objection: Objection,
+        report: Callable[[Event, str], None],
+        max_memory: int,
+        is_lenient: bool,
+    ) -> None:
+        self.resumption = Resumption()
+        self._namespace = namespace
+        self._refused_inputs = 0
+        self._input_stop: Relentless | None = None
+        self._watcher = watcher
+        self._cards = cards
+        self._places = places
+        self._objection = objection
+        self._report = report
+        self._max_memory = max_memory
+        self._is_lenient = is_lenient
+        self._has_ended = False  # at the resumption's `end_at`
+        self._written: set[str] = set()  # during this request
+        self._process = psutil.Process()
+        self._missing = MissingNames()
+        self._open: list[Statement] = []  # of the student's cell that is running, outermost first
+
+    @property
+    def is_in_cell(self) -> bool:
+        return bool(self._open) and self._watcher.on_worker()
+
+    async def run_cell(
+        self, body: list[ast.stmt], filename: str, run: Callable[[Statement], Awaitable[BaseException | None]]
+    ) -> BaseException | None:
+        """`run` is the shell's way to run a statement. It returns the error, and has shown it unless `forgives`."""
+        for statement in self._to_run(self._inner_unit(body, filename)):
+            with self._running(statement) as errors:
+                error = await run(statement)
+                errors.append(error)
+            if error is not None and not self._leave_out_for(error, statement):
+                return error
+        return None
+
+    def forgives(self, error: BaseException) -> bool:
+        """Whether an error costs only the statement that is running."""
+        return self.is_in_cell and self._is_forgiven(error, self._open[-1])
+
+    def run_body(self, body: list[ast.stmt], filename: str, namespace: dict[str, object], flags: int) -> object:
+        """Returns the value of a last expression, as the magic would."""
+        return self._execute(self._inner_unit(body, filename), namespace, flags)
+
+    def run_module(self, source: str, path: str, namespace: dict[str, object]) -> None:
+        with warnings.catch_warnings(action="ignore"):  # it was compiled whole, and warned of, already
+            body = ast.parse(source, path).body
+        self._execute(Unit(f"{self._places.origin(path)}:", path, body, namespace, is_module=True), namespace, 0)
+
+    def _inner_unit(self, body: list[ast.stmt], filename: str) -> Unit:
+        prefix = f"{self._open[-1].key}/" if self._open else ""
+        return Unit(prefix, filename, body, self._namespace, is_split=self._is_lenient)
+
+    def _execute(self, unit: Unit, namespace: dict[str, object], flags: int) -> object:
+        value = None
+        for statement in self._to_run(unit):
+            node = statement.node
+            tree: ast.Module | ast.Expression = ast.Module([node], [])
+            if isinstance(node, ast.Expr) and not (unit.is_module and node is unit.body[0]):
+                tree = ast.Expression(node.value)  # a lone string would become the docstring
+            code = compile(tree, unit.filename, "exec" if isinstance(tree, ast.Module) else "eval", flags, True)
+            flags |= code.co_flags & __future__.annotations.compiler_flag
+            mark(code, Kind.STUDENT)
+            try:
+                with self._running(statement):
+                    result = eval(code, namespace)
+                value = result if statement.is_last else None
+            except Exception as error:
+                if not self._leave_out_for(error, statement):
+                    raise
+        return value
+
+    def _to_run(self, unit: Unit) -> Iterator[Statement]:
+        is_suspect = self._is_lenient and not unit.is_module and self._objection(unit.body, unit.filename) is not None
+        for statement in unit.statements():
+            self._has_ended |= statement.key == self.resumption.end_at
+            if self._has_ended or self._is_stopped():
+                return
+            if statement.key in self.resumption.stopped:
+                self._tell_supervisor("skips", statement)
+                self._leave_out(statement)
+            elif statement.key in self.resumption.finished and not unit.is_module:
+                continue
+            elif is_suspect and (violation := self._rejection(statement)):
+                self._cards.show(violation)
+                self._leave_out(statement)
+                self._tell_supervisor("ends", statement)
+            else:
+                skipped = len(unit.left_out)
+                yield statement
+                if unit.stale_names and len(unit.left_out) == skipped and isinstance(statement.node, ast.Assign):
+                    self._tell_names("rebinds", unit, bound_names([statement.node]) - _names_read(statement.node))
+        if unit.left_out:
+            self._cards.note(wording.left_out(self._places.origin(unit.filename), unit.left_out))
+
+    def _rejection(self, statement: Statement) -> Violation | None:
+        magic = magic_call(statement.node)
+        if isinstance(statement.node, DEFINITIONS) or (magic and magic[0] in (*EXECUTING_MAGICS, "%%capture")):
+            return None
+        return self._objection([statement.node], statement.unit.filename)
+
+    @contextlib.contextmanager
+    def _running(self, statement: Statement) -> Iterator[list[BaseException | None]]:
+        """Yields a list for an error that the shell has caught."""
+        errors: list[BaseException | None] = []
+        depth = len(self._open)
+        is_of_cell = self.is_in_cell or not statement.unit.is_module
+        if is_of_cell:
+            self._open.append(statement)
+        if is_of_cell and self._is_lenient:
+            self._watcher.restart_countdown()
+        self._tell_supervisor("begins", statement)
+        self._refused_inputs = 0
+        is_cut_off = False
+        try:
+            yield errors
+            is_cut_off = any(isinstance(error, KeyboardInterrupt) for error in errors) and not self._is_lenient
+        except BaseException as error:
+            is_cut_off = not isinstance(error, Exception)  # as when the examiner, whose time is up, cancels an import
+            raise
+        finally:
+            if self._input_stop:
+                self._input_stop.end()
+                self._input_stop = None
+            if is_of_cell:
+                del self._open[depth:]
+            if not is_cut_off and not self._is_stopped():
+                self._wait_if_over_memory()
+                self._tell_supervisor("ends", statement)
+
+    def begin_request(self, resumption: Resumption) -> None:
+        self.resumption = resumption
+        self._has_ended = False
+        self._written.clear()
+        self._open.clear()  # a retired thread never closes its statements
+
+    def note_write(self, path: str) -> None:
+        """From any thread. So a restore can tell the cells' files from those that the person edits meanwhile."""
+        if not self._is_lenient and path not in self._written:
+            self._written.add(path)
+            self._report("writes", path)
+
+    def note_refused_input(self, error: BaseException) -> None:
+        """Ends a statement that keeps asking for input although nobody can type, even if it catches the error."""
+        self._refused_inputs += 1
+        if self._is_lenient and self.is_in_cell and self._refused_inputs == _MAX_REFUSED_INPUTS:
+            self._input_stop = Relentless(threading.get_ident(), error, lambda frame: bool(kind_of(frame.f_code)))
+            self._input_stop.arm()
+
+    def note_program(self) -> None:
+        self._report("starts", "")
+
+    def _wait_if_over_memory(self) -> None:
+        """Or the kill would hit the next statement, which has done nothing."""
+        if self._process.memory_info().rss > self._max_memory:
+            time.sleep(_METER_SECONDS)
+
+    def _tell_supervisor(self, event: Event, statement: Statement) -> None:
+        if self._watcher.on_worker():
+            self._report(event, statement.key)
+
+    def _is_stopped(self) -> bool:
+        job = self._watcher.job
+        return job is not None and job.stop is not None and self._watcher.on_worker()
+
+    def _is_forgiven(self, error: BaseException, statement: Statement) -> bool:
+        if self._is_stopped() or not self._is_lenient:
+            return False
+        if isinstance(error, StdinNotImplementedError):
+            return True
+        return self._block_behind(error) is not None or self._missing.explain(error, statement.node)
+
+    def _block_behind(self, error: BaseException) -> Violation | None:
+        violation = violation_behind(error, self._cards.history)
+        if violation is None and isinstance(error, OSError) and is_refused_by_room(error):
+            return wording.refused_by_system(error)  # the room refuses native code with no word from the guard
+        return violation if violation and violation.kind == "PolicyViolation" else None
+
+    def _leave_out_for(self, error: BaseException, statement: Statement) -> bool:
+        if not self._is_forgiven(error, statement):
+            return False
+        if violation := self._block_behind(error):
+            violation.place = violation.place or self._places.at(statement.unit.filename, statement.node.lineno)
+            self._cards.ensure_shown(violation)
+        elif isinstance(error, StdinNotImplementedError):
+            notice = wording.input_skipped()
+            notice.place = self._places.at(statement.unit.filename, statement.node.lineno)
+            self._cards.note(notice)
+            self._report("asks", "")
+        elif self._missing.is_guess(error):
+            # For a module, every statement of the importing cell is in doubt.
+            self._report("guesses", "0" if statement.unit.is_module else str(statement.node.lineno))
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = (line for frame, line in frames if frame.f_code.co_filename == statement.unit.filename)
+        self._leave_out(statement, failed_at=next(lines, 0))
+        return True
+
+    def _leave_out(self, statement: Statement, failed_at: int = 0) -> None:
+        self._missing.add(statement.node)
+        unit = statement.unit
+        unit.left_out.append(statement.node.lineno)
+        code = unfinished_parts(statement.node, failed_at)
+        stale = (bound_names(code, imports=False) | changed_names(code)) & unit.namespace.keys()
+        stale = {name for name in stale if not isinstance(unit.namespace[name], ModuleType)}
+        unit.stale_names |= stale
+        self._tell_names("stale", unit, stale)
+
+    def _tell_names(self, event: Event, unit: Unit, names: set[str]) -> None:
+        module = f"{unit.namespace.get('__name__')}." if unit.is_module else ""
+        for name in sorted(names & unit.stale_names):
+            self._report(event, module + name)
+
+
+def _names_read(node: ast.stmt) -> set[str]:
+    return global_reads(ast.Module([node], []))

@@ -1,0 +1,137 @@
+"""Runs a trusted cell as it was written, through none of the shell's parts that a student can change."""
+
+import __future__
+
+import ast
+import contextlib
+import inspect
+import logging
+import numbers
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from types import CodeType
+from typing import SupportsFloat, cast
+
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
+
+from ares_kernel.assignment.sealing import as_python
+from ares_kernel.kernel.execution.tracebacks import below_own_frames
+from ares_kernel.protocol.state import Doubt
+from ares_kernel.trust.attribution import TrustedTop
+from ares_kernel.trust.names import Names
+from ares_kernel.violations.errors import GraderFault
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_compile = compile
+_eval = eval
+AroundCell = Callable[[str], contextlib.AbstractContextManager[object]]  # takes the cell's text
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class TrustedCell:
+    """One run of a trusted cell."""
+
+    text: str
+    policy: str | None
+    begun: bool = False
+    finished: bool = False  # it ran to its end
+    failed: bool = False  # a part of it, run by a magic, did not
+    has_value: bool = False  # its last expression was shown
+    number: str | None = None  # that value, where it can be partial credit
+    doubt: Doubt = Doubt.NONE
+
+
+class TrustedRunner:
+    """Lives on the watched thread."""
+
+    def __init__(self, shell: InteractiveShell, names: Names, around: AroundCell) -> None:
+        self.names = names
+        self._shell = shell
+        self._around = around
+        self._displayhook = shell.displayhook
+
+    def parse(self, text: str, filename: str) -> ast.Module:
+        with warnings.catch_warnings(action="ignore"):  # IPython has parsed it, and warned, already
+            return ast.parse(as_python(text), filename)
+
+    async def run(
+        self, tree: ast.Module, filename: str, cell: TrustedCell, result: ExecutionResult, shows: bool
+    ) -> bool:
+        """Returns whether it raised, as IPython's `run_ast_nodes` does."""
+        is_whole = not cell.begun
+        cell.begun = True
+        finished = False
+        try:
+            with self._around(cell.text) if is_whole else contextlib.nullcontext():
+                tree = self.names.before_cell(tree)
+                value = None
+                for part in _parts(tree):
+                    with TrustedTop(code := self._compiled(part, filename), cell.policy):
+                        value = _eval(code, self.names.namespace)
+                        if code.co_flags & inspect.CO_COROUTINE:
+                            value = await value
+                if shows and value is not None:
+                    self._show(value, cell, is_whole)
+            finished = True
+        except BaseException as error:
+            result.error_in_exec = error
+            cell.failed = True
+            error.__traceback__ = below_own_frames(error.__traceback__)
+            self._shell.showtraceback(
+                (type(error), error, error.__traceback__),
+                tb_offset=0,
+                exception_only=isinstance(error, SystemExit),
+                running_compiled_code=True,
+            )
+        self.names.after_cell(tree, cell.text, finished)
+        cell.finished = is_whole and finished and not cell.failed
+        return not finished
+
+    def run_statements(self, text: str, policy: str | None) -> None:
+        """Runs what it can of a cell: a statement that fails does not stop the next."""
+        with contextlib.suppress(SyntaxError):  # the student's side shows it
+            filename = self._shell.compile.cache(text, self._shell.execution_count, raw_code=text)
+            tree = self.names.before_cell(self.parse(text, filename))
+            for statement in tree.body:
+                code = self._compiled(ast.Module([statement], []), filename)
+                try:
+                    with TrustedTop(code, policy):
+                        _eval(code, self.names.namespace)
+                except (Exception, GraderFault) as error:
+                    log.debug("Line %s of a set-up cell has failed in the examiner: %s", statement.lineno, type(error))
+            self.names.after_cell(tree, text, finished=True)
+
+    def _compiled(self, part: ast.Module | ast.Expression, filename: str) -> CodeType:
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self._shell.compile.flags & _FUTURE_FLAGS
+        code = _compile(part, filename, "exec" if isinstance(part, ast.Module) else "eval", flags, dont_inherit=True)
+        self._shell.compile.flags |= code.co_flags & _FUTURE_FLAGS
+        return self.names.bind(code)
+
+    def _show(self, value: object, cell: TrustedCell, is_whole: bool) -> None:
+        # A value may read a file in order to show itself, as an Image does.
+        show = _compile("show(value)", "<display>", "eval")
+        with TrustedTop(show, cell.policy):
+            _eval(show, {"show": self._displayhook if is_whole else sys.displayhook, "value": value})
+        if is_whole and not self._displayhook.semicolon_at_end_of_expression(cell.text):
+            cell.has_value = True
+            cell.number = _as_partial_credit(value)
+
+
+def _as_partial_credit(value: object) -> str | None:
+    """The text of a real number, which nbgrader can parse. It cannot parse NumPy's `np.int64(0)`."""
+    if getattr(type(value), "shape", None) and getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()  # a NumPy scalar, or an array or tensor with no dimensions
+    is_real = isinstance(value, numbers.Real | Decimal) or getattr(type(value), "is_Float", None) is True
+    if not is_real or isinstance(value, bool):
+        return None
+    return repr(value if type(value) is int else float(cast(SupportsFloat, value)))
+
+
+def _parts(tree: ast.Module) -> list[ast.Module | ast.Expression]:
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        return [ast.Module(tree.body[:-1], []), ast.Expression(last.value)]
+    return [tree]

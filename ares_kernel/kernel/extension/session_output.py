@@ -1,0 +1,83 @@
+"""Folds a stock kernel's output, where no supervisor does."""
+
+import _thread
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jupyter_client.session import Session
+
+from ares_kernel.kernel.output.folding import Fold
+from ares_kernel.kernel.output.message import KINDS, Content, OutputMessage
+
+_TICK = 0.1
+_RUN_CODE = ("execute_request", "comm_msg")
+_sleep = time.sleep
+
+
+class SessionFold:
+    """Stands in the way of all messages, on whichever thread sends them. A thread of its own keeps the note fresh."""
+
+    def __init__(self, session: Session, may_redraw: bool, on_request: Callable[[Mapping[str, object]], None]) -> None:
+        self._session = session
+        self._send = session.send
+        self._may_redraw = may_redraw
+        self._on_request = on_request
+        self._fold = Fold(may_redraw)
+        self._lock = threading.RLock()
+        self._has_shown = threading.Condition(self._lock)
+        self._pid = os.getpid()
+
+    def install(self) -> None:
+        vars(self._session)["send"] = self._on_send
+        _thread.start_new_thread(self._tick, ())
+
+    def flush(self) -> None:
+        with self._lock:
+            self._fold.flush()
+
+    def _tick(self) -> None:
+        while True:
+            _sleep(_TICK)
+            with self._lock:
+                self._fold.tick(time.monotonic())
+                self._has_shown.wait_for(lambda: self._fold.needs_tick)
+
+    def _on_send(
+        self, socket: Any, message: Any, content: Any = None, parent: Any = None, *args: Any, **rest: Any
+    ) -> Any:
+        if os.getpid() != self._pid:  # a forked worker has a copy of the lock, and nobody to send its tail
+            return self._send(socket, message, content, parent, *args, **rest)
+        if not isinstance(message, dict):
+            message = self._session.msg(message, content, parent, rest.get("header"), rest.get("metadata"))
+        kind = message["header"]["msg_type"]
+        request = message["parent_header"]
+
+        def send(kind: str, content: Content) -> None:
+            # Always a new message: a client refuses one whose signature it has seen.
+            fresh = self._session.msg(kind, dict(content), request, metadata=message["metadata"])
+            self._send(socket, fresh, None, None, *args, **rest)
+
+        if kind in KINDS:
+            with self._lock:
+                self._fold.show(OutputMessage(kind, message["content"], request.get("msg_id", ""), send))
+                if self._fold.needs_tick:
+                    self._has_shown.notify()
+            return message
+        if kind == "comm_msg":
+            with self._lock:
+                self._fold.before_widget_message(message["content"])
+        elif kind == "input_request":
+            self.flush()
+        elif kind == "status" and request.get("msg_type") in _RUN_CODE:
+            self._on_status(message["content"]["execution_state"], request)
+        return self._send(socket, message, None, None, *args, **rest)
+
+    def _on_status(self, state: str, request: Mapping[str, object]) -> None:
+        with self._lock:
+            self._fold.flush()
+            if state == "busy":
+                self._fold = Fold(self._may_redraw)
+                self._on_request(request)

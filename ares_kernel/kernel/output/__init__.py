@@ -1,0 +1,1 @@
+"""Limits and folds the output of a cell, and shows cards."""

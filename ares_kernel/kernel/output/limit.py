@@ -1,0 +1,81 @@
+"""Holds a stock kernel or a terminal to the output budget, where no supervisor does."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jupyter_client.session import Session
+
+from ares_kernel.kernel.output.budget import OutputBudget
+from ares_kernel.violations.record import MIME
+
+_COUNTED = ("display_data", "update_display_data", "execute_result", "comm_open", "comm_msg")
+
+
+class OutputLimit:
+    """Stands in the way of all output, on whichever thread sends it. It counts nothing until it is applied."""
+
+    def __init__(self, most: int, on_exceeded: Callable[[], None]) -> None:
+        self.budget = OutputBudget(most)
+        self._on_exceeded = on_exceeded
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        """For Ares's own words, which must get through after a flood."""
+        sys.stdout.flush()
+        budget = self.budget
+        self.budget = OutputBudget(sys.maxsize)
+        try:
+            yield
+        finally:
+            self.budget = budget
+
+    def was_exceeded(self) -> bool:
+        """A stream's last text is counted only when it is sent."""
+        for stream in (sys.stdout, sys.stderr):
+            if type(stream).__module__.startswith("ipykernel"):  # and none that a cell has put there
+                stream.flush()
+        return self.budget.is_exceeded
+
+    @contextlib.contextmanager
+    def _spending(self) -> Iterator[OutputBudget]:
+        budget = self.budget
+        was_exceeded = budget.is_exceeded
+        yield budget
+        if budget.is_exceeded and not was_exceeded:
+            self._on_exceeded()
+
+    def _cut(self, stream: str, text: str) -> str:
+        with self._spending() as budget:
+            return budget.take_text(stream, text.encode(errors="replace"))
+
+    def apply_to_session(self, session: Session) -> None:
+        send = session.send
+
+        def limited(stream: Any, message: Any, content: Any = None, *args: Any, **options: Any) -> object:
+            is_whole = isinstance(message, dict)
+            kind = message["header"]["msg_type"] if is_whole else message
+            body = message["content"] if is_whole else content
+            if kind == "stream":
+                body["text"] = self._cut(body["name"], body["text"])
+                if not body["text"]:
+                    return None
+            elif kind in _COUNTED and MIME not in (body.get("data") or ()):
+                size = len(session.pack(body)) + sum(memoryview(b).nbytes for b in options.get("buffers") or ())
+                with self._spending() as budget:
+                    if not budget.take(size, body.get("data")):
+                        return None
+            return send(stream, message, content, *args, **options)
+
+        vars(session)["send"] = limited
+
+    def apply_to_terminal(self, is_cell: Callable[[], bool]) -> None:
+        for name in ("stdout", "stderr"):
+            stream = getattr(sys, name)
+
+            def write(text: str, name: str = name, real: Callable[[str], int] = stream.write) -> int:
+                real(self._cut(name, text) if is_cell() and isinstance(text, str) else text)
+                return len(text)
+
+            stream.write = write

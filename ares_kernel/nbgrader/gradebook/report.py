@@ -1,0 +1,115 @@
+"""Reads the gradebook for the class report."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from nbgrader.api import Assignment, Grade, Gradebook, Student, SubmittedAssignment, SubmittedNotebook
+from nbgrader.converters import Autograde
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.grading.isolation import IsolationDecision
+from ares_kernel.grading.records import Records
+from ares_kernel.hosts import nbgrader as host
+from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
+from ares_kernel.nbgrader.places import course_from
+from ares_kernel.nbgrader.settings import Ares
+from ares_kernel.nbgrader.source import source_config
+from ares_kernel.nbgrader.tasks import submissions
+from ares_kernel.policy.group_sharing import writing_for_group
+from ares_kernel.report.marks import ClassMarks, Column, Links, Mark, StudentMarks
+from ares_kernel.report.rows import class_rows
+from ares_kernel.report.writing import write_report
+from ares_kernel.util.errors import SetupError
+
+
+def report(
+    converter: Autograde,
+    gradebook: GradebookWriter,
+    assignment: str,
+    config: SandboxConfig,
+    one_of_several: bool = False,
+) -> Path:
+    """Returns the path of the page. Several reports in one chosen folder get a subfolder each."""
+    root = converter.coursedir.root
+    with gradebook.transaction() as book:
+        marks = _read_marks(converter, book, book.find_assignment(assignment))
+    submitted = [student for _, student in submissions(converter, assignment, "*")]
+    rows = class_rows(sorted({*submitted, *marks.entries}), Records(root, assignment), marks)
+    decision = IsolationDecision.load(Records(root, assignment).folder)
+    in_process = decision.in_process if config.policy.solution_decides_isolation else {}
+    chosen = Ares(parent=converter).report
+    folder = Path(root, chosen) if chosen and not one_of_several else Path(root, chosen or "ares-report", assignment)
+    files = [folder / f"report.{ending}" for ending in ("html", "csv", "json")]
+    with writing_for_group(course_from(converter.coursedir), *files):
+        page = write_report(folder, assignment, config, rows, marks.columns, in_process)
+    converter.log.info("Wrote the class report %s", page)
+    return page
+
+
+def report_again(converter: Autograde, assignment: str | None) -> list[Path]:
+    """With no grading. With no assignment, for each one that has been graded."""
+    course = converter.coursedir
+    with open_gradebook(course.db_url, course.course_id) as gradebook:
+        with gradebook.transaction() as book:
+            graded = [
+                each.name
+                for each in book.assignments
+                if each.num_submissions or any(Records(course.root, each.name).folder.glob("*.json"))
+            ]
+        if assignment and assignment not in graded:
+            raise SetupError(f"the gradebook has no grades for {assignment!r}; it has: {', '.join(graded) or 'none'}")
+        if not graded:
+            raise SetupError("the gradebook has no grades yet; run `ares grade` first")
+        names = [assignment] if assignment else graded
+        pages = []
+        for name in names:
+            source = Path(course.format_path(course.source_directory, ".", name)).resolve()
+            pages.append(report(converter, gradebook, name, source_config(source, converter), len(names) > 1))
+        return pages
+
+
+def _columns(assignment: Assignment) -> dict[str, Column]:
+    """By their ids in the gradebook."""
+    columns = {}
+    for notebook in sorted(assignment.notebooks, key=lambda notebook: notebook.name):
+        answers = {cell.name for cell in notebook.solution_cells}
+        for cell in notebook.grade_cells:
+            columns[cell.id] = Column(notebook.name, cell.name, cell.max_score, by_hand=cell.name in answers)
+        for cell in notebook.task_cells:
+            columns[cell.id] = Column(notebook.name, cell.name, cell.max_score, by_hand=True)
+    return columns
+
+
+def _read_marks(converter: Autograde, book: Gradebook, assignment: Assignment) -> ClassMarks:
+    """Asks for plain columns, since nbgrader's objects make several queries for each grade."""
+    columns = _columns(assignment)
+    names = {notebook.id: notebook.name for notebook in assignment.notebooks}
+    notebooks = (
+        book.db.query(SubmittedAssignment.student_id)
+        .join(SubmittedNotebook, SubmittedNotebook.assignment_id == SubmittedAssignment.id)
+        .filter(SubmittedAssignment.assignment_id == assignment.id)
+    )
+    marks: dict[str, dict[Column, Mark]] = defaultdict(dict)
+    for student, cell, *values in notebooks.join(Grade, Grade.notebook_id == SubmittedNotebook.id).add_columns(
+        Grade.cell_id, Grade.auto_score, Grade.manual_score, Grade.extra_credit, Grade.needs_manual_grade
+    ):
+        if cell in columns:
+            marks[student][columns[cell]] = Mark(*values)
+    penalties: dict[str, float] = defaultdict(float)
+    links: dict[str, dict[str, Links]] = defaultdict(dict)
+    for student, submitted_id, notebook, penalty in notebooks.add_columns(
+        SubmittedNotebook.id, SubmittedNotebook.notebook_id, SubmittedNotebook.late_submission_penalty
+    ):
+        penalties[student] += penalty or 0
+        path = Path(host.output_folder(converter, assignment.name, student), f"{names[notebook]}.ipynb")
+        links[student][names[notebook]] = Links(path.absolute() if path.exists() else None, submitted_id)
+    people = (
+        book.db.query(Student.id, Student.first_name, Student.last_name)
+        .join(SubmittedAssignment, SubmittedAssignment.student_id == Student.id)
+        .filter(SubmittedAssignment.assignment_id == assignment.id)
+    )
+    entries = {
+        student: StudentMarks(marks[student], penalties[student], " ".join(filter(None, name)), links[student])
+        for student, *name in people
+    }
+    return ClassMarks(list(columns.values()), entries)

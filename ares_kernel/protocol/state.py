@@ -1,0 +1,84 @@
+"""Where a cell goes on when it is sent again. `statements.py` explains the keys."""
+
+import signal
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from typing import TYPE_CHECKING, Literal
+
+from ares_kernel.assignment.config import SandboxConfig
+
+# What the supervisor tells a new kernel.
+
+WHERE_ARE_YOU = getattr(signal, "SIGXCPU", None)  # has each thread's stack written out, with no interpreter lock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """The first frame of the link."""
+
+    config: SandboxConfig
+    scratch: str
+    environment: dict[str, str]
+    abi: int  # of Landlock; 0 for no room
+    layers: dict[str, str]
+    side: Literal["student", "examiner"]
+    seed: int  # of the global random generators
+    unattended: bool
+    learning: bool
+    debug: bool = False
+    guard: bool  # off only to prove that the room holds alone; no setting leads here
+
+
+# How a cell ended.
+
+if TYPE_CHECKING:
+    from ares_kernel.watch.worker import WatchedJob
+
+
+class Ending(StrEnum):
+    """Decided once by the kernel, in `ending_of`. The supervisor overrules it only where it has stepped in itself."""
+
+    FINISHED = "finished"
+    FAILED = "failed"  # with an error of its own, or a block
+    INTERRUPTED = "interrupted"
+    STOPPED = "stopped"  # at a limit
+    RETIRED = "retired"  # stopped, and its thread had to be given up
+    KILLED = "killed"  # its process is gone
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self not in (Ending.FINISHED, Ending.FAILED)
+
+
+class Doubt(IntEnum):
+    """Whether an isolated test might have another result in one process."""
+
+    NONE = 0
+    IF_FAILED = 1  # it used something that the bridge only imitates, such as a proxy
+    ALWAYS = 2  # the bridge could not keep all shared values in sync, so even a pass may be wrong
+
+
+def ending_of(job: "WatchedJob", shell_saw_error: bool) -> Ending:
+    """Under %%capture, or behind a bare `except`, the shell takes a stopped cell for a good one."""
+    if job.retired:
+        return Ending.RETIRED
+    if job.stop is not None:
+        return Ending.INTERRUPTED if isinstance(job.stop, KeyboardInterrupt) else Ending.STOPPED
+    if job.error is None and not shell_saw_error:
+        return Ending.FINISHED
+    return Ending.INTERRUPTED if job.interrupts else Ending.FAILED
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """What the supervisor knows of a cell's statements from earlier tries, by key."""
+
+    stopped: tuple[str, ...] = ()  # to be skipped
+    killed: tuple[str, ...] = ()  # those of `stopped` that cost a restart, and so never run again
+    finished: tuple[str, ...] = ()  # in this same process, so they do not run twice
+    end_at: str | None = None  # for the replay of a cell that never got past this one
+
+    @classmethod
+    def without(cls, killed: tuple[str, ...]) -> "Resumption":
+        """For a cell that starts over in a new process."""
+        return cls(stopped=killed, killed=killed)

@@ -1,0 +1,83 @@
+"""A system call that waits for the broker: the raw side of seccomp's user notification."""
+
+import fcntl
+import logging
+import os
+import socket
+import struct
+
+from ares_kernel.room import seccomp
+
+log = logging.getLogger(__name__)
+
+# SECCOMP_IOCTL_NOTIF_*, and their flags.
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_STILL_WAITING = 0x40082102
+_ADD_DESCRIPTOR = 0x40182103
+_CONTINUE = 1
+_AT_THIS_NUMBER = 1
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")  # id, thread, flags, call, architecture, instruction, arguments
+AT_CURRENT_FOLDER = -100
+
+
+def as_int(argument: int) -> int:
+    """A register as the kernel reads an `int` from it."""
+    return (argument + 2**31) % 2**32 - 2**31
+
+
+class Syscall:
+    """The next call that waits, as the broker sees it. Its arguments, and the memory behind them, are untrusted."""
+
+    def __init__(self, listener: int) -> None:
+        raw = bytearray(_NOTIFICATION.size)
+        fcntl.ioctl(listener, _RECEIVE, raw)
+        self._listener = os.dup(listener)  # an answer may come after the room has gone
+        identifier, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(raw)
+        self._id: int = identifier
+        self.thread: int = thread
+        self.arguments: list[int] = arguments
+        self.name = seccomp.name_of(number)
+        self._value = 0
+
+    def read(self, address: int, size: int) -> bytes:
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._id))  # or the id is another's by now
+            return os.pread(memory.fileno(), size, address)
+
+    def path(self, folder: int, address: int) -> str:
+        """A path argument, as this process has to spell it."""
+        text = os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""
+        start = f"/proc/{self.thread}/" + ("cwd" if folder == AT_CURRENT_FOLDER else f"fd/{folder}")
+        if text.startswith("/proc/self/"):
+            return text.replace("self", str(self.thread), 1)
+        return os.path.join(start, text) if text else start
+
+    def inode_of(self, descriptor: int) -> int:
+        """What tells a socket from all others, under each of its descriptors and in each process."""
+        return os.stat(f"/proc/{self.thread}/fd/{descriptor}").st_ino
+
+    def flags_of(self, descriptor: int) -> int:
+        with open(f"/proc/{self.thread}/fdinfo/{descriptor}") as info:
+            return next(int(line.split()[1], 8) for line in info if line.startswith("flags:"))
+
+    def replace(self, descriptor: int, by: socket.socket) -> None:
+        """Puts a socket of this process in the place of the caller's."""
+        flags = self.flags_of(descriptor)
+        by.setblocking(not flags & os.O_NONBLOCK)
+        request = struct.pack("QIIII", self._id, _AT_THIS_NUMBER, by.fileno(), descriptor, flags & os.O_CLOEXEC)
+        fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+
+    def give(self, descriptor: int, flags: int) -> None:
+        """Has the call return a copy of one of this process's descriptors."""
+        request = bytearray(struct.pack("QIIII", self._id, 0, descriptor, 0, flags & os.O_CLOEXEC))
+        self._value = fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+
+    def answer(self, error: int | None) -> None:
+        """0 is success. None lets the kernel go on with the call, under Landlock."""
+        flags = _CONTINUE if error is None else 0
+        try:
+            fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, self._value, -(error or 0), flags))
+        except OSError:
+            log.debug("The caller of %s has been killed", self.name, exc_info=True)
+        os.close(self._listener)

@@ -1,0 +1,125 @@
+"""Answers, from outside the room, the system calls that no rule can judge."""
+
+import errno
+import logging
+import os
+import select
+import threading
+from collections.abc import Callable
+
+from ares_kernel.room.broker.calls import Syscall, as_int
+from ares_kernel.room.broker.files import FileCalls
+from ares_kernel.room.broker.forks import FORKS, Forks
+from ares_kernel.room.broker.shared_memory import SharedMemoryCalls
+from ares_kernel.room.broker.sockets import SocketCalls
+from ares_kernel.room.description import RoomDescription
+from ares_kernel.room.syscalls import REMOVE_FOLDER, SIGNALS
+
+log = logging.getLogger(__name__)
+
+_MAX_AT_ONCE = 64  # calls that may have to wait, each on a thread of its own
+
+# Returns an error number, or 0 for a call that the broker has made itself, or None to let Linux go on with it.
+Handler = Callable[[Syscall], int | None]
+
+
+class Broker:
+    """Serves one room, on a thread of the supervisor."""
+
+    def __init__(
+        self, listener: int, group: int, description: RoomDescription, scratch: str, abi: int, blocks: str | None
+    ) -> None:
+        """`group` is the process group, which nothing in the room can leave. `blocks` stands in for /dev/shm."""
+        self.forks = Forks(group, description.max_processes)
+        self._listener = listener
+        self._group = group
+        self._files = FileCalls(description, scratch)
+        self._blocks = SharedMemoryCalls(description, blocks) if blocks else None
+        sockets = SocketCalls(description, scratch, abi)
+        self._slow: dict[str, Handler] = {"connect": sockets.connect, "bind": sockets.bind}
+        self._quick: dict[str, Handler] = {
+            **dict.fromkeys(FORKS, self.forks.fork),
+            **dict.fromkeys(SIGNALS, self._signal),
+            **dict.fromkeys(("chmod", "fchmod", "fchmodat", "utimensat"), self._files.change),
+            **dict.fromkeys(("mkdir", "mkdirat"), self._files.make_folder),
+            **dict.fromkeys(("rmdir", "unlink", "unlinkat"), self._remove),
+            **dict.fromkeys(("open", "openat"), self._blocks.open if self._blocks else _let_through),
+            **dict.fromkeys(("link", "linkat"), self._blocks.link if self._blocks else _let_through),
+            "sched_setaffinity": lambda call: self._only_inside(as_int(call.arguments[0])),
+            "setpriority": lambda call: self._only_inside(as_int(call.arguments[1])),
+            "listen": sockets.listen,
+            "setsockopt": sockets.options.remember,
+        }
+        self._free_threads = threading.Semaphore(_MAX_AT_ONCE)
+        self._wake, self._stop = os.pipe()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        os.close(self._stop)
+        self._thread.join()
+        os.close(self._wake)
+        os.close(self._listener)
+        self._files.close()
+        if self._blocks:
+            self._blocks.close()
+
+    def _serve(self) -> None:
+        poller = select.poll()
+        poller.register(self._listener, select.POLLIN)
+        poller.register(self._wake, select.POLLIN)
+        while poller.poll() == [(self._listener, select.POLLIN)]:
+            try:
+                self._dispatch(Syscall(self._listener))
+            except OSError:
+                log.debug("The caller was interrupted", exc_info=True)
+
+    def _dispatch(self, call: Syscall) -> None:
+        if call.name in self._quick:
+            _answer(call, self._quick[call.name])
+        elif self._free_threads.acquire(blocking=False):
+            threading.Thread(target=self._answer_slowly, args=[call], daemon=True).start()
+        else:
+            call.answer(errno.EAGAIN)
+
+    def _answer_slowly(self, call: Syscall) -> None:
+        _answer(call, self._slow[call.name])
+        self._free_threads.release()
+
+    def _remove(self, call: Syscall) -> int | None:
+        if call.name == "rmdir" or (call.name == "unlinkat" and call.arguments[2] & REMOVE_FOLDER):
+            return self._files.remove_folder(call)
+        return self._blocks.unlink(call) if self._blocks else None
+
+    def _signal(self, call: Syscall) -> int | None:
+        """Only to the room's own process group, or to one of its members."""
+        pid = as_int(call.arguments[0])
+        return None if pid == -self._group else self._only_inside(pid)
+
+    def _only_inside(self, pid: int) -> int | None:
+        """Lets a call through that names a process or a thread of the room. 0 is the caller."""
+        if pid == 0:
+            return None
+        if pid < 0:
+            return errno.EPERM
+        os.getpgid(pid)  # ESRCH, for one that has ended
+        return None if self.forks.is_inside(pid) else errno.EPERM
+
+
+def _let_through(call: Syscall) -> None:
+    """Landlock judges the call."""
+
+
+def _answer(call: Syscall, handler: Handler) -> None:
+    error: int | None = errno.EACCES  # also for whatever goes wrong here
+    try:
+        error = handler(call)
+    except OSError as failure:
+        error = failure.errno or errno.EACCES
+    except (ValueError, OverflowError):
+        log.debug("%s has a bad argument", call.name, exc_info=True)
+        error = errno.EINVAL
+    finally:
+        call.answer(error)
+    if error:
+        log.debug("%s of thread %d gets: %s", call.name, call.thread, os.strerror(error))

@@ -1,0 +1,112 @@
+"""The broker's part for files: modes, times, and the granted folders themselves."""
+
+import contextlib
+import ctypes
+import errno
+import logging
+import os
+import secrets
+from collections.abc import Iterator
+
+from ares_kernel.room.broker.calls import AT_CURRENT_FOLDER, Syscall, as_int
+from ares_kernel.room.description import RoomDescription
+from ares_kernel.room.limits.folder_walk import MODES
+from ares_kernel.room.matching import covers
+from ares_kernel.room.seccomp import libc
+
+log = logging.getLogger(__name__)
+
+_DO_NOT_FOLLOW = 0x100  # AT_SYMLINK_NOFOLLOW
+_TWO_TIMESPECS = 32  # bytes
+
+
+@contextlib.contextmanager
+def pinned(path: str, flags: int = 0) -> Iterator[tuple[str, str]]:
+    """A name that keeps to one file whatever happens to links, and where that file really is."""
+    descriptor = os.open(path, os.O_PATH | flags)
+    try:
+        yield f"/proc/self/fd/{descriptor}", os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _folder_and_path(call: Syscall) -> tuple[str, list[int]]:
+    """The path that a call names, and its other arguments."""
+    first, *rest = call.arguments
+    if call.name == "fchmod":
+        return call.path(as_int(first), 0), rest
+    if call.name.endswith("at"):
+        return call.path(as_int(first), rest[0]), rest[1:]
+    return call.path(AT_CURRENT_FOLDER, first), rest
+
+
+def _removable_roots(description: RoomDescription) -> set[str]:
+    """The outermost folders that may be deleted, apart from the working folder and those above it."""
+    deletable = {grant.path for grant in description.grants if "delete" in grant.access and os.path.isdir(grant.path)}
+    outermost = {path for path in deletable if not any(covers(other, path) for other in deletable - {path})}
+    return {path for path in outermost if not covers(path, description.folder)}
+
+
+class FileCalls:
+    """Answers one room's calls on the broker's main thread."""
+
+    def __init__(self, description: RoomDescription, scratch: str) -> None:
+        self._description = description
+        self._scratch = scratch
+        self._roots = _removable_roots(description)
+        self._set_aside: dict[str, str] = {}  # where each removed root is now
+
+    def change(self, call: Syscall) -> int:
+        """Changes the mode or the times of a file that the room may write."""
+        path, (value, flags, *_) = _folder_and_path(call)
+        is_time = call.name == "utimensat"
+        with pinned(path, os.O_NOFOLLOW if is_time and flags & _DO_NOT_FOLLOW else 0) as (handle, real):
+            if not self._is_writable(real):
+                return errno.EACCES
+            if is_time:
+                times = call.read(value, _TWO_TIMESPECS).ljust(_TWO_TIMESPECS, b"\0") if value else None
+                has_failed = libc.utimensat(AT_CURRENT_FOLDER, os.fsencode(handle), times, 0)
+                return ctypes.get_errno() if has_failed else 0
+            with MODES:
+                os.chmod(handle, value & 0o1777)  # never set-user-id
+            return 0
+
+    def _is_writable(self, path: str) -> bool:
+        may_file = self._description.may_file
+        return covers(self._scratch, path) or may_file(path, "overwrite") or may_file(path, "create")
+
+    # A Landlock rule sticks to its folder. So that `rmtree("out"); mkdir("out")` works under a grant on `out`, the
+    # folder is only set aside, and the same one comes back.
+
+    def remove_folder(self, call: Syscall) -> int | None:
+        if not self._roots:
+            return None
+        path = self._entry(call)
+        if path not in self._roots or os.path.islink(path):
+            return None
+        if os.listdir(path):
+            return errno.ENOTEMPTY
+        aside = os.path.join(os.path.dirname(path), f".ares-{secrets.token_hex(4)}")
+        os.rename(path, aside)
+        self._set_aside[path] = aside
+        return 0
+
+    def make_folder(self, call: Syscall) -> int | None:
+        if not self._set_aside:
+            return None
+        path = self._entry(call)
+        if path not in self._set_aside or os.path.lexists(path) or not self._description.may_file(path, "create"):
+            return None
+        os.rename(self._set_aside.pop(path), path)
+        return 0
+
+    def _entry(self, call: Syscall) -> str:
+        folder, name = os.path.split(_folder_and_path(call)[0].rstrip("/"))
+        return os.path.join(os.path.realpath(folder), name)
+
+    def close(self) -> None:
+        for aside in self._set_aside.values():
+            try:
+                os.rmdir(aside)
+            except OSError:
+                log.debug("%s cannot be removed", aside, exc_info=True)

@@ -1,0 +1,159 @@
+"""The broker's part for sockets. It connects a socket of its own, and puts that in the place of the caller's."""
+
+import errno
+import logging
+import os
+import socket
+import sys
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from ares_kernel.room import landlock
+from ares_kernel.room.broker.calls import Syscall, as_int
+from ares_kernel.room.broker.dns import DNS_PORT, Resolver
+from ares_kernel.room.broker.files import pinned
+from ares_kernel.room.description import PathRule, RoomDescription
+from ares_kernel.room.file_rules import SCRATCH_ACCESS
+from ares_kernel.room.matching import covers
+
+# Carries the options of the caller's socket over to the one that the broker puts in its place.
+#
+# The broker could take the socket of the caller with `pidfd_getfd`, and connect that. But containers can refuse the
+# call, and every option would then apply, even a source route, which sends the packets to a host that was not checked.
+# Reading options back is no better: a buffer's size comes back doubled, and setting it switches its tuning off. So the
+# broker sees each `setsockopt`, and repeats those in a table.
+#
+# What still fails: an option that is not in the table holds only if it is set after `connect`.
+
+log = logging.getLogger(__name__)
+
+# The broker may have privileges that the room has not. So none of these needs one, and none changes where packets go.
+_NAMES = {
+    socket.SOL_SOCKET: """
+        SO_KEEPALIVE SO_LINGER SO_OOBINLINE SO_RCVBUF SO_SNDBUF SO_RCVLOWAT SO_RCVTIMEO SO_SNDTIMEO
+        SO_REUSEADDR SO_REUSEPORT
+    """,
+    socket.IPPROTO_TCP: """
+        TCP_NODELAY TCP_CORK TCP_QUICKACK TCP_MAXSEG TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_SYNCNT TCP_LINGER2
+        TCP_USER_TIMEOUT TCP_WINDOW_CLAMP TCP_NOTSENT_LOWAT
+    """,
+    socket.IPPROTO_IP: "IP_TOS IP_TTL",
+    socket.IPPROTO_IPV6: "IPV6_TCLASS IPV6_UNICAST_HOPS IPV6_V6ONLY",
+}
+_CARRIED = {
+    (level, getattr(socket, name)) for level, names in _NAMES.items() for name in names.split() if hasattr(socket, name)
+}
+_MAX_VALUE_LENGTH = 16  # a timeval
+_MAX_SOCKETS = 4096
+_MAX_SETTINGS = 64  # of one socket
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """One call of `setsockopt`."""
+
+    level: int
+    option: int
+    value: bytes
+
+
+class SocketOptions:
+    """The latest settings of the room's sockets. The broker's main thread writes them, and its others read them."""
+
+    def __init__(self) -> None:
+        self._settings: dict[int, deque[_Setting]] = {}  # by inode, the oldest first
+        self._lock = threading.Lock()
+
+    def remember(self, call: Syscall) -> None:
+        """The call always goes on, so Linux judges it with the caller's own rights."""
+        descriptor, level, option, _, size = map(as_int, call.arguments[:5])
+        if (level, option) not in _CARRIED or size < 0:
+            return
+        try:
+            inode = call.inode_of(descriptor)
+            value = call.read(call.arguments[3], min(size, _MAX_VALUE_LENGTH))
+        except (OSError, OverflowError) as error:
+            log.debug("A socket option cannot be read: %s", error)
+            return
+        with self._lock:
+            self._settings.setdefault(inode, deque(maxlen=_MAX_SETTINGS)).append(_Setting(level, option, value))
+            if len(self._settings) > _MAX_SOCKETS:
+                del self._settings[next(iter(self._settings))]
+
+    def copy(self, inode: int, to: socket.socket) -> None:
+        with self._lock:
+            settings = list(self._settings.get(inode, ()))
+        for setting in settings:
+            try:
+                to.setsockopt(setting.level, setting.option, setting.value)
+            except OSError as error:  # the caller got the same answer
+                log.debug("%s is refused: %s", setting, error)
+
+
+_MAX_ADDRESS_LENGTH = 128  # bytes of a sockaddr_storage
+
+
+def _address(call: Syscall) -> tuple[int, str | tuple[str, int]]:
+    """The family, and a path or a host and port. An abstract Unix address gives an empty path."""
+    raw = call.read(call.arguments[1], min(call.arguments[2], _MAX_ADDRESS_LENGTH))
+    family = int.from_bytes(raw[:2], sys.byteorder)
+    if family == socket.AF_UNIX:
+        return family, os.fsdecode(raw[2:].partition(b"\0")[0])
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        raise OSError(errno.EAFNOSUPPORT, "")
+    host = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
+    port = int.from_bytes(raw[2:4])
+    return family, (host, port)
+
+
+class SocketCalls:
+    """Answers one room's calls in the supervisor. `connect` and `bind` each run on a new thread."""
+
+    def __init__(self, description: RoomDescription, scratch: str, abi: int) -> None:
+        self.options = SocketOptions()
+        self._description = description
+        self._scratch = scratch
+        self._abi = abi
+        self._resolver = Resolver(description.names)
+        self._listening: deque[int] = deque(maxlen=100)  # the inodes of the latest sockets that `bind` has made
+
+    def connect(self, call: Syscall) -> int:
+        descriptor = as_int(call.arguments[0])
+        family, address = _address(call)
+        with socket.socket(family) as own:
+            own.setblocking(not call.flags_of(descriptor) & os.O_NONBLOCK)
+            self.options.copy(call.inode_of(descriptor), own)
+            if isinstance(address, str):  # only a pool's own socket, in the scratch folder
+                with pinned(address or "/") as (handle, real):
+                    error = own.connect_ex(handle) if covers(self._scratch, real) else errno.EACCES
+            elif self._description.may_connect(*address, self._resolver.addresses):
+                error = own.connect_ex(address)
+            elif address[1] == DNS_PORT:
+                self._resolver.attach(lambda end: call.replace(descriptor, end))
+                return 0
+            else:
+                return errno.EACCES
+            if error in (0, errno.EINPROGRESS):
+                call.replace(descriptor, own)
+            return error
+
+    def bind(self, call: Syscall) -> int:
+        """Runs on a thread of its own, which it confines: a link in the path then leads nowhere."""
+        descriptor = as_int(call.arguments[0])
+        family, address = _address(call)
+        if not isinstance(address, str) or not covers(self._scratch, address):
+            return errno.EACCES
+        with socket.socket(family) as own:
+            self.options.copy(call.inode_of(descriptor), own)
+            call.replace(descriptor, own)
+            landlock.restrict([PathRule(self._scratch, SCRATCH_ACCESS)], self._abi, files_only=True)
+            own.bind(address)
+            own.listen()
+            self._listening.append(os.fstat(own.fileno()).st_ino)
+        return 0
+
+    def listen(self, call: Syscall) -> int:
+        """Never the real call, which would open a TCP port even with no `bind`."""
+        inode = call.inode_of(as_int(call.arguments[0]))
+        return 0 if inode in self._listening else errno.EACCES

@@ -1,0 +1,1 @@
+"""Starts and ends sandboxed processes, and manages their scratch folders."""

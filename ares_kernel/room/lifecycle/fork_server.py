@@ -1,0 +1,170 @@
+"""The fork server forks kernels, and ends all of them when its supervisor is gone.
+
+It never sees a policy, a notebook or a secret, so a fork carries nothing from one kernel to the next. For many kernels
+it is warm: it has imported all that they need. For a person's one kernel it stays small, and the fork imports.
+"""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import importlib
+import logging
+import os
+import pkgutil
+import select
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from typing import NoReturn, Protocol, assert_never
+
+from ares_kernel.room.lifecycle import messages, scratch_folders
+from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload
+from ares_kernel.room.lifecycle.reaper import Reaper
+from ares_kernel.room.limits.alarm import Bell
+
+log = logging.getLogger(__name__)
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_DESCRIPTORS_OF_A_FORK = 4
+
+
+class Program(Protocol):
+    """What a kernel runs. A warm fork server makes it once, and every fork has a copy."""
+
+    def after_preload(self) -> None:
+        """In the fork server, when it has imported further modules."""
+
+    def run(self, link: socket.socket, faults: int) -> None:
+        """In the fork. It has to call `enter` before it runs anything of a student's."""
+
+
+class ForkServer:
+    """The main loop of its own process, which has one thread and is in no room."""
+
+    def __init__(
+        self, control: socket.socket, program: Callable[[], Program], reaper: Reaper, prctl: Callable[..., int]
+    ) -> None:
+        self._control = control
+        self._program = program
+        self._reaper = reaper
+        self._prctl = prctl
+
+    def serve(self) -> None:
+        """Returns when the supervisor has closed its end."""
+        self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a room's orphans become children of this process
+        while True:
+            self._collect_until_asked()
+            packet, descriptors, _, _ = socket.recv_fds(self._control, messages.MAX_BYTES, _DESCRIPTORS_OF_A_FORK)
+            if not packet:
+                return
+            self._handle(messages.decode_request(packet), descriptors)
+
+    def _collect_until_asked(self) -> None:
+        with contextlib.closing(Bell([signal.SIGCHLD])) as bell:  # closed before a fork, so that no kernel has it
+            while True:
+                self._reaper.collect()
+                ready, _, _ = select.select([self._control.fileno(), bell.fileno()], [], [])
+                if self._control.fileno() in ready:
+                    return
+                bell.silence()
+
+    def _handle(self, request: messages.ForkServerRequest, descriptors: list[int]) -> None:
+        match request:
+            case Preload(modules):
+                self._preload(modules)
+            case Fork():
+                self._control.send(messages.encode(Forked(self._fork(descriptors))))
+            case End(pid):
+                self._control.send(messages.encode(Ended(self._reaper.end(pid))))
+            case _:
+                assert_never(request)
+
+    def _preload(self, modules: Iterable[str]) -> None:
+        cores = os.sched_getaffinity(0)
+        gc.disable()
+        for name in modules:
+            try:
+                importlib.import_module(name)
+            except (Exception, SystemExit):  # the cell that imports it will show why
+                log.debug("%s cannot be preloaded", name, exc_info=True)
+            # Under OMP_PROC_BIND, OpenMP binds the thread that loads it. Every kernel would begin on that one core.
+            os.sched_setaffinity(0, cores)
+        self._program().after_preload()
+
+    def _fork(self, descriptors: list[int]) -> int:
+        sys.path_importer_cache.clear()  # each kernel would, at a higher price
+        gc.freeze()  # or each kernel's collector copies every page that it shares
+        gc.enable()
+        pid = os.fork()
+        if pid == 0:
+            try:
+                self._become_kernel(*descriptors)
+            except BaseException:
+                traceback.print_exc(file=sys.__stderr__)
+            os._exit(1)
+        os.setpgid(pid, pid)  # in time, since the kernel waits for the supervisor, which waits for the answer
+        self._reaper.watch(pid)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return pid
+
+    def _become_kernel(self, link: int, stdout: int, stderr: int, faults: int) -> None:
+        self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        self._control.close()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        program = self._program()
+        for descriptor, number in ((stdout, 1), (stderr, 2)):
+            os.dup2(descriptor, number)
+            os.close(descriptor)
+        for descriptor in (link, faults):
+            os.set_inheritable(descriptor, False)
+        program.run(socket.socket(fileno=link), faults)
+
+
+def _leave(number: int, frame: object) -> NoReturn:
+    raise SystemExit
+
+
+@functools.cache
+def _made(program: str) -> Program:
+    gc.disable()  # imports make no garbage, and looking for it takes a tenth of their time
+    try:  # now, since finding libseccomp can run a program, and no student's folder or variable is in place yet
+        importlib.import_module("ares_kernel.room.enter")
+    except (RuntimeError, OSError):
+        log.debug("No room can be entered, which the supervisor finds too", exc_info=True)
+    made: Program = pkgutil.resolve_name(program)()
+    gc.freeze()
+    gc.enable()
+    return made
+
+
+def _warm_up(program: str) -> None:
+    from ares_kernel.room import support
+
+    if abi := support.probe().abi:  # with no room, the supervisor asks for nothing
+        from ares_kernel.room import seccomp
+
+        for has_workers in (False, True):
+            seccomp.program(abi, has_workers)  # cached for every kernel
+        _made(program)
+
+
+def start(descriptor: str, root: str, program: str, warmth: str) -> NoReturn:
+    """The process begins here. `program` names what makes the `Program`, as `module:name`."""
+    control = socket.socket(fileno=int(descriptor))
+    reaper = Reaper(root, in_rooms=True)
+    signal.signal(signal.SIGTERM, _leave)
+    try:
+        scratch_folders.move_in(os.path.join(root, scratch_folders.OF_FORK_SERVER))
+        if warmth == "warm":
+            _warm_up(program)
+        ForkServer(control, functools.partial(_made, program), reaper, ctypes.CDLL(None).prctl).serve()
+    except ConnectionError:
+        log.debug("The supervisor has gone", exc_info=True)
+    finally:
+        reaper.close()
+    os._exit(0)

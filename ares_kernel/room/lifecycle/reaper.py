@@ -1,0 +1,83 @@
+"""Ends kernels with all that they have started. Kernels with no room end here too, so this works on any system."""
+
+import logging
+import os
+import signal
+
+from ares_kernel.room.lifecycle import scratch_folders
+
+log = logging.getLogger(__name__)
+
+
+def tree(pid: int) -> list[int]:
+    """A process and its descendants."""
+    import psutil  # not in a fork server, which stays small
+
+    try:
+        return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    except psutil.Error:
+        log.debug("Process %d has ended", pid, exc_info=True)
+        return []
+
+
+def kill_tree(pid: int, in_room: bool) -> None:
+    """Nothing in a room can leave its process group. Elsewhere a process can, so descendants are sought one by one."""
+    if not in_room:
+        import psutil
+
+        for member in tree(pid):
+            try:
+                psutil.Process(member).kill()
+            except psutil.Error:
+                log.debug("Process %d cannot be killed", member, exc_info=True)
+    if os.name == "posix":  # the group also holds those whose parent has ended
+        try:
+            os.killpg(pid, signal.SIGKILL)
+        except OSError:
+            log.debug("Process group %d cannot be killed", pid, exc_info=True)
+
+
+class Reaper:
+    """One supervisor's kernels. It lives in a process that outlasts the supervisor: the fork server, or the janitor."""
+
+    def __init__(self, root: str, in_rooms: bool) -> None:
+        """`root` holds their scratch folders. Kernels in rooms are children of this process, and it waits for them."""
+        self._root = root
+        self._in_rooms = in_rooms
+        self._statuses: dict[int, int] = {}  # each kernel's wait status, which is 0 until it has ended
+
+    def watch(self, pid: int) -> None:
+        self._statuses[pid] = 0
+
+    def forget(self, pid: int) -> None:
+        del self._statuses[pid]
+
+    def collect(self) -> None:
+        """Lets go of the children that have ended by themselves, so that they no longer count for their room."""
+        self._wait(-1, os.WNOHANG)
+
+    def end(self, pid: int) -> int:
+        """Returns the exit status."""
+        if pid not in self._statuses:
+            raise ValueError(f"process {pid} is no kernel of this supervisor")
+        kill_tree(pid, self._in_rooms)
+        if self._in_rooms:
+            self._wait(-pid, 0)
+        return os.waitstatus_to_exitcode(self._statuses.pop(pid))
+
+    def close(self) -> None:
+        """Leaves no process and no folder."""
+        for pid in list(self._statuses):
+            self.end(pid)
+        scratch_folders.remove_root(self._root)
+
+    def _wait(self, which: int, options: int) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(which, options)
+            except ChildProcessError:  # none is left
+                return
+            if not pid:
+                return
+            if pid in self._statuses:
+                self._statuses[pid] = status

@@ -1,0 +1,148 @@
+"""The supervisor's side of a room: it has a kernel forked, waits until that is confined, and starts its broker."""
+
+import hmac
+import io
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from ares_kernel.room.description import RoomDescription
+from ares_kernel.room.lifecycle import messages, scratch_folders
+from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload
+
+log = logging.getLogger(__name__)
+
+PIPES = ("stdout", "stderr", "faults")
+START_SECONDS = 120
+_Answer = TypeVar("_Answer", Forked, Ended)
+
+
+class ForkServerGone(Exception):
+    """The fork server does not answer."""
+
+
+class NotConfined(Exception):
+    """A kernel could not enter its room, and has been ended. `said` is what it wrote to stderr."""
+
+    def __init__(self, said: bytes | None) -> None:
+        super().__init__(said)
+        self.said = said
+
+
+@dataclass(frozen=True)
+class Process:
+    """The supervisor's handle on a running kernel. All that comes over the link and the pipes is untrusted."""
+
+    pid: int
+    link: socket.socket
+    pipes: dict[str, io.RawIOBase]  # readers that never block
+    members: Callable[[], list[int]]  # the ids of the kernel and of all that it has started
+    end: Callable[[], int]  # ends all members, and gives the kernel's exit status
+    was_refused_a_process: Callable[[], bool] = lambda: False  # since the last call
+    blocks: str | None = None  # the folder that stands in for /dev/shm
+    may_be_forking: Callable[[], bool] = lambda: True  # with no broker, nobody knows
+
+
+class Rooms:
+    """Opens rooms through one fork server. It lives in the supervisor, and serves one thread at a time."""
+
+    def __init__(self, control: socket.socket, root: str) -> None:
+        """`control` leads to the fork server, and every scratch folder lies in `root`."""
+        self._control = control
+        self._root = root
+        self._key = secrets.token_bytes(16)
+        self._ahead: tuple[socket.socket, dict[str, io.RawIOBase]] | None = None
+
+    def preload(self, modules: Iterable[str]) -> None:
+        self._control.send(messages.encode(Preload(tuple(modules))))
+
+    def open(self, description: RoomDescription, scratch: str, abi: int, setup: bytes) -> Process:
+        """`setup` is the first that the kernel reads from its link, and tells it what to pass to `enter`."""
+        from ares_kernel.room.broker.dispatch import Broker  # needs Linux
+
+        pid, link, pipes = self._fork()
+        listener = _await_listener(link, setup)
+        if listener is None:
+            self._end(pid)
+            raise NotConfined(pipes["stderr"].read(2**16))
+        blocks = None
+        if description.has_workers:
+            blocks = scratch_folders.make_shared_memory(self._root, self._name_for_blocks(scratch))
+        broker = Broker(listener, pid, description, scratch, abi, blocks)
+
+        def end() -> int:
+            try:
+                return self._end(pid)
+            finally:
+                broker.close()
+                if blocks:
+                    scratch_folders.remove_shared_memory(blocks)
+
+        forks = broker.forks
+        return Process(pid, link, pipes, forks.members, end, forks.take_refusal, blocks, forks.is_one_under_way)
+
+    def fork_ahead(self) -> None:
+        """Has the first kernel begin its imports. `open` must be the next call."""
+        self._ahead = self._ask_for_fork()
+
+    def _fork(self) -> tuple[int, socket.socket, dict[str, io.RawIOBase]]:
+        link, pipes = self._ahead or self._ask_for_fork()
+        self._ahead = None
+        return self._answer(Forked).pid, link, pipes
+
+    def _ask_for_fork(self) -> tuple[socket.socket, dict[str, io.RawIOBase]]:
+        link, their_link = socket.socketpair()
+        theirs = [their_link.detach()]
+        pipes: dict[str, io.RawIOBase] = {}
+        try:
+            for name in PIPES:
+                reader, writer = os.pipe()
+                theirs.append(writer)
+                os.set_blocking(reader, False)
+                pipes[name] = io.FileIO(reader)
+            self._ask(Fork(), theirs)
+            return link, pipes
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def _end(self, pid: int) -> int:
+        self._ask(End(pid))
+        return self._answer(Ended).status
+
+    def _ask(self, request: Fork | End, descriptors: Sequence[int] = ()) -> None:
+        try:
+            socket.send_fds(self._control, [messages.encode(request)], descriptors)
+        except OSError as error:
+            raise ForkServerGone from error
+
+    def _answer(self, expected: type[_Answer]) -> _Answer:
+        try:
+            answer = messages.decode_answer(self._control.recv(messages.MAX_BYTES))
+        except (OSError, ValueError) as error:
+            raise ForkServerGone from error
+        if not isinstance(answer, expected):
+            raise ForkServerGone(f"{answer} is not {expected.__name__}")
+        return answer
+
+    def _name_for_blocks(self, scratch: str) -> str:
+        """One for a student's process and its examiner, which no other user can guess and take first."""
+        outermost = Path(scratch).relative_to(self._root).parts[0]
+        return hmac.new(self._key, os.fsencode(outermost), "sha256").hexdigest()[:16]
+
+
+def _await_listener(link: socket.socket, setup: bytes) -> int | None:
+    """The descriptor that the broker answers on. A kernel sends it as the last step of `enter`."""
+    link.settimeout(START_SECONDS)
+    try:
+        link.sendall(setup)
+        _, descriptors, _, _ = socket.recv_fds(link, 1, 1)
+    except OSError:
+        log.debug("The kernel sent no listener", exc_info=True)
+        return None
+    return descriptors[0] if descriptors else None

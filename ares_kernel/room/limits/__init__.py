@@ -1,0 +1,1 @@
+"""Measures the resources that Linux cannot limit without privileges."""

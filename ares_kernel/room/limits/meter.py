@@ -1,0 +1,218 @@
+"""Measures a kernel's process tree from outside: memory, disk, threads and processor time.
+
+Linux limits these for one process, for a whole user, or through a cgroup, which needs privileges. So the supervisor
+looks many times a second, unless the room is at rest (alarm.py). What still fails: between two looks a room can be over
+its limits, and a deleted file that only a mapping keeps is not counted as disk.
+"""
+
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Literal, Protocol
+
+import psutil
+
+from ares_kernel.room.description import RoomDescription
+from ares_kernel.room.file_rules import granted_rules
+from ares_kernel.room.lifecycle.rooms import Process
+from ares_kernel.room.limits.alarm import Clocks, read_clocks
+from ares_kernel.room.limits.folder_walk import files_below
+from ares_kernel.room.matching import covers
+
+log = logging.getLogger(__name__)
+
+_MIN_FOR_A_FILE = 4096
+_SLACK_AFTER_A_STOP = 2**16  # bytes
+_WALKING_SHARE = 0.05  # of the time, at most, goes to walking folders
+_COUNTS_WRITES = hasattr(psutil.Process, "io_counters")  # not on macOS
+_MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*?^Pss: +(\d+) kB", re.MULTILINE | re.DOTALL)
+
+Breach = Literal["memory", "processes", "disk"]
+Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts once however many hold it
+
+
+class MeterLimits(Protocol):
+    """In bytes. They can differ from cell to cell, so they come with each look and not with the description."""
+
+    @property
+    def memory(self) -> int: ...
+
+    @property
+    def disk(self) -> int: ...
+
+
+class Meter:
+    """The supervisor has one for each kernel. Shared memory is a file that lies in memory, and counts as both."""
+
+    def __init__(self, process: Process, description: RoomDescription, own_folders: Collection[str]) -> None:
+        """Nobody else writes to `own_folders`, so all their growth counts."""
+        self.peak_memory = 0
+        self.disk = 0
+        self.at_rest: Clocks | None = None  # the last `breach` holds for as long as the room's clocks show this
+        self._process = process
+        self._description = description
+        self._own_folders = own_folders
+        self._shared_folders = _writable_outside(own_folders, description)
+        self._began = time.time() - 1
+        self._size_at_first = sum(map(_size, files_below(own_folders)))
+        self._blocks_device = os.stat(process.blocks).st_dev if process.blocks else None
+        self._blocks: Sizes = {}  # of shared memory, as of the last walk
+        self._next_walk = 0.0
+        self._written_at_walk = 0
+        self._clocks_at_walk: Clocks | None = None
+        self._forgiven_disk = 0
+        self._members: dict[int, psutil.Process] = {}
+
+    @property
+    def processes(self) -> Collection[int]:
+        """As of the last look."""
+        return self._members.keys() or [self._process.pid]
+
+    def breach(self, limits: MeterLimits) -> Breach | None:
+        """The limit that is passed, if one is."""
+        may_be_forking = self._process.may_be_forking()  # in this order, no new process is missed
+        self._find_members()
+        clocks = None if may_be_forking else read_clocks(self._members)
+        self.at_rest = clocks if clocks == self._clocks_at_walk else None
+        if self._memory(limits.memory) > limits.memory:
+            return "memory"
+        if len(self._members) > self._description.max_processes + 1:
+            return "processes"
+        if self._total(psutil.Process.num_threads) > self._description.max_threads:
+            return "processes"
+        if time.monotonic() > self._next_walk:
+            self._clocks_at_walk = clocks
+            if self._is_over_disk(limits.disk):
+                return "disk"
+        return None
+
+    def breach_at_end(self, limits: MeterLimits) -> Breach | None:
+        """Cheap enough for every cell, for one that was over between two looks."""
+        if not _COUNTS_WRITES:
+            return None
+        if not self._members:
+            self._find_members()
+        growth = self._written() - self._written_at_walk
+        if self._process.blocks:  # they are filled with no write
+            growth += sum(self._find_blocks(self._deleted_but_open()).values()) - sum(self._blocks.values())
+        could_be_over = self.disk + growth > max(limits.disk, self._forgiven_disk)
+        return "disk" if could_be_over and self._is_over_disk(limits.disk) else None
+
+    def processor_seconds(self) -> float:
+        return self._total(lambda process: 1000 * sum(process.cpu_times()[:4])) / 1000
+
+    def measure(self) -> None:
+        """Brings `disk` and `peak_memory` up to date, with no shortcut."""
+        self._find_members()
+        self._is_over_disk(0)
+        self._memory(0)
+
+    def forgive_disk(self) -> None:
+        """After a stop the files are still there. Cells that add nothing to them go on working."""
+        self.measure()
+        self._forgiven_disk = self.disk + _SLACK_AFTER_A_STOP
+
+    def _find_members(self) -> None:
+        members = {}
+        for pid in self._process.members():
+            try:
+                members[pid] = self._members.get(pid) or psutil.Process(pid)
+            except psutil.Error:
+                log.debug("Process %d has ended", pid, exc_info=True)
+        self._members = members
+
+    def _total(self, measure: Callable[[psutil.Process], float]) -> int:
+        total = 0.0
+        for process in self._members.values():
+            try:
+                total += measure(process)
+            except (psutil.Error, OSError):
+                log.debug("Process %d cannot be measured", process.pid, exc_info=True)
+        return int(total)
+
+    def _memory(self, most: int) -> int:
+        used = self._total(lambda process: process.memory_info().rss) + sum(self._blocks.values())
+        # That is an upper bound: forked workers share most of theirs, and a block that is mapped is in it twice.
+        if used > most and self._blocks:
+            blocks = self._find_blocks(self._deleted_but_open())
+            used = self._total(lambda process: _memory_outside(blocks, process.pid)) + sum(blocks.values())
+        elif used > most and len(self._members) > 1 and sys.platform == "linux":
+            used = self._total(lambda process: process.memory_full_info().pss)
+        self.peak_memory = max(self.peak_memory, used)
+        return used
+
+    def _deleted_but_open(self) -> Sizes:
+        return _sizes(file for pid in self._members for file in _open_files(pid) if not file.st_nlink and file.st_size)
+
+    def _find_blocks(self, deleted: Sizes) -> Sizes:
+        if not self._process.blocks:
+            return {}
+        nameless = {(device, inode): size for (device, inode), size in deleted.items() if device == self._blocks_device}
+        return _sizes(files_below([self._process.blocks])) | nameless
+
+    def _written(self) -> int:
+        """No less than went to any file; pipes count too."""
+        return self._total(_written_by) if _COUNTS_WRITES else sys.maxsize
+
+    def _is_over_disk(self, most: int) -> bool:
+        began = time.monotonic()
+        written = self._written()
+        deleted = self._deleted_but_open()
+        self._blocks = self._find_blocks(deleted)
+        self.disk = sum(map(_size, files_below(self._own_folders))) - self._size_at_first
+        self.disk += sum((deleted | self._blocks).values())
+        if self.disk + written > most:  # else there is no need to walk a large folder
+            files = files_below(self._shared_folders, self._began)
+            fresh = sum(_size(file) for file in files if file.st_ctime > self._began)
+            self.disk += min(fresh, written)  # a file that someone else saves there is not the kernel's doing
+            self._written_at_walk = written
+        self._next_walk = began + (time.monotonic() - began) / _WALKING_SHARE
+        self._forgiven_disk = min(self._forgiven_disk, self.disk + _SLACK_AFTER_A_STOP)  # it shrinks with the files
+        return self.disk > max(most, self._forgiven_disk)
+
+
+def _writable_outside(own_folders: Collection[str], description: RoomDescription) -> list[str]:
+    writable = {rule.path for rule in granted_rules(description) if {"create", "overwrite"}.intersection(rule.access)}
+    return [path for path in writable if not any(covers(own, path) for own in own_folders)]
+
+
+def _size(file: os.stat_result) -> int:
+    """An empty file takes space too, and the holes of a sparse one take none."""
+    return max(_MIN_FOR_A_FILE, min(file.st_size, getattr(file, "st_blocks", file.st_size) * 512))
+
+
+def _sizes(files: Iterable[os.stat_result]) -> Sizes:
+    return {(file.st_dev, file.st_ino): _size(file) for file in files}
+
+
+def _written_by(process: psutil.Process) -> int:
+    counters = process.io_counters()
+    return max(counters.write_bytes, getattr(counters, "write_chars", 0))
+
+
+def _open_files(pid: int) -> Iterator[os.stat_result]:
+    if sys.platform != "linux":
+        return
+    try:
+        names = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        log.debug("The files of process %d cannot be listed", pid, exc_info=True)
+        return
+    for name in names:
+        try:
+            yield os.stat(f"/proc/{pid}/fd/{name}")
+        except OSError:  # one that is closed just now must not hide the others
+            log.debug("Process %d has closed descriptor %s", pid, name, exc_info=True)
+
+
+def _memory_outside(blocks: Sizes, pid: int) -> int:
+    """A process's share of all that it has mapped, but for these files."""
+    used = 0
+    for major, minor, inode, kilobytes in _MAPPING.findall(Path(f"/proc/{pid}/smaps").read_bytes()):
+        if (os.makedev(int(major, 16), int(minor, 16)), int(inode)) not in blocks:
+            used += 1024 * int(kilobytes)
+    return used

@@ -1,0 +1,189 @@
+"""JupyterLab's debugger, towards the front end. The breakpoints are kept here, and so outlive a kernel."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ares_kernel.kernel.debugger import protocol
+from ares_kernel.kernel.debugger.protocol import STEPS, THREAD, DebugRequest, Json, failure, success
+from ares_kernel.language import _
+from ares_kernel.protocol.messages import DebugSettings
+
+_NEED_A_PAUSE = (*STEPS, "stackTrace", "scopes")
+_NEED_THE_KERNEL = (
+    *("variables", "inspectVariables", "richInspectVariables", "copyToGlobals"),
+    *("evaluate", "source", "modules"),
+)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A request that only the student's kernel can answer, at a breakpoint or between two cells."""
+
+    request: DebugRequest
+    replies: list[Callable[[Json], None]]  # each takes the outcome
+
+    def finish(self, outcome: Mapping[str, object]) -> None:
+        """`outcome` is the kernel's word, so only the fields of a response are taken from it."""
+        body = outcome.get("body")
+        if outcome.get("success") is True and isinstance(body, dict):
+            checked = success(body)
+        else:
+            checked = failure(str(outcome.get("message") or _("The debugger got no answer.")))
+        for reply in self.replies:
+            reply(checked)
+
+
+class Debugger:
+    """One for a server, on the supervisor's thread."""
+
+    def __init__(self, publish: Callable[[Json], None], is_trusted: Callable[[str], bool], is_attended: bool) -> None:
+        """`publish` takes the content of a `debug_event`, and `is_trusted` the text of a cell."""
+        self.is_on = False
+        self.is_paused = False
+        self.wants_pause = False
+        self.waiting: list[Pending] = []
+        self._publish = publish
+        self._is_trusted = is_trusted
+        self._is_attended = is_attended
+        self._cells: dict[str, str] = {}  # by path
+        self._breakpoints: dict[str, list[int]] = {}  # by path
+        self._pauses_on_errors = False
+        self._handlers: dict[str, Callable[[DebugRequest], Json]] = {
+            "attach": lambda request: {},
+            "configurationDone": lambda request: {},
+            "threads": lambda request: {"threads": [{"id": THREAD, "name": "MainThread"}]},
+            "dumpCell": self._dump_cell,
+            "setBreakpoints": self._set_breakpoints,
+            "setExceptionBreakpoints": self._set_exception_breakpoints,
+            "pause": self._pause,
+            "disconnect": self._disconnect,
+        }
+
+    def settings(self) -> DebugSettings:
+        breakpoints = json.dumps(self._breakpoints).encode()
+        return DebugSettings(self.is_on, breakpoints, self._pauses_on_errors, self.wants_pause)
+
+    def take(self, content: Mapping[str, object], reply: Callable[[Json], None]) -> None:
+        """`reply` is called once, now or later, with the content of the `debug_reply`."""
+        request = DebugRequest(content)
+        if outcome := self._outcome_here(request):
+            reply(request.response(outcome))
+            return
+        pending = Pending(request, [])
+        # JupyterLab asks for the variables anew after each output of a running cell.
+        if (
+            request.command == "inspectVariables"
+            and self.waiting
+            and self.waiting[-1].request.command == request.command
+        ):
+            pending = self.waiting.pop()
+        pending.replies.append(lambda outcome: reply(request.response(outcome)))
+        self.waiting.append(pending)
+
+    def note_pause(self, reason: str, text: str) -> None:
+        self.is_paused = True
+        self.wants_pause = False
+        self._announce("stopped", {"reason": reason, "text": text, "threadId": THREAD, "allThreadsStopped": True})
+
+    def note_resumption(self) -> None:
+        if self.is_paused:
+            self.is_paused = False
+            self._announce("continued", {"threadId": THREAD, "allThreadsContinued": True})
+            self._settle_waiting()
+
+    def _announce(self, event: str, body: Json) -> None:
+        self._publish({"type": "event", "seq": 0, "event": event, "body": body})
+
+    def _settle_waiting(self) -> None:
+        """Answers the requests that no longer have anything to wait for."""
+        for pending in list(self.waiting):
+            if outcome := self._outcome_here(pending.request):
+                self.waiting.remove(pending)
+                pending.finish(outcome)
+
+    def _outcome_here(self, request: DebugRequest) -> Json | None:
+        """None leaves the request to the kernel."""
+        command = request.command
+        if command == "debugInfo":
+            return success(self._info())
+        if command == "initialize" and self._is_attended:
+            return success(self._initialize())
+        if not self.is_on:
+            return failure(_("The debugger is off."))
+        if command in self._handlers:
+            return success(self._handlers[command](request))
+        if command == "source" and (text := self._cells.get(request.text("source", "path"))):
+            return success({"content": text})
+        if command in _NEED_A_PAUSE:
+            return None if self.is_paused else failure(_("The code is not paused."))
+        if command in _NEED_THE_KERNEL:
+            return None
+        return failure(_("The debugger cannot do this: {command}").format(command=command))
+
+    def _info(self) -> Json:
+        breakpoints = [
+            {"source": path, "breakpoints": [{"line": line} for line in lines]}
+            for path, lines in self._breakpoints.items()
+        ]
+        return {
+            "isStarted": self.is_on,
+            "hashMethod": "Murmur2",
+            "hashSeed": protocol.HASH_SEED,
+            "tmpFilePrefix": protocol.CELL_PREFIX,
+            "tmpFileSuffix": protocol.CELL_SUFFIX,
+            "breakpoints": breakpoints,
+            "stoppedThreads": [THREAD] if self.is_paused else [],
+            "richRendering": True,
+            "exceptionPaths": ["Python Exceptions"],
+            "copyToGlobals": True,
+        }
+
+    def _initialize(self) -> Json:
+        self.is_on = True
+        label = _("Pause at each error")
+        return {
+            "supportsConfigurationDoneRequest": True,
+            "supportsModulesRequest": True,
+            "exceptionBreakpointFilters": [{"filter": "raised", "label": label, "description": label}],
+        }
+
+    def _disconnect(self, request: DebugRequest) -> Json:
+        self.is_on = False
+        self.wants_pause = False
+        self._breakpoints = {}
+        self._pauses_on_errors = False
+        self._settle_waiting()
+        return {}
+
+    def _dump_cell(self, request: DebugRequest) -> Json:
+        path = protocol.cell_path(request.text("code"))
+        self._cells[path] = request.text("code")
+        return {"sourcePath": path}
+
+    def _set_breakpoints(self, request: DebugRequest) -> Json:
+        path = request.text("source", "path")
+        text = self._cells.get(path, "")
+        asked = [each.get("line") for each in request.items("breakpoints") if isinstance(each, dict)]
+        lines = [_line_with_code(text, line) for line in asked if isinstance(line, int) and line > 0]
+        self._breakpoints.pop(path, None)
+        if lines:
+            self._breakpoints[path] = sorted(set(lines))
+        state: Json = {"verified": True}
+        if text and self._is_trusted(text):
+            state = {"verified": False, "message": _("The debugger pauses only in your own code.")}
+        return {"breakpoints": [{"line": line, "source": {"path": path}, **state} for line in lines]}
+
+    def _set_exception_breakpoints(self, request: DebugRequest) -> Json:
+        self._pauses_on_errors = "raised" in request.items("filters")
+        return {}
+
+    def _pause(self, request: DebugRequest) -> Json:
+        self.wants_pause = not self.is_paused
+        return {}
+
+
+def _line_with_code(text: str, first: int) -> int:
+    """A breakpoint on an empty line or a comment moves down."""
+    lines = enumerate(text.split("\n")[first - 1 :], start=first)
+    return next((number for number, line in lines if line.strip() and not line.lstrip().startswith("#")), first)

@@ -1,0 +1,271 @@
+"""The Jupyter protocol, towards the front end."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import zmq
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.policy_changes import PolicyChanges, by_content
+from ares_kernel.debug_log import show_log
+from ares_kernel.kernel.debugger.protocol import DebugRequest, failure
+from ares_kernel.language import _, use_language
+from ares_kernel.protocol.state import Ending
+from ares_kernel.room.limits import alarm
+from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
+from ares_kernel.supervisor.jupyter.debugger import Debugger, Pending
+from ares_kernel.supervisor.jupyter.parent_process import watch_parents
+from ares_kernel.supervisor.jupyter.sockets import PROTOCOL_VERSION, Received, Sockets
+from ares_kernel.supervisor.process.launchers import Launcher, launcher, require_room
+from ares_kernel.supervisor.process.spawning import ForkServerProcess
+from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.startup import StartupSettings
+from ares_kernel.util.errors import SetupError
+from ares_kernel.violations import stops, wording
+from ares_kernel.violations.errors import error_content
+from ares_kernel.violations.render import as_notice
+
+log = logging.getLogger(__name__)
+
+_RELAYED = ("execute", "complete", "inspect", "history", "is_complete", "comm_info")
+_COMMS = ("comm_open", "comm_msg", "comm_close")
+_REMEMBERED_PARENTS = 200
+_INFO_WITH_NO_KERNEL = {
+    "protocol_version": PROTOCOL_VERSION,
+    "implementation": "ares",
+    "implementation_version": "",
+    "language_info": {"name": "python", "mimetype": "text/x-python", "file_extension": ".py"},
+    "banner": "",
+}
+
+
+class Server(Frontend):
+    """Lives on the main thread of the process that Jupyter starts."""
+
+    hears_alarm = True
+
+    def __init__(self, connection_file: Path, config: SandboxConfig, launcher: Launcher, mode: RunMode) -> None:
+        self._lifelines = watch_parents()
+        self._bell = alarm.Bell(alarm.SIGNALS)
+        self._is_closing = False
+        self._sockets = Sockets(connection_file)
+        self.debugger: Debugger = Debugger(
+            self._publish_debug_event, lambda text: config.trust_of(text) is not None, is_attended=not mode.unattended
+        )
+        self._session = Session(config, launcher, self, mode)
+        self._notice = None if launcher.room.abi or launcher.room.refuses else stops.no_room(launcher.room.why_not)
+        self._changes = None if mode.unattended else PolicyChanges(config, by_content)
+        self._parents: dict[str, Received] = {}
+        self._current: Received | None = None
+        self._answer: str | None = None
+        self._unseen: str | None = None  # the id of a request whose output is dropped
+        self._info: Mapping[str, object] = _INFO_WITH_NO_KERNEL
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGINT, lambda *_args: setattr(self, "interrupts", self.interrupts + 1))
+        signal.signal(signal.SIGTERM, lambda *_args: sys.exit())
+        try:
+            self._start_kernel()
+            while True:
+                if self._wait() and (received := self._sockets.receive(self._sockets.shell)):
+                    self._dispatch(received)
+                elif self.debugger.waiting:
+                    self._relay_for_debugger(self.debugger.waiting.pop(0))
+        finally:
+            self._is_closing = True
+            self._session.close_files()
+            self._session.close()
+            self._sockets.close()
+            self._bell.close()
+
+    def _start_kernel(self) -> None:
+        try:
+            self._info = self._session.children[0].info or {}
+        except SetupError:  # each cell will show it; a kernel that ends shows nothing
+            log.debug("The kernel did not start", exc_info=True)
+
+    def _wait(self) -> bool:
+        """Whether a request is there."""
+        sockets = self._sockets
+        if self.debugger.waiting:
+            return bool(sockets.shell.poll(0))
+        if (is_ready := self._session.idle(sockets.shell)) is not None:
+            return is_ready
+        listeners = self.listeners()
+        readable = zmq.select([sockets.shell, *listeners], [], [])[0]
+        for source in listeners.keys() & readable:
+            listeners[source]()
+        return sockets.shell in readable
+
+    def _dispatch(self, received: Received) -> None:
+        self._current = received
+        self._parents[received.id] = received
+        if len(self._parents) > _REMEMBERED_PARENTS:
+            del self._parents[next(iter(self._parents))]
+        self._sockets.announce("busy", received)
+        if received.kind not in _COMMS and received.kind.removesuffix("_request") not in _RELAYED:
+            self._answer_here(received)
+            return
+        result = self._relay(received)
+        self._note_changed_policy(received, result)
+        aborted = self._take_aborted(received, result)
+        if received.kind not in _COMMS:
+            reply = result.reply or {"status": "error", **error_content("CellCrashed", _("the kernel gave no answer"))}
+            self._sockets.reply(received, reply, result.metadata | {"status": reply.get("status")})
+        self._sockets.announce("idle", received)
+        payload = result.reply.get("payload")
+        if isinstance(payload, list) and {"source": "ask_exit", "keepkernel": False} in payload:
+            sys.exit()
+        for each in aborted:
+            if each.kind == "execute_request":
+                self._abort(each)
+            else:
+                self._dispatch(each)
+
+    def _take_aborted(self, received: Received, result: RequestResult) -> list[Received]:
+        """All that is queued now was sent before the front end could know of the error."""
+        failed = received.kind == "execute_request" and result.error and not received.content.get("silent")
+        queued = []
+        while failed and received.content.get("stop_on_error", True) and self._sockets.shell.poll(0):
+            if each := self._sockets.receive(self._sockets.shell):
+                queued.append(each)
+        return queued
+
+    def _abort(self, received: Received) -> None:
+        self._sockets.announce("busy", received)
+        self._sockets.reply(received, {"status": "aborted"}, {"status": "aborted"})
+        self._sockets.announce("idle", received)
+
+    def _relay(self, received: Received) -> RequestResult:
+        header = {key: str(received.header.get(key, "")) for key in ("msg_id", "session", "username", "version")}
+        request = Request(received.kind, received.content, header, received.metadata, received.buffers)
+        if request.kind == "execute_request":
+            request.sealed = self._session.config.trust_of(request.code)
+            if not request.content.get("silent"):
+                self._announce_input(request)
+        outputs = self._session.outputs
+        try:
+            return self._session.ask(request)
+        except SetupError as error:
+            outputs.begin(request.id, 0)
+            content = outputs.fail(wording.refusal(str(error)))
+            return RequestResult({"status": "error", "execution_count": request.count, **content})
+
+    def _relay_for_debugger(self, pending: Pending) -> None:
+        """Between two cells. What it prints is not shown, or JupyterLab would ask for the variables again, for ever."""
+        request = Request("debug_request", dict(pending.request.content))
+        self._unseen = request.id
+        try:
+            result = self._session.ask(request)
+        except SetupError as error:
+            result = RequestResult({"message": str(error)})
+        finally:
+            self._unseen = None
+        if result.ending is Ending.KILLED and result.stop:
+            self._session.outputs.card(result.stop)
+        pending.finish(result.reply)
+
+    def _announce_input(self, request: Request) -> None:
+        self.publish(
+            Output("execute_input", {"code": request.code, "execution_count": self._session.count}, request.id)
+        )
+        if notice := self._notice:
+            self._notice = None
+            self.publish(Output("display_data", {"data": as_notice(notice), "metadata": {}}, request.id))
+
+    def _note_changed_policy(self, received: Received, result: RequestResult) -> None:
+        is_cell = received.kind == "execute_request" and not received.content.get("silent")
+        if is_cell and self._changes and (notice := self._changes.notice_after(result.error)):
+            self.publish(Output("display_data", {"data": as_notice(notice), "metadata": {}}, received.id))
+
+    def _answer_here(self, received: Received) -> None:
+        content: dict[str, object] = {"status": "ok"}
+        if received.kind == "kernel_info_request":
+            content |= self._info
+        elif received.kind == "interrupt_request":
+            self.interrupts += 1
+        elif received.kind == "shutdown_request":
+            content["restart"] = bool(received.content.get("restart"))
+            self._sockets.publish(Output("shutdown_reply", content, received.id), received)
+        else:
+            content = {"status": "error", **error_content("NotImplementedError", f"this kernel has no {received.kind}")}
+        if received.kind.endswith("_request"):
+            self._sockets.reply(received, content)
+        self._sockets.announce("idle", received)
+        if received.kind == "shutdown_request":
+            sys.exit()
+
+    def _on_control(self) -> None:
+        received = self._sockets.receive(self._sockets.control)
+        if received and received.kind == "debug_request":
+            self.debugger.take(received.content, partial(self._reply_to_debugger, received))
+        elif received:
+            self._sockets.announce("busy", received)
+            self._answer_here(received)
+
+    def _reply_to_debugger(self, received: Received, content: Mapping[str, object]) -> None:
+        self._sockets.announce("busy", received)
+        try:
+            self._sockets.reply(received, content)
+        except (ValueError, RecursionError):
+            log.debug("The debugger's answer cannot be written as JSON again", exc_info=True)
+            self._sockets.reply(received, DebugRequest(received.content).response(failure("unreadable")))
+        self._sockets.announce("idle", received)
+
+    def _publish_debug_event(self, content: Mapping[str, object]) -> None:
+        self._sockets.publish(Output("debug_event", content, ""), None)
+
+    def _on_stdin(self) -> None:
+        if received := self._sockets.receive(self._sockets.stdin):
+            self._answer = str(received.content.get("value", ""))
+
+    def _on_server_gone(self) -> None:
+        if not self._is_closing:  # the student's open files are being written out
+            sys.exit()
+
+    def listeners(self) -> Mapping[object, Callable[[], None]]:
+        return {
+            self._sockets.control: self._on_control,
+            self._sockets.stdin: self._on_stdin,
+            self._bell.fileno(): self._bell.silence,
+            **dict.fromkeys(self._lifelines, self._on_server_gone),
+        }
+
+    def publish(self, output: Output) -> None:
+        if output.parent != self._unseen or output.kind.startswith("comm_"):
+            self._sockets.publish(output, self._parents.get(output.parent, self._current))
+
+    def ask_person(self, prompt: str, password: bool) -> None:
+        self._answer = None
+        if self._current:
+            self._sockets.ask_for_input(self._current, prompt, password)
+
+    def take_answer(self) -> str | None:
+        answer = self._answer
+        self._answer = None
+        return answer
+
+
+# The process that Jupyter starts, once its settings are read.
+
+
+def main(start: StartupSettings, fork_server: ForkServerProcess | None) -> None:
+    if start.debug:
+        show_log()
+    use_language(start.config.language)
+    starter = launcher(start.room, fork_server)
+    try:
+        if os.environ.get("NBGRADER_EXECUTION") == "autograde" and start.room:
+            require_room(starter.room)
+        Server(
+            start.connection_file, start.config, starter, RunMode(unattended="NBGRADER_EXECUTION" in os.environ)
+        ).serve()
+    except SetupError as error:
+        raise SystemExit(f"Ares: {error}") from None
+    finally:
+        starter.close()

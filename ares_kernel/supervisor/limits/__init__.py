@@ -1,0 +1,1 @@
+"""Enforces time limits from outside the kernel."""

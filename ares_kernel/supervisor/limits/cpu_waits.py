@@ -1,0 +1,90 @@
+"""How long a kernel has waited for a core that other programs held.
+
+The sum of its threads' waits would be too much: many threads of its own wait for each other even on an idle machine.
+So no stretch of time is excused below what the work in it needs at the least: that of its busiest thread, and that of
+its threads spread over the cores that they may use. Threads that it has bound to one core wait for each other too.
+"""
+
+import bisect
+import logging
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import psutil
+
+from ares_kernel.watch.clock import ThreadTimes, thread_times
+
+log = logging.getLogger(__name__)
+
+_MAX_CARRIED = 0.25  # Linux books a wait when it ends, which can be a look or two after it began
+_MIN_BETWEEN_LOOKS = 0.005
+_NEW_THREAD = ThreadTimes(0, 0)
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity() if hasattr(process, "cpu_affinity") else ()) or psutil.cpu_count() or 1
+
+
+def _cores_of(thread: str) -> frozenset[int] | None:
+    """None for a thread that has ended."""
+    try:
+        return frozenset(os.sched_getaffinity(int(thread)))
+    except OSError:
+        log.debug("Thread %s has ended", thread, exc_info=True)
+        return None
+
+
+def _needed_where_bound(running: Mapping[str, float]) -> float:
+    """The least time for the work of the threads that share a set of cores."""
+    work: dict[frozenset[int], float] = defaultdict(float)
+    for thread, seconds in running.items():
+        if seconds and (cores := _cores_of(thread)):
+            work[cores] += seconds
+    return max((sum(work[part] for part in work if part <= cores) / len(cores) for cores in work), default=0)
+
+
+class CpuWaits:
+    """One request's waits, as seen from the supervisor's thread. That one counts too, since the kernel waits for it."""
+
+    def __init__(self, processes: Callable[[], Iterable[int]], cores: int, now: float) -> None:
+        self._processes = processes
+        self._cores = cores
+        self._times = self._read()
+        self._excusable = 0.0
+        self._moments = [now]
+        self._totals = [0.0]
+
+    @property
+    def total(self) -> float:
+        return self._totals[-1]
+
+    def look(self, now: float) -> None:
+        if now - self._moments[-1] < _MIN_BETWEEN_LOOKS:
+            return
+        before = self._times
+        self._times = self._read()
+        running = {
+            thread: times.running - before.get(thread, _NEW_THREAD).running for thread, times in self._times.items()
+        }
+        waiting = sum(times.waiting - before.get(thread, _NEW_THREAD).waiting for thread, times in self._times.items())
+        needed = max(*running.values(), sum(running.values()) / self._cores, _needed_where_bound(running))
+        self._excusable = min(self._excusable, _MAX_CARRIED) + now - self._moments[-1] - needed
+        excused = max(0, min(waiting, self._excusable))
+        self._excusable -= excused
+        self._moments.append(now)
+        self._totals.append(self.total + excused)
+
+    def since(self, moment: float) -> float:
+        return self.total - self._totals[max(0, bisect.bisect(self._moments, moment) - 1)]
+
+    def _read(self) -> dict[str, ThreadTimes]:
+        threads = [(os.getpid(), str(threading.get_native_id()))]
+        for process in self._processes():
+            try:
+                threads += [(process, thread) for thread in os.listdir(f"/proc/{process}/task")]
+            except OSError:
+                log.debug("Process %d has ended, or this is not Linux", process, exc_info=True)
+        return {thread: times for process, thread in threads if (times := thread_times(process, thread))}

@@ -1,0 +1,89 @@
+"""The supervisor's time limits. It is told the time, and reads no clock."""
+
+import math
+
+from ares_kernel.policy.model import Limits
+from ares_kernel.supervisor.frontend import Request
+from ares_kernel.supervisor.limits.cpu_waits import CpuWaits
+from ares_kernel.violations import stops, wording
+from ares_kernel.violations.record import Violation
+
+LATE = 0.5  # after the timeout, which the kernel's own watcher holds first
+GRACE = 2.0  # for a kernel to obey a stop
+CEILING_FACTOR = 30  # a cell's limit times this, plus the next, bounds its wall-clock time
+CEILING_SECONDS = 60
+_LOOKING = 5  # beyond the timeout: a listing of variables takes up to 4 seconds, however short that is
+_IDLE_SHARE = 0.05  # of a core, which work between cells may use for ever
+
+
+class Deadlines:
+    """Those of one request."""
+
+    def __init__(self, request: Request, limits: Limits, waits: CpuWaits, now: float) -> None:
+        self.waits = waits
+        self._request = request
+        self._limits = limits
+        self._now = now
+        self._wall_seconds = 0.0
+        self._seconds_at_statement = 0.0
+        self._wall_seconds_at_statement = 0.0
+        self._grace_began = math.inf
+
+    @property
+    def waited(self) -> float:
+        return min(self.waits.total, self._wall_seconds)
+
+    @property
+    def seconds(self) -> float:
+        """As an idle machine would take them."""
+        return self._wall_seconds - self.waited
+
+    @property
+    def is_in_grace(self) -> bool:
+        return self._grace_began < math.inf
+
+    def advance(self, now: float, waits_for_person: bool) -> None:
+        if not waits_for_person:
+            self._wall_seconds += now - self._now
+        self._now = now
+
+    def begin_statement(self) -> None:
+        if self._request.sealed is None:  # nothing that a test imports gains it time
+            self._seconds_at_statement = self.seconds
+            self._wall_seconds_at_statement = self._wall_seconds
+
+    def overrun(self) -> Violation | None:
+        if self.seconds > self._request.seconds_left:
+            return wording.over_limit("notebook_timeout", self._limits, self._request.policy)
+        if self.seconds - self._seconds_at_statement > self._limits.timeout + LATE:
+            return wording.over_limit("timeout", self._limits, self._request.policy)
+        wall_seconds = self._wall_seconds - self._wall_seconds_at_statement
+        if wall_seconds > CEILING_FACTOR * self._limits.timeout + CEILING_SECONDS:
+            return stops.machine_too_busy(wall_seconds)
+        return None
+
+    def overrun_at_breakpoint(self, since: float) -> Violation | None:
+        """Of what the debugger was asked at `since`. The kernel ends that sooner, and spares the cell, if it can."""
+        if self._now - since - min(self.waits.since(since), CEILING_SECONDS) > self._limits.timeout + _LOOKING:
+            return wording.over_limit("timeout", self._limits, self._request.policy)
+        return None
+
+    def begin_grace(self) -> None:
+        self._grace_began = min(self._grace_began, self._now)
+
+    def is_past_grace(self) -> bool:
+        return self._now > self._grace_began + GRACE + min(self.waits.since(self._grace_began), CEILING_SECONDS)
+
+
+class BackgroundUse:
+    """The processor time of what goes on running while no cell does."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._last: tuple[float, float] | None = None
+
+    def note(self, now: float, processor_seconds: float) -> None:
+        if self._last:
+            then, used = self._last
+            self.seconds = max(0, self.seconds + processor_seconds - used - _IDLE_SHARE * (now - then))
+        self._last = now, processor_seconds

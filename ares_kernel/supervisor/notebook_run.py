@@ -1,0 +1,142 @@
+"""Runs a notebook under a supervisor in this process."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from nbclient import NotebookClient
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.seal import SealedCell
+from ares_kernel.language import speaking
+from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
+from ares_kernel.supervisor.outputs import card_in
+from ares_kernel.supervisor.process.launchers import Launcher
+from ares_kernel.supervisor.session import Session
+from ares_kernel.violations.record import MIME, Violation
+
+log = logging.getLogger(__name__)
+
+# Where nbclient keeps a cell's times.
+_STARTS = ("iopub.status.busy", "iopub.execute_input")
+_ENDS = ("shell.execute_reply", "iopub.status.idle")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The settings of nbclient's that a run honours."""
+
+    skip_cells_with_tag: str = "skip-execution"  # never a test
+    record_timing: bool = False
+    store_widget_state: bool = True
+
+
+@dataclass
+class CellRun:
+    """What became of one cell."""
+
+    index: int
+    is_test: bool = False
+    result: RequestResult = field(default_factory=RequestResult)
+    cards: dict[object, Violation] = field(default_factory=dict)  # also those that `clear_output` has wiped
+
+
+class NotebookRun(Frontend):
+    """nbclient turns messages into outputs, as it does for nbconvert and nbgrader."""
+
+    def __init__(
+        self,
+        notebook: NotebookNode,
+        config: SandboxConfig,
+        launcher: Launcher,
+        mode: RunMode,
+        before_restart: Callable[[], None] = lambda: None,
+        options: RunOptions | None = None,
+    ) -> None:
+        self.notebook = notebook
+        self.session = Session(config, launcher, self, mode, before_restart)
+        self._options = options or RunOptions()
+        self._client = NotebookClient(
+            notebook, record_timing=False, store_widget_state=self._options.store_widget_state
+        )
+        self._client.reset_execution_trackers()
+        self._client.kc = _NoChannels()  # type: ignore[assignment]
+        self._cell = CellRun(0)
+        self._parent = ""
+        self._seconds_left = config.policy.limits.notebook_timeout if mode.grading else float("inf")
+
+    def cells(
+        self, trust: Mapping[int, SealedCell] | None = None, visible_texts: Mapping[int, str] | None = None
+    ) -> Iterator[CellRun]:
+        """Runs the cells one by one. Both mappings are by cell index. Without `trust`, the seal decides."""
+        try:
+            self.notebook.metadata["language_info"] = (self.session.children[0].info or {})["language_info"]
+            for index, cell in enumerate(self.notebook.cells):
+                if cell.cell_type != "code":
+                    continue
+                cell.outputs = []
+                cell.execution_count = None
+                sealed = self.session.config.trust_of(cell.source) if trust is None else trust.get(index)
+                is_test = sealed is not None and sealed.role == "test"
+                is_skipped = not is_test and self._options.skip_cells_with_tag in cell.metadata.get("tags", ())
+                if cell.source.strip() and not is_skipped:
+                    yield self._run(CellRun(index, is_test), sealed, (visible_texts or {}).get(index))
+            try:
+                self._client.set_widgets_metadata()
+            except Exception:  # a cell can send anything
+                log.debug("The widgets' state is left out", exc_info=True)
+            self.session.close_files()
+        finally:
+            self.session.close()
+
+    def _run(self, run: CellRun, sealed: SealedCell | None, visible_text: str | None) -> CellRun:
+        cell = self.notebook.cells[run.index]
+        content = {"code": cell.source, "silent": False, "store_history": True, "allow_stdin": False}
+        request = Request(
+            "execute_request", content, sealed=sealed, visible_text=visible_text, seconds_left=self._seconds_left
+        )
+        self._cell = run
+        self._parent = request.id
+        self._client.clear_before_next_output = False
+        start = _now()
+        with speaking(self.session.config.language):
+            run.result = self.session.ask(request)
+        if self._options.record_timing:
+            cell.metadata["execution"] = dict.fromkeys(_STARTS, start) | dict.fromkeys(_ENDS, _now())
+        self._seconds_left -= run.result.seconds
+        cell.execution_count = request.count
+        return run
+
+    def publish(self, output: Output) -> None:
+        if (bundle := card_in(output)) and (card := Violation.from_json(bundle[MIME])):
+            self._cell.cards[str(output.content.get("transient") or len(self._cell.cards))] = card
+        if output.parent != self._parent:
+            return
+        message = {
+            "msg_type": output.kind,
+            "header": {"msg_type": output.kind},
+            "parent_header": {"msg_id": output.parent},
+            "content": output.content,
+            "metadata": output.metadata,
+            "buffers": list(output.buffers),
+        }
+        try:
+            self._client.process_message(message, self.notebook.cells[self._cell.index], self._cell.index)
+        except Exception:  # a cell can send anything
+            log.debug("A message that makes no output is left out", exc_info=True)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class _NoChannels:
+    """nbclient's Output widget reports back to the kernel, which nothing here waits for."""
+
+    def __getattr__(self, name: str) -> "_NoChannels":
+        return self
+
+    def __call__(self, *_: object, **__: object) -> "_NoChannels":
+        return self

@@ -1,0 +1,1 @@
+"""Starts, polls and ends kernel processes."""

@@ -1,0 +1,95 @@
+"""Where a kernel's process begins: after the fork server's fork, or as a program where there is no room."""
+
+import faulthandler
+import gc
+import json
+import os
+import pickle
+import socket
+import sys
+
+from jupyter_core.paths import jupyter_config_path
+
+from ares_kernel.assignment.room_plan import RoomPlan, essential_programs
+from ares_kernel.guard.hooks import wrapped_functions
+from ares_kernel.kernel import serving
+from ares_kernel.kernel.ares_kernel import AresKernel
+from ares_kernel.policy import essentials
+from ares_kernel.protocol.link import Link
+from ares_kernel.protocol.state import WHERE_ARE_YOU, Setup
+from ares_kernel.room.lifecycle import scratch_folders
+from ares_kernel.trust.pristine import PRISTINE, give_own_builtins
+
+
+class KernelProgram:
+    """What the fork server is handed by name. It is made there or in the fork, before any policy is known."""
+
+    def __init__(self) -> None:
+        self._kernel = build()
+        # These keep what they find, for every kernel.
+        wrapped_functions()
+        essentials.readable((), "~")
+        essential_programs()
+        give_own_builtins()
+
+    def after_preload(self) -> None:
+        self._kernel.rehearse_traceback()
+        jupyter_config_path()  # which loads the C library's means to look up a user
+        give_own_builtins()
+        PRISTINE.remember_new(libraries_only=True)  # the guard has yet to change the standard library
+
+    def run(self, link: socket.socket, faults: int) -> None:
+        main(self._kernel, link, faults)
+
+
+def build() -> AresKernel:
+    serving.block_debugger()
+    return AresKernel.build()
+
+
+def set_up(link: Link, faults: int) -> Setup:
+    """Reads the set-up, and confines the process."""
+    setup: Setup = pickle.loads(next(link.frames).parts[0])
+    os.environ.update(setup.environment)
+    scratch_folders.move_in(setup.scratch, "student/tmp" if setup.side == "examiner" else "tmp")
+    os.chdir(setup.config.folder)
+    faulthandler.enable(faults)
+    if WHERE_ARE_YOU:
+        faulthandler.register(WHERE_ARE_YOU, faults)
+    if setup.abi:
+        from ares_kernel.room.enter import enter
+
+        description = RoomPlan.of(setup.config, setup.side == "examiner").full_description()
+        enter(description, setup.scratch, setup.abi, link.connection)
+    return setup
+
+
+def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
+    link = Link(connection)
+    setup = set_up(link, faults)
+    sys.argv[:] = ["ipykernel_launcher.py"]
+    if setup.config.policy.is_isolated:
+        from ares_kernel.examiner.serving import (
+            IsolatedKernelServer,  # after `build`: doctest must meet IPython's debugger
+        )
+
+        IsolatedKernelServer(kernel, link, setup).run()
+    else:
+        serving.KernelServer(kernel, link, setup).run()
+
+
+def _connect_back(port: int, greeting: str) -> socket.socket:
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.sendall(greeting.encode())
+    return connection
+
+
+def start() -> None:
+    """Where there is no room, the process begins here."""
+    port, token = json.loads(sys.stdin.readline())
+    link = _connect_back(port, f"{token}l")
+    faults = _connect_back(port, f"{token}f")
+    kernel = build()
+    gc.enable()
+    main(kernel, link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is no descriptor

@@ -1,0 +1,64 @@
+"""Reads what a supervisor starts with, in a fork that ends at once.
+
+Reading takes pydantic, YAML and traitlets. Python never gives an import's memory back, and a hub runs hundreds of
+supervisors, so none of them imports these itself.
+"""
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from ares_kernel.assignment.config import SandboxConfig
+
+
+@dataclass(frozen=True)
+class StartupSettings:
+    """The command line's settings, and the policy that they lead to."""
+
+    connection_file: Path
+    room: bool
+    debug: bool
+    config: SandboxConfig
+
+
+def begin_reading(arguments: list[str]) -> Callable[[], StartupSettings]:
+    """Gives the function that waits for the result. No thread may have been started yet."""
+    if sys.platform != "linux":
+        return lambda: _read(arguments)
+    reader, writer = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        _read_and_end(arguments, writer)
+    os.close(writer)
+
+    def result() -> StartupSettings:
+        with open(reader, "rb") as pipe:
+            data = pipe.read()
+        os.waitpid(pid, 0)
+        if not data:
+            raise SystemExit("Ares: the kernel's settings cannot be read")
+        start: StartupSettings = pickle.loads(data)
+        return start
+
+    return result
+
+
+def _read(arguments: list[str]) -> StartupSettings:
+    from ares_kernel.supervisor import command_line
+
+    return command_line.read(arguments)
+
+
+def _read_and_end(arguments: list[str], writer: int) -> NoReturn:
+    try:
+        with open(writer, "wb") as pipe:
+            pipe.write(pickle.dumps(_read(arguments)))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
