@@ -13,6 +13,7 @@ from ares_kernel.grading.selection import PendingSubmission
 from ares_kernel.nbgrader.gradebook.scoring import Scored
 from ares_kernel.nbgrader.gradebook.store import Run, score_in_batches, store_notebooks
 from ares_kernel.nbgrader.hooks import run_post_convert_hook
+from ares_kernel.nbgrader.submissions import prepare
 from ares_kernel.nbgrader.submitted_folders import check_student_id
 from ares_kernel.nbgrader.tasks import Grading, Task
 from ares_kernel.util.errors import SetupError

@@ -12,7 +12,14 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.files import File, Files, loaded, merged, regular_files, size_of
-from ares_kernel.grading.submission.recognition import answered, count_answer_cells, is_untouched, likeness, recognise
+from ares_kernel.grading.submission.recognition import (
+    answered,
+    content,
+    count_answer_cells,
+    is_untouched,
+    likeness,
+    recognise,
+)
 from ares_kernel.grading.submission.search import MAX_NOTEBOOKS, Candidate, Search, composed
 from ares_kernel.util.errors import SetupError
 
@@ -125,8 +132,12 @@ class _Reader:
                 self._submission.notes.append(f"{name}.ipynb has no answers, and no other file was searched: {search}")
             return notebook, dict(self._files)
         others = [each for each in search.fitting(name) if not is_untouched(template, each.notebook)]
-        if fits and name not in fits and (others or not likeness(template, notebook) or self._is_swapped(search, name)):
-            return self._choose_misplaced(name, f"{name}.ipynb has the cells of {fits[0]}.ipynb", is_damaged=False)
+        if fits and name not in fits:
+            cause = f"{name}.ipynb has the cells of {fits[0]}.ipynb"
+            is_foreign = not likeness(template, notebook) or self._is_copy_of(fits[0], notebook)
+            if others or is_foreign or self._is_swapped(search, name):
+                return self._choose_misplaced(name, cause, is_damaged=False)
+            self._submission.notes.append(cause)
         if not fits and any(each.fits for each in others):
             return self._choose_misplaced(name, f"{name}.ipynb does not have this assignment's cells", is_damaged=True)
         better = [each for each in others if answered(template, each.notebook) - answers]
@@ -138,6 +149,11 @@ class _Reader:
         elif is_empty:
             self._submission.notes += search.problems[:_MAX_NAMED]
         return notebook, dict(self._files)
+
+    def _is_copy_of(self, name: str, notebook: NotebookNode) -> bool:
+        with contextlib.suppress(SetupError):
+            return content(self._read_in_place(name)) == content(notebook)
+        return False
 
     def _is_swapped(self, search: Search, name: str) -> bool:
         return any(str(each.path) in self._under_wrong_name() for each in search.fitting(name))

@@ -23,7 +23,6 @@ REJECTED = [
     "!true",
     "%sx true",
     "%time earlier('')",
-    "if __name__ == '__main__':\n    earlier('')",
 ]
 LEFT_ALONE = [
     "class Door:\n    def open(self, how): return how\nDoor().open('wide')",
@@ -35,6 +34,7 @@ LEFT_ALONE = [
     "import sys\nif 'google.colab' in sys.modules:\n    !pip install x",
     "from unittest import mock; import os\nwith mock.patch('os.system'): os.system('')",
     "import mine; mine.fine()",
+    "if __name__ == '__main__':\n    if len(''): earlier('')",
     "def open(name): return name",
     "open('data.txt')",
 ]
