@@ -16,7 +16,7 @@ from ares_kernel.hosts import ipykernel, ipython
 from ares_kernel.kernel import requests
 from ares_kernel.kernel.extension.hang_report import HangReport
 from ares_kernel.kernel.extension.no_debugger import refuse_debugger
-from ares_kernel.kernel.extension.session_output import SessionFold
+from ares_kernel.kernel.extension.session_output import SessionOutput
 from ares_kernel.kernel.install import install, note_policy_changes
 from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.kernel.shell import is_sandboxed
@@ -51,12 +51,12 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
 
     kernel = getattr(shell, "kernel", None)
     address = ipykernel.output_address(kernel) if kernel else None
-    last_words = HangReport(ipykernel.real_stderr(), address, in_terminal=kernel is None)
+    hang_report = HangReport(ipykernel.real_stderr(), address, in_terminal=kernel is None)
     watcher = WatcherOptions(
         with_loop=kernel is not None,
         prepare=confine,
         other_loop=None if kernel else get_asyncio_loop(),
-        last_resort=last_words.descriptor,
+        last_resort=hang_report.descriptor,
     )
     layers = {"supervisor": "not active", "room": state, "examiner": "not active"}
     sandbox = Sandbox(shell, config, Options(writable, fetch, layers, watcher, "NBGRADER_EXECUTION" in os.environ))
@@ -64,8 +64,8 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     if kernel:
         requests.watch_kernel(kernel, sandbox, config.trust_of)
         refuse_debugger(kernel)
-        SessionFold(kernel.session, not sandbox.is_lenient, partial(last_words.prepare, kernel.session)).install()
-        sandbox.output.apply_to_session(kernel.session)  # it counts what is then folded
+        on_request = partial(hang_report.prepare, kernel.session)
+        SessionOutput(kernel.session, sandbox.output, not sandbox.is_lenient, on_request).install()
     else:
         requests.watch_terminal(sandbox)
     if not sandbox.options.unattended:

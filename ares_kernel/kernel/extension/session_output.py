@@ -1,4 +1,4 @@
-"""Folds a stock kernel's output, where no supervisor does."""
+"""Limits and folds the output of a stock kernel, which has no supervisor to do so."""
 
 import _thread
 import os
@@ -10,6 +10,7 @@ from typing import Any
 from jupyter_client.session import Session
 
 from ares_kernel.kernel.output.folding import Fold
+from ares_kernel.kernel.output.limit import OutputLimit
 from ares_kernel.kernel.output.message import KINDS, Content, OutputMessage
 
 _TICK = 0.1
@@ -17,10 +18,13 @@ _RUN_CODE = ("execute_request", "comm_msg")
 _sleep = time.sleep
 
 
-class SessionFold:
-    """Stands in the way of all messages, on whichever thread sends them. A thread of its own keeps the note fresh."""
+class SessionOutput:
+    """Replaces `Session.send`, which any thread may call. A background thread refreshes the note on folded output."""
 
-    def __init__(self, session: Session, may_redraw: bool, on_request: Callable[[Mapping[str, object]], None]) -> None:
+    def __init__(
+        self, session: Session, limit: OutputLimit, may_redraw: bool, on_request: Callable[[Mapping[str, object]], None]
+    ) -> None:
+        self._limit = limit
         self._session = session
         self._send = session.send
         self._may_redraw = may_redraw
@@ -48,12 +52,15 @@ class SessionFold:
     def _on_send(
         self, socket: Any, message: Any, content: Any = None, parent: Any = None, *args: Any, **rest: Any
     ) -> Any:
-        if os.getpid() != self._pid:  # a forked worker has a copy of the lock, and nobody to send its tail
-            return self._send(socket, message, content, parent, *args, **rest)
         if not isinstance(message, dict):
             message = self._session.msg(message, content, parent, rest.get("header"), rest.get("metadata"))
         kind = message["header"]["msg_type"]
         request = message["parent_header"]
+        # The limit comes first, because folded output counts too.
+        if not self._limit.admit(kind, message["content"], rest.get("buffers") or (), self._session.pack):
+            return None
+        if os.getpid() != self._pid:  # a forked worker has only a copy of the lock, and no thread to send its tail
+            return self._send(socket, message, None, None, *args, **rest)
 
         def send(kind: str, content: Content) -> None:
             # Always a new message: a client refuses one whose signature it has seen.

@@ -2,10 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-
-from jupyter_client.session import Session
 
 from ares_kernel.kernel.output.budget import OutputBudget
 from ares_kernel.violations.record import MIME
@@ -50,25 +48,16 @@ class OutputLimit:
         with self._spending() as budget:
             return budget.take_text(stream, text.encode(errors="replace"))
 
-    def apply_to_session(self, session: Session) -> None:
-        send = session.send
-
-        def limited(stream: Any, message: Any, content: Any = None, *args: Any, **options: Any) -> object:
-            is_whole = isinstance(message, dict)
-            kind = message["header"]["msg_type"] if is_whole else message
-            body = message["content"] if is_whole else content
-            if kind == "stream":
-                body["text"] = self._cut(body["name"], body["text"])
-                if not body["text"]:
-                    return None
-            elif kind in _COUNTED and MIME not in (body.get("data") or ()):
-                size = len(session.pack(body)) + sum(memoryview(b).nbytes for b in options.get("buffers") or ())
-                with self._spending() as budget:
-                    if not budget.take(size, body.get("data")):
-                        return None
-            return send(stream, message, content, *args, **options)
-
-        vars(session)["send"] = limited
+    def admit(self, kind: str, content: Any, buffers: Iterable[Any], pack: Callable[[Any], bytes]) -> bool:
+        """Counts a Jupyter message and returns whether to send it. A stream's text is cut to fit, in place."""
+        if kind == "stream":
+            content["text"] = self._cut(content["name"], content["text"])
+            return bool(content["text"])
+        if kind not in _COUNTED or MIME in (content.get("data") or ()):
+            return True
+        size = len(pack(content)) + sum(memoryview(buffer).nbytes for buffer in buffers)
+        with self._spending() as budget:
+            return budget.take(size, content.get("data"))
 
     def apply_to_terminal(self, is_cell: Callable[[], bool]) -> None:
         for name in ("stdout", "stderr"):
