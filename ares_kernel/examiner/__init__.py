@@ -1,11 +1,12 @@
-"""Tests and trusted modules in a process of their own, and the bridge to the student's.
+"""The examiner runs tests and trusted modules in a separate process, which the student's code cannot modify.
 
-Read in this order:
+A test reaches the student's code through remote calls. Read the package in this order:
 
-1. Calls: `untrusted`, `messages`, `calls`, `bridge`.
-2. What crosses by value: `kinds` (with `arrays` and `frames`), `replicas`, `codec`.
-3. What does not: `objects`, `references`, `one_way` (with `expressions`), `proxies`, `large`, `operations`.
-4. The examiner's side, and what it lets the student's code reach: `examiner_objects`, `examining`.
-5. The student's side: `student_objects`, `student`.
-6. What makes two processes look like one: `updates`, `mirror`, `environment`, `imports`, `identity`.
+1. `codec/` copies values between the processes. Start with `untrusted`, `standard_types` and `encoding`. A mutable
+   value has a *replica* in each process, which `replicas` keeps in sync.
+2. `proxies/` represents objects that cannot be copied. Start with `objects`, `references` and `classes`.
+   `examiner_objects` decides what the student's code may access, and `one_way_references` lists what each side accepts.
+3. `rpc/` carries the calls in both directions. Start with `messages` and `bridge`.
+4. `examiner_side` and `student_side` are the two ends of the bridge, and `serving` connects them to the kernel.
+5. `mirror`, `visible_names`, `imports`, `random_streams` and `tracebacks` make the two processes behave like one.
 """

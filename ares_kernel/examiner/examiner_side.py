@@ -28,6 +28,7 @@ from ares_kernel.examiner.proxies.examiner_objects import (
     is_function_or_module,
     is_offered_class,
 )
+from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
 from ares_kernel.examiner.rpc.environment import Environment, EnvironmentTracker
@@ -77,7 +78,7 @@ class ExaminerSide:
 
     def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None]) -> None:
         self._sandbox = sandbox
-        self.objects = ExaminerObjects(self.ask, sandbox, self.cannot_cross)
+        self.objects = ExaminerObjects(self.ask, sandbox, self.cannot_cross, sends=FROM_EXAMINER, accepts=FROM_STUDENT)
         self.bridge = Bridge(self, send, first_number=2)
         self._tree: ast.Module | None = None  # of the running test
         self._final_names: dict[str, object] = {}  # a test's last changes, which its last call delivers

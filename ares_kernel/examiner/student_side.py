@@ -12,6 +12,7 @@ from ares_kernel.examiner.imports import TrustedModuleFinder
 from ares_kernel.examiner.mirror import OUTPUT_HISTORY
 from ares_kernel.examiner.proxies import operations
 from ares_kernel.examiner.proxies.objects import find
+from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.proxies.student_objects import StudentObjects
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
@@ -33,7 +34,7 @@ class StudentSide:
     """Serves a test's calls, on the watched thread of the student's process."""
 
     def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None]) -> None:
-        self.objects = StudentObjects(self.ask, sandbox)
+        self.objects = StudentObjects(self.ask, sandbox, sends=FROM_STUDENT, accepts=FROM_EXAMINER)
         self.bridge = Bridge(self, send, first_number=1)
         self._sandbox = sandbox
         self._namespace = sandbox.shell.user_global_ns

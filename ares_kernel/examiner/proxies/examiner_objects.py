@@ -8,7 +8,7 @@ import logging
 import numbers
 import secrets
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
 from typing import Any
 
@@ -17,8 +17,7 @@ from ares_kernel.examiner.codec.standard_types import ATOMS, Parts
 from ares_kernel.examiner.codec.untrusted import CannotCross, exactly, is_a
 from ares_kernel.examiner.proxies import classes
 from ares_kernel.examiner.proxies.classes import Ask, RemoteClass, is_proxy, remote_class
-from ares_kernel.examiner.proxies.objects import Objects, find, is_plain_class
-from ares_kernel.examiner.proxies.one_way_references import COPY, FROM_EXAMINER, FROM_STUDENT
+from ares_kernel.examiner.proxies.objects import Objects, Reference, find, is_plain_class
 from ares_kernel.examiner.tracebacks import rebuild_traceback
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
@@ -59,11 +58,19 @@ def _is_mock(value: object) -> bool:
 class ExaminerObjects(Objects):
     """The handles and proxies of the examiner's process."""
 
-    def __init__(self, ask: Ask, sandbox: Sandbox, fault: Callable[[CannotCross], BaseException]) -> None:
+    def __init__(
+        self,
+        ask: Ask,
+        sandbox: Sandbox,
+        fault: Callable[[CannotCross], BaseException],
+        *,
+        sends: Sequence[Reference],
+        accepts: Sequence[Reference],
+    ) -> None:
         def is_own_module(module: str) -> bool:
             return module in sandbox.config.modules or sandbox.modules.is_own(module)
 
-        super().__init__(ask, is_own_module, sends=FROM_EXAMINER, accepts=FROM_STUDENT)
+        super().__init__(ask, is_own_module, sends, accepts)
         self.classes: dict[str, type] = {}  # of set-up cells
         self.asked_for = set(sandbox.config.seal.solution("classes"))  # the student's classes whose operators count
         self.adopted: dict[int, tuple[object, object]] = {}  # by identity: an original, and the proxy of its copy
@@ -97,7 +104,7 @@ class ExaminerObjects(Objects):
         """The student's code has changed its copy, so the test's object now stands for that one."""
         value = self.held(handle)
         kind = type(value)
-        if not is_proxy(proxy) or COPY.encode(self, value) is None:
+        if not is_proxy(proxy) or self.encode_as("copy", value) is None:
             raise CannotCross(_("a change to an object that was not handed over as a copy"))
         members: dict[str, object] = {
             name: _passing_on(proxy, name) for name in classes.SPECIAL if hasattr(type(proxy), name)

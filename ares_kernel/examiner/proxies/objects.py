@@ -106,6 +106,10 @@ class Objects:
                 return tag, *parts
         raise CannotCross(_("a {type}").format(type=type(value).__name__))
 
+    def encode_as(self, tag: str, value: object) -> Parts | None:
+        """Encodes the value with one particular encoder. Returns None if that encoder does not accept it."""
+        return next(reference for reference in self._sends if reference.tag == tag).encode(self, value)
+
     def decode(self, tag: str, *parts: object) -> object:
         return self._decoders[tag](self, *parts)
 

@@ -8,28 +8,23 @@ from __future__ import annotations
 import copy
 import enum
 import io
-import logging
 import pickle
 from collections import UserDict, UserList, UserString
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from ares_kernel.examiner.codec.standard_types import Mutable, Parts, kind_of
 from ares_kernel.examiner.codec.untrusted import CannotCross, as_class, exactly, is_a
 from ares_kernel.examiner.proxies import large_values
 from ares_kernel.examiner.proxies.classes import is_proxy
+from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects
 from ares_kernel.examiner.proxies.objects import Objects, Reference
 from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT, YOURS
+from ares_kernel.examiner.proxies.student_objects import Copy, StudentObjects, fingerprint
 from ares_kernel.language import _, english, translated
 from ares_kernel.violations.errors import PolicyViolation, error_for
 from ares_kernel.violations.record import Violation
-
-if TYPE_CHECKING:
-    from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects
-    from ares_kernel.examiner.proxies.student_objects import StudentObjects
-
-log = logging.getLogger(__name__)
 
 _PLAIN: dict[type, Callable[[Any], object]] = {
     int: int.__int__,
@@ -135,14 +130,6 @@ def _decode_module(objects: Objects, name: object) -> object:
 # From the examiner: a library's object, as a copy. A proxy would let the student's code work the library in there.
 
 
-class Copy(NamedTuple):
-    """One of the examiner's objects, as the student's process got it."""
-
-    handle: int
-    value: object
-    fingerprint: int | None
-
-
 class _CopyPickler(pickle.Pickler):
     """In the examiner. It leaves out the instructor's objects and the student's, which cross by their own rules."""
 
@@ -170,23 +157,6 @@ class _CopyUnpickler(pickle.Unpickler):
 
     def persistent_load(self, index: int) -> object:
         return self._left_out[index]
-
-
-class _FingerprintPickler(pickle.Pickler):
-    """In the student's process. It asks a proxy nothing."""
-
-    def persistent_id(self, part: object) -> int | None:
-        return id(part) if is_proxy(part) else None
-
-
-def fingerprint(value: object) -> int | None:
-    file = io.BytesIO()
-    try:
-        _FingerprintPickler(file).dump(value)
-    except Exception:
-        log.debug("A copy has no fingerprint", exc_info=True)
-        return None
-    return hash(file.getvalue())
 
 
 def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
@@ -227,8 +197,6 @@ def _encode_adopted(objects: ExaminerObjects, value: object) -> Parts | None:
     return YOURS.encode(objects, proxy)
 
 
-COPY = Reference("copy", _encode_copy, _decode_copy)
-LARGE = Reference("large", _encode_large, _decode_large)
 # A value crosses as the first kind whose encoder takes it.
 FROM_STUDENT = (
     Reference("original", _encode_original, YOURS.decode),
@@ -237,12 +205,12 @@ FROM_STUDENT = (
     Reference("plain", _encode_plain, _decode_plain),
     Reference("expression", _encode_expression, _decode_expression),
     OBJECT,
-    LARGE,  # only where the codec asks for it
+    Reference("large", _encode_large, _decode_large),  # only where the codec asks for it
 )
 FROM_EXAMINER = (
     Reference("module", _encode_module, _decode_module),
     Reference("adopted", _encode_adopted, YOURS.decode),
     *BOTH_WAYS,
-    COPY,
+    Reference("copy", _encode_copy, _decode_copy),
     OBJECT,
 )

@@ -1,13 +1,15 @@
 """What the student's side hands out: everything. It believes the examiner."""
 
 import importlib
+import io
 import logging
+import pickle
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ares_kernel.examiner.codec.standard_types import Parts
-from ares_kernel.examiner.proxies.classes import Ask
-from ares_kernel.examiner.proxies.objects import Objects, find
-from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT, LARGE, Copy, fingerprint
+from ares_kernel.examiner.proxies.classes import Ask, is_proxy
+from ares_kernel.examiner.proxies.objects import Objects, Reference, find
 from ares_kernel.examiner.tracebacks import describe_frames
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.violations.record import Violation
@@ -17,13 +19,38 @@ log = logging.getLogger(__name__)
 _WATCHED_COPIES = 8  # the newest, which each message checks for changes; the end of a test checks all
 
 
+class Copy(NamedTuple):
+    """One of the examiner's objects, as the student's process got it."""
+
+    handle: int
+    value: object
+    fingerprint: int | None
+
+
+class _FingerprintPickler(pickle.Pickler):
+    """In the student's process. It asks a proxy nothing."""
+
+    def persistent_id(self, part: object) -> int | None:
+        return id(part) if is_proxy(part) else None
+
+
+def fingerprint(value: object) -> int | None:
+    file = io.BytesIO()
+    try:
+        _FingerprintPickler(file).dump(value)
+    except Exception:
+        log.debug("A copy has no fingerprint", exc_info=True)
+        return None
+    return hash(file.getvalue())
+
+
 class StudentObjects(Objects):
     """The handles and proxies of the student's process."""
 
     keeps_large_values = True
 
-    def __init__(self, ask: Ask, sandbox: Sandbox) -> None:
-        super().__init__(ask, sandbox.modules.is_own, sends=FROM_STUDENT, accepts=FROM_EXAMINER)
+    def __init__(self, ask: Ask, sandbox: Sandbox, *, sends: Sequence[Reference], accepts: Sequence[Reference]) -> None:
+        super().__init__(ask, sandbox.modules.is_own, sends, accepts)
         self.asked_for: Sequence[str] = ()  # the classes that the solution defines
         self.copies: dict[int, Copy] = {}  # by identity
         self._sandbox = sandbox
@@ -39,9 +66,9 @@ class StudentObjects(Objects):
         return find(module, qualname)
 
     def encode_large(self, value: object) -> Parts:
-        parts = LARGE.encode(self, value)
+        parts = self.encode_as("large", value)
         assert parts
-        return LARGE.tag, *parts
+        return "large", *parts
 
     def frames_of(self, error: BaseException) -> Parts:
         return describe_frames(error, self._sandbox.shell, self._sandbox.places)
