@@ -16,12 +16,12 @@ from sqlalchemy import event
 from sqlalchemy.engine import Engine
 from sqlalchemy.orm import configure_mappers
 
-from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.nbgrader.class_run import grade_class
 from ares_kernel.nbgrader.course import app_for, ready_converter
 from ares_kernel.nbgrader.gradebook import store
-from ares_kernel.nbgrader.tasks import submissions
+from ares_kernel.nbgrader.submitted_folders import submissions
 
 WRITES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.link")
 
@@ -61,7 +61,7 @@ def grade(converter, pool, last_write):
     sys.addaudithook(on_event)
     event.listen(Engine, "commit", count)
     event.listen(Engine, "before_cursor_execute", lambda _, __, sql, *___: sql.startswith("SELECT") or count())
-    (graded,) = grade_class(converter, pool, submissions(converter, "ps1"), GradingOptions(is_nbgraders=False))
+    (graded,) = grade_class(converter, pool, submissions(converter, "ps1"), GradingOptions(is_embedded=False))
     assert not graded.refusal, graded.refusal
     pool.close()
     return writes

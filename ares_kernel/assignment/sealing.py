@@ -6,10 +6,11 @@ import functools
 import logging
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from ares_kernel.assignment.cells import TRUSTED_TAG as TRUSTED_TAG
+from ares_kernel.assignment.cells import Cell, marks_of, tags_of
 from ares_kernel.assignment.scopes import bound_names, global_reads, own_nodes
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, digest
 from ares_kernel.policy.model import Policy
@@ -17,22 +18,20 @@ from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-TRUSTED_TAG = "ares-trusted"
 POLICY_TAG = "ares-policy:"
-Cell = Mapping[str, Any]
 as_python = functools.lru_cache(16)(TransformerManager().transform_cell)  # not the shell's, which a cell can change
 
 
 def is_marked(cell: Cell) -> bool:
-    """Whether the instructor marked a cell as theirs. Only sealing believes this."""
-    flags = cell["metadata"].get("nbgrader", {})
+    """Whether the instructor marked a cell as theirs. Students can edit the mark, so only sealing relies on it."""
+    flags = marks_of(cell) or {}
     if cell["cell_type"] != "code" or flags.get("solution"):
         return False
-    return bool(flags.get("grade") or flags.get("locked") or TRUSTED_TAG in cell["metadata"].get("tags", ()))
+    return bool(flags.get("grade") or flags.get("locked") or TRUSTED_TAG in tags_of(cell))
 
 
 def parse_cell(text: str) -> ast.Module:
-    """A cell that does not parse binds nothing."""
+    """Parses a cell's Python code. A cell with a syntax error gives an empty module."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(as_python(text))
@@ -53,7 +52,7 @@ def seal_cells(cells: Iterable[Cell], policy: Policy, where: str) -> dict[int, S
         if not is_marked(cell):
             continue
         tree = parse_cell(cell["source"])
-        flags = cell["metadata"].get("nbgrader", {})
+        flags = marks_of(cell) or {}
         own = bound_names(tree.body)
         # nbgrader says which cells are tests. A tagged cell is one when it asserts, or uses what set-up cells lack.
         asserts = any(isinstance(node, ast.Assert) for node in own_nodes(tree.body))
@@ -75,7 +74,7 @@ def _policy_name(cell: Cell, policy: Policy, where: str) -> str | None:
     if len(names) > 1:
         raise SetupError(f"{where}: it names the policies {' and '.join(names)}; keep one tag")
     if names[0] not in policy.policies:
-        raise SetupError(f"{where}: the policy file has no policies.{names[0]}; add it, or mend the tag")
+        raise SetupError(f"{where}: the policy file has no policies.{names[0]}; add it, or correct the tag")
     return str(names[0])
 
 
@@ -106,7 +105,7 @@ def seal_notebook(cells: list[Cell], policy: Policy, where: str) -> SealedNotebo
 
 
 def make_seal(notebooks: Mapping[str, SealedNotebook], modules: Mapping[str, str]) -> Seal:
-    """`modules` holds each trusted module's source."""
+    """`modules` maps the name of each trusted module to its source."""
     digests = {name: digest(source) for name, source in modules.items()}
     seal = Seal(version=1, notebooks=dict(sorted(notebooks.items())), modules=digests)
     cells = seal.cells()

@@ -1,7 +1,6 @@
 """`ares grade`."""
 
 import contextlib
-import gc
 import importlib.util
 import os
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ares_kernel.cli.console import progress, say, shown, warn
-from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.pools import Pool, ProcessPool
 from ares_kernel.policy.course import course_of
 from ares_kernel.supervisor.limits.cpu_waits import usable_cores
@@ -26,7 +25,7 @@ def _require(module: str, extra: str, what: str) -> None:
 
 
 def _is_first_grading(assignments: list[str]) -> bool:
-    """A guess from before the config is run. It decides only when the workers start."""
+    """Guesses, before the config is loaded, whether there is work. It only decides how early the workers start."""
     course = course_of(Path.cwd())
     names = [Path(assignment).name for assignment in assignments] or [""]
     return course is None or not all(os.path.exists(course.root / ".ares" / name) for name in names)
@@ -78,9 +77,9 @@ def _converter(force: bool, report: Path | None, room: bool) -> "Autograde":
 
 
 def _find(converter: "Autograde", assignments: list[str], students: list[str]) -> list[tuple[str, str]]:
-    """Each assignment and each student that is named needs a submission, so that no mistyped name goes unseen."""
+    """Every assignment and student that is named must have a submission, so that a mistyped name is noticed."""
     from ares_kernel.hosts.nbgrader import input_folder
-    from ares_kernel.nbgrader.tasks import submissions
+    from ares_kernel.nbgrader.submitted_folders import submissions
 
     names = [Path(assignment).name or assignment for assignment in assignments] or ["*"]
     students = students or ["*"]
@@ -107,10 +106,10 @@ def grade(
         jobs = min(jobs or usable_cores(), len(students))
     expects_work = force or bool(order.only or order.policy) or _is_first_grading(assignments)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work)) as pool:
-        gc.disable()  # imports make no garbage, and looking for it takes a good part of their time
         converter = _converter(force, report, room)
         from ares_kernel.cli.grade_summary import summarise
-        from ares_kernel.nbgrader.class_run import NO_ROOM, grade_class
+        from ares_kernel.grading.pipeline import NO_ROOM
+        from ares_kernel.nbgrader.class_run import grade_class
         from ares_kernel.nbgrader.settings import Ares
 
         settings = Ares(parent=converter)
@@ -119,8 +118,6 @@ def grade(
         found = _find(converter, assignments, students)
         converter.coursedir.student_id = students[0] if len(students) == 1 else "*"  # for the course's hooks
         names = list(dict.fromkeys(name for name, _ in found))
-        gc.freeze()
-        gc.enable()
         with _explaining_a_stop(order), progress() as bar, contextlib.chdir(converter.coursedir.root):
             task = bar.add_task(f"Grading {', '.join(names)}", total=len(found))
             graded = grade_class(converter, pool, found, order, lambda done: bar.advance(task, done))

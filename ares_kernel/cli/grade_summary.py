@@ -3,8 +3,7 @@
 from collections import Counter
 
 from ares_kernel.cli.console import complain, counted, say, shown, table, warn
-from ares_kernel.grading.pipeline import SubmissionResult
-from ares_kernel.nbgrader.class_run import GradedAssignment
+from ares_kernel.grading.pipeline import GradedAssignment, SubmissionResult
 
 
 def summarise(graded: list[GradedAssignment], is_dry: bool) -> int:
@@ -43,14 +42,16 @@ def _show_findings(results: list[SubmissionResult]) -> bool:
             notes = [*(incident.cause for incident in record.violations), *record.notes, *record.doubts]
             rows.append((record.student, record.status, "yes" if record.review else "", "; ".join(notes)))
     if rows:
-        table(["Student", "Status", "Look at it", "Notes"], rows)
+        table(["Student", "Status", "Needs review", "Notes"], rows)
     if any(result.record.status == "grader fault" for result in results):
-        warn("what Ares could not judge has no grade; nbgrader's feedback and export count it as 0 until you give one")
+        warn(
+            "tests that Ares could not judge have no grade, and count as 0 in feedback and exports until you grade them"
+        )
     return bool(rows)
 
 
 def _show_changes(results: list[SubmissionResult]) -> None:
-    """Of those who had points before. The greatest loss comes first."""
+    """Shows the changes of students who had points before, with the greatest loss first."""
     changes = [
         (round(result.after - result.before, 6), result)
         for result in results

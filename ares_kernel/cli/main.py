@@ -1,4 +1,4 @@
-"""The `ares` command. Each subcommand imports what it needs when it is called, so that `--help` is quick."""
+"""The `ares` command. Each subcommand imports its modules when it is called, so that `--help` is fast."""
 
 import sys
 from pathlib import Path
@@ -13,22 +13,25 @@ from ares_kernel.util.errors import SetupError
 from ares_kernel.util.slow_imports import skip_format_checkers
 
 app = typer.Typer(
-    help="Run and grade students' notebooks under a short allowlist, the policy in ares.yaml.",
-    epilog="Exit status: 0 for fine, 1 for findings, 2 for a wrong call or set-up.",
+    help="Run and grade students' notebooks in a sandbox. The policy in ares.yaml lists what they may do.",
+    epilog="Exit status: 0 on success, 1 if problems were found, 2 for a usage or setup error.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # the boxed help shows a flag as if it took a value
 )
 PolicyOption = Annotated[
-    Path | None, Option(metavar="FILE", help="The policy. Default: ARES_POLICY, else the nearest ares.yaml.")
+    Path | None, Option(metavar="FILE", help="The policy file. Default: ARES_POLICY, or else the nearest ares.yaml.")
 ]
-NoRoom = Annotated[bool, Option("--no-room", help="Run without Landlock and seccomp, so with no security boundary.")]
-Force = Annotated[bool, Option("--force", help="Replace a file that is there already.")]
+NoRoom = Annotated[
+    bool,
+    Option("--no-room", help="Run without the OS sandbox (Landlock and seccomp). There is then no security boundary."),
+]
+Force = Annotated[bool, Option("--force", help="Replace an existing file.")]
 
 
 @app.callback()
-def options(debug: Annotated[bool, Option("--debug", help="Show Ares's own log on stderr.")] = False) -> None:
+def options(debug: Annotated[bool, Option("--debug", help="Print the debug log to stderr.")] = False) -> None:
     if debug:
         show_log()
 
@@ -38,9 +41,9 @@ def seal(
     notebooks: Annotated[list[Path], Argument(metavar="NOTEBOOK...", help="The instructor's notebooks.")],
     policy: PolicyOption = None,
 ) -> None:
-    """Record which cells and modules are the instructor's.
+    """Record which cells and modules belong to the instructor.
 
-    It writes ares.seal beside the policy, from cells tagged ares-trusted, nbgrader's locked and test cells, and the policy's trusted.modules. Run it again after you edit one of them.
+    This writes ares.seal next to the policy. It covers cells tagged ares-trusted, nbgrader's locked and test cells, and the policy's trusted.modules. Run it again after you edit any of them.
     """  # noqa: E501
     from ares_kernel.cli.seal import seal
 
@@ -52,15 +55,15 @@ def run(
     notebook: Annotated[Path, Argument(metavar="NOTEBOOK", help="The notebook to run.")],
     policy: PolicyOption = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Write the executed notebook.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the executed notebook to FILE.")
     ] = None,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write it as an HTML page.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write the executed notebook to FILE as HTML.")] = None,
     inplace: Annotated[bool, Option("--inplace", help="Write the outputs into NOTEBOOK itself.")] = False,
     no_room: NoRoom = False,
 ) -> None:
     """Run a notebook in the sandbox, and list what was blocked.
 
-    Every cell runs, also after an error. Exit status 1 means a violation or an error, except in a cell tagged raises-exception.
+    Every cell runs, even after an error. The exit status is 1 if there is a violation or an error in a cell that is not tagged raises-exception.
     """  # noqa: E501
     from ares_kernel.cli.run import run
 
@@ -69,15 +72,19 @@ def run(
 
 @app.command()
 def install(
-    user: Annotated[bool, Option("--user", help="For the current user. This is the default.")] = False,
-    sys_prefix: Annotated[bool, Option("--sys-prefix", help="Into this Python environment.")] = False,
-    prefix: Annotated[Path | None, Option(metavar="DIR", help="Under DIR/share/jupyter, as in /usr/local.")] = None,
-    name: Annotated[str, Option(help="The kernel's name, to keep several side by side.")] = "ares",
-    policy: Annotated[Path | None, Option(metavar="FILE", help="Pin this policy for every notebook.")] = None,
+    user: Annotated[bool, Option("--user", help="Install for the current user. This is the default.")] = False,
+    sys_prefix: Annotated[bool, Option("--sys-prefix", help="Install into this Python environment.")] = False,
+    prefix: Annotated[
+        Path | None, Option(metavar="DIR", help="Install under DIR/share/jupyter. Example: /usr/local.")
+    ] = None,
+    name: Annotated[str, Option(help="The kernel's name. Use different names to install several kernels.")] = "ares",
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="Pin this policy: the kernel uses it for every notebook.")
+    ] = None,
 ) -> None:
     """Add the "Ares sandboxed" kernel to Jupyter.
 
-    pip has done that for this environment. Use this for a Jupyter that lives elsewhere, or to pin a policy.
+    pip has already installed the kernel in this environment. Use this command if Jupyter runs in another environment, or to pin a policy.
     """
     from ares_kernel.cli.install import install
 
@@ -88,13 +95,13 @@ def install(
 
 @app.command()
 def init(
-    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="Where ares.yaml goes.")] = Path(),
-    source: Annotated[Path | None, Option("--from", metavar="FILE", help="Rewrite this Ares 2 policy.")] = None,
+    folder: Annotated[Path, Argument(metavar="[FOLDER]", help="The folder to write ares.yaml to.")] = Path(),
+    source: Annotated[Path | None, Option("--from", metavar="FILE", help="Convert this Ares 2 policy.")] = None,
     force: Force = False,
 ) -> None:
     """Write a starter policy, ares.yaml.
 
-    A usual data science assignment runs under it. In an nbgrader course it also shows the lines for nbgrader_config.py.
+    A typical data science assignment runs under this policy. In an nbgrader course, the command also prints the lines to add to nbgrader_config.py.
     """
     from ares_kernel.cli.init import init
 
@@ -104,23 +111,24 @@ def init(
 @app.command()
 def check(
     paths: Annotated[
-        list[Path] | None, Argument(metavar="[PATH]...", help="Policies, notebooks, modules or folders. Default: here.")
+        list[Path] | None,
+        Argument(metavar="[PATH]...", help="Policies, notebooks, modules or folders. Default: the current folder."),
     ] = None,
     policy: PolicyOption = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, for CI.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the results as JSON, for example for CI.")] = False,
     run: Annotated[
-        bool, Option("--run", help="Also run your solution, isolated and not, and compare its tests.")
+        bool, Option("--run", help="Also run your solution with and without test isolation, and compare the results.")
     ] = False,
     reserved_version: Annotated[
         int | None, Option(metavar="N", help="Fail unless the list of reserved names is version N.")
     ] = None,
     boundary_version: Annotated[
-        int | None, Option(metavar="N", help="Fail unless their contract is version N.")
+        int | None, Option(metavar="N", help="Fail unless the contract for reserved names is version N.")
     ] = None,
 ) -> None:
-    """Find mistakes before students do. It runs no student code.
+    """Find mistakes before students do. No student code is run.
 
-    It reports policy errors, a stale or missing seal, reserved file names, code that the static check would reject, grants that are too wide or that only the guard holds, and a course whose nbgrader config lacks Ares.
+    This reports policy errors, a stale or missing seal, reserved file names, code that the static check would reject, grants that are too wide or that only the guard enforces, and a course whose nbgrader config does not enable Ares.
     """  # noqa: E501
     from ares_kernel.cli.check.command import check
 
@@ -130,24 +138,26 @@ def check(
 
 @app.command()
 def learn(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Your own solutions, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Your own solutions, or folders that contain them.")],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="One policy for all. Default: one in each folder."),
+        Option(
+            "--output", "-o", metavar="FILE", help="Write a single policy to FILE. Default: one policy in each folder."
+        ),
     ] = None,
     trusted_module: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A module of yours; may be repeated.")
+        list[str] | None, Option(metavar="NAME", help="Treat this module as trusted instructor code. Can be repeated.")
     ] = None,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", min=0.1, max=10**6, help="What a cell may take while it is observed.")
+        float, Option(metavar="SECONDS", min=0.1, max=10**6, help="The time limit for each cell during this run.")
     ] = 300,
     force: Annotated[
-        bool, Option("--force", help="Replace the grants of a policy that is there. Its comments and settings stay.")
+        bool, Option("--force", help="Replace the grants of an existing policy. Its comments and settings are kept.")
     ] = False,
 ) -> None:
     """Run your solutions UNCONFINED, and write the policies they need.
 
-    Never use it on a student's notebook. Of a course's folder, only the assignments in source/ run. Cells tagged raises-exception are left out.
+    Your code runs without a sandbox, so never use this on a student's notebook. In a course folder, only the assignments in source/ are run. Cells tagged raises-exception are skipped.
     """  # noqa: E501
     from ares_kernel.cli.learn.command import learn
 
@@ -157,22 +167,31 @@ def learn(
 @app.command()
 def grade(
     assignments: Annotated[
-        list[str] | None, Argument(metavar="[ASSIGNMENT]...", help="Folders' names under source/. Default: all.")
+        list[str] | None, Argument(metavar="[ASSIGNMENT]...", help="Folder names under source/. Default: all.")
     ] = None,
     jobs: Annotated[
         int | None,
-        Option("--jobs", "-j", metavar="N", min=1, max=1024, help="Submissions at once. Default: all cores."),
+        Option(
+            "--jobs",
+            "-j",
+            metavar="N",
+            min=1,
+            max=1024,
+            help="How many submissions to grade in parallel. Default: one per core.",
+        ),
     ] = None,
-    student: Annotated[list[str] | None, Option(metavar="ID", help="This student only; may be repeated.")] = None,
+    student: Annotated[list[str] | None, Option(metavar="ID", help="Grade only this student. Can be repeated.")] = None,
     only: Annotated[
         list[str] | None,
-        Option(metavar="STATUS|CAUSE", help="Grade those again that have this status or cause's id; may be repeated."),
+        Option(metavar="STATUS|CAUSE", help="Regrade the submissions with this status or cause ID. Can be repeated."),
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show who would gain and lose, and change nothing.")] = False,
-    policy: Annotated[Path | None, Option(metavar="FILE", help="With --dry-run: try this policy.")] = None,
-    force: Annotated[bool, Option("--force", help="Also grade those that are graded already.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show who would gain or lose points, without changing anything.")
+    ] = False,
+    policy: Annotated[Path | None, Option(metavar="FILE", help="Try this policy. Requires --dry-run.")] = None,
+    force: Annotated[bool, Option("--force", help="Also regrade submissions that are already graded.")] = False,
     report: Annotated[
-        Path | None, Option(metavar="DIR", help="The report's folder. Default: ares-report/ASSIGNMENT.")
+        Path | None, Option(metavar="DIR", help="The folder for the report. Default: ares-report/ASSIGNMENT.")
     ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
@@ -184,13 +203,13 @@ def grade(
 ) -> None:
     """Grade nbgrader assignments on all cores, with a class report.
 
-    Run it in the course's folder. It fills the same gradebook and autograded/ folders as `nbgrader autograde`, for each submission that is new, or whose files, source or policy have changed. Your own solution runs first. Exit status 1 means that the report has something to look at, and 2 that the solution or the set-up fails.
+    Run this in the course folder. It writes to the same gradebook and autograded/ folders as `nbgrader autograde`. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if something in the report needs review, and 2 if your solution or the setup fails.
     """  # noqa: E501
     from ares_kernel.cli.grade import grade
-    from ares_kernel.grading.adapter import GradingOptions
+    from ares_kernel.grading.options import GradingOptions
 
     if policy and not dry_run:
-        raise SetupError("--policy goes with --dry-run; to grade under that policy, put it in source/ as ares.yaml")
+        raise SetupError("--policy requires --dry-run; to grade under that policy, put it in source/ as ares.yaml")
     order = GradingOptions(
         only=only or [],
         is_dry=dry_run,
@@ -203,12 +222,12 @@ def grade(
 @app.command()
 def report(
     assignment: Annotated[
-        str | None, Argument(metavar="[ASSIGNMENT]", help="Its folder's name under source/. Default: all.")
+        str | None, Argument(metavar="[ASSIGNMENT]", help="A folder name under source/. Default: all.")
     ] = None,
 ) -> None:
-    """Write the class report again, with no grading.
+    """Regenerate the class report without grading again.
 
-    It takes the points from the gradebook, so it shows the grades that you have given by hand since.
+    The points come from the gradebook, so the report includes any manual grades that you have entered since grading.
     """
     from ares_kernel.cli.report import report
 
@@ -217,9 +236,9 @@ def report(
 
 @app.command()
 def doctor() -> None:
-    """Prove each layer on this machine.
+    """Test each layer of the sandbox on this machine.
 
-    It tries harmless forbidden things, and permitted ones, on files and listeners of its own. Exit status 1 means that there is no room, or that a layer did not hold.
+    This tries harmless forbidden and permitted operations on its own temporary files and sockets. The exit status is 1 if the OS sandbox is not available, or if a layer fails its test.
     """  # noqa: E501
     from ares_kernel.cli.doctor import doctor
 
@@ -229,7 +248,7 @@ def doctor() -> None:
 def main() -> None:
     skip_format_checkers()
     try:
-        app(sorted(sys.argv[1:], key=lambda word: word != "--debug"))  # it may stand anywhere
+        app(sorted(sys.argv[1:], key=lambda word: word != "--debug"))  # --debug is accepted in any position
     except SetupError as error:
         complain(str(error))
         sys.exit(2)

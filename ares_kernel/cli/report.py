@@ -9,7 +9,7 @@ from ares_kernel.util.errors import SetupError
 
 
 def report(assignment: str | None) -> int:
-    """With no assignment, each one that has grades."""
+    """Without an assignment, it writes a report for each one that has grades."""
     if importlib.util.find_spec("nbgrader") is None:
         raise SetupError('ares report needs nbgrader; in the ares-kernel folder, run: pip install ".[grading]"')
     from nbgrader.converters import Autograde

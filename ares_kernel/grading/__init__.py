@@ -1,6 +1,8 @@
-"""Finds and rebuilds a submission, runs it here or on Dask, scores it and records it.
+"""The grading pipeline, which is the same for every kind of course.
 
-A submission passes through `folders`, `submission` (with `searching` and `unpacking`), `rebuild`, `scheduling`, `pools`
-or `cluster`, `jobs` (in a `run_folder`), `scores` and `records`. A template is the instructor's notebook with stubs
-for its answers and with all its tests. Importing these modules never imports nbgrader, so workers do without it.
+An adapter provides the assignment, the submissions and a grade store, as `adapter.py` describes. `pipeline.py` then
+selects the submissions that are due (`selection.py`), checks the instructor's solution (`solution.py`), and takes each
+submission through `submission/`, `run/` and `diagnosis/` to its record (`records.py`).
+
+A template is the instructor's notebook with all its tests, and with stubs in place of the answers.
 """

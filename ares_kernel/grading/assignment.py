@@ -1,5 +1,7 @@
-"""An assignment as the instructor has it in source/."""
+"""An assignment: its policy, its templates, its files and its random seed."""
 
+import copy
+import json
 import os
 import secrets
 from collections.abc import Collection
@@ -9,18 +11,20 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.grading.files import Files
+from ares_kernel.assignment.sealing import seal_cells
+from ares_kernel.grading.files import FileData, Files
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.shared_files import SharedFiles
+from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 
-# An assignment's seed: drawn once, and kept where no student can read it.
+# The seed is drawn once, and stored where no student can read it.
 
 
 def stored_seed(folder: Path, keep: bool = True) -> int:
-    """`folder` holds the assignment's records. A dry run does not `keep` the seed that it draws."""
+    """`folder` contains the assignment's records. A dry run passes `keep=False`, so a new seed is not stored."""
     path = folder / "seed"
     if not path.exists():
         seed = secrets.randbits(128)
@@ -30,7 +34,7 @@ def stored_seed(folder: Path, keep: bool = True) -> int:
     try:
         return int(path.read_bytes())
     except ValueError:
-        raise SetupError.at(path, None, "it holds no number; delete it to draw a new seed") from None
+        raise SetupError.at(path, None, "it does not contain a number; delete it to draw a new seed") from None
 
 
 NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)
@@ -45,8 +49,8 @@ class Assignment:
     files: Files
     imports: list[str]
     seed: int
-    shared: SharedFiles = field(default_factory=dict)  # which are not among `files`
-    policy_files: Files = field(default_factory=dict)  # nor these: no run gets them, but autograded/ does
+    shared: SharedFiles = field(default_factory=dict)  # read in place, and not part of `files`
+    policy_files: Files = field(default_factory=dict)  # copied to the output folder, but not to a run
 
     @property
     def public_files(self) -> Files:
@@ -56,9 +60,8 @@ class Assignment:
         """Whether a student's file of this name is used."""
         return name not in NEVER_COPIED and name not in self.shared and not self.config.policy.grading.is_private(name)
 
-    def job(self, place: Path, files: Files, room: bool, in_process: Collection[str]) -> GradingJob:
-        """A submission's job, still without its notebooks. `auto` does not isolate those that `in_process` names."""
-        isolated = self.templates.keys() - in_process if self.config.policy.trusted.isolated else ()
+    def new_job(self, place: Path, submission: Submission, files: Files, room: bool) -> GradingJob:
+        """Starts a submission's job. `add_notebook` completes it."""
         names = {name for rights in self.config.all_rights(trusted=True) for name in rights.allow.env}
         return GradingJob(
             config=self.config,
@@ -67,8 +70,22 @@ class Assignment:
             files={name: file for name, file in files.items() if self.takes(name)},
             imports=self.imports,
             room=room,
-            isolated=frozenset(isolated),
+            notebook_files={name: file for name, file in submission.notebook_files.items() if self.takes(name)},
             seed=self.seed,
             shared=self.shared,
             environment={name: os.environ[name] for name in names if name in os.environ},
         )
+
+    def add_notebook(self, job: GradingJob, name: str, notebook: NotebookNode, visible_texts: dict[int, str]) -> None:
+        """`visible_texts` maps the index of each cell with hidden tests to the text that students may see."""
+        job.notebooks[name] = (notebook, seal_cells(notebook.cells, self.config.policy, name))
+        job.visible_texts[name] = visible_texts
+        if len(self.templates) > 1 or job.notebook_files:
+            visible = copy.deepcopy(notebook)
+            for index, text in visible_texts.items():
+                visible.cells[index].source = text
+            job.notebook_files[f"{name}.ipynb"] = FileData(json.dumps(visible).encode(), 0o644)
+
+    def isolated_notebooks(self, in_process: Collection[str]) -> frozenset[str]:
+        """`in_process` names the notebooks that `isolated: auto` has decided not to isolate."""
+        return frozenset(self.templates.keys() - in_process if self.config.policy.trusted.isolated else ())

@@ -1,4 +1,4 @@
-"""Earlier results, kept until the new ones are whole, so that a full or read-only folder loses none.
+"""Keeps earlier results until the new ones are complete, so that a full disk does not lose them.
 
 A backup is made of hard links and lies beside its original. So it takes next to no space, and goes back with a rename.
 """
@@ -8,10 +8,9 @@ import hashlib
 import logging
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
-
-from nbgrader import utils
 
 from ares_kernel.util.file_writing import CannotWrite, writing_to
 
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Backups:
-    """Of files and folders that are being replaced. A file in one may be removed, but not written in place."""
+    """Backs up files and folders that are being replaced. Such a file may be removed, but not written in place."""
 
     def __init__(self) -> None:
         self._kept: dict[Path, Path | None] = {}  # None where there was nothing
@@ -94,10 +93,11 @@ def _link(path: Path, backup: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Whatever is there."""
-    if path.is_symlink():
-        path.unlink()
-    elif path.is_dir():
-        utils.rmtree(str(path))
-    elif path.exists():
-        utils.remove(str(path))
+    """Removes a file, a link or a folder, even a read-only one."""
+    if path.is_dir() and not path.is_symlink():
+        for folder, _, _ in os.walk(path):
+            with contextlib.suppress(PermissionError):  # another user's folder may be writable already
+                os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

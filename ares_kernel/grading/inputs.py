@@ -1,4 +1,4 @@
-"""Digests of all that a grade follows from, to tell when it is out of date."""
+"""Digests of everything that a grade depends on, which tell when it is out of date."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ares_kernel.assignment.cells import marks_of, tags_of
 from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import File, loaded, regular_files
 from ares_kernel.grading.records import Record
@@ -13,7 +14,7 @@ from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-MAX_READ_BYTES = 20 * 10**6  # a larger file is known by its size and time, since each run looks at every file
+MAX_READ_BYTES = 20 * 10**6  # a larger file is identified by its size and time, to keep each run quick
 
 
 def _digest(value: object) -> str:
@@ -31,7 +32,7 @@ def _fingerprints(files: Mapping[str, File]) -> dict[str, str]:
 
 
 def submission_digest(folder: Path, ignore: Collection[str]) -> str:
-    """Empty for a folder that cannot be listed or read. Reading the submission says why."""
+    """Returns an empty string for a folder that cannot be read. Reading the submission reports the cause."""
     if folder.is_symlink():
         return ""
     try:
@@ -43,12 +44,9 @@ def submission_digest(folder: Path, ignore: Collection[str]) -> str:
 
 
 def source_digest(source: Assignment) -> str:
-    """A notebook that was only run and saved again has the same."""
+    """Ignores outputs, so running and saving a notebook does not change the digest."""
     notebooks = {
-        name: [
-            (cell.cell_type, cell.source, cell.metadata.get("nbgrader"), cell.metadata.get("tags", []))
-            for cell in template.cells
-        ]
+        name: [(cell.cell_type, cell.source, marks_of(cell), tags_of(cell)) for cell in template.cells]
         for name, template in source.templates.items()
     }
     modules = {name: module.source for name, module in source.config.modules.items()}

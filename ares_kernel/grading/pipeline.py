@@ -1,142 +1,212 @@
-"""nbgrader's Autograde in three steps, so that the middle one can run elsewhere: prepare, run, and store."""
+"""Grades one assignment: it selects submissions, checks the solution, and then prepares, runs and stores each one.
+
+A kill at any moment leaves nothing that the next run cannot repair. A submission's record says that grading is in
+progress before its earlier results are touched, and says that it is done only after the store has everything.
+"""
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from ares_kernel.grading.adapter import (
+    FinishedRun,
+    GradeStore,
+    GradingContext,
+    PendingSubmission,
+    PointChange,
+    Submissions,
+)
 from ares_kernel.grading.diagnosis.causes import keep_other_notebooks
 from ares_kernel.grading.records import Record
+from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import run_in_groups
-from ares_kernel.grading.selection import PendingSubmission
-from ares_kernel.nbgrader.gradebook.scoring import Scored
-from ares_kernel.nbgrader.gradebook.store import Run, score_in_batches, store_notebooks
-from ares_kernel.nbgrader.hooks import run_post_convert_hook
-from ares_kernel.nbgrader.submissions import prepare
-from ares_kernel.nbgrader.submitted_folders import check_student_id
-from ares_kernel.nbgrader.tasks import Grading, Task
+from ares_kernel.grading.selection import select
+from ares_kernel.grading.solution import SolutionCheck
+from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.util.errors import SetupError
-from ares_kernel.util.file_writing import CannotWrite, writing_to
+from ares_kernel.util.file_writing import CannotWrite, require_writable, writing_to
 
 log = logging.getLogger(__name__)
+
+NO_ROOM = "GRADING WITHOUT THE OS SANDBOX. Only the guard restricts students' code, and it is not a security boundary."
+
+_Prepared = tuple[PendingSubmission, Submission, GradingJob]
 
 
 @dataclass(frozen=True)
 class SubmissionResult:
-    """What a run has done to one submission. The points are the final ones, and None where there are none."""
+    """What a run has done to one submission."""
 
-    record: Record  # with its first violation only
+    record: Record  # shortened to its first violation
     reason: str
     before: float | None
     after: float | None
 
 
-class Grader:
-    """Takes the submissions of one assignment through the steps. A fault in one costs no other."""
+@dataclass
+class GradedAssignment:
+    """What a run has done to one assignment."""
 
-    def __init__(self, grading: Grading, pool: Pool, on_progress: Callable[[], None]) -> None:
-        self._grading = grading
+    name: str
+    results: list[SubmissionResult] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    warnings: list[str] = field(default_factory=list)
+    report: Path | None = None
+    refusal: str | None = None  # why it was not graded
+
+
+class Pipeline:
+    """Takes the submissions of one assignment through all steps. A fault in one of them does not affect the others."""
+
+    def __init__(
+        self,
+        context: GradingContext,
+        submissions: Submissions,
+        store: GradeStore,
+        pool: Pool,
+        on_progress: Callable[[int], None],
+    ) -> None:
+        """`on_progress` receives the number of submissions that have just been finished or skipped."""
+        self._context = context
+        self._submissions = submissions
+        self._store = store
         self._pool = pool
         self._on_progress = on_progress
-        self._results: list[SubmissionResult] = []
+        self._is_dry = context.options.is_dry
+        self._graded = GradedAssignment(context.name)
 
-    def grade(self, submissions: list[PendingSubmission]) -> list[SubmissionResult]:
-        files = self._grading.source.files
+    def grade(self, students: Iterable[str], output_folders: Iterable[Path]) -> GradedAssignment:
+        """Raises SetupError if the solution fails, or if one of the output folders cannot be written."""
+        options = self._context.options
+        selection = select(self._context, self._submissions, self._store, students)
+        pending = selection.pending
+        self._graded.skipped = selection.skipped
+        self._on_progress(selection.skipped.total())
+        if pending and not self._is_dry:
+            for folder in output_folders:
+                require_writable(folder)
+        if not all(each.is_unreadable_as_before for each in pending):
+            # The Formgrader's button grades a single submission, and has to stay quick.
+            is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
+            check = SolutionCheck(self._context, self._submissions, self._store, self._pool)
+            self._graded.warnings += check.run(is_checked)
+        with self._context.backups.restoring():
+            self._run_all(pending)
+        return self._graded
+
+    def _run_all(self, pending: list[PendingSubmission]) -> None:
+        files = self._context.assignment.files
         groups = run_in_groups(
-            self._tasks(submissions), lambda pair: self._pool.submit(pair[1].job, files), self._pool.capacity
+            self._prepare_all(pending), lambda prepared: self._pool.submit(prepared[2], files), self._pool.capacity
         )
         for ended in groups:
             runs = []
-            for (due, task), future in ended:
-                with self._recording_faults(due):
-                    runs.append(Run(due, task, future.result()))
-            for run, scored in score_in_batches(self._grading, runs):
-                with self._recording_faults(run.due):
-                    self._conclude(run, scored)
-        return self._results
+            for (each, submission, job), future in ended:
+                with self._recording_faults(each):
+                    runs.append(FinishedRun(each, submission, job, future.result()))
+            for run, change in self._store.save(runs):
+                with self._recording_faults(run.pending):
+                    if isinstance(change, Exception):
+                        raise change
+                    self._finish_graded(run, change)
 
-    def _conclude(self, run: Run, scored: Scored | Exception) -> None:
-        if isinstance(scored, Exception):
-            raise scored
-        grading = self._grading
-        due = run.due
-        after: float | None = scored.after
-        if not grading.order.is_dry:
-            store_notebooks(grading, run, scored)
-            if grading.converter.post_convert_hook:
-                grading.name_notebooks(due.record.student, run.outcome.notebooks)
-                run_post_convert_hook(grading, due.record)
-                after = self._points(due)  # it may have changed them
-        if due.earlier and len(run.outcome.notebooks) < len(grading.source.templates):
-            keep_other_notebooks(due.record, due.earlier, list(run.outcome.notebooks))
-        self._finish(due, scored.before, after)
+    def _prepare_all(self, pending: list[PendingSubmission]) -> Iterator[_Prepared]:
+        pending.reverse()
+        while pending:
+            each = pending.pop()  # its record grows large, and is not needed once it is written
+            job = None
+            with self._recording_faults(each):
+                submission = self._read(each)
+                if submission.notebooks:
+                    job = self._make_job(each.student, submission)
+                else:
+                    self._finish_ungraded(each)
+            if job:
+                yield each, submission, job
 
-    def _tasks(self, submissions: list[PendingSubmission]) -> Iterator[tuple[PendingSubmission, Task]]:
-        submissions.reverse()
-        while submissions:
-            due = submissions.pop()  # its record grows large, and is not needed once it is written
-            task = None
-            with self._recording_faults(due):
-                task = prepare(self._grading, due.record, due.earlier)
-                if task is None:
-                    self._finish_ungraded(due)
-            if task:
-                yield due, task
+    def _read(self, pending: PendingSubmission) -> Submission:
+        record = pending.record
+        try:
+            submission = self._submissions.read(pending.student)
+        except (SetupError, PermissionError) as error:
+            submission = Submission(unreadable={"": str(error)})
+        if not self._is_dry:
+            self._clear(pending, submission)
+            submission = self._submissions.run_hook(record, submission, lambda changed: self._clear(pending, changed))
+        record.notes += [*submission.unreadable.values(), *submission.notes]
+        record.remarks += submission.remarks
+        if submission.unreadable:
+            record.status = "unreadable"
+            record.review = True
+        return submission
+
+    def _clear(self, pending: PendingSubmission, submission: Submission) -> None:
+        if not submission.notebooks:
+            return
+        student = pending.student
+        unfinished = Record(student=student, status="grader fault", in_progress=True, notes=["grading was cut short"])
+        unfinished.previous = pending.earlier
+        self._context.backups.keep(*self._paths_of(student))
+        self._context.records.write(unfinished)
+        self._store.clear(student, submission)
+
+    def _paths_of(self, student: str) -> list[Path]:
+        return [*self._store.paths_of(student), self._context.records.file_for(student)]
+
+    def _make_job(self, student: str, submission: Submission) -> GradingJob:
+        context = self._context
+        job = self._submissions.make_job(student, submission)
+        job.isolated = context.assignment.isolated_notebooks(context.isolation.in_process)
+        job.runs_without_hidden_tests = context.hides_tests and not self._is_dry
+        return job
 
     @contextlib.contextmanager
-    def _recording_faults(self, due: PendingSubmission) -> Iterator[None]:
-        """No grade is written, and the next run tries the submission again."""
-        record = due.record
+    def _recording_faults(self, pending: PendingSubmission) -> Iterator[None]:
+        """After a fault, no grade is written, and the next run tries the submission again."""
+        record = pending.record
         try:
-            with writing_to(self._grading.autograded(record.student)):
+            with writing_to(self._store.paths_of(pending.student)[0]):
                 yield
         except CannotWrite:
             raise
         except Exception as error:
-            for logger in (log, self._grading.converter.log):  # for the --debug of either command
-                logger.debug("The grader failed on %s", record.student, exc_info=True)
+            for logger in {log, self._context.log}:  # the adapter's own --debug shows it too
+                logger.debug("The grader failed on %s", pending.student, exc_info=True)
             record.status = "grader fault"
             record.review = True
             record.in_progress = True
-            record.previous = due.earlier
+            record.previous = pending.earlier
             record.notes.append(str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}")
-            self._finish_ungraded(due)
+            self._finish_ungraded(pending)
 
-    def _points(self, due: PendingSubmission) -> float | None:
-        with self._grading.gradebook.transaction(keep=False):
-            sheet = self._grading.sheets.find(due.record.student)
-        return sheet.final_points if sheet else None
+    def _finish_graded(self, run: FinishedRun, change: PointChange) -> None:
+        pending = run.pending
+        if pending.earlier and len(run.outcome.notebooks) < len(self._context.assignment.templates):
+            keep_other_notebooks(pending.record, pending.earlier, list(run.outcome.notebooks))
+        self._finish(pending, change)
 
-    def _finish_ungraded(self, due: PendingSubmission) -> None:
-        """Earlier grades stay. A new student enters the gradebook, or `nbgrader export` would have no row for them."""
-        grading = self._grading
-        record = due.record
-        try:
-            check_student_id(record.student)
-        except SetupError:
-            log.debug("The gradebook cannot hold %r", record.student, exc_info=True)
-            self._finish(due, None, None)
-            return
-        if grading.converter.create_student and not grading.order.is_dry:
-            with grading.gradebook.transaction() as book:
-                book.update_or_create_student(record.student)
-        points = self._points(due)
+    def _finish_ungraded(self, pending: PendingSubmission) -> None:
+        record = pending.record
+        points = self._store.save_ungraded(record)
         if points is not None:
             record.notes.append("the points are those of an earlier run")
-            if due.earlier:
-                record.tests = due.earlier.tests
-                record.causes = due.earlier.causes
-                record.layers = due.earlier.layers
-        self._finish(due, points, points)
+            if pending.earlier:
+                record.tests = pending.earlier.tests
+                record.causes = pending.earlier.causes
+                record.layers = pending.earlier.layers
+        self._finish(pending, PointChange(points, points))
 
-    def _finish(self, due: PendingSubmission, before: float | None, after: float | None) -> None:
-        record = due.record
-        if not self._grading.order.is_dry:
-            self._grading.records.write(record)
-            self._grading.backups.drop(*self._grading.results_of(record.student))
+    def _finish(self, pending: PendingSubmission, change: PointChange) -> None:
+        record = pending.record
+        if not self._is_dry:
+            self._context.records.write(record)
+            self._context.backups.drop(*self._paths_of(pending.student))
         brief = record.model_copy(
             update={"violations": record.violations[:1], "layers": {}, "tests": [], "previous": None}
         )
-        self._results.append(SubmissionResult(brief, due.reason, before, after))
-        self._on_progress()
+        self._graded.results.append(SubmissionResult(brief, pending.reason, change.before, change.after))
+        self._on_progress(1)

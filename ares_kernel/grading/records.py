@@ -1,4 +1,4 @@
-"""What is kept of each submission's run, in .ares/ in the course. The report is made from these."""
+"""The record of each submission's run, stored in .ares/. The class report is made from these records."""
 
 import hashlib
 import logging
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 Status = Literal["graded", "blocked", "timed out", "crashed", "unreadable", "grader fault"]
 TestOutcome = Literal["passed", "partial", "failed", "blocked", "timed out", "crashed", "not judged"]
-# The first that a submission has decides.
+# The first of these kinds that occurs in a submission decides its status.
 _STATUS: dict[str, Status] = {
     "GraderFault": "grader fault",
     "CellCrashed": "crashed",
@@ -27,7 +27,7 @@ _STATUS: dict[str, Status] = {
     "PolicyViolation": "blocked",
 }
 MAX_INCIDENTS = 100
-_MAX_NAME_LENGTH = 240  # of a record's file, with room for its suffix and for that of its draft
+_MAX_NAME_LENGTH = 240  # of a record's file, leaving space for its suffixes
 
 
 def as_text(student: str) -> str:
@@ -68,7 +68,7 @@ class Incident(BaseModel):
 
 
 class Cause(BaseModel):
-    """One thing that went wrong: a block, a stop or an ordinary error. Like ones have one id."""
+    """A block, a stop or an ordinary error. Equivalent ones have the same id."""
 
     id: str
     cause: str
@@ -77,7 +77,7 @@ class Cause(BaseModel):
 
 
 class AnswerCell(BaseModel):
-    """A cell of the student's."""
+    """One of the student's cells."""
 
     cell: str
     source: str
@@ -93,7 +93,7 @@ class TestResult(BaseModel):
     outcome: TestOutcome
     error: str = ""  # one line
     traceback: str = ""  # plain text
-    code: list[AnswerCell] = []  # that a failed test is about
+    code: list[AnswerCell] = []  # the cells that a failed test depends on
     causes: list[str] = []  # the ids of what made it fail
     review: bool = False  # Ares may have cost points here
 
@@ -105,9 +105,9 @@ class Record(BaseModel):
     student: str
     status: Status = "graded"
     in_progress: bool = False
-    review: bool = False  # a person should look at it
-    notes: list[str] = []  # where points were lost, any of these sends the grades to a person
-    remarks: list[str] = []  # notes that do not
+    review: bool = False  # it needs manual review
+    notes: list[str] = []  # any of these flags the tests that lost points
+    remarks: list[str] = []  # notes that cause no flag
     doubts: list[str] = []  # why single tests are flagged for review
     violations: list[Incident] = []
     policy_digest: str | None = None
@@ -143,7 +143,7 @@ class Records:
         self.folder = Path(root, ".ares", assignment)
 
     def _paths(self, student: str) -> list[Path]:
-        """Where the record is written, and then where version 0.1.0 wrote it, which cut long names short."""
+        """Returns the current path, and then the path of version 0.1.0, which truncated long names."""
         name = quote(student, safe=" ", errors="surrogateescape")
         names = [name[:_MAX_NAME_LENGTH]]
         if len(name) >= _MAX_NAME_LENGTH:
@@ -155,7 +155,7 @@ class Records:
         return self._paths(student)[0]
 
     def folder_for(self, student: str) -> Path:
-        """For what else is kept of a student's run."""
+        """The folder for the files of the student's feedback run."""
         return self.folder / "feedback" / self.file_for(student).stem
 
     def write(self, record: Record) -> None:

@@ -1,4 +1,4 @@
-"""Around nbgrader's own scoring: what it gets to see, and which of its grades a person should look at."""
+"""The steps before and after a grade store scores the tests: correcting their outputs, and flagging for review."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Protocol
@@ -6,19 +6,19 @@ from typing import Protocol
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
+from ares_kernel.assignment.cells import spec_of
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.diagnosis.root_causes import sandbox_cards
 from ares_kernel.grading.diagnosis.test_results import TestRecorder
 from ares_kernel.grading.records import MAX_INCIDENTS, Incident, Record
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.submission.recognition import flags_of
 from ares_kernel.supervisor.frontend import RequestResult, TestReport
 from ares_kernel.violations.errors import error_content
 
 
 class Grade(Protocol):
-    """One cell's row in nbgrader's gradebook."""
+    """One cell's points in a grade store."""
 
     name: str
     max_score: float
@@ -27,23 +27,18 @@ class Grade(Protocol):
     needs_manual_grade: bool
 
 
-def _is_test(cell: NotebookNode) -> bool:
-    flags = flags_of(cell)
-    return bool(cell.cell_type == "code" and flags.get("grade") and not flags.get("solution"))
-
-
 def before_scoring(
     executed: ExecutedNotebook,
     name: str,
     record: Record,
     determine_grade: Callable[[NotebookNode], tuple[float | None, float]],
 ) -> None:
-    """Records what happened, and makes each test's outputs fit for `determine_grade`, which is nbgrader's."""
+    """Records what happened, and corrects each test's outputs so that `determine_grade` can score them."""
     _record_cards(executed, name, record)
     results = TestRecorder(executed, name, record)
     for run in executed.cells:
         cell = executed.notebook.cells[run.index]
-        if not _is_test(cell):
+        if spec_of(cell).role != "test":
             continue
         _correct_outputs(cell, run.result)
         try:
@@ -109,7 +104,7 @@ def _error(name: str, text: str) -> NotebookNode:
 def after_scoring(
     grades: Iterable[tuple[str, Grade]], record: Record, outcome: JobOutcome, unreadable: Collection[str]
 ) -> None:
-    """Takes back the grades that are not the student's doing, and flags those that Ares may have lowered.
+    """Withdraws the grades that a fault has caused, and flags those that Ares may have lowered.
 
     Each grade comes with its notebook's name.
     """
@@ -135,5 +130,5 @@ def after_scoring(
         if test:
             test.outcome = "not judged" if is_void else test.outcome
             test.review = review
-        if test or review:  # nbgrader itself asks again for each test that a person has graded
+        if test or review:  # nbgrader would otherwise flag every test that has a manual grade
             grade.needs_manual_grade = review

@@ -1,4 +1,4 @@
-"""What a student gets to see when tests are hidden: a second run, in which none of them ran."""
+"""The files that a student sees while tests are hidden. They come from a run without the hidden tests."""
 
 import shutil
 from pathlib import Path
@@ -20,7 +20,7 @@ class StudentView:
         self.folder = Records(root, assignment).folder_for(student)
 
     def clear(self, only: list[str] | None) -> None:
-        """`only` names the notebooks, where not all are graded."""
+        """`only` names the notebooks to clear if not all of them are being graded."""
         for name in only or ():
             self._notebook(name).unlink(missing_ok=True)
         if only is None and self.folder.exists():

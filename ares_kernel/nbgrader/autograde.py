@@ -1,4 +1,4 @@
-"""`autograde`: what changes in nbgrader's converter. The work itself begins in `class_run.py`."""
+"""Changes nbgrader's Autograde converter to grade with `class_run.py`."""
 
 import contextlib
 import os
@@ -7,21 +7,21 @@ from pathlib import Path
 from nbgrader.api import Gradebook
 from nbgrader.converters.base import BaseConverter
 
-from ares_kernel.grading.adapter import GradingOptions
+from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.nbgrader.class_run import grade_class
 from ares_kernel.nbgrader.converters import CourseConverter
-from ares_kernel.nbgrader.tasks import submissions
+from ares_kernel.nbgrader.submitted_folders import submissions
 from ares_kernel.util.errors import SetupError
 
 
 class SandboxedGrading(CourseConverter):
-    """Mixed into Autograde, in front of it."""
+    """A mixin that comes before Autograde in the method resolution order."""
 
     def convert_notebooks(self) -> None:
         try:
             with contextlib.closing(InProcessPool()) as pool:
-                graded = grade_class(self, pool, submissions(self), GradingOptions(is_nbgraders=True))
+                graded = grade_class(self, pool, submissions(self), GradingOptions(is_embedded=True))
         except SetupError as error:
             raise self.refusal(str(error)) from None
         if refusals := "\n".join(each.refusal for each in graded if each.refusal):
@@ -31,10 +31,10 @@ class SandboxedGrading(CourseConverter):
         records = [result.record for each in graded for result in each.results]
         self.tell_of(records)
         if any(record.status in ("unreadable", "grader fault") for record in records):
-            raise self.refusal("Some submissions need a person; see the class report.")
+            raise self.refusal("Some submissions need manual review; see the class report.")
 
     def init_assignment(self, assignment_id: str, student_id: str) -> None:
-        """nbgrader gives 0 for all of a notebook that Ares found elsewhere. Scoring mends its tests, but not tasks."""
+        """nbgrader gives 0 for a notebook that Ares found under another name. This resets its grades."""
         super().init_assignment(assignment_id, student_id)
         for path in self.notebooks:
             if os.path.exists(path):
@@ -47,7 +47,7 @@ class SandboxedGrading(CourseConverter):
 
 
 class NoCopying(BaseConverter):  # type: ignore[misc]
-    """Mixed into Autograde, between it and its base class."""
+    """A mixin that comes between Autograde and its base class."""
 
     def init_assignment(self, assignment_id: str, student_id: str) -> None:
-        """nbgrader's own copy follows a submission's links."""
+        """Does nothing, because nbgrader's own copy would follow the links in a submission."""

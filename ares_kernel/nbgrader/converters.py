@@ -1,4 +1,4 @@
-"""What changes in all three converters: a course that a group shares, and what the Formgrader's dialog says."""
+"""Changes that all three converters share: file permissions in a group's course, and the Formgrader's dialog."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from ares_kernel.violations.render import visible
 
 
 class CourseConverter(BaseConverter):  # type: ignore[misc]
-    """The base of each mixin that goes in front of a converter."""
+    """The base class of the mixins that extend nbgrader's converters."""
 
     ares_summary = ""  # the first lines of the Formgrader's dialog
     ares_has_refused = False
@@ -31,7 +31,7 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def checking_first(self) -> Iterator[None]:
-        """For checks before nbgrader begins. It removes the earlier result first, and again after any error."""
+        """Wraps checks that must run first, because nbgrader removes the earlier result before it converts."""
         try:
             yield
         except SetupError as error:
@@ -41,7 +41,7 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
         return str(self.init_single_notebook_resources(notebook)["nbgrader"]["assignment"])
 
     def tell_of(self, records: list[Record]) -> None:
-        """Of each submission that did not simply run."""
+        """Logs each submission that was blocked, stopped or flagged."""
         lines = [_finding(record) for record in records if record.status != "graded" or record.review]
         for line in lines:
             self.log.warning("%s", line)
@@ -49,7 +49,7 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
             self.ares_summary = "\n".join([*lines, "The class report has the details."])
 
     def set_permissions(self, assignment_id: str, student_id: str) -> None:
-        """In a shared course nbgrader's own fails on a colleague's file, and misses the student's folder."""
+        """In a shared course, nbgrader's method fails on a colleague's file, and misses the student's folder."""
         if not self.coursedir.groupshared:
             super().set_permissions(assignment_id, student_id)
             return
@@ -64,7 +64,7 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
 
 
 def _finding(record: Record) -> str:
-    status = f"{record.status}, and needs a look" if record.review else record.status
+    status = f"{record.status}, and needs review" if record.review else record.status
     details = [
         *(f"{incident.cause} ({incident.cell})" for incident in record.violations),
         *record.notes,
@@ -74,7 +74,7 @@ def _finding(record: Record) -> str:
 
 
 def for_the_dialog(converter: object, answer: host.ApiResponse) -> host.ApiResponse:
-    """The dialog's title knows only success and error, so the summary leads its log. A refusal has no traceback."""
+    """Puts the summary at the top of the dialog's log, because its title can only say success or error."""
     if not isinstance(converter, CourseConverter) or not converter.ares_summary:
         return answer
     if converter.ares_has_refused:

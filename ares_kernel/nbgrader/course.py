@@ -34,7 +34,7 @@ def _refuse_students_config(folder: Path) -> None:
     real = folder.resolve()
     for course in filter(None, map(course_of, real.parents)):
         if course.step_of(real) in ("submitted", "autograded", "feedback"):
-            cause = f"this is a student's folder, so no config in it is run; run this in {course.root}"
+            cause = f"this is a student's folder, so its config is not loaded; run this in {course.root}"
             raise SetupError.at(folder, None, cause)
 
 
@@ -44,7 +44,7 @@ def app_for(folder: Path) -> AutogradeApp:
     app = load_app(start)
     course = course_from(app.coursedir)
     if not course.root.is_dir():
-        raise SetupError.at(course.root, None, "there is no such folder; mend CourseDirectory.root in the config")
+        raise SetupError.at(course.root, None, "there is no such folder; correct CourseDirectory.root in the config")
     if course.root == start and not course_of(start) and not course.assignments():
         raise SetupError(
             "there is no nbgrader_config.py here or above, and none in Jupyter's folders sets CourseDirectory.root;"
@@ -54,14 +54,14 @@ def app_for(folder: Path) -> AutogradeApp:
 
 
 def config_file(app: AutogradeApp) -> Path:
-    """The one that has the last word."""
+    """Returns the config file that takes precedence."""
     loaded = [Path(file) for file in app.loaded_config_files if Path(file).name == CONFIG_NAME]
     own = Path(app.coursedir.root, CONFIG_NAME)
     return loaded[-1] if loaded and not own.is_file() else own
 
 
 def ready_converter(app: AutogradeApp) -> Autograde:
-    """As its `start` would leave it, just before it converts."""
+    """Returns a converter in the state that its `start` method would reach just before converting."""
     converter = Autograde(coursedir=app.coursedir, parent=app)
     converter.writer = FilesWriter(parent=converter, config=converter.config)
     converter.exporter = converter.exporter_class(parent=converter, config=converter.config)

@@ -1,4 +1,4 @@
-"""Takes the hidden tests out of a notebook, by the course's own delimiters."""
+"""Removes the hidden tests from a notebook, using the course's own delimiters."""
 
 import copy
 
@@ -22,7 +22,7 @@ def remove_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> lis
     return indexes
 
 
-def without_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> tuple[NotebookNode, dict[int, str]]:
-    """Returns a copy, and by index the new text of each cell that had hidden tests."""
+def visible_texts(notebook: NotebookNode, converter: BaseConverter) -> dict[int, str]:
+    """Maps the index of each cell with hidden tests to its text without them."""
     cleared = copy.deepcopy(notebook)
-    return cleared, {index: cleared.cells[index].source for index in remove_hidden_tests(cleared, converter)}
+    return {index: cleared.cells[index].source for index in remove_hidden_tests(cleared, converter)}

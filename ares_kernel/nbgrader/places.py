@@ -1,4 +1,4 @@
-"""The course's own places, wherever its configuration has put them."""
+"""Finds the course's protected files and folders, wherever its configuration has put them."""
 
 from pathlib import Path
 

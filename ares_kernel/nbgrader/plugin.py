@@ -1,8 +1,8 @@
-"""Where Ares enters nbgrader.
+"""Hooks Ares into nbgrader.
 
-nbgrader's lists of preprocessors would be the usual place. But a course can assign them again further down in its
-config, which would switch the sandbox off unseen; and a link or a corrupt notebook does its harm before any of them
-runs. So the hook is the exporter: each converter makes one first of all, and ours extends the converter that made it.
+The usual hook would be nbgrader's lists of preprocessors. But a course can reassign them later in its config, which
+would silently disable the sandbox. Also, a link or a corrupt notebook does its harm before any preprocessor runs.
+So the hook is the exporter: each converter creates one first, and our exporter extends the converter that created it.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from ares_kernel.nbgrader.autograde import NoCopying, SandboxedGrading
 from ares_kernel.nbgrader.converters import for_the_dialog
 from ares_kernel.nbgrader.feedback import FeedbackWithoutHiddenTests
 from ares_kernel.nbgrader.release import SealedRelease
-from ares_kernel.nbgrader.tasks import submissions
+from ares_kernel.nbgrader.submitted_folders import submissions
 from ares_kernel.nbgrader.validate import validate_course
 
 
@@ -27,8 +27,8 @@ class Extension:
     """What Ares adds to one of nbgrader's converters."""
 
     default_exporter: type
-    mixin: type  # goes in front of the converter's class
-    bases: tuple[type, ...] = ()  # go behind it
+    mixin: type  # comes before the converter's class in the method resolution order
+    bases: tuple[type, ...] = ()  # these come after the converter's class
 
 
 _EXTENSIONS = {
@@ -39,7 +39,7 @@ _EXTENSIONS = {
 
 
 class HookedExporter:
-    """Mixed into a course's exporter, to extend the converter that makes one."""
+    """A mixin for a course's exporter. It extends the converter that creates the exporter."""
 
     extension: ClassVar[Extension]
 
@@ -51,7 +51,7 @@ class HookedExporter:
 
 
 def _finds_its_own_notebooks(converter: BaseConverter) -> bool:
-    """Ares also grades notebooks that were renamed or zipped, which nbgrader would miss."""
+    """Returns whether Ares finds the notebooks itself. It also finds renamed or zipped ones, which nbgrader misses."""
     return issubclass(converter.exporter_class, HookedExporter) and bool(submissions(converter))
 
 
@@ -66,11 +66,11 @@ def plug_in(c: Config) -> None:
             c[name].exporter_class = type(exporter.__name__, (HookedExporter, exporter), {"extension": extension})
     host.amend_answers(for_the_dialog)
     host.skip_notebook_search(when=_finds_its_own_notebooks)
-    # Validate takes no other settings.
-    if c.Execute.get("kernel_name", "ares") != "ares":  # kept for a warning
+    # These are the only settings through which Validate can be configured.
+    if c.Execute.get("kernel_name", "ares") != "ares":  # saved for a later warning
         c.AresCourse.kernel_name = c.Execute.kernel_name
     c.Execute.kernel_name = "ares"
-    if c.Execute.get("timeout") is not None:  # kept for `ares check`, in a section that Execute's overrides
+    if c.Execute.get("timeout") is not None:  # saved for `ares check`, in a section that Execute overrides
         c.ExecutePreprocessor.timeout = c.Execute.timeout
     c.Execute.timeout = None
     validate_course(c)

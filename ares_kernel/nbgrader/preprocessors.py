@@ -1,4 +1,4 @@
-"""A course's own preprocessors run around the sandbox, and none of them may run a submission outside it."""
+"""Splits a course's preprocessors into those before and after the sandboxed run. None may run a notebook itself."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -39,7 +39,7 @@ class Steps:
     before: list[object]  # and these a copy, which the run starts from
     options: RunOptions
     after: list[object]
-    warnings: list[str]  # of settings that give way to Ares's own rules
+    warnings: list[str]  # about settings that Ares overrides
     has_own_init_assignment: bool  # the course's converter extends that method
 
     @property
@@ -106,7 +106,7 @@ def _rebuilding_warnings(converter: Autograde, steps: list[object]) -> Iterator[
 
 
 def _as_steps(hook: Callable[..., object] | None) -> list[Preprocessor]:
-    """One of nbclient's hooks for a whole notebook, which may be a coroutine."""
+    """Turns one of nbclient's notebook hooks, which may be a coroutine, into a preprocessor."""
 
     def step(notebook: NotebookNode, resources: ResourcesDict) -> tuple[NotebookNode, ResourcesDict]:
         run_sync(run_hook)(hook, notebook=notebook)
@@ -125,13 +125,13 @@ def _is_executor(step: object) -> bool:
 
 
 def autograding() -> AbstractContextManager[object]:
-    """Tells the steps what they run for. nbgrader's own `setenv` would leave it in the server after an error."""
+    """Sets NBGRADER_EXECUTION. nbgrader's own `setenv` would leave it set in the server after an error."""
     context: AbstractContextManager[object] = patch.dict(os.environ, NBGRADER_EXECUTION="autograde")
     return context
 
 
 def no_other_kernels() -> AbstractContextManager[None]:
-    """For steps that run a notebook in ways that cannot be told beforehand. Ares's own kernels start otherwise."""
+    """Refuses kernels that a course's step starts in some unforeseen way. Ares's kernels are not affected."""
     return kernels_refused(
         lambda: SetupError(
             "a preprocessor or hook of the course starts a kernel, which would run students' code with no sandbox;"

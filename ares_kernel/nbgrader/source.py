@@ -20,9 +20,9 @@ from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
-from ares_kernel.grading.adapter import GradingOptions
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, stored_seed
 from ares_kernel.grading.files import Files, regular_files
+from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import RELEASED_STUB
@@ -37,7 +37,7 @@ _REGENERATE = "run `nbgrader generate_assignment --force` first"
 
 
 def source_policy(source: Path, log: Logger) -> Path | None:
-    """The course's own policy wins over one that a hub pins for its kernels."""
+    """Finds the assignment's policy. The course's own takes precedence over one that a hub has pinned."""
     own = nearest_policy(source)
     pinned = find_policy(source)
     if own and pinned and own.resolve() != pinned.resolve():
@@ -46,7 +46,7 @@ def source_policy(source: Path, log: Logger) -> Path | None:
 
 
 def source_config(source: Path, owner: BaseConverter | NbGrader, policy_file: Path | None = None) -> SandboxConfig:
-    """The assignment's config, with the course's own places closed."""
+    """Returns the assignment's config, in which the course's own files and folders are protected."""
     config = unsealed_config(source, policy_file or source_policy(source, owner.log))
     for name, module in config.modules.items():
         if module.source == ABSENT_MODULE:
@@ -118,7 +118,7 @@ def _files(source: Path, ignore: list[str], policy: Policy) -> Files:
 
 
 def _as_generated(notebook: NotebookNode, generator: GenerateAssignment, stored: Notebook, path: Path) -> NotebookNode:
-    """What `generate_assignment` would store today, so that a test that was fixed since then counts as fixed."""
+    """Applies the steps of `generate_assignment` again, so that a test that was corrected later takes effect."""
     resources = ResourcesDict()
     resources["metadata"] = {"path": str(path.parent)}
     resources["nbgrader"] = {
@@ -141,7 +141,7 @@ def _as_generated(notebook: NotebookNode, generator: GenerateAssignment, stored:
 
 
 def _match_gradebook(notebook: NotebookNode, generator: GenerateAssignment, stored: Notebook, path: Path) -> None:
-    """Fills in what the release has fixed: the points, the tests that AUTOTEST made, and the stubs' checksums."""
+    """Fills in what was fixed at release: the points, the tests that AUTOTEST made, and the stubs' checksums."""
     directive = InstantiateTests(parent=generator).autotest_delimiter
     cells = {
         flags["grade_id"]: cell for cell in notebook.cells if "grade_id" in (flags := cell.metadata.get("nbgrader", {}))

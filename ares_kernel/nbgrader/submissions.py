@@ -1,190 +1,152 @@
-"""From a submitted folder to a job that can run anywhere."""
+"""The submissions of an nbgrader course: from a folder in submitted/ to a job that can run anywhere."""
 
-import json
-import os
 import tempfile
-from datetime import datetime
+from collections.abc import Callable
 from pathlib import Path
 
 from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.sealing import seal_cells
-from ares_kernel.grading.backups import remove
-from ares_kernel.grading.files import FileData, Files, loaded, merged, packed, regular_files, write_files
+from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.grading.adapter import Submissions
+from ares_kernel.grading.files import Files, loaded, merged, packed, regular_files, write_files
 from ares_kernel.grading.records import Record
+from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.submission.reading import Submission, read_submission
 from ares_kernel.grading.submission.rebuild import rebuild
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.hidden_tests import without_hidden_tests
-from ares_kernel.nbgrader.hooks import run_pre_convert_hook
+from ares_kernel.nbgrader.context import CourseContext
+from ares_kernel.nbgrader.hidden_tests import visible_texts
 from ares_kernel.nbgrader.preprocessors import autograding
 from ares_kernel.nbgrader.submitted_folders import check_student_id
-from ares_kernel.nbgrader.tasks import Grading, Task
 from ares_kernel.util.errors import SetupError
 
-
-def timestamp_in(grading: Grading, folder: Path) -> datetime | None:
-    stamp = folder / "timestamp.txt"
-    try:
-        if os.path.lexists(stamp) and (stamp.is_symlink() or not stamp.is_file() or stamp.stat().st_size > 1000):
-            raise ValueError
-        time: datetime | None = grading.converter.coursedir.get_existing_timestamp(str(folder))
-    except (ValueError, AttributeError, OverflowError):
-        raise SetupError("timestamp.txt holds no time") from None
-    return time
+_SOLUTION = "solution"  # the student id that the course's preprocessors see for the instructor's solution
+_Processed = tuple[NotebookNode, ResourcesDict]
 
 
-def prepare(grading: Grading, record: Record, earlier: Record | None) -> Task | None:
-    """None if no notebook can be read. What cannot be read goes into the record."""
-    submission = _read(grading, record.student)
-    if not grading.order.is_dry:
-        submission = _begin(grading, record, earlier, submission)
-    record.notes += [*submission.unreadable.values(), *submission.notes]
-    record.remarks += submission.remarks
-    if submission.unreadable:
-        record.status = "unreadable"
-        record.review = True
-    if not submission.notebooks:
-        return None
-    with grading.gradebook.transaction(keep=not grading.order.is_dry):
-        task = new_task(grading, record, submission, merged(_left(grading, record.student), submission.files))
-    task.job.runs_without_hidden_tests = bool(grading.settings.hide_hidden_tests) and not grading.order.is_dry
-    return task
+class CourseSubmissions(Submissions):
+    """Reads submitted/, and runs the course's hook and preprocessors that come before the execution."""
 
+    def __init__(self, context: CourseContext) -> None:
+        self._context = context
+        self._converter = context.converter
+        self._assignment = context.assignment
+        self._students_files: list[str] = context.converter.exclude_overwriting.get(context.name, [])
 
-def _read(grading: Grading, student: str) -> Submission:
-    folder = grading.submitted(student)
-    try:
-        timestamp_in(grading, folder)
+    def is_excluded(self, student: str) -> bool:
+        return student in self._converter.coursedir.student_id_exclude.split(",")
+
+    def digest(self, student: str) -> str:
+        return self._context.digest(student)
+
+    def read(self, student: str) -> Submission:
+        folder = self._context.submitted(student)
+        self._context.timestamp_in(folder)
         check_student_id(student)
-        ignore = grading.converter.coursedir.ignore
-        return read_submission(folder, grading.source.templates, grading.notebooks, ignore, grading.source.shared)
-    except (SetupError, PermissionError) as error:
-        return Submission(unreadable={"": str(error)})
+        ignore = self._converter.coursedir.ignore
+        assignment = self._assignment
+        return read_submission(folder, assignment.templates, self._context.notebooks, ignore, assignment.shared)
 
+    def run_hook(self, record: Record, submission: Submission, clear: Callable[[Submission], None]) -> Submission:
+        folder = self._context.submitted(record.student)
+        if submission.notebooks:
+            self._converter.log.info("Autograding %s", folder)
+        if not self._converter.pre_convert_hook or folder.is_symlink():
+            return submission
 
-def _begin(grading: Grading, record: Record, previous: Record | None, submission: Submission) -> Submission:
-    """Makes way for the new results. Returns the submission as the course's hook leaves it."""
-    student = record.student
-    if submission.notebooks:
-        _make_way(grading, student, previous, submission)
-    if not grading.converter.pre_convert_hook or grading.submitted(student).is_symlink():
-        return submission
-    dest = grading.autograded(student)
-    earlier = {name: path.stat().st_ctime_ns for name, path in _files_in(dest).items()}
-    run_pre_convert_hook(grading, record)
-    changed = _read(grading, student)
-    if changed.notebooks.keys() - submission.notebooks.keys():
-        # The hook has mended a notebook. Only now may its earlier result go, and what the hook has left stays.
-        hooks = packed(
-            {name: path for name, path in _files_in(dest).items() if earlier.get(name) != path.stat().st_ctime_ns}
-        )
-        _make_way(grading, student, previous, changed)
-        write_files(hooks, dest)
-    return changed
+        dest = self._context.autograded(record.student)
+        earlier = {name: path.stat().st_ctime_ns for name, path in _files_in(dest).items()}
+        paths = folder.glob(f"{self._converter.coursedir.notebook_id}.ipynb")
+        self._converter.notebooks = sorted(str(path) for path in paths if path.is_file() and not path.is_symlink())
+        self._context.run_hook("pre_convert_hook", record, record.notes)
+        try:
+            changed = self.read(record.student)
+        except (SetupError, PermissionError) as error:
+            return Submission(unreadable={"": str(error)})
+        if changed.notebooks.keys() - submission.notebooks.keys():
+            # The hook has repaired a notebook. Its earlier result is removed now, but the hook's own files stay.
+            files = _files_in(dest).items()
+            from_hook = packed({name: path for name, path in files if earlier.get(name) != path.stat().st_ctime_ns})
+            clear(changed)
+            write_files(from_hook, dest)
+        return changed
 
+    def make_job(self, student: str, submission: Submission) -> GradingJob:
+        with self._context.gradebook.transaction(keep=not self._context.options.is_dry):
+            return self._new_job(student, submission, merged(self._leftover_files(student), submission.files))
 
-def _make_way(grading: Grading, student: str, previous: Record | None, submission: Submission) -> None:
-    unfinished = Record(student=student, status="grader fault", in_progress=True, notes=["grading was cut short"])
-    unfinished.previous = previous
-    grading.backups.keep(*grading.results_of(student))
-    grading.records.write(unfinished)
-    clear_results(grading, student, submission)
-    grading.converter.log.info("Autograding %s", grading.submitted(student))
+    def solution_job(self) -> GradingJob:
+        folder = Path(self._assignment.config.folder)
+        notebooks = {name: read_notebook(folder / f"{name}.ipynb") for name in self._context.notebooks}
+        not_graded = self._assignment.templates.keys() - notebooks.keys()
+        others: Files = {f"{name}.ipynb": folder / f"{name}.ipynb" for name in not_graded}
+        stubs: Files = {
+            Path(name).as_posix(): folder / name for name in self._students_files if (folder / name).is_file()
+        }
+        with self._context.gradebook.transaction(keep=False):
+            return self._new_job(_SOLUTION, Submission(notebooks, notebook_files=others), stubs)
 
+    def excuse_for_solution(self) -> str | None:
+        if self._students_files:
+            return f"perhaps only because students complete {', '.join(self._students_files)}"
+        if self._context.options.is_embedded:
+            return "so these grades may be too low"
+        if self._converter.pre_convert_hook:
+            return "perhaps only because the pre_convert_hook is not run for it"
+        return None
 
-def _left(grading: Grading, student: str) -> Files:
-    """The files that a hook, or other notebooks, have left for this run."""
-    if grading.order.is_dry:
-        return {}
-    if grading.settings.hide_hidden_tests and not grading.has_all_notebooks:
-        return {}  # another notebook's hidden tests may have written them
-    return dict(_files_in(grading.autograded(student)))
+    def _leftover_files(self, student: str) -> Files:
+        """The files that a hook or the assignment's other notebooks have left in autograded/."""
+        context = self._context
+        may_reveal_tests = context.hides_tests and not context.has_all_notebooks
+        return {} if context.options.is_dry or may_reveal_tests else dict(_files_in(context.autograded(student)))
+
+    def _new_job(self, student: str, submission: Submission, files: Files) -> GradingJob:
+        """Must be called in a transaction, which the course's preprocessors join."""
+        context = self._context
+        job = self._assignment.new_job(context.autograded(student), submission, files, context.room)
+        job.options = context.steps.options
+        context.resources[student] = {}
+        folder = context.submitted(student)
+        for name, submitted in submission.notebooks.items():
+            names = self._converter.init_single_notebook_resources(str(folder / f"{name}.ipynb"))
+            resources = host.complete_resources(self._converter.exporter, names)
+            resources["metadata"].update(name=name, path=str(folder))
+            notebook = rebuild(self._assignment.templates[name], submitted, job.options.skip_cells_with_tag)
+            submission.notebooks[name] = NotebookNode()  # its old outputs can be large
+            notebook, resources = self._apply(context.steps.sanitizing, notebook, resources)
+            if context.steps.before:
+                notebook, resources = self._apply_in_copy(job, notebook, resources)
+            resources["metadata"]["path"] = job.place
+            context.resources[student][name] = resources
+            self._assignment.add_notebook(job, name, notebook, visible_texts(notebook, self._converter))
+        return job
+
+    def _apply(self, steps: list[object], notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+        self._context.use_steps(steps)
+        for step in host.preprocessors_of(self._converter.exporter):
+            notebook, resources = step(notebook, resources)
+        return notebook, resources
+
+    def _apply_in_copy(self, job: GradingJob, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+        """In nbgrader, the steps before the executor get the run's folder, so the files that they write there count."""
+        given = self._assignment.files
+        with tempfile.TemporaryDirectory() as name, autograding():
+            folder = Path(name)
+            write_files(merged(job.files, given), folder)
+            resources["metadata"]["path"] = name
+            notebook, resources = self._apply(self._context.steps.before, notebook, resources)
+            files = _files_in(folder)
+            for path, file in given.items():
+                if not path.endswith(".ipynb") and (path not in files or loaded(files[path]).data != loaded(file).data):
+                    raise SetupError(
+                        f"a preprocessor changes {path}, but all runs take that file from source/;"
+                        " give the step's file another name"
+                    )
+            job.files = packed({p: file for p, file in files.items() if p not in given and self._assignment.takes(p)})
+        return notebook, resources
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
     return regular_files(folder, ["*.ipynb"])[0] if folder.exists() else {}
-
-
-def clear_results(grading: Grading, student: str, submission: Submission) -> None:
-    """From autograded/. A notebook that cannot be read now keeps its earlier result."""
-    dest = grading.autograded(student)
-    if not dest.exists():
-        return
-    kept = [dest / f"{name}.ipynb" for name in submission.unreadable]
-    if not grading.has_all_notebooks:
-        paths = [dest / f"{name}.ipynb" for name in submission.notebooks]
-    elif any(path.exists() for path in kept):
-        paths = [path for path in dest.iterdir() if path not in kept]
-    else:
-        paths = [dest]
-    for path in paths:
-        remove(path)
-
-
-def new_task(grading: Grading, record: Record, submission: Submission, files: Files) -> Task:
-    """Call it in a transaction, which the course's preprocessors join."""
-    job = grading.source.job(grading.autograded(record.student), files, grading.settings.room, grading.in_process)
-    job.notebook_files = {name: file for name, file in submission.notebook_files.items() if grading.source.takes(name)}
-    job.options = grading.steps.options
-    task = Task(grading.assignment, record, grading.source, submission, job)
-    for name in list(submission.notebooks):
-        _add_notebook(grading, task, name)
-    return task
-
-
-def use_steps(grading: Grading, steps: list[object]) -> None:
-    host.forget_notebooks(grading.converter.exporter)
-    host.set_preprocessors(grading.converter.exporter, map(grading.stock_steps.ready, steps))
-
-
-def _add_notebook(grading: Grading, task: Task, name: str) -> None:
-    converter = grading.converter
-    folder = grading.submitted(task.record.student)
-    names = converter.init_single_notebook_resources(str(folder / f"{name}.ipynb"))
-    resources = host.complete_resources(converter.exporter, names)
-    resources["metadata"].update(name=name, path=str(folder))
-    notebook = rebuild(
-        task.source.templates[name], task.submission.notebooks[name], task.job.options.skip_cells_with_tag
-    )
-    task.submission.notebooks[name] = NotebookNode()  # its old outputs can be large
-    notebook, resources = _apply(grading, grading.steps.sanitizing, notebook, resources)
-    if grading.steps.before:
-        notebook, resources = _apply_in_copy(grading, task, notebook, resources)
-    resources["metadata"]["path"] = task.job.place
-    task.resources[name] = resources
-    task.job.notebooks[name] = (notebook, seal_cells(notebook.cells, task.source.config.policy, name))
-    visible, task.job.visible_texts[name] = without_hidden_tests(notebook, converter)
-    if len(task.source.templates) > 1 or task.job.notebook_files:
-        task.job.notebook_files[f"{name}.ipynb"] = FileData(json.dumps(visible).encode(), 0o644)
-
-
-def _apply(
-    grading: Grading, steps: list[object], notebook: NotebookNode, resources: ResourcesDict
-) -> tuple[NotebookNode, ResourcesDict]:
-    use_steps(grading, steps)
-    for step in host.preprocessors_of(grading.converter.exporter):
-        notebook, resources = step(notebook, resources)
-    return notebook, resources
-
-
-def _apply_in_copy(
-    grading: Grading, task: Task, notebook: NotebookNode, resources: ResourcesDict
-) -> tuple[NotebookNode, ResourcesDict]:
-    """In nbgrader the steps before the executor get the run's folder, so the files that they leave there count."""
-    with tempfile.TemporaryDirectory() as name, autograding():
-        folder = Path(name)
-        write_files(merged(task.job.files, task.source.files), folder)
-        resources["metadata"]["path"] = name
-        notebook, resources = _apply(grading, grading.steps.before, notebook, resources)
-        files = _files_in(folder)
-        for path, file in task.source.files.items():
-            if not path.endswith(".ipynb") and (path not in files or loaded(files[path]).data != loaded(file).data):
-                raise SetupError(
-                    f"a preprocessor changes {path}, but all runs take that file from source/;"
-                    " give the step's file another name"
-                )
-        own = {path: file for path, file in files.items() if path not in task.source.files and task.source.takes(path)}
-        task.job.files = packed(own)
-    return notebook, resources

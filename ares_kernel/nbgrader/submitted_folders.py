@@ -1,22 +1,36 @@
 """Lists the folders that were handed in, whatever their names."""
 
+import functools
 import glob
 import itertools
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ares_kernel.util.errors import SetupError
 
-# No path holds a null, so these stand for the ids while all else is escaped.
+if TYPE_CHECKING:
+    from nbgrader.converters import Autograde
+
+# A path cannot contain a null, so these placeholders survive the escaping.
 _ASSIGNMENT = "\0assignment\0"
 _STUDENT = "\0student\0"
 _NO_STUDENTS = (".git", ".ipynb_checkpoints")
 
 
+def submissions(converter: "Autograde", assignment: str = "", student: str = "") -> list[tuple[str, str]]:
+    """Lists the assignment and the student of each folder, even one without a notebook, which nbgrader ignores."""
+    from ares_kernel.hosts.nbgrader import input_folder  # importing nbgrader takes seconds
+
+    course = converter.coursedir
+    place = functools.partial(input_folder, converter)
+    return submitted_folders(place, assignment or course.assignment_id, student or course.student_id)
+
+
 def submitted_folders(place: Callable[[str, str], str], assignment: str, student: str) -> list[tuple[str, str]]:
-    """The assignment and the student of each. An id is a pattern only if no folder has that name; `*` always is one."""
+    """Lists the assignment and the student of each folder. An id is a glob pattern unless a folder has that name."""
     shape = str(Path(place(_ASSIGNMENT, _STUDENT)))
     ids = re.escape(shape).replace(_ASSIGNMENT, "(?P<assignment>[^/]*)").replace(_STUDENT, "(?P<student>[^/]*)")
     for assignments, students in itertools.product(_readings(assignment), _readings(student)):
@@ -39,10 +53,12 @@ def _readings(name: str) -> list[str]:
 
 
 def check_student_id(student: str) -> None:
-    """The gradebook holds only text, and nbgrader reads ids from paths with a pattern that ends at a line break."""
+    """Refuses an id that is not text, or that has a line break, at which nbgrader's pattern for paths stops."""
     try:
         student.encode()
     except UnicodeError:
-        raise SetupError("the folder's name is not UTF-8, so the gradebook cannot hold it; rename the folder") from None
+        raise SetupError(
+            "the folder's name is not UTF-8, so the gradebook cannot store it; rename the folder"
+        ) from None
     if "\n" in student:
         raise SetupError("the folder's name has a line break, which nbgrader cannot read; rename the folder")

@@ -1,4 +1,4 @@
-"""What `ares check` says of a course as a whole."""
+"""The findings of `ares check` about a course as a whole."""
 
 import contextlib
 import importlib.util
@@ -45,7 +45,7 @@ def course_advice(course: Path, assignments: list[SandboxConfig]) -> Iterator[Fi
 
 
 def unseen_course_advice(folders: list[Path]) -> Iterator[Finding]:
-    """For folders that seem to be in no course: a config in Jupyter's folders may compute a root that holds them."""
+    """Checks folders that seem to be outside a course, because a global config may compute a root above them."""
     if not folders or not user_configs() or importlib.util.find_spec("nbgrader") is None:
         return
     from ares_kernel.nbgrader.course import load_app
@@ -104,7 +104,7 @@ def _settings_advice(app: "NbGrader") -> Iterator[Finding]:
 def _release_advice(config: SandboxConfig) -> Iterator[Finding]:
     for module in config.modules.values():
         if not module.is_private:
-            words = "this trusted module will be released to the students; to keep it back, list it in grading.private"
+            words = "this trusted module will be released to the students; to withhold it, list it in grading.private"
             yield Finding("note", "released", f"{shown(module.path)}: {words}")
     for name in config.policy.grading.private:
         if not Path(config.folder, name).exists():
@@ -120,7 +120,9 @@ def _places_advice(app: "NbGrader", assignments: list[SandboxConfig]) -> Iterato
         return
     with contextlib.closing(launcher()) as starter:
         if not starter.room.abi:
-            yield Finding("note", "secret", f"the course's own places were not tried: {starter.room.why_not}")
+            yield Finding(
+                "note", "secret", f"the protection of the course's files was not tested: {starter.room.why_not}"
+            )
             return
         for config in assignments:
             source = Path(config.folder)
@@ -132,5 +134,5 @@ def _places_advice(app: "NbGrader", assignments: list[SandboxConfig]) -> Iterato
                     "problem", "secret", f"{where}: a submission can open files in {place}; remove the grant on it"
                 )
             if not any(tried.values()):
-                words = f"tried {counted(len(tried), 'place')} of the course's own from a room, and each is closed"
+                words = f"the OS sandbox protects all {counted(len(tried), 'location')} of the course that were tested"
                 yield Finding("note", "secret", f"{where}: {words}")

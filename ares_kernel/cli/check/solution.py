@@ -9,17 +9,17 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.cli.check.findings import Finding
 from ares_kernel.grading.isolation import notice
 from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result
-from ares_kernel.grading.submission.recognition import grade_id
 from ares_kernel.supervisor.frontend import RequestResult, RunMode
 from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun
 from ares_kernel.supervisor.process.launchers import Launcher, launcher
 
 
-def _in_words(result: RequestResult) -> str:
+def _describe(result: RequestResult) -> str:
     if result.error:
         return f"ends with {result.error} ({result.reply.get('evalue', '')!s:.200})"
     number = result.test and result.test.number
@@ -27,7 +27,7 @@ def _in_words(result: RequestResult) -> str:
 
 
 def _results(config: SandboxConfig, notebook: NotebookNode, starter: Launcher, isolated: bool) -> dict[int, CellRun]:
-    """By index, for each test. It runs in a copy of the folder, so that neither run sees the other's files."""
+    """Returns each test's run by cell index. It uses a copy of the folder, so the two runs share no files."""
     with tempfile.TemporaryDirectory() as base:
         folder = shutil.copytree(config.folder, Path(base, "copy"), ignore=shutil.ignore_patterns(".*")).resolve()
         moved = config.with_isolation(isolated).changed(folder=str(folder))
@@ -48,19 +48,19 @@ def _compare(config: SandboxConfig, path: Path, notebook: NotebookNode, starter:
     for index, run in shared.items():
         cell = notebook.cells[index]
         number = sum(other.cell_type == "code" for other in notebook.cells[: index + 1])
-        test = grade_id(cell) or f"in cell {number}"
+        test = cell_id(cell) or f"in cell {number}"
         name = f"{path}, test {test}"
-        result = _in_words(run.result)
-        other = _in_words(isolated[index].result)
+        result = _describe(run.result)
+        other = _describe(isolated[index].result)
         if result.partition(" (")[0] != other.partition(" (")[0]:
-            words = f"{name}: it {result} in the student's process, but {other} when isolated"
+            message = f"{name}: it {result} in the student's process, but {other} when isolated"
             if config.policy.solution_decides_isolation and not run.result.error:
                 need_one_process.append(test)
-                yield Finding("note", "run", words)
+                yield Finding("note", "run", message)
             elif config.policy.trusted.isolated is True and not config.policy.grading.private:
-                yield Finding("problem", "run", f"{words}; change the test, or set trusted.isolated to auto")
+                yield Finding("problem", "run", f"{message}; change the test, or set trusted.isolated to auto")
             else:
-                yield Finding("problem", "run", words)
+                yield Finding("problem", "run", message)
         elif run.result.error and "raises-exception" not in cell.metadata.get("tags", ()):
             yield Finding("problem", "run", f"{name}: on your own solution it {result}")
         elif has_other_result(cell, run):

@@ -1,4 +1,4 @@
-"""Gives like things that went wrong one name and one id, which is the same for every student and in every run.
+"""Gives equivalent failures one name and one id, which is the same for every student and in every run.
 
 It reads the records of cards and the values of errors, which are the same whatever language the student is shown.
 """
@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?(?!\w)|\b0x[0-9a-f]+\b
 _QUOTED = re.compile(r"""(?<!\w)('[^']*'|"[^"]*")""")
 _ASIDE = re.compile(r"\. Did you mean.*| \([^()]*, line \d+\)$| \(detected at line \d+\)")
 _FILE_GRANT = re.compile(r"""\{path: ['"]?(?P<path>.*?)['"]?, access: \[(?P<access>\w+)\]\}""")
-# In these the quoted words are the cause. In others they are data, which differs from student to student.
+# In these errors, the quoted words identify the cause. In others, they are data that differs between students.
 _NAMING = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError", "KeyError", "RuleBroken")
 
 
@@ -82,13 +82,13 @@ def refused_result(notebook: str, test: str) -> Cause:
 
 
 def causes_of(record: Record) -> list[Cause]:
-    """Each once. A record of version 0.1.0 has only its violations to go by."""
+    """Lists each cause once. A record of version 0.1.0 has no causes, so its violations are used."""
     causes = record.causes or [of_incident(incident) for incident in record.violations]
     return list({cause.id: cause for cause in causes}.values())
 
 
 def keep_other_notebooks(record: Record, earlier: Record, graded: list[str]) -> None:
-    """After only the notebooks `graded` were graded again, takes over what the earlier record says of the others."""
+    """Copies the results of the notebooks that were not in `graded` from the earlier record."""
     tests = [test for test in earlier.tests if test.notebook not in graded]
     incidents = [incident for incident in earlier.violations if incident.notebook not in graded]
     ids = {each for test in tests for each in test.causes}

@@ -1,4 +1,4 @@
-"""A cell's one name in records and reports: its nbgrader id, else its position in the graded notebook."""
+"""Names a cell in records and reports by its id, or by its position if it has none."""
 
 import functools
 import re
@@ -7,14 +7,14 @@ from html import escape
 
 from nbformat import NotebookNode
 
-from ares_kernel.grading.submission.recognition import grade_id
+from ares_kernel.assignment.cells import cell_id
 from ares_kernel.language import languages, speaking
 from ares_kernel.violations.record import show_origin
 
 
 @functools.cache
 def _by_count() -> re.Pattern[str]:
-    """How a traceback names a cell, and a card in any language: both by its execution count."""
+    """Matches the execution count by which a traceback, or a card in any language, names a cell."""
     names = [r"Cell In ?\[(\d{1,9})\]"]
     for language in languages():
         with speaking(language):
@@ -23,11 +23,11 @@ def _by_count() -> re.Pattern[str]:
 
 
 def name_of(notebook: NotebookNode, index: int) -> str:
-    return grade_id(notebook.cells[index]) or f"cell {index + 1}"
+    return cell_id(notebook.cells[index]) or f"cell {index + 1}"
 
 
 class CellNames:
-    """Puts names in the place of the execution counts of one executed notebook."""
+    """Replaces the execution counts of one executed notebook with the names of its cells."""
 
     def __init__(self, notebook: NotebookNode) -> None:
         self._by_count = {
@@ -41,7 +41,7 @@ class CellNames:
         return _by_count().sub(named, text)
 
     def put_into_cards(self, cell: NotebookNode) -> None:
-        """So that the graded notebook reads as the report does."""
+        """Makes the cards in the graded notebook use the same names as the report."""
         for output in cell.get("outputs", ()):
             data = output.get("data", {})
             if str(data.get("text/html")).startswith('<div class="ares-card'):

@@ -7,13 +7,13 @@ from pathlib import PurePath
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import is_answer
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.diagnosis.dependencies import Dependencies, TopLevelStatement, steps_of
 from ares_kernel.grading.records import Cause, Incident
 from ares_kernel.grading.run.jobs import ExecutedNotebook
 from ares_kernel.grading.run.second_opinion import undefined_name
-from ares_kernel.grading.submission.recognition import flags_of
 from ares_kernel.kernel.output.cards import MAX_CARDS
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.no_grant import INSTALLS, NoGrant
@@ -41,14 +41,14 @@ class Failure:
 
     @property
     def is_by_ares(self) -> bool:
-        """To read a file that is not there fails in the same way with no sandbox."""
+        """Whether the sandbox caused it. Reading a missing file would fail without a sandbox too."""
         if self.card is None:
             return False
         return not (self.card.action == "read" and self.card.remedy in _NOT_THERE and not self.card.others)
 
 
 def sandbox_cards(run: CellRun) -> list[Violation]:
-    """A `time_limit` is the notebook's own, so to run into it is an ordinary failure."""
+    """The cards that the sandbox caused. Exceeding a test's own `time_limit` is an ordinary failure."""
     return [card for card in run.cards.values() if card.action != "time_limit"]
 
 
@@ -62,7 +62,7 @@ def traceback_of(cell: NotebookNode) -> str:
 
 
 class RootCauses:
-    """All that went wrong in one executed notebook."""
+    """The failures of one executed notebook, and how they depend on each other."""
 
     def __init__(self, executed: ExecutedNotebook, name: str) -> None:
         self._notebook = executed.notebook
@@ -70,17 +70,17 @@ class RootCauses:
         self._runs = executed.cells
         self._steps = {run.index: steps_of(run.index, self._notebook.cells[run.index].source) for run in executed.cells}
         self._dependencies = Dependencies([step for steps in self._steps.values() for step in steps])
-        self._all = [mishap for run in executed.cells for mishap in self._mishaps_in(run)]
-        self._lost = {step for mishap in self._all for step in mishap.lost}
+        self._all = [failure for run in executed.cells for failure in self._failures_in(run)]
+        self._lost = {step for failure in self._all for step in failure.lost}
         self._roots: dict[Failure, list[Failure]] = {}
-        for mishap in self._all:  # in order, so that those of earlier ones are known
-            self._roots[mishap] = self._find_roots(mishap)
+        for failure in self._all:  # in order, so that those of earlier ones are known
+            self._roots[failure] = self._find_roots(failure)
 
     def behind(self, test: CellRun) -> list[Failure]:
-        """The roots of a test's failure. None for a test that has no error, and lacks nothing."""
-        own = [mishap for mishap in self._all if mishap.run is test]
-        cards = [mishap for mishap in own if mishap.card]
-        if any(mishap.cause.kind == test.result.error for mishap in cards):
+        """Returns the root causes of a test's failure. A test that passed has none."""
+        own = [failure for failure in self._all if failure.run is test]
+        cards = [failure for failure in own if failure.card]
+        if any(failure.cause.kind == test.result.error for failure in cards):
             return self._roots_of(cards)
         return self._roots_of(own if test.result.error else [*own, *self._upstream(test, self._steps[test.index])])
 
@@ -111,10 +111,10 @@ class RootCauses:
     def answers_above(self, test: CellRun) -> list[int]:
         """The nearest answer cell, if there is one."""
         cells = self._notebook.cells
-        answers = (index for index in reversed(range(test.index)) if flags_of(cells[index]).get("solution"))
+        answers = (index for index in reversed(range(test.index)) if is_answer(cells[index]))
         return [index for index in answers if cells[index].cell_type == "code"][:1]
 
-    def _mishaps_in(self, run: CellRun) -> Iterable[Failure]:
+    def _failures_in(self, run: CellRun) -> Iterable[Failure]:
         steps = self._steps[run.index]
         cards = sandbox_cards(run)
         error = run.result.error
@@ -135,7 +135,7 @@ class RootCauses:
         return causes.of_error(error, message_of(run))
 
     def _stopped_by(self, card: Violation, run: CellRun) -> list[TopLevelStatement]:
-        """A card names the innermost line. Where that does not tell the statement, it may be any."""
+        """Finds the statements that a card may have interrupted. If its line does not tell, that is all of them."""
         steps = self._steps[run.index]
         place = card.place
         found = []
@@ -157,54 +157,54 @@ class RootCauses:
     def _needed(self, run: CellRun, steps: Iterable[TopLevelStatement]) -> dict[TopLevelStatement, bool]:
         return self._dependencies.behind({name for step in steps for name in step.uses}, run.index, self._lost)
 
-    def _roots_of(self, mishaps: Iterable[Failure]) -> list[Failure]:
-        return list(dict.fromkeys(root for mishap in mishaps for root in self._roots[mishap]))
+    def _roots_of(self, failures: Iterable[Failure]) -> list[Failure]:
+        return list(dict.fromkeys(root for failure in failures for root in self._roots[failure]))
 
-    def _find_roots(self, mishap: Failure) -> list[Failure]:
-        if mishap.is_by_ares:
-            return [mishap]
-        if mishap.card:  # the file may be missing because what would have made it was blocked
+    def _find_roots(self, failure: Failure) -> list[Failure]:
+        if failure.is_by_ares:
+            return [failure]
+        if failure.card:  # the file may be missing because what would have made it was blocked
             makers = [other for other in self._roots if other.card and _reaches_unseen(other.card, "", _NO_FILE)]
-            return [*self._roots_of([*makers, *self._upstream(mishap.run, list(mishap.lost))]), mishap]
-        run = mishap.run
+            return [*self._roots_of([*makers, *self._upstream(failure.run, list(failure.lost))]), failure]
+        run = failure.run
         beside = [other for other in self._roots if other.run is run]  # the cards of its own cell
         if undefined := undefined_name(run):
-            return self._roots_of([*self._would_have_bound(undefined, run), *beside]) or [mishap]
-        steps = [step for step in self._steps[run.index] if step is mishap.lost[0] or step not in mishap.lost]
+            return self._roots_of([*self._would_have_bound(undefined, run), *beside]) or [failure]
+        steps = [step for step in self._steps[run.index] if step is failure.lost[0] or step not in failure.lost]
         roots = self._roots_of([*self._upstream(run, steps), *beside])
         if run.result.error == "NotImplementedError":
-            return [mishap]
+            return [failure]
         is_mere_symptom = run.result.error in ("AssertionError", *_MISSING_FILE)
-        return roots if roots and is_mere_symptom else [*roots, mishap]
+        return roots if roots and is_mere_symptom else [*roots, failure]
 
     def _would_have_bound(self, name: str, run: CellRun) -> list[Failure]:
         needed = self._dependencies.behind([name], run.index, self._lost)
-        found = [mishap for mishap in self._roots if any(step in needed for step in mishap.lost)]
+        found = [failure for failure in self._roots if any(step in needed for step in failure.lost)]
         if found or not run.is_test:
             return found
         # A stub binds nothing, and a cell that is not Python does not say what it would bind.
         above = self.answers_above(run)
-        return [mishap for mishap in self._roots if mishap.run.index in above and not mishap.card]
+        return [failure for failure in self._roots if failure.run.index in above and not failure.card]
 
     def _upstream(self, run: CellRun, steps: list[TopLevelStatement]) -> list[Failure]:
-        """What went wrong in earlier cells, and can have reached these statements."""
+        """Finds the failures in earlier cells that can have affected these statements."""
         needed = self._needed(run, steps)
         code = "\n".join(step.text for step in [*steps, *needed])
         found = []
-        for mishap in self._all:
-            if mishap.run.index >= run.index:
+        for failure in self._all:
+            if failure.run.index >= run.index:
                 break
-            if card := mishap.card:
-                reaches = any(step in needed for step in mishap.lost) or _reaches_unseen(card, code, run.result.error)
+            if card := failure.card:
+                reaches = any(step in needed for step in failure.lost) or _reaches_unseen(card, code, run.result.error)
             else:
-                reaches = any(needed.get(step) for step in mishap.lost)
+                reaches = any(needed.get(step) for step in failure.lost)
             if reaches:
-                found.append(mishap)
+                found.append(failure)
         return found
 
 
 def _reaches_unseen(card: Violation, code: str, error: str | None) -> bool:
-    """Whether what was blocked may have been meant to leave something that no name holds, such as a file."""
+    """Whether the blocked operation could have had an effect that is not in a variable, such as a new file."""
     line = card.place.source if card.place else ""
     if card.action == "replay":
         return True

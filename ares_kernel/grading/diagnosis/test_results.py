@@ -1,9 +1,10 @@
-"""What the record says of each test: how it ended, why, and whether Ares may have had a part in that."""
+"""Records how each test ended, why, and whether Ares may have influenced the result."""
 
 from functools import cached_property
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import spec_of
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.diagnosis.root_causes import Failure, RootCauses, message_of, sandbox_cards, traceback_of
@@ -11,7 +12,6 @@ from ares_kernel.grading.records import AnswerCell, Cause, Record, TestOutcome, 
 from ares_kernel.grading.run.jobs import ExecutedNotebook
 from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result, points_earned, stderr_of
 from ares_kernel.grading.run.second_opinion import names_bound_by_tests, undefined_name
-from ares_kernel.grading.submission.recognition import flags_of
 from ares_kernel.protocol.state import Doubt
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.render import as_text
@@ -41,7 +41,7 @@ class TestRecorder:
         self._names = CellNames(executed.notebook)
 
     @cached_property
-    def _mishaps(self) -> RootCauses:
+    def _root_causes(self) -> RootCauses:
         """A notebook that earns all its points, and in which nothing was skipped, is never parsed."""
         return RootCauses(self._executed, self._name)
 
@@ -57,7 +57,9 @@ class TestRecorder:
         if not points:
             return
         skips = (each.result.progress.skips for each in self._executed.cells)
-        if any(each.stale_names or each.guessed_lines for each in skips) and (why := self._mishaps.doubt_about(run)):
+        if any(each.stale_names or each.guessed_lines for each in skips) and (
+            why := self._root_causes.doubt_about(run)
+        ):
             self._flag(test, f"earned points, but {why}")
         if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
             second = self._executed.points_in_one_process.get(run.index, points)
@@ -99,7 +101,7 @@ class TestRecorder:
 
     def add_failed(self, run: CellRun, has_points: bool) -> None:
         cell = self._notebook.cells[run.index]
-        roots = self._mishaps.behind(run)
+        roots = self._root_causes.behind(run)
         found = [root.cause for root in roots]
         cards = sandbox_cards(run)
         error = run.result.error
@@ -118,7 +120,7 @@ class TestRecorder:
             words = "the test did not run to its end"
         test = self._add(run, outcome, found or [causes.wrong_answer(self._name, name_of(self._notebook, run.index))])
         test.error = _one_line(words)
-        test.traceback = self._story(run, roots, stderr)
+        test.traceback = self._combined_traceback(run, roots, stderr)
         test.code = self._code(run, roots)
         test.review = any(root.is_by_ares for root in roots)
         self._doubt_loss(run, test)
@@ -132,8 +134,8 @@ class TestRecorder:
         self._record.add_causes(kept)
         return test
 
-    def _story(self, run: CellRun, roots: list[Failure], stderr: str) -> str:
-        """What went wrong at the root, and then in the test itself."""
+    def _combined_traceback(self, run: CellRun, roots: list[Failure], stderr: str) -> str:
+        """Combines the tracebacks of the root causes with that of the test."""
         parts = [as_text(root.card) if root.card else self._traceback(root.run) for root in roots[:MAX_CELLS]]
         parts = list(dict.fromkeys(filter(None, [*parts, self._traceback(run), stderr])))
         return "\n\n".join(_shortened(self._names.put_into(part), MAX_TEXT_LENGTH // len(parts)) for part in parts)
@@ -143,9 +145,9 @@ class TestRecorder:
 
     def _code(self, run: CellRun, roots: list[Failure]) -> list[AnswerCell]:
         cells = self._notebook.cells
-        indexes = [*(root.run.index for root in roots), *self._mishaps.cells_behind(run)]
+        indexes = [*(root.run.index for root in roots), *self._root_causes.cells_behind(run)]
         theirs = [index for index in dict.fromkeys(indexes) if _is_students(cells[index])]
-        shown = sorted(theirs[:MAX_CELLS] or self._mishaps.answers_above(run))
+        shown = sorted(theirs[:MAX_CELLS] or self._root_causes.answers_above(run))
         return [
             AnswerCell(cell=name_of(self._notebook, i), source=_shortened(cells[i].source, MAX_TEXT_LENGTH))
             for i in shown
@@ -153,8 +155,7 @@ class TestRecorder:
 
 
 def _is_students(cell: NotebookNode) -> bool:
-    flags = flags_of(cell)
-    return bool(flags.get("solution") or not (flags.get("locked") or flags.get("grade")))
+    return not spec_of(cell).is_instructors
 
 
 def _one_line(text: str) -> str:

@@ -1,4 +1,4 @@
-"""One submission's run, as plain data that can go to any process or machine. nbgrader is not needed here."""
+"""Runs one submission. A job and its outcome are plain data, so they can go to any process or machine."""
 
 import contextlib
 import copy
@@ -28,7 +28,7 @@ from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun, RunOptions
 from ares_kernel.supervisor.process.launchers import Launcher, require_room
 from ares_kernel.util.file_writing import FULL, require_temp_folder
 
-MAX_KEPT_FILES = 1000  # of what a run has written
+MAX_KEPT_FILES = 1000  # of the files that a run writes
 MAX_KEPT_BYTES = 50 * 10**6
 _SETS_ENVIRONMENT = re.compile(r"\benviron\b(?!\.get\b)|\bputenv\b|%(set_)?env\b|\bload_dotenv\b")
 Notebooks = dict[str, tuple[NotebookNode, dict[int, SealedCell]]]  # by name, each with its trusted cells
@@ -39,7 +39,7 @@ class GradingJob:
     """All that a worker needs to run one submission. The main process makes it."""
 
     config: SandboxConfig
-    place: str  # where stock nbgrader would run it; a relative path out of the folder starts there
+    place: str  # the output folder, from which relative grants such as ../data are resolved
     notebooks: Notebooks
     files: Files
     imports: list[str]
@@ -48,14 +48,14 @@ class GradingJob:
     environment: dict[str, str]  # the grader's values for `allow.env`
     isolated: frozenset[str] = frozenset()  # the notebooks whose tests run in the examiner
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
-    runs_without_hidden_tests: bool = False  # in a further run, which the student gets to see
+    runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
     wants_second_opinion: bool = True
     notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
     shared: SharedFiles = field(default_factory=dict)
     options: RunOptions = field(default_factory=RunOptions)
 
     def may_preload(self) -> bool:
-        """Packages read the environment when they are imported, so code that sets it has to come first."""
+        """Packages read the environment on import, so they are not preloaded for code that changes it."""
         modules = [loaded(file) for name, file in self.files.items() if name.endswith(".py")]
         texts = [cell.source for notebook, _ in self.notebooks.values() for cell in notebook.cells]
         texts += [module.data.decode(errors="replace") for module in modules]
@@ -83,7 +83,7 @@ class JobOutcome:
     written: Files = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     layers: dict[str, str] = field(default_factory=dict)
-    machine_fault: str | None = None  # what has cut the run short through no fault of the submission
+    machine_fault: str | None = None  # why the run was cut short, if the machine was at fault
     was_crowded: bool = False  # a cell has failed while other programs took much of its time
     for_student: "JobOutcome | None" = None
 
@@ -187,7 +187,7 @@ def _run(job: GradingJob, mode: RunMode, launcher: Launcher) -> JobOutcome:
 
 
 def _lack_of_space(executed: ExecutedNotebook) -> str | None:
-    """A cell that fails on a full disk is not wrong. If it is full still, grading ends."""
+    """Detects a cell that failed because the disk was full. If it is still full, grading stops."""
     errors = [str(run.result.reply.get("evalue")) for run in executed.cells if run.result.error]
     if errors:
         require_temp_folder()
@@ -218,7 +218,7 @@ def _bounded(files: Mapping[str, File], notes: dict[str, None]) -> Files:
         new_folders = set(Path(name).parents[:-1]) - folders
         if size > left or len(kept) + len(folders) + len(new_folders) >= MAX_KEPT_FILES:
             limits = f"{MAX_KEPT_FILES:,} files and folders, and {MAX_KEPT_BYTES:,} bytes"
-            notes[f"of what the notebook wrote, only {limits} are kept"] = None
+            notes[f"the notebook wrote too much, so only {limits} are kept"] = None
         else:
             kept[name] = file
             folders |= new_folders

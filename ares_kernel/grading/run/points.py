@@ -2,7 +2,7 @@
 
 from nbformat import NotebookNode
 
-from ares_kernel.grading.submission.recognition import flags_of
+from ares_kernel.assignment.cells import spec_of
 from ares_kernel.supervisor.notebook_run import CellRun
 
 OTHER_RESULT = (
@@ -12,7 +12,7 @@ OTHER_RESULT = (
 
 
 def max_points(cell: NotebookNode) -> float:
-    return float(str(flags_of(cell).get("points", 0)))
+    return spec_of(cell).max_points
 
 
 def stderr_of(cell: NotebookNode) -> str:

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import copy
-import gc
 import logging
 import multiprocessing
 import os
@@ -37,13 +36,13 @@ class Pool(Protocol):
     """Runs jobs somewhere. It is used from the grader's main thread."""
 
     def capacity(self) -> int:
-        """How many jobs to have under way."""
+        """The number of jobs to keep running at once."""
 
     def submit(self, job: "GradingJob", shared: "Files") -> "Future[JobOutcome]":
-        """`shared` are the instructor's files, which win over the job's own."""
+        """`shared` contains the instructor's files, which replace the job's own files of the same name."""
 
     def check_room(self) -> None:
-        """Raises SetupError unless jobs would get a room."""
+        """Raises SetupError unless the OS sandbox is available where the jobs run."""
 
     def close(self) -> None: ...
 
@@ -55,7 +54,7 @@ class _Launchers(threading.local):
         self._running: dict[_LauncherKey, Launcher] = {}
 
     def get(self, room: bool, preloaded: tuple[str, ...] | None) -> "Launcher":
-        """One whose kernels begin with just these modules. With None, a spare one for the next to ask."""
+        """Returns a launcher that has preloaded exactly these modules. None starts one before they are known."""
         key = (room, preloaded)
         if key not in self._running:
             if len(self._running) >= _MAX_LAUNCHERS:
@@ -99,7 +98,7 @@ def work(job: "GradingJob", shared: "Files") -> "JobOutcome":
         with writing_to(f"the temp folder {tempfile.gettempdir()} (TMPDIR)"):
             return run_job(job, _launchers.get(job.room, modules_to_preload(job)))
     except Exception:
-        _launchers.close_all()  # it may be what broke
+        _launchers.close_all()  # the launcher may be the cause
         raise
 
 
@@ -133,17 +132,13 @@ def _begin_worker(room: bool) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
     threading.Thread(target=follow_parent, daemon=True).start()
-    gc.disable()  # imports make no garbage, and looking for it takes a tenth of their time
     skip_format_checkers()
     _launchers.get(room, None)
     import ares_kernel.grading.run.jobs  # noqa: F401  (while the main process imports nbgrader)
 
-    gc.freeze()
-    gc.enable()
-
 
 def _get_ready_for(job: "GradingJob", shared: "Files") -> None:
-    """Has a worker's fork server import the packages that jobs like this one begin with."""
+    """Lets a worker's fork server import the packages that jobs like this one need."""
     from ares_kernel.grading.files import merged
     from ares_kernel.grading.run.jobs import modules_to_preload
 
@@ -183,7 +178,7 @@ class ProcessPool:
             log.debug("A worker has died, so the pool starts again", exc_info=True)
             self._pool = self._start()
             future = self._pool.submit(work, job, shared)
-        if self._is_first_job:  # as a rule the solution, which runs alone
+        if self._is_first_job:  # usually the solution, which runs alone
             self._is_first_job = False
             with contextlib.suppress(BrokenProcessPool):  # the job's future says so
                 for _ in range(self._workers - 1):
@@ -193,6 +188,6 @@ class ProcessPool:
     def close(self) -> None:
         if self._pool is None:
             return
-        for worker in multiprocessing.active_children():  # else it would wait for the submissions that are running
+        for worker in multiprocessing.active_children():  # otherwise the shutdown would wait for running submissions
             worker.kill()
         self._pool.shutdown(cancel_futures=True)

@@ -1,26 +1,25 @@
-"""The notebook that runs: the instructor's cells in their order, with only text from the submission."""
+"""Builds the notebook that is graded: the instructor's cells in their order, with the student's answers."""
 
 import copy
 from collections import defaultdict
 
 from nbformat import NotebookNode, from_dict
 
+from ares_kernel.assignment.cells import cell_id, is_answer, spec_of
 from ares_kernel.assignment.seal import digest
-from ares_kernel.assignment.sealing import is_marked
-from ares_kernel.grading.submission.recognition import RELEASED_STUB, flags_of, grade_id, is_stub, opening
+from ares_kernel.grading.submission.recognition import RELEASED_STUB, is_stub, opening
 
 
 def _is_fixed(cell: NotebookNode) -> bool:
-    flags = flags_of(cell)
-    return is_marked(cell) or (not flags.get("solution") and any(map(flags.get, ("locked", "grade", "task"))))
+    return spec_of(cell).is_instructors
 
 
 def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int, list[int]]:
-    """From the position of each of the instructor's cells to the indexes of the submitted cells that stem from it."""
+    """Maps the position of each of the instructor's cells to the indexes of its copies in the submission."""
     copies: dict[int, list[int]] = {position: [] for position in range(len(own))}
     free = dict(enumerate(submitted))
     # Some editors drop metadata, so there are three ways.
-    for way in (grade_id, _cell_id, _text):
+    for way in (cell_id, _jupyter_id, _text):
         by_key = defaultdict[str | None, list[int]](list)
         for index, theirs in free.items():
             by_key[way(theirs)].append(index)
@@ -36,7 +35,7 @@ def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int,
                 del free[index]
     for position, cell in enumerate(own):
         # With no metadata the stub is known by its text, and a copy that was worked in by its first line.
-        is_nameless = not any(grade_id(submitted[index]) for index in copies[position])
+        is_nameless = not any(cell_id(submitted[index]) for index in copies[position])
         if copies[position] and is_nameless and not _is_fixed(cell) and opening(cell).startswith(("def ", "class ")):
             taken = [
                 i for i, each in free.items() if each.cell_type == "code" and opening(each).startswith(opening(cell))
@@ -47,7 +46,7 @@ def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int,
     return copies
 
 
-def _cell_id(cell: NotebookNode) -> str | None:
+def _jupyter_id(cell: NotebookNode) -> str | None:
     name = cell.get("id")
     return name if isinstance(name, str) else None
 
@@ -57,7 +56,7 @@ def _text(cell: NotebookNode) -> str | None:
 
 
 def _matches(own: list[NotebookNode], submitted: list[NotebookNode]) -> tuple[dict[int, int], set[int]]:
-    """From a submitted cell's index to the position that it fills, and the indexes of the stubs that are left out.
+    """Maps each submitted cell's index to the position that it fills. Also returns the indexes of unused stubs.
 
     One copy fills each position. The others stay where they are, as cells that the student added.
     """
@@ -66,7 +65,7 @@ def _matches(own: list[NotebookNode], submitted: list[NotebookNode]) -> tuple[di
     for position, cell in enumerate(own):
         if copies[position] and _is_fixed(cell):
             # A pasted cell gets a new id, so the id tells the original.
-            originals = [index for index in copies[position] if _cell_id(submitted[index]) == _cell_id(cell)]
+            originals = [index for index in copies[position] if _jupyter_id(submitted[index]) == _jupyter_id(cell)]
             fixed[originals[0] if originals else copies[position][-1]] = position
     matches = dict(fixed)
     stubs: set[int] = set()
@@ -85,10 +84,10 @@ def _matches(own: list[NotebookNode], submitted: list[NotebookNode]) -> tuple[di
 
 
 def _bare_stubs(template: NotebookNode) -> set[str | None]:
-    """The texts by which a stub is known that was pasted with no metadata."""
+    """The digests that identify a stub that was pasted without its metadata."""
     code = [cell for cell in template.cells if cell.cell_type == "code"]
-    stubs = {_text(cell) for cell in code if flags_of(cell).get("solution")}
-    return stubs - {None, *(_text(cell) for cell in code if not flags_of(cell).get("solution"))}
+    stubs = {_text(cell) for cell in code if is_answer(cell)}
+    return stubs - {None, *(_text(cell) for cell in code if not is_answer(cell))}
 
 
 def _with_text_of(cell: NotebookNode, theirs: NotebookNode | None) -> NotebookNode:
@@ -119,7 +118,7 @@ def _added(theirs: NotebookNode, skip_tag: str) -> NotebookNode:
 def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "skip-execution") -> NotebookNode:
     """Cells that are neither locked nor answers are the student's to edit, and so count as added."""
     notebook = copy.deepcopy(template)
-    own = [cell for cell in notebook.cells if _is_fixed(cell) or flags_of(cell).get("solution")]
+    own = [cell for cell in notebook.cells if _is_fixed(cell) or is_answer(cell)]
     matches, stubs = _matches(own, submitted.cells)
     bare_stubs = _bare_stubs(template)
     answers: dict[int, NotebookNode] = {}

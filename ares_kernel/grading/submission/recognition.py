@@ -4,23 +4,15 @@ from collections.abc import Mapping
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import cell_id, is_answer
 from ares_kernel.assignment.seal import digest
 
 RELEASED_STUB = "ares_released_stub"  # in the metadata of a template's answer cell: the digest of its released text
 _NOT_RELEASED = ("BEGIN HIDDEN TESTS", "BEGIN MARK SCHEME")
 
 
-def flags_of(cell: NotebookNode) -> dict[str, object]:
-    return dict(cell.metadata.get("nbgrader", {}))
-
-
-def grade_id(cell: NotebookNode) -> str | None:
-    name = flags_of(cell).get("grade_id")
-    return name if isinstance(name, str) else None
-
-
 def opening(cell: NotebookNode) -> str:
-    """The first line, which outlives an answer, hidden tests and an editor that drops metadata."""
+    """The cell's first line, which usually survives answering, hiding tests, and editors that drop metadata."""
     return str(cell.source.strip().partition("\n")[0].strip())
 
 
@@ -44,8 +36,8 @@ def answered(template: NotebookNode, theirs: NotebookNode) -> set[int]:
     texts = {digest(cell.source) for cell in theirs.cells}
     found = set()
     for index, answer in enumerate(template.cells):
-        if flags_of(answer).get("solution"):
-            copies = [cell for cell in theirs.cells if grade_id(cell) == grade_id(answer)]
+        if is_answer(answer):
+            copies = [cell for cell in theirs.cells if cell_id(cell) == cell_id(answer)]
             is_open = all(_is_unanswered(answer, c) for c in copies) if copies else digest(answer.source) in texts
             if not is_open:
                 found.add(index)
@@ -53,7 +45,7 @@ def answered(template: NotebookNode, theirs: NotebookNode) -> set[int]:
 
 
 def count_answer_cells(template: NotebookNode) -> int:
-    return sum(bool(flags_of(cell).get("solution")) for cell in template.cells)
+    return sum(is_answer(cell) for cell in template.cells)
 
 
 def is_untouched(template: NotebookNode, theirs: NotebookNode) -> bool:
@@ -63,18 +55,18 @@ def is_untouched(template: NotebookNode, theirs: NotebookNode) -> bool:
 
 
 def _code_cells(notebook: NotebookNode) -> int:
-    return sum(cell.cell_type == "code" and bool(grade_id(cell) or _code_lines(cell.source)) for cell in notebook.cells)
+    return sum(cell.cell_type == "code" and bool(cell_id(cell) or _code_lines(cell.source)) for cell in notebook.cells)
 
 
 def content(notebook: NotebookNode) -> tuple[tuple[str, str], ...]:
-    """Equal for two copies that differ only in their outputs, their metadata and their empty cells."""
+    """Returns a value that is equal for copies that differ only in outputs, metadata and empty cells."""
     return tuple((cell.cell_type, digest(cell.source)) for cell in notebook.cells if cell.source.strip())
 
 
 def likeness(template: NotebookNode, theirs: NotebookNode) -> float:
-    """Above 0 where most of the instructor's cells are there, by their names or by their first lines."""
-    names = set(filter(None, map(grade_id, template.cells)))
-    by_name = len(names & set(map(grade_id, theirs.cells))) / max(len(names), 1)
+    """Returns a score that is above 0 if most of the instructor's cells are present, by id or by first line."""
+    names = set(filter(None, map(cell_id, template.cells)))
+    by_name = len(names & set(map(cell_id, theirs.cells))) / max(len(names), 1)
     # Each line counts once, and the generic stub is no sign of this notebook.
     lines = {line for line in map(opening, template.cells) if line and not _says_nothing(line)}
     their_lines = set(map(opening, theirs.cells))

@@ -32,7 +32,7 @@ class GradebookWriter:
 
     @contextlib.contextmanager
     def transaction(self, keep: bool = True) -> Iterator[Gradebook]:
-        """Unless it is kept, all that was written in it is taken back at the end."""
+        """If `keep` is false, the transaction is rolled back at the end."""
         with _naming_the_obstacle(self._url), self._connection.begin() as transaction:
             with Gradebook(self._url, self._course) as book:
                 yield book
@@ -41,7 +41,7 @@ class GradebookWriter:
 
     @contextlib.contextmanager
     def batch(self, keep: bool) -> Iterator[None]:
-        """A transaction for `attempt`."""
+        """Opens a transaction in which `attempt` can be called."""
         with self.transaction(keep):
             if self._connection.dialect.name == "sqlite":
                 # Python's driver begins none for a savepoint. And SQLite waits for another writer only at the start.
@@ -49,7 +49,7 @@ class GradebookWriter:
             yield
 
     def attempt(self, work: Callable[[], T]) -> T | Exception:
-        """If it fails, its writes are taken back and the batch goes on. What this raises has cost the whole batch."""
+        """Runs `work` in a savepoint, and returns its error if it fails. An error that is raised ends the batch."""
         execute = self._connection.exec_driver_sql
         execute("SAVEPOINT submission")
         result: T | Exception
@@ -63,11 +63,11 @@ class GradebookWriter:
         execute("RELEASE SAVEPOINT submission")
         return result
 
-    def sheets(self, assignment: str) -> GradebookQueries:
+    def queries(self, assignment: str) -> GradebookQueries:
         return GradebookQueries(self._connection, assignment)
 
     def require_unlocked(self) -> None:
-        """Finds a lock before a run has cleared anything away."""
+        """Detects a locked database before the run has removed any earlier result."""
         if self._connection.dialect.name == "sqlite":
             with self.transaction(keep=False):
                 self._connection.exec_driver_sql("BEGIN EXCLUSIVE")

@@ -1,4 +1,4 @@
-"""nbgrader's three preprocessors that use the gradebook, with the same settings and the same effect, on `sheets.py`.
+"""Faster versions of nbgrader's three preprocessors that use the gradebook, with the same settings and effect.
 
 Only nbgrader's own classes are replaced. A course's subclass of one runs as it is.
 """
@@ -18,10 +18,10 @@ _Processed = tuple[NotebookNode, ResourcesDict]
 class _OverwriteKernelspec(OverwriteKernelspec):  # type: ignore[misc]
     """Gives a notebook the kernel that it was released with."""
 
-    sheets: GradebookQueries
+    queries: GradebookQueries
 
     def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
-        if kernelspec := json.loads(self.sheets.kernelspec(resources["nbgrader"]["notebook"]) or "null"):
+        if kernelspec := json.loads(self.queries.kernelspec(resources["nbgrader"]["notebook"]) or "null"):
             notebook.metadata["kernelspec"] = kernelspec
         return notebook, resources
 
@@ -29,47 +29,47 @@ class _OverwriteKernelspec(OverwriteKernelspec):  # type: ignore[misc]
 class _SaveAutoGrades(SaveAutoGrades):  # type: ignore[misc]
     """Stores nbgrader's score for each test, and its comment on each answer that is still the stub."""
 
-    sheets: GradebookQueries
+    queries: GradebookQueries
 
     def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
-        sheet = self.sheets.read(resources["nbgrader"]["student"])
+        rows = self.queries.read(resources["nbgrader"]["student"])
         grades = []
         comments = {}
         for cell in notebook.cells:
             flags = cell.metadata.get("nbgrader", {})
             key = (resources["nbgrader"]["notebook"], flags.get("grade_id"))
             if utils.is_grade(cell):
-                grade = sheet.grades[key]
+                grade = rows.grades[key]
                 grade.auto_score, _ = utils.determine_grade(cell, self.log)
                 grade.needs_manual_grade = grade.manual_score is not None or grade.auto_score is None
                 grades.append(grade)
             if utils.is_solution(cell) or utils.is_task(cell):
                 is_stub = not utils.is_task(cell) and flags.get("checksum") == utils.compute_checksum(cell)
-                comments[sheet.comment_ids[key]] = "No response." if is_stub else None
-        self.sheets.save(grades)
-        self.sheets.set_comments(comments)
+                comments[rows.comment_ids[key]] = "No response." if is_stub else None
+        self.queries.save(grades)
+        self.queries.set_comments(comments)
         return notebook, resources
 
 
 class _AssignLatePenalties(AssignLatePenalties):  # type: ignore[misc]
     """Asks the course's plug-in for the penalty of a late notebook."""
 
-    sheets: GradebookQueries
+    queries: GradebookQueries
 
     def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
         student = resources["nbgrader"]["student"]
         name = resources["nbgrader"]["notebook"]
-        sheet = self.sheets.read(student)
+        rows = self.queries.read(student)
         penalty = None
-        if sheet.seconds_late > 0:
-            self.log.warning("%s of %s is %s seconds late", name, student, sheet.seconds_late)
-            score = self.sheets.notebook_score(sheet, name)
+        if rows.seconds_late > 0:
+            self.log.warning("%s of %s is %s seconds late", name, student, rows.seconds_late)
+            score = self.queries.notebook_score(rows, name)
             self.init_plugin()
-            asked = self.plugin_inst.late_submission_penalty(student, score, sheet.seconds_late)
+            asked = self.plugin_inst.late_submission_penalty(student, score, rows.seconds_late)
             if asked is not None:
                 penalty = 0 if asked < 0 else min(asked, score)
             self.log.warning("Late submission penalty: %s", penalty)
-        self.sheets.set_penalty(sheet, name, penalty)
+        self.queries.set_penalty(rows, name, penalty)
         return notebook, resources
 
 
@@ -87,9 +87,9 @@ def is_stock(step: object) -> bool:
 class StockSteps:
     """Makes each of nbgrader's and nbconvert's preprocessors once for an assignment."""
 
-    def __init__(self, exporter: Exporter, sheets: GradebookQueries) -> None:
+    def __init__(self, exporter: Exporter, queries: GradebookQueries) -> None:
         self._exporter = exporter
-        self._sheets = sheets
+        self._sheets = queries
         self._made: dict[type, object] = {}
 
     def ready(self, step: object) -> object:
@@ -99,6 +99,6 @@ class StockSteps:
         if step not in self._made:
             made = _QUICK.get(step, step)(parent=self._exporter)
             if step in _QUICK:
-                made.sheets = self._sheets
+                made.queries = self._sheets
             self._made[step] = made
         return self._made[step]

@@ -66,7 +66,10 @@ _SHEET = (
     )
     .where(_is_assignment, _submissions.c.student_id == bindparam("student"))
 )
-_CELL_KINDS = {_grades: ("GradeCell", "TaskCell"), _comments: ("SolutionCell", "TaskCell")}  # that have a row there
+_CELL_KINDS = {
+    _grades: ("GradeCell", "TaskCell"),
+    _comments: ("SolutionCell", "TaskCell"),
+}  # the kinds of cell that have a row in each table
 _TABLES = (_students, _submissions, _submitted, _grades, _comments)
 _INSERT = {table: table.insert() for table in _TABLES}
 _UPDATE = {table: table.update().where(table.c.id == bindparam("row")) for table in _TABLES}
@@ -104,7 +107,7 @@ class SubmissionRows:
 
     @property
     def final_points(self) -> float:
-        """As `nbgrader export` has them: with manual grades, and less the late penalty."""
+        """The points as in `nbgrader export`: with manual grades, and minus the late penalty."""
         points = sum(grade.score for grade in self.grades.values()) - sum(filter(None, self.penalties.values()))
         return max(0.0, round(points, 9))  # the order of a sum must not look like a change
 
@@ -149,7 +152,7 @@ class GradebookQueries:
         raise api.MissingEntry(f"No such submission: {self._assignment} for {student}")
 
     def add(self, student: str, timestamp: datetime | None) -> None:
-        """The rows that nbgrader's `add_submission` makes, in its order, which decides the last digit of a sum."""
+        """Adds the same rows as `add_submission` in nbgrader. Their order affects the last digit of a sum."""
         notebooks = self._execute(_NOTEBOOKS, {"assignment": self._assignment}).all()
         submission = api.new_uuid()
         row = {"assignment_id": notebooks[0].assignment_id, "student_id": student, "timestamp": timestamp}
@@ -172,18 +175,18 @@ class GradebookQueries:
             self._execute(_UPDATE[_submitted], {"row": row, "late_submission_penalty": penalty})
 
     def set_comments(self, texts: dict[str, str | None]) -> None:
-        """The automatic ones, by their ids."""
+        """Sets the automatic comments. `texts` is keyed by the comments' ids."""
         if texts:
             self._execute(_UPDATE[_comments], [{"row": row, "auto_comment": text} for row, text in texts.items()])
 
     def save(self, grades: Iterable[GradeRow]) -> None:
-        """Never what a person has given."""
+        """Writes the automatic scores and the review flags. It never changes a manual grade."""
         rows = [{"row": g.id, "auto_score": g.auto_score, "needs_manual_grade": g.needs_manual_grade} for g in grades]
         if rows:
             self._execute(_UPDATE[_grades], rows)
 
     def notebook_score(self, sheet: SubmissionRows, notebook: str) -> float:
-        """Added up by the database in the table's order, as for nbgrader, or a penalty of all could leave 1e-16."""
+        """The database adds the scores in nbgrader's order. Otherwise a full penalty could leave 1e-16 points."""
         is_own = _grades.c.id.in_([grade.id for grade in sheet.grades.values() if grade.notebook == notebook])
         if self._is_sqlite:
             is_own = literal_column("rowid").in_(select(literal_column("rowid")).where(is_own).correlate(None))

@@ -14,7 +14,7 @@ from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_grad
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.nbgrader.source import source_config
-from ares_kernel.nbgrader.tasks import submissions
+from ares_kernel.nbgrader.submitted_folders import submissions
 from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.report.marks import ClassMarks, Column, Links, Mark, StudentMarks
 from ares_kernel.report.rows import class_rows
@@ -47,7 +47,7 @@ def report(
 
 
 def report_again(converter: Autograde, assignment: str | None) -> list[Path]:
-    """With no grading. With no assignment, for each one that has been graded."""
+    """Writes the report without grading. If no assignment is given, it does so for each graded one."""
     course = converter.coursedir
     with open_gradebook(course.db_url, course.course_id) as gradebook:
         with gradebook.transaction() as book:
@@ -69,7 +69,7 @@ def report_again(converter: Autograde, assignment: str | None) -> list[Path]:
 
 
 def _columns(assignment: Assignment) -> dict[str, Column]:
-    """By their ids in the gradebook."""
+    """Returns the cells that earn points, keyed by their ids in the gradebook."""
     columns = {}
     for notebook in sorted(assignment.notebooks, key=lambda notebook: notebook.name):
         answers = {cell.name for cell in notebook.solution_cells}

@@ -1,101 +1,179 @@
-"""Stores the submissions whose runs have ended, several to a transaction.
+"""The grade store of an nbgrader course: the gradebook and autograded/.
 
-A kill at any moment leaves nothing that the next run does not mend, because of the order:
+Several submissions share one transaction. The order of the writes makes a kill at any moment harmless:
 
-1. The record says that grading is in progress, from before the earlier results are touched (`preparing.py`).
-2. The files other than notebooks go to autograded/.
-3. The grades of a batch are committed together.
-4. The notebooks follow, so that none is ever there without its grades.
-5. The record says that the submission is done (`grader.py`).
+1. The files other than notebooks go to autograded/.
+2. The grades of a batch are committed together.
+3. The notebooks follow, so that none is ever there without its grades.
 
-No submission waits for a batch to fill. The gradebook is locked in step 3 only, so a Formgrader gets its turn.
+No submission waits for a batch to fill. The gradebook is locked in step 2 only, so the Formgrader stays usable.
 """
 
 import functools
+import logging
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
 
-from ares_kernel.grading.run.jobs import JobOutcome
-from ares_kernel.grading.selection import PendingSubmission
-from ares_kernel.nbgrader.gradebook.scoring import Scored, score
+from nbformat import NotebookNode
+from nbgrader import utils
+
+from ares_kernel.grading.adapter import FinishedRun, GradeStore, PointChange
+from ares_kernel.grading.assignment import NEVER_COPIED
+from ares_kernel.grading.backups import remove
+from ares_kernel.grading.files import merged, write_files
+from ares_kernel.grading.records import Record
+from ares_kernel.grading.student_view import StudentView
+from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.nbgrader.context import CourseContext
+from ares_kernel.nbgrader.gradebook.scoring import Scored, finish_folder, score
 from ares_kernel.nbgrader.preprocessors import autograding
-from ares_kernel.nbgrader.storing import store_files, store_student_view
-from ares_kernel.nbgrader.submissions import clear_results
-from ares_kernel.nbgrader.tasks import Grading, Task
+from ares_kernel.nbgrader.submitted_folders import check_student_id
+from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, writing_to
 
-LOCK_SECONDS = 0.1  # after which a batch takes no further submission
+log = logging.getLogger(__name__)
+
+LOCK_SECONDS = 0.1  # after this time, a batch takes no further submission
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A submission that is back from its worker."""
+class GradebookStore(GradeStore):
+    """Writes the same rows and files as `nbgrader autograde`."""
 
-    due: PendingSubmission
-    task: Task
-    outcome: JobOutcome
+    def __init__(self, context: CourseContext) -> None:
+        self._context = context
+        self._converter = context.converter
+        self._is_dry = context.options.is_dry
 
+    def paths_of(self, student: str) -> list[Path]:
+        return [self._context.autograded(student), self._context.records.folder_for(student)]
 
-def score_in_batches(grading: Grading, runs: list[Run]) -> Iterator[tuple[Run, Scored | Exception]]:
-    """Steps 2 and 3. Yields each run once its grades are committed, or with the error that has left it with none."""
-    waiting: deque[Run] = deque()
-    for run in runs:
+    def determine_grade(self, cell: NotebookNode) -> tuple[float | None, float]:
+        points, most = utils.determine_grade(cell)
+        return points, most
+
+    def reason_to_grade(self, student: str) -> str | None:
+        """Applies nbgrader's own rules, which need no record."""
+        context = self._context
+        dest = context.autograded(student)
+        results = [dest] if context.has_all_notebooks else [dest / f"{name}.ipynb" for name in context.notebooks]
+        if not all(path.exists() for path in results):
+            return "not in autograded/"
         try:
-            _store_files(grading, run)
-        except Exception as error:
-            _clear(grading, run)
-            yield run, error
+            new = context.timestamp_in(context.submitted(student))
+            old = context.timestamp_in(dest)
+        except (SetupError, PermissionError):
+            log.debug("A timestamp of %s cannot be read, which grading will report", student, exc_info=True)
+            return "submission changed"
+        return "submission changed" if new and old and new > old else None
+
+    def clear(self, student: str, submission: Submission) -> None:
+        """A notebook that cannot be read now keeps its earlier result."""
+        dest = self._context.autograded(student)
+        if self._is_dry or not dest.exists():
+            return
+        kept = [dest / f"{name}.ipynb" for name in submission.unreadable]
+        if not self._context.has_all_notebooks:
+            paths = [dest / f"{name}.ipynb" for name in submission.notebooks]
+        elif any(path.exists() for path in kept):
+            paths = [path for path in dest.iterdir() if path not in kept]
         else:
-            waiting.append(run)
-    while waiting:
-        batch = _score_batch(grading, waiting)
-        for run, scored in batch.items():
-            if isinstance(scored, Exception):
-                _clear(grading, run)
-            else:  # the earlier record does not tell of these grades
-                grading.backups.drop(grading.records.file_for(run.due.record.student))
-        yield from batch.items()
+            paths = [dest]
+        for path in paths:
+            remove(path)
 
+    def save_ungraded(self, record: Record) -> float | None:
+        """A new student is entered in the gradebook, because `nbgrader export` would have no row otherwise."""
+        try:
+            check_student_id(record.student)
+        except SetupError:
+            log.debug("The gradebook cannot store the id %r", record.student, exc_info=True)
+            return None
+        if self._converter.create_student and not self._is_dry:
+            with self._context.gradebook.transaction() as book:
+                book.update_or_create_student(record.student)
+        return self._points(record.student)
 
-def _score_batch(grading: Grading, waiting: deque[Run]) -> dict[Run, Scored | Exception]:
-    """Takes at least one. A course's own code gets a transaction for each, since it may be slow, or roll back."""
-    seconds = LOCK_SECONDS if grading.steps.is_stock_scoring else 0
-    taken = [waiting.popleft()]
-    batch = {}
-    try:
-        with grading.gradebook.batch(keep=not grading.order.is_dry), autograding():
-            end = time.monotonic() + seconds
-            while True:
-                run = taken[-1]
-                work = functools.partial(score, grading, run.task, run.outcome, run.due.is_same_work)
-                batch[run] = grading.gradebook.attempt(work)
-                if not waiting or time.monotonic() >= end:
-                    break
-                taken.append(waiting.popleft())
-    except CannotWrite:
-        raise
-    except Exception as error:
-        return dict.fromkeys(taken, error)
-    return batch
+    def save(self, runs: list[FinishedRun]) -> Iterator[tuple[FinishedRun, PointChange | Exception]]:
+        context = self._context
+        waiting: deque[FinishedRun] = deque()
+        for run in runs:
+            try:
+                self._write_files(run)
+            except Exception as error:
+                self.clear(run.pending.student, run.submission)
+                yield run, error
+            else:
+                waiting.append(run)
 
+        while waiting:
+            batch = self._score_batch(waiting)
+            for run, scored in batch.items():
+                if isinstance(scored, Exception):
+                    self.clear(run.pending.student, run.submission)
+                else:  # the earlier record no longer matches the gradebook, so it must not be restored
+                    context.backups.drop(context.records.file_for(run.pending.student))
+            for run, scored in batch.items():
+                try:
+                    change = scored if isinstance(scored, Exception) else self._publish(run, scored)
+                except Exception as error:
+                    change = error
+                yield run, change
 
-def _store_files(grading: Grading, run: Run) -> None:
-    if not grading.order.is_dry:
-        with writing_to(run.task.job.place):
-            store_files(run.task, run.outcome)
+    def _write_files(self, run: FinishedRun) -> None:
+        """The preprocessors that run after the execution expect these files in the folder."""
+        if not self._is_dry:
+            assignment = self._context.assignment
+            with writing_to(run.job.place):
+                files = merged(run.job.files, assignment.public_files, assignment.policy_files)
+                write_files(files, Path(run.job.place))
+                finish_folder(self._context, run)
 
+    def _score_batch(self, waiting: deque[FinishedRun]) -> dict[FinishedRun, Scored | Exception]:
+        """A course's own code may be slow or roll back, so it gets a separate transaction for each submission."""
+        context = self._context
+        seconds = LOCK_SECONDS if context.steps.is_stock_scoring else 0
+        taken = [waiting.popleft()]
+        batch = {}
+        try:
+            with context.gradebook.batch(keep=not self._is_dry), autograding():
+                end = time.monotonic() + seconds
+                while True:
+                    batch[taken[-1]] = context.gradebook.attempt(functools.partial(score, context, taken[-1]))
+                    if not waiting or time.monotonic() >= end:
+                        break
+                    taken.append(waiting.popleft())
+        except CannotWrite:
+            raise
+        except Exception as error:
+            return dict.fromkeys(taken, error)
+        return batch
 
-def _clear(grading: Grading, run: Run) -> None:
-    if not grading.order.is_dry:
-        clear_results(grading, run.due.record.student, run.task.submission)
+    def _publish(self, run: FinishedRun, scored: Scored) -> PointChange:
+        if self._is_dry:
+            return scored.change
+        record = run.pending.record
+        self._write_student_view(run)
+        for output, resources in scored.notebooks:
+            self._converter.write_single_notebook(output, resources)
+        self._converter.set_permissions(self._context.name, record.student)
+        if not self._converter.post_convert_hook:
+            return scored.change
+        self._context.name_notebooks(record.student, run.outcome.notebooks)
+        self._context.run_hook("post_convert_hook", record, record.remarks)
+        return PointChange(scored.change.before, self._points(record.student))  # the hook may have changed them
 
+    def _write_student_view(self, run: FinishedRun) -> None:
+        context = self._context
+        view = StudentView(context.root, context.name, run.pending.student)
+        with writing_to(view.folder):
+            view.clear(only=None if context.has_all_notebooks else list(run.outcome.notebooks))
+            if shown := run.outcome.for_student:
+                written = {name: file for name, file in shown.written.items() if name not in NEVER_COPIED}
+                view.write(shown, merged(run.job.files, context.assignment.public_files, written))
 
-def store_notebooks(grading: Grading, run: Run, scored: Scored) -> None:
-    """Step 4."""
-    converter = grading.converter
-    store_student_view(converter, run.task, run.outcome)
-    for output, resources in scored.notebooks:
-        converter.write_single_notebook(output, resources)
-    converter.set_permissions(grading.assignment, run.due.record.student)
+    def _points(self, student: str) -> float | None:
+        with self._context.gradebook.transaction(keep=False):
+            rows = self._context.queries.find(student)
+        return rows.final_points if rows else None

@@ -129,7 +129,7 @@ def test_grading_and_regrading_leave_what_nbgrader_leaves(urls, hours, config):
         book.add_student("s")
         book.add_submission("ps1", "s", timestamp=timestamp)
     with open_gradebook(ares, "default_course") as writer:
-        sheets = writer.sheets("ps1")
+        sheets = writer.queries("ps1")
         with writer.transaction():
             sheets.add_student("s")
             sheets.add("s", timestamp)
@@ -151,7 +151,7 @@ def test_a_submission_costs_the_database_the_same_in_a_large_class(urls):
         counts[-1] += 1
 
     with open_gradebook(urls[1], "default_course") as writer, writer.transaction() as book:
-        sheets = writer.sheets("ps1")
+        sheets = writer.queries("ps1")
         steps = list(map(StockSteps(NotebookExporter(config=Config(ZERO)), sheets).ready, STEPS))
         book.db.connection().connection.set_progress_handler(count, 50)  # SQLite's own instructions
         for student in map(str, range(40)):
@@ -165,7 +165,7 @@ def test_a_submission_costs_the_database_the_same_in_a_large_class(urls):
 @pytest.mark.parametrize(("keep", "stored"), [(True, ["first", "last"]), (False, [])])
 def test_a_failed_attempt_is_taken_back_alone(urls, keep, stored):
     with open_gradebook(urls[1], "default_course") as writer:
-        sheets = writer.sheets("ps1")
+        sheets = writer.queries("ps1")
         with writer.batch(keep):
             writer.attempt(lambda: sheets.add_student("first"))
             error = writer.attempt(lambda: (sheets.add_student("failing"), sheets.add_student("first")))
@@ -181,7 +181,7 @@ def test_a_batch_that_was_rolled_back_from_inside_does_not_pass_for_stored(urls)
 
     with open_gradebook(urls[1], "default_course") as writer:
         with pytest.raises(Exception, match="transaction"), writer.batch(keep=True):
-            writer.attempt(lambda: writer.sheets("ps1").add_student("first"))
+            writer.attempt(lambda: writer.queries("ps1").add_student("first"))
             writer.attempt(swallowing_an_error)
         with writer.transaction() as book:
             assert not book.students

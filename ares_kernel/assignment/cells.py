@@ -1,0 +1,64 @@
+"""The id, the role and the points of a notebook cell.
+
+They are stored in nbgrader's metadata format, which instructors' tools already write. This is the only module outside
+the nbgrader adapter that grading asks about the format.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+TRUSTED_TAG = "ares-trusted"
+
+Cell = Mapping[str, Any]
+# Students edit an `answer` and a `free` cell. A `test` and a `locked` cell belong to the instructor.
+Role = Literal["answer", "test", "locked", "free"]
+
+
+@dataclass(frozen=True)
+class CellSpec:
+    """What an assignment says about one of its cells."""
+
+    id: str | None
+    role: Role
+    points: object = None  # as it is written in the notebook; None for a cell that earns none
+
+    @property
+    def max_points(self) -> float:
+        return float(str(self.points or 0))
+
+    @property
+    def is_instructors(self) -> bool:
+        return self.role in ("test", "locked")
+
+
+def marks_of(cell: Cell) -> dict[str, Any] | None:
+    marks: dict[str, Any] | None = cell["metadata"].get("nbgrader")
+    return marks
+
+
+def spec_of(cell: Cell) -> CellSpec:
+    marks = marks_of(cell) or {}
+    is_code = cell["cell_type"] == "code"
+    role: Role = "free"
+    if marks.get("solution"):
+        role = "answer"
+    elif marks.get("grade") and is_code:
+        role = "test"
+    elif any(map(marks.get, ("locked", "grade", "task"))) or (is_code and TRUSTED_TAG in tags_of(cell)):
+        role = "locked"
+    name = marks.get("grade_id")
+    points = marks.get("points", 0) if marks.get("grade") or marks.get("task") else None
+    return CellSpec(name if isinstance(name, str) else None, role, points)
+
+
+def cell_id(cell: Cell) -> str | None:
+    return spec_of(cell).id
+
+
+def is_answer(cell: Cell) -> bool:
+    return spec_of(cell).role == "answer"
+
+
+def tags_of(cell: Cell) -> list[str]:
+    return list(cell["metadata"].get("tags", ()))
