@@ -18,8 +18,8 @@ from ares_kernel.kernel import requests
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.channel import Channel
 from ares_kernel.kernel.install import install
-from ares_kernel.kernel.open_files import close_files
-from ares_kernel.kernel.random_state import seed_generators
+from ares_kernel.kernel.open_files import close_files, forget_cached_pages
+from ares_kernel.kernel.random_state import seed_generators, set_states, states
 from ares_kernel.kernel.sandbox import CellOutcome, Options, Sandbox
 from ares_kernel.protocol import messages
 from ares_kernel.protocol.link import Link
@@ -64,7 +64,7 @@ class KernelServer:
         kernel.connect(self.channel)
         assert kernel.shell
         self.sandbox = Sandbox(kernel.shell, setup.config, self.options())
-        self._inbox: queue.SimpleQueue[RunRequest | CloseFiles] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[messages.Work] = queue.SimpleQueue()
         self.task: KernelRequest | None = None
         self._debug_settings: messages.DebugSettings | None = None
         self._debuggee: Debuggee | None = None
@@ -123,7 +123,7 @@ class KernelServer:
             case RunRequest():
                 self.on_arrival(command)
                 self._inbox.put(command)
-            case CloseFiles():
+            case CloseFiles() | messages.GetRandomState() | messages.SetRandomState() | messages.DropFileCaches():
                 self._inbox.put(command)
             case _:
                 assert_never(command)
@@ -134,11 +134,14 @@ class KernelServer:
     def on_arrival(self, run: RunRequest) -> None:
         """On the listening thread, before what follows the request is read."""
 
-    def _carry_out(self, command: RunRequest | CloseFiles) -> Done:
+    def _carry_out(self, command: messages.Work) -> Done:
         try:
             if isinstance(command, CloseFiles):
                 self.task = None
                 return Done(self.sandbox.assist(lambda: close_files(self.sandbox.shell.user_ns), None))
+            if not isinstance(command, RunRequest):
+                self.task = None
+                return Done(self.sandbox.run(lambda: self._run_restore_command(command)).ending)
             task = self.task = KernelRequest(command)
             ipython.count_from(self.sandbox.shell, command.count)
             self.kernel.take_request(task.message)
@@ -155,6 +158,18 @@ class KernelServer:
             log.debug("A request has failed in Ares itself", exc_info=True)
             return Done(Ending.FAILED, failure=repr(error))
         return task.done
+
+    def _run_restore_command(self, command: messages.RestoreCommand) -> None:
+        """Runs on the watched thread, which owns the notebook's SQLite connections."""
+        match command:
+            case messages.GetRandomState():
+                self.channel.send(messages.RandomState(states(self.sandbox.shell.user_ns)))
+            case messages.SetRandomState(saved):
+                set_states(self.sandbox.shell.user_ns, saved)
+            case messages.DropFileCaches():
+                forget_cached_pages()
+            case _:
+                assert_never(command)
 
     def handle(self, task: KernelRequest) -> None:
         handler: Callable[..., object] = self.kernel.shell_handlers[task.kind]

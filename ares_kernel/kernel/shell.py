@@ -13,11 +13,9 @@ from IPython.core.interactiveshell import ExecutionResult
 
 from ares_kernel.assignment.sealing import as_python, imported_modules
 from ares_kernel.hosts import ipython
-from ares_kernel.kernel import random_state
 from ares_kernel.kernel.execution import tracebacks
 from ares_kernel.kernel.execution.statement_runner import EXECUTING_MAGICS
 from ares_kernel.kernel.execution.statements import Statement
-from ares_kernel.kernel.open_files import forget_cached_pages
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import call_as_student, responsible
@@ -111,17 +109,6 @@ def take_over(sandbox: Sandbox) -> None:
             sandbox.places.typed[filename] = f"%%{magic_name}\n{body}"
             tree = self.transform_ast(self.compile.ast_parse(python, filename))
             return sandbox.by_statement.run_body(tree.body, filename, self.user_ns, self.compile.flags)
-
-        # The supervisor calls these three for a restore.
-
-        def _ares_generators(self) -> str:
-            return random_state.states(self.user_ns)
-
-        def _ares_set_generators(self, states: str) -> None:
-            random_state.set_states(self.user_ns, states)
-
-        def _ares_forget_cached_pages(self) -> None:
-            forget_cached_pages()
 
         def showtraceback(self, exc_tuple: Any = None, *args: object, **options: object) -> None:
             error = (exc_tuple or sys.exc_info())[1]

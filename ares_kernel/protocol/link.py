@@ -6,40 +6,29 @@ import socket
 import struct
 import threading
 from collections.abc import Iterator
-from typing import NamedTuple
 
 _MARK = b"ares"
-_HEAD = struct.Struct("!4sHQ")  # the mark, the number of parts, and the size of all that follows
-OVERSIZED = "oversized"
-
-
-class Frame(NamedTuple):
-    """One message, as bytes."""
-
-    kind: str
-    parts: list[bytes]
+_HEAD = struct.Struct("!4sQ")  # the mark, which detects stray writes, and the size of the body
 
 
 class Malformed(Exception):
-    """The bytes are no message."""
+    """The bytes received are not a valid message."""
 
 
-def pack(kind: str, *parts: bytes) -> bytes:
-    sizes = [len(kind), *map(len, parts)]
-    head = _HEAD.pack(_MARK, len(sizes), 8 * len(sizes) + sum(sizes))
-    return b"".join([head, struct.pack(f"!{len(sizes)}Q", *sizes), kind.encode(), *parts])
+def pack(body: bytes) -> bytes:
+    return _HEAD.pack(_MARK, len(body)) + body
 
 
 class Unpacker:
-    """Cuts a stream of bytes into frames."""
+    """Splits a byte stream into the bodies of its length-prefixed frames."""
 
-    def __init__(self, most: int) -> None:
-        """A frame larger than `most` is passed over without being kept, and an OVERSIZED one stands for it."""
-        self._most = most
+    def __init__(self, max_size: int) -> None:
+        self._max_size = max_size
         self._data = bytearray()
         self._to_skip = 0
 
-    def feed(self, chunk: bytes) -> Iterator[Frame]:
+    def feed(self, chunk: bytes) -> Iterator[bytes | None]:
+        """Yields each complete body. A body larger than `max_size` is discarded unbuffered, and yields None."""
         data = self._data
         data += chunk
         while True:
@@ -48,27 +37,19 @@ class Unpacker:
             self._to_skip -= skipped
             if len(data) < _HEAD.size:
                 return
-            mark, count, size = _HEAD.unpack_from(data)
-            if mark != _MARK or not 0 < 8 * count <= size:
+            mark, size = _HEAD.unpack_from(data)
+            if mark != _MARK:
                 raise Malformed
-            if size > self._most:
-                self._to_skip = _HEAD.size + size
-                yield Frame(OVERSIZED, [])
-            elif len(data) < _HEAD.size + size:
+            end = _HEAD.size + size
+            if size > self._max_size:
+                self._to_skip = end
+                yield None
+            elif len(data) < end:
                 return
             else:
-                yield self._take(count, _HEAD.size + size)
-
-    def _take(self, count: int, end: int) -> Frame:
-        at = _HEAD.size + 8 * count
-        parts = []
-        for size in struct.unpack_from(f"!{count}Q", self._data, _HEAD.size):
-            parts.append(bytes(self._data[at : min(at + size, end)]))
-            at += size
-        if at != end:
-            raise Malformed
-        del self._data[:end]
-        return Frame(parts[0].decode("latin-1"), parts[1:])
+                body = bytes(data[_HEAD.size : end])
+                del data[:end]
+                yield body
 
 
 class Link:
@@ -85,13 +66,13 @@ class Link:
         """A forked worker must not write into the middle of its parent's frames."""
         return os.getpid() != self._pid
 
-    def send(self, frame: Frame) -> None:
+    def send(self, body: bytes) -> None:
         if not self.is_inherited:
-            data = pack(frame.kind, *frame.parts)
+            data = pack(body)
             with self._sending:
                 _socket.socket.sendall(self.connection, data)
 
-    def _frames(self) -> Iterator[Frame]:
+    def _frames(self) -> Iterator[bytes]:
         unpacker = Unpacker(2**60)
         while chunk := _socket.socket.recv(self.connection, 2**16):
-            yield from unpacker.feed(chunk)
+            yield from filter(None, unpacker.feed(chunk))

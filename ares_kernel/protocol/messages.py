@@ -9,7 +9,7 @@ from typing import TypeVar, get_args, get_origin
 
 from msgpack import packb, unpackb
 
-from ares_kernel.protocol.link import Frame, Malformed
+from ares_kernel.protocol.link import Malformed
 
 # From the supervisor.
 
@@ -68,6 +68,23 @@ class DebugSettings:
     breakpoints: bytes  # JSON: the lines of each path
     pauses_on_errors: bool
     pauses_now: bool
+
+
+@dataclass(frozen=True)
+class GetRandomState:
+    """Asks for the states of the random generators. The kernel sends `RandomState`, then `Done`."""
+
+
+@dataclass(frozen=True)
+class SetRandomState:
+    """Sets the random generators to states that an earlier kernel reported."""
+
+    states: str
+
+
+@dataclass(frozen=True)
+class DropFileCaches:
+    """Tells the kernel that a restore has replaced files, so SQLite must drop its cached pages."""
 
 
 # In both directions.
@@ -130,6 +147,13 @@ class StatementEvent:
 
     event: str
     key: str
+
+
+@dataclass(frozen=True)
+class RandomState:
+    """The reply to `GetRandomState`. The supervisor stores it without parsing it."""
+
+    states: str
 
 
 @dataclass(frozen=True)
@@ -217,7 +241,9 @@ class Oversized:
 
 Question = AskInput | AskModule | AskCards | AskWaited | AskDebugRequest
 FromDebuggee = Paused | DebugOutcome | Resumed
-Command = RunRequest | CloseFiles | Stop | Interrupt | Answer | BridgeClosed | BridgeData | DebugSettings
+RestoreCommand = GetRandomState | SetRandomState | DropFileCaches
+Work = RunRequest | CloseFiles | RestoreCommand  # the kernel ends each of these with `Done`
+Command = Work | Stop | Interrupt | Answer | BridgeClosed | BridgeData | DebugSettings
 Untrusted = (
     Ready
     | Write
@@ -225,6 +251,7 @@ Untrusted = (
     | Publish
     | CellFile
     | StatementEvent
+    | RandomState
     | Log
     | Done
     | BridgeData
@@ -239,17 +266,17 @@ UNTRUSTED: dict[str, type[Untrusted]] = {kind.__name__: kind for kind in get_arg
 _TYPES = {name: [field.type for field in fields(kind)] for name, kind in (COMMANDS | UNTRUSTED).items()}
 
 
-def encode(message: Command | Untrusted) -> Frame:
-    values = list(vars(message).values())
-    return Frame(type(message).__name__, [packb(values, unicode_errors="surrogatepass")])
+def encode(message: Command | Untrusted) -> bytes:
+    """Returns a msgpack array of the class name and the field values."""
+    body: bytes = packb([type(message).__name__, *vars(message).values()], unicode_errors="surrogatepass")
+    return body
 
 
-def decode(frame: Frame, kinds: dict[str, type[M]]) -> M:
+def decode(body: bytes, kinds: dict[str, type[M]]) -> M:
     try:
-        (body,) = frame.parts
-        values = unpackb(body, use_list=False, unicode_errors="surrogatepass")
-        if all(_fits(value, wanted) for value, wanted in zip(values, _TYPES[frame.kind], strict=True)):
-            return kinds[frame.kind](*values)
+        kind, *values = unpackb(body, use_list=False, unicode_errors="surrogatepass")
+        if all(_fits(value, wanted) for value, wanted in zip(values, _TYPES[kind], strict=True)):
+            return kinds[kind](*values)
     except (KeyError, TypeError, ValueError) as error:
         raise Malformed from error
     raise Malformed

@@ -1,11 +1,9 @@
 """What the kernelspec starts."""
 
-import gc
 import sys
 
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 
-gc.disable()
 fork_server = None
 if sys.platform == "linux":
     fork_server = ForkServerProcess(is_warm=False)
@@ -18,6 +16,4 @@ wait_for_start = begin_reading(sys.argv[1:])
 
 from ares_kernel.supervisor.jupyter.server import main  # noqa: E402
 
-gc.freeze()
-gc.enable()
 main(wait_for_start(), fork_server)

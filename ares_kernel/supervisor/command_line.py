@@ -6,13 +6,13 @@ from traitlets import Bool, Unicode
 from traitlets.config import Configurable
 from traitlets.config.loader import KVArgParseConfigLoader
 
+from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.debug_log import show_log
-from ares_kernel.supervisor.startup import StartupSettings
 from ares_kernel.util.slow_imports import skip_format_checkers
 
 
-class AresKernel(Configurable):
+class KernelOptions(Configurable):
     """Read from the command line only: a configuration file in the user's home could be the student's."""
 
     connection_file = Unicode(help="The file that Jupyter wrote for this kernel").tag(config=True)
@@ -20,14 +20,19 @@ class AresKernel(Configurable):
     room = Bool(True, help="False runs with no room, and so with no security boundary").tag(config=True)
     debug = Bool(False, help="Write Ares's own log to the server's").tag(config=True)
 
+    @classmethod
+    def section_names(cls) -> list[str]:
+        """Users write these options as `--AresKernel.policy=...`."""
+        return ["AresKernel"]
 
-def read(arguments: list[str]) -> StartupSettings:
+
+def read(arguments: list[str]) -> tuple[KernelOptions, SandboxConfig]:
     skip_format_checkers()
     aliases = {"f": "AresKernel.connection_file", "policy": "AresKernel.policy"}
     flags = {"no-room": ({"AresKernel": {"room": False}}, ""), "debug": ({"AresKernel": {"debug": True}}, "")}
     loader = KVArgParseConfigLoader(arguments, aliases=aliases, flags=flags)  # type: ignore[arg-type]
-    settings = AresKernel(config=loader.load_config())
+    settings = KernelOptions(config=loader.load_config())
     if settings.debug:
         show_log()
     config = config_or_refusal(Path.cwd(), Path(settings.policy) if settings.policy else None)
-    return StartupSettings(Path(settings.connection_file), settings.room, settings.debug, config)
+    return settings, config

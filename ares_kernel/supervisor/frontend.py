@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ares_kernel.assignment.seal import SealedCell
+from ares_kernel.protocol.messages import RestoreCommand
 from ares_kernel.protocol.state import Doubt, Ending, Resumption
 from ares_kernel.supervisor.progress import Progress
 from ares_kernel.violations.record import Violation
@@ -30,7 +31,6 @@ class Frontend:
 
     interrupts = 0  # not yet passed on
     debugger: "Debugger | None" = None
-    hears_alarm = False  # one of its listeners is an `alarm.Bell`
 
     def publish(self, output: Output) -> None:
         """Shows a message."""
@@ -61,6 +61,7 @@ class Request:
     typed: list[str] = field(default_factory=list)  # at input(), kept for a replay
     seconds_left: float = float("inf")  # of the notebook's time
     resumption: Resumption = field(default_factory=Resumption)
+    command: RestoreCommand | None = None  # if set, the kernel receives this instead of a Jupyter message
 
     @property
     def id(self) -> str:
@@ -102,6 +103,7 @@ class RequestResult:
     waited: float = 0  # for a core, besides
     output: int = 0
     progress: Progress = field(default_factory=Progress)
+    random_state: str | None = None  # the reply to `GetRandomState`
 
     @property
     def error(self) -> str | None:

@@ -1,11 +1,13 @@
 """The cells of a session: those to replay, and the lines that a crash can point to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.supervisor.frontend import Request, RequestResult
 from ares_kernel.supervisor.restore.timeline import TimelineStep
-from ares_kernel.violations.record import Place
+from ares_kernel.violations import stops
+from ares_kernel.violations.record import Place, Violation
 
 _MAX_FILENAME_LENGTH = 1000
 
@@ -51,6 +53,29 @@ class History:
         elif generators:
             nothing = Request(request.kind, {"code": ""}, request.header, count=request.count)
             self.entries.append(HistoryEntry(nothing, None, step, generators))
+
+    def replay(
+        self,
+        run: Callable[[HistoryEntry], RequestResult | None],
+        handle_crash: Callable[[HistoryEntry, RequestResult], bool],
+        notices: dict[int, Violation],
+    ) -> bool:
+        """Runs all entries in order. Returns False if `run` aborts the replay by returning None.
+
+        If an entry has cost the kernel, `handle_crash` must shorten or remove it and return True. The replay then
+        starts over. `notices` receives a card, by cell number, for each cell that ends differently than it first did.
+        """
+        position = 0
+        while position < len(self.entries):
+            entry = self.entries[position]
+            result = run(entry)
+            if result is None:
+                return False
+            if result.error != entry.error:
+                count = entry.request.count
+                notices[count] = stops.replay_differs(count, entry.error, result.error)
+            position = 0 if handle_crash(entry, result) else position + 1
+        return True
 
     def shorten(self, entry: HistoryEntry, result: RequestResult) -> None:
         """To the statements that it has finished this time. The second time, it goes."""

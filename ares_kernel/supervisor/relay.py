@@ -19,7 +19,6 @@ from ares_kernel.supervisor.history import History
 from ares_kernel.supervisor.jupyter.debug_pauses import Pauses
 from ares_kernel.supervisor.limits.cpu_waits import CpuWaits, usable_cores
 from ares_kernel.supervisor.limits.deadlines import BackgroundUse, Deadlines
-from ares_kernel.supervisor.limits.sleep import sleep_while_at_rest
 from ares_kernel.supervisor.outputs import Outputs, parse
 from ares_kernel.supervisor.process.kernel_process import MAX_OVER_THE_BRIDGE, KernelProcess
 from ares_kernel.supervisor.process.launchers import START_SECONDS
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _TICK = 0.05
 _IDLE_TICK = 0.2
+_REST_TICK = 1  # while no process of the kernels uses CPU time
 _IDLE_FLOOD = 2**20  # bytes past twice the limit, which threads may print after their cell
 _MAX_UNREAD_ANSWERS = 2**20  # bytes
 _EVENT_BYTES = 200  # that a pause counts as output
@@ -85,7 +85,7 @@ class Relay:
             text = request.code if server.side == "examiner" else ""
             self._give(server, run_message(request, {"code": text}, is_server=True))
         defaults = {"silent": False} if request.kind == "execute_request" else {}  # ipykernel 6 insists on it
-        self._give(leader, run_message(request, {**defaults, **request.content}, is_server=False))
+        self._give(leader, request.command or run_message(request, {**defaults, **request.content}, is_server=False))
         try:
             return self._wait()
         finally:
@@ -114,10 +114,13 @@ class Relay:
         return is_ready
 
     def _sleep(self, also: object = None) -> Collection[object] | None:
-        """What is ready afterwards. None if this is no time to sleep."""
-        may_sleep = self._has_just_looked and self._front.hears_alarm and not self._outputs.needs_tick
+        """Polls slowly while all kernels are at rest. Returns what is ready, or None if they were not at rest."""
+        may_sleep = self._has_just_looked and not self._outputs.needs_tick
         self._has_just_looked = False
-        return sleep_while_at_rest(self.children, self.wires, also) if may_sleep else None
+        ready = None
+        while may_sleep and not ready and all(child.meter.is_at_rest() for child in self.children):
+            ready = self.wires.pump(_REST_TICK, also)
+        return ready
 
     def _begin(self, request: Request, leader: KernelProcess) -> Exchange:
         now = time.monotonic()
@@ -129,7 +132,7 @@ class Relay:
         to_replay = list(request.typed) if self._outputs.muted else None
         return Exchange(request, leader, limits, Deadlines(request, limits, waits, now), to_replay)
 
-    def _give(self, child: KernelProcess, command: messages.RunRequest | messages.CloseFiles) -> None:
+    def _give(self, child: KernelProcess, command: messages.Work) -> None:
         self._exchange.busy.add(child)
         child.send(command)
 
@@ -306,6 +309,9 @@ class Relay:
                 self._answer(child, message)
             case messages.Paused() | messages.DebugOutcome() | messages.Resumed():
                 self._on_debuggee(child, message)
+            case messages.RandomState(states):
+                if child is exchange.leader and isinstance(exchange.request.command, messages.GetRandomState):
+                    exchange.result.random_state = states
             case messages.Log(text):
                 log.debug("%s: %s", child.side, "\n".join(map(visible, text.splitlines()[:100])))
             case messages.Oversized():

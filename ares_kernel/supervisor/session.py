@@ -8,7 +8,7 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
-from ares_kernel.supervisor.history import History
+from ares_kernel.supervisor.history import History, HistoryEntry
 from ares_kernel.supervisor.kernels import Kernels
 from ares_kernel.supervisor.outputs import Outputs
 from ares_kernel.supervisor.process.kernel_process import KernelProcess
@@ -154,7 +154,7 @@ class Session:
         if result.ending is Ending.KILLED or (result.ending is Ending.RETIRED and self._mode.unattended):
             self._kernels.close()
             self._is_lost = True
-        if result.stop is None and "status" not in result.reply:
+        if result.stop is None and request.command is None and "status" not in result.reply:
             result.stop = stops.crashed(f"the kernel gave no answer ({result.failure or 'no cause':.200})")
             result.ending = Ending.STOPPED
         if result.stop and not result.is_stop_shown:
@@ -219,21 +219,28 @@ class Session:
         """Runs lost cells in a fresh kernel. Returns a notice for each that ends differently."""
         notices: dict[int, Violation] = {}
         with self.outputs.silence():
-            while self._is_lost:
-                self.outputs.muted_until = None
-                self._kernels.close()
-                self._before_restart()
-                self._is_lost = False
-                self.replays += 1
-                for entry in list(self._history.entries):
-                    request = replace(entry.request, seconds_left=float("inf"))
-                    _, result = self._keep_trying(request, self._execute, may_restart=False)
-                    if self._mode.grading:
-                        self._replay_seconds += result.seconds
-                    if result.error != entry.error:
-                        count = entry.request.count
-                        notices[count] = stops.replay_differs(count, entry.error, result.error)
-                    if self._is_lost:
-                        self._history.entries.remove(entry)
-                        break
+            if self._is_lost:
+                self._restart()
+                self._history.replay(self._replay_cell, self._drop_if_fatal, notices)
         return list(notices.values())
+
+    def _restart(self) -> None:
+        self.outputs.muted_until = None
+        self._kernels.close()
+        self._before_restart()
+        self._is_lost = False
+        self.replays += 1
+
+    def _replay_cell(self, entry: HistoryEntry) -> RequestResult:
+        request = replace(entry.request, seconds_left=float("inf"))
+        _, result = self._keep_trying(request, self._execute, may_restart=False)
+        if self._mode.grading:
+            self._replay_seconds += result.seconds
+        return result
+
+    def _drop_if_fatal(self, entry: HistoryEntry, result: RequestResult) -> bool:
+        if not self._is_lost:
+            return False
+        self._history.entries.remove(entry)
+        self._restart()
+        return True

@@ -51,7 +51,8 @@ def begin_reading(arguments: list[str]) -> Callable[[], StartupSettings]:
 def _read(arguments: list[str]) -> StartupSettings:
     from ares_kernel.supervisor import command_line
 
-    return command_line.read(arguments)
+    options, config = command_line.read(arguments)
+    return StartupSettings(Path(options.connection_file), options.room, options.debug, config)
 
 
 def _read_and_end(arguments: list[str], writer: int) -> NoReturn:

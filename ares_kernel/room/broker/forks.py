@@ -12,7 +12,6 @@ from pathlib import Path
 
 from ares_kernel.room import seccomp
 from ares_kernel.room.broker.calls import Syscall
-from ares_kernel.room.limits import alarm
 
 log = logging.getLogger(__name__)
 
@@ -96,5 +95,4 @@ class Forks:
             return errno.EAGAIN
         self._under_way.append(_Fork(call.thread, members, _processor_seconds(call.thread) or 0))
         self._has_forked = True
-        alarm.ring()
         return None

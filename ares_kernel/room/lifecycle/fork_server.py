@@ -23,7 +23,7 @@ from typing import NoReturn, Protocol, assert_never
 from ares_kernel.room.lifecycle import messages, scratch_folders
 from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload
 from ares_kernel.room.lifecycle.reaper import Reaper
-from ares_kernel.room.limits.alarm import Bell
+from ares_kernel.room.lifecycle.signal_pipe import SignalPipe
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +64,13 @@ class ForkServer:
             self._handle(messages.decode_request(packet), descriptors)
 
     def _collect_until_asked(self) -> None:
-        with contextlib.closing(Bell([signal.SIGCHLD])) as bell:  # closed before a fork, so that no kernel has it
+        with contextlib.closing(SignalPipe([signal.SIGCHLD])) as signals:  # closed before a fork, so no kernel has it
             while True:
                 self._reaper.collect()
-                ready, _, _ = select.select([self._control.fileno(), bell.fileno()], [], [])
+                ready, _, _ = select.select([self._control.fileno(), signals.fileno()], [], [])
                 if self._control.fileno() in ready:
                     return
-                bell.silence()
+                signals.drain()
 
     def _handle(self, request: messages.ForkServerRequest, descriptors: list[int]) -> None:
         match request:
@@ -85,7 +85,6 @@ class ForkServer:
 
     def _preload(self, modules: Iterable[str]) -> None:
         cores = os.sched_getaffinity(0)
-        gc.disable()
         for name in modules:
             try:
                 importlib.import_module(name)
@@ -98,7 +97,6 @@ class ForkServer:
     def _fork(self, descriptors: list[int]) -> int:
         sys.path_importer_cache.clear()  # each kernel would, at a higher price
         gc.freeze()  # or each kernel's collector copies every page that it shares
-        gc.enable()
         pid = os.fork()
         if pid == 0:
             try:
@@ -131,14 +129,12 @@ def _leave(number: int, frame: object) -> NoReturn:
 
 @functools.cache
 def _made(program: str) -> Program:
-    gc.disable()  # imports make no garbage, and looking for it takes a tenth of their time
     try:  # now, since finding libseccomp can run a program, and no student's folder or variable is in place yet
         importlib.import_module("ares_kernel.room.enter")
     except (RuntimeError, OSError):
         log.debug("No room can be entered, which the supervisor finds too", exc_info=True)
     made: Program = pkgutil.resolve_name(program)()
     gc.freeze()
-    gc.enable()
     return made
 
 

@@ -1,8 +1,11 @@
 """Measures a kernel's process tree from outside: memory, disk, threads and processor time.
 
-Linux limits these for one process, for a whole user, or through a cgroup, which needs privileges. So the supervisor
-looks many times a second, unless the room is at rest (alarm.py). What still fails: between two looks a room can be over
-its limits, and a deleted file that only a mapping keeps is not counted as disk.
+Linux can limit these only per process, per user, or through a cgroup, which needs privileges. So the supervisor polls
+many times a second. A room cannot gain memory, files or threads without using CPU time, so while its CPU clocks stand
+still, the supervisor reads only those clocks, once a second.
+
+What still fails: a room can exceed its limits between two polls, which is up to a second if it was at rest. A deleted
+file that only a memory mapping keeps alive is not counted as disk usage.
 """
 
 import logging
@@ -19,12 +22,12 @@ import psutil
 from ares_kernel.room.description import RoomDescription
 from ares_kernel.room.file_rules import granted_rules
 from ares_kernel.room.lifecycle.rooms import Process
-from ares_kernel.room.limits.alarm import Clocks, read_clocks
 from ares_kernel.room.limits.folder_walk import files_below
 from ares_kernel.room.matching import covers
 
 log = logging.getLogger(__name__)
 
+_CPUCLOCK_SCHED = 2
 _MIN_FOR_A_FILE = 4096
 _SLACK_AFTER_A_STOP = 2**16  # bytes
 _WALKING_SHARE = 0.05  # of the time, at most, goes to walking folders
@@ -32,6 +35,7 @@ _COUNTS_WRITES = hasattr(psutil.Process, "io_counters")  # not on macOS
 _MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*?^Pss: +(\d+) kB", re.MULTILINE | re.DOTALL)
 
 Breach = Literal["memory", "processes", "disk"]
+Clocks = dict[int, int]  # nanoseconds of CPU time, by process id
 Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts once however many hold it
 
 
@@ -52,7 +56,7 @@ class Meter:
         """Nobody else writes to `own_folders`, so all their growth counts."""
         self.peak_memory = 0
         self.disk = 0
-        self.at_rest: Clocks | None = None  # the last `breach` holds for as long as the room's clocks show this
+        self._clocks_at_rest: Clocks | None = None
         self._process = process
         self._description = description
         self._own_folders = own_folders
@@ -77,7 +81,7 @@ class Meter:
         may_be_forking = self._process.may_be_forking()  # in this order, no new process is missed
         self._find_members()
         clocks = None if may_be_forking else read_clocks(self._members)
-        self.at_rest = clocks if clocks == self._clocks_at_walk else None
+        self._clocks_at_rest = clocks if clocks == self._clocks_at_walk else None
         if self._memory(limits.memory) > limits.memory:
             return "memory"
         if len(self._members) > self._description.max_processes + 1:
@@ -89,6 +93,10 @@ class Meter:
             if self._is_over_disk(limits.disk):
                 return "disk"
         return None
+
+    def is_at_rest(self) -> bool:
+        """Whether the room has used no CPU time since it was fully measured, so the last `breach` is still valid."""
+        return self._clocks_at_rest is not None and read_clocks(self._clocks_at_rest) == self._clocks_at_rest
 
     def breach_at_end(self, limits: MeterLimits) -> Breach | None:
         """Cheap enough for every cell, for one that was over between two looks."""
@@ -173,6 +181,14 @@ class Meter:
         self._next_walk = began + (time.monotonic() - began) / _WALKING_SHARE
         self._forgiven_disk = min(self._forgiven_disk, self.disk + _SLACK_AFTER_A_STOP)  # it shrinks with the files
         return self.disk > max(most, self._forgiven_disk)
+
+
+def read_clocks(processes: Iterable[int]) -> Clocks | None:
+    """Returns None if a process has ended, or if the system does not provide these clocks."""
+    try:  # the clock id is computed as in clock_getcpuclockid(3)
+        return {pid: time.clock_gettime_ns(~pid << 3 | _CPUCLOCK_SCHED) for pid in processes}
+    except OSError:
+        return None
 
 
 def _writable_outside(own_folders: Collection[str], description: RoomDescription) -> list[str]:

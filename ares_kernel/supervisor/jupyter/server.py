@@ -16,7 +16,7 @@ from ares_kernel.debug_log import show_log
 from ares_kernel.kernel.debugger.protocol import DebugRequest, failure
 from ares_kernel.language import _, use_language
 from ares_kernel.protocol.state import Ending
-from ares_kernel.room.limits import alarm
+from ares_kernel.room.lifecycle.signal_pipe import SignalPipe
 from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
 from ares_kernel.supervisor.jupyter.debugger import Debugger, Pending
 from ares_kernel.supervisor.jupyter.parent_process import watch_parents
@@ -47,11 +47,9 @@ _INFO_WITH_NO_KERNEL = {
 class Server(Frontend):
     """Lives on the main thread of the process that Jupyter starts."""
 
-    hears_alarm = True
-
     def __init__(self, connection_file: Path, config: SandboxConfig, launcher: Launcher, mode: RunMode) -> None:
         self._lifelines = watch_parents()
-        self._bell = alarm.Bell(alarm.SIGNALS)
+        self._signals = SignalPipe([])  # so that an interrupt ends a long poll at once
         self._is_closing = False
         self._sockets = Sockets(connection_file)
         self.debugger: Debugger = Debugger(
@@ -81,7 +79,7 @@ class Server(Frontend):
             self._session.close_files()
             self._session.close()
             self._sockets.close()
-            self._bell.close()
+            self._signals.close()
 
     def _start_kernel(self) -> None:
         try:
@@ -232,7 +230,7 @@ class Server(Frontend):
         return {
             self._sockets.control: self._on_control,
             self._sockets.stdin: self._on_stdin,
-            self._bell.fileno(): self._bell.silence,
+            self._signals.fileno(): self._signals.drain,
             **dict.fromkeys(self._lifelines, self._on_server_gone),
         }
 

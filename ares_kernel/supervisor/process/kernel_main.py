@@ -1,7 +1,6 @@
 """Where a kernel's process begins: after the fork server's fork, or as a program where there is no room."""
 
 import faulthandler
-import gc
 import json
 import os
 import pickle
@@ -49,7 +48,7 @@ def build() -> AresKernel:
 
 def set_up(link: Link, faults: int) -> Setup:
     """Reads the set-up, and confines the process."""
-    setup: Setup = pickle.loads(next(link.frames).parts[0])
+    setup: Setup = pickle.loads(next(link.frames))
     os.environ.update(setup.environment)
     scratch_folders.move_in(setup.scratch, "student/tmp" if setup.side == "examiner" else "tmp")
     os.chdir(setup.config.folder)
@@ -90,6 +89,4 @@ def start() -> None:
     port, token = json.loads(sys.stdin.readline())
     link = _connect_back(port, f"{token}l")
     faults = _connect_back(port, f"{token}f")
-    kernel = build()
-    gc.enable()
-    main(kernel, link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is no descriptor
+    main(build(), link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is no descriptor

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from ares_kernel.assignment.room_plan import RoomPlan
-from ares_kernel.protocol.link import OVERSIZED, Unpacker, pack
+from ares_kernel.protocol.link import Unpacker, pack
 from ares_kernel.protocol.messages import UNTRUSTED, Command, Oversized, Untrusted, decode, encode
 from ares_kernel.protocol.state import WHERE_ARE_YOU, Setup
 from ares_kernel.room.lifecycle import scratch_folders
@@ -46,8 +46,7 @@ class KernelProcess:
         self.info: dict[str, object] | None = None  # once it is ready
 
     def send(self, command: Command) -> None:
-        frame = encode(command)
-        self.unsent += pack(frame.kind, *frame.parts)
+        self.unsent += pack(encode(command))
         self.push()
 
     def push(self) -> None:
@@ -68,8 +67,8 @@ class KernelProcess:
             raise LinkClosed from None
         if not chunk:
             raise LinkClosed
-        for frame in self._unpacker.feed(chunk):
-            yield Oversized() if frame.kind == OVERSIZED else decode(frame, UNTRUSTED)
+        for body in self._unpacker.feed(chunk):
+            yield Oversized() if body is None else decode(body, UNTRUSTED)
 
     def read(self, pipe: str) -> str | None:
         """None once the pipe is closed."""

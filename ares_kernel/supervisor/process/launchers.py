@@ -67,7 +67,7 @@ def launcher(room: bool = True, fork_server: ForkServerProcess | None = None) ->
 
 
 def _setup_frame(setup: Setup) -> bytes:
-    return pack("setup", pickle.dumps(setup))  # only ever towards a kernel, which trusts its supervisor
+    return pack(pickle.dumps(setup))  # only ever towards a kernel, which trusts its supervisor
 
 
 def _last_line(output: bytes | None) -> str:

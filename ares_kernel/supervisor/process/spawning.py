@@ -13,8 +13,7 @@ from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.supervisor.process import leftovers
 
-# Imports make no garbage, and looking for it takes a tenth of their time.
-_START = "import gc, sys; gc.disable(); from {} import start; start(*sys.argv[1:])"
+_START = "import sys; from {} import start; start(*sys.argv[1:])"
 _KERNEL_PROGRAM = "ares_kernel.supervisor.process.kernel_main:KernelProgram"
 
 

@@ -1,12 +1,12 @@
 """Notes what a restore will need around each cell, and carries it out."""
 
 import logging
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.protocol.messages import DropFileCaches, GetRandomState, RestoreCommand, SetRandomState
 from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult
 from ares_kernel.supervisor.history import History, HistoryEntry
@@ -17,7 +17,6 @@ from ares_kernel.supervisor.restore.file_access import IS_SUPPORTED
 from ares_kernel.supervisor.restore.journal import Journal
 from ares_kernel.supervisor.restore.rewind import Rewind
 from ares_kernel.supervisor.restore.timeline import Timeline, TimelineStep, reach_of
-from ares_kernel.violations import stops
 from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
@@ -71,9 +70,7 @@ class Restorer:
 
     def generators_after(self, request: Request) -> str | None:
         """A statement that is cut short has drawn random values, and does not run again."""
-        result = self._call(request, "_ares_generators()")
-        found = re.search(r"'text/plain': \"'([A-Za-z0-9+/=]+)'\"", str(result.reply.get("user_expressions")))
-        return found[1] if found else None
+        return self._send(request, GetRandomState()).random_state
 
     def restore(self, request: Request) -> RestoreReport:
         self._kernels.close()
@@ -84,7 +81,9 @@ class Restorer:
             report.lines.append(messages.no_space(error))
             return report
         try:
-            report.is_complete = self._run_all(rewind, report)
+            report.is_complete = self._history.replay(
+                lambda entry: self._run(entry, rewind), self._shorten_if_fatal, report.notices
+            )
         except OSError:
             log.warning("A restore has failed on a file", exc_info=True)
         finally:
@@ -93,31 +92,20 @@ class Restorer:
             if rewind:
                 rewind.finish()
         if report.is_complete and self.timeline.written:
-            self._call(request, "_ares_forget_cached_pages()")
+            self._send(request, DropFileCaches())
         report.lines += self._summary() if report.is_complete else [messages.interrupted()]
         if rewind:
             report.lines += messages.of_files(rewind, self._config.folder)
         return report
 
-    def _run_all(self, rewind: Rewind | None, report: RestoreReport) -> bool:
-        """Returns whether it came to the end."""
-        position = 0
-        while position < len(self._history.entries):
-            entry = self._history.entries[position]
-            result = self._run(entry, rewind)
-            if result is None or result.progress.was_interrupted or (result.stop and result.stop.action == "killed"):
-                return False
-            if result.error != entry.error:
-                count = entry.request.count
-                report.notices[count] = stops.replay_differs(count, entry.error, result.error)
-            position += 1
-            if not self._kernels.are_running:  # the cell has taken the kernel with it
-                self._history.shorten(entry, result)
-                position = 0
+    def _shorten_if_fatal(self, entry: HistoryEntry, result: RequestResult) -> bool:
+        if self._kernels.are_running:
+            return False
+        self._history.shorten(entry, result)
         return True
 
     def _run(self, entry: HistoryEntry, rewind: Rewind | None) -> RequestResult | None:
-        """None if the person has pressed Interrupt before it began."""
+        """Replays one cell. Returns None if the user interrupted it, or if the kernel was killed from outside."""
         step = entry.step or TimelineStep(0)
         has_files = rewind is not None and rewind.before_cell(step)
         if self._front.interrupts:
@@ -125,19 +113,20 @@ class Restorer:
         self._kernels.start()
         if self._front.interrupts:
             return None
-        if has_files and self._call(entry.request, "_ares_forget_cached_pages()").progress.was_interrupted:
+        if has_files and self._send(entry.request, DropFileCaches()).progress.was_interrupted:
             return None
         result = self._execute(replace(entry.request, seconds_left=float("inf")))
         if entry.generators and result.ending is not Ending.KILLED and not self._front.interrupts:
-            self._call(entry.request, f"_ares_set_generators({entry.generators!r})")
+            self._send(entry.request, SetRandomState(entry.generators))
         if rewind:
             rewind.after_cell(step, result.progress)
+        if result.progress.was_interrupted or (result.stop and result.stop.action == "killed"):
+            return None
         return result
 
-    def _call(self, request: Request, method: str) -> RequestResult:
-        """Of the kernel's shell."""
-        content = {"code": "", "silent": True, "user_expressions": {"value": f"get_ipython().{method}"}}
-        return self._execute(Request("execute_request", dict(content), request.header, count=request.count + 1))
+    def _send(self, request: Request, command: RestoreCommand) -> RequestResult:
+        """Runs a command in the student's kernel, under the same limits as a cell."""
+        return self._execute(Request("restore_command", {}, request.header, command=command))
 
     def _summary(self) -> list[str]:
         requests = [entry.request for entry in self._history.entries if entry.request.code]

@@ -1,6 +1,5 @@
 """An idle kernel sleeps, and what wakes in it is metered."""
 
-import contextlib
 import os
 import time
 
@@ -8,8 +7,8 @@ import pytest
 from benchmark_idle import tree, wake_ups
 from helpers import eventually, files
 
-from ares_kernel.room.limits import alarm
-from ares_kernel.supervisor.frontend import Frontend
+from ares_kernel.supervisor import relay
+from ares_kernel.supervisor.process.poller import KernelPoller
 
 LIMITS = {"memory": "300MB", "disk": "5MB"}
 ALLOW = files(".") | {"threads": [{"class": "*", "count": 4}], "imports": ["numpy"]}
@@ -44,23 +43,17 @@ def falls_asleep(kernel, most=2):
 
 @pytest.fixture
 def sleeps(monkeypatch):
-    """Takes functions, and calls one each time that the supervisor has fallen asleep. Only the alarm can wake it."""
+    """A list of functions. One is called each time that the supervisor begins a slow poll."""
     steps = []
-    set_past = alarm.set_past
+    pump = KernelPoller.pump
 
-    @contextlib.contextmanager
-    def set_and_step(clocks):
-        with set_past(clocks):
-            if steps:
-                steps.pop(0)()
-            yield
+    def step_and_pump(self, seconds, also=None):
+        if steps and seconds == relay._REST_TICK:
+            steps.pop(0)()
+        return pump(self, seconds, also)
 
-    monkeypatch.setattr(alarm, "set_past", set_and_step)
-    monkeypatch.setattr(alarm, "SECONDS_BETWEEN_READINGS", 600)
-    with contextlib.closing(alarm.Bell(alarm.SIGNALS)) as bell:
-        monkeypatch.setattr(Frontend, "hears_alarm", True)
-        monkeypatch.setattr(Frontend, "listeners", lambda self: {bell.fileno(): bell.silence})
-        yield steps
+    monkeypatch.setattr(KernelPoller, "pump", step_and_pump)
+    return steps
 
 
 @pytest.mark.parametrize(

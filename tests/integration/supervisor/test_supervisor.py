@@ -10,7 +10,7 @@ from helpers import eventually, files, is_alive
 QUICK = {"limits": {"timeout": 0.5, "memory": "300MB", "output": "100KB", "disk": "5MB"}}
 CRASH = "import faulthandler\nfaulthandler._sigsegv()"
 LINK = (
-    "from ares_kernel.kernel import messages as m; from ares_kernel.protocol.link import Frame; "
+    "from ares_kernel.protocol import messages as m; "
     "send = get_ipython().kernel.channel.send; link = get_ipython().kernel.channel.link"
 )
 
@@ -139,7 +139,7 @@ def test_work_left_running_is_bounded(start):
     "code",
     [
         "link.connection.sendall(b'garbage' * 100)",
-        "link.send(Frame('Write', []))",
+        "link.send(b'Write')",
         "send(m.BridgeData(b''))",
         "send(m.Publish('display_data', '', b'[' * 10**5, b'{}', ()))",
         "send(m.Publish('execute_reply', '', b'{}', b'{}', ())); send(m.Done('finished'))",

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ares_kernel.protocol import messages
-from ares_kernel.protocol.link import OVERSIZED, Frame, Malformed, Unpacker, pack
+from ares_kernel.protocol.link import Malformed, Unpacker, pack
 from ares_kernel.protocol.messages import UNTRUSTED, decode, encode
 
 
-@given(st.lists(st.lists(st.binary(max_size=80), max_size=3)), st.integers(1, 50))
-def test_frames_arrive_whole_however_they_are_cut(frames, step):
-    data, unpacker = b"".join(pack("k", *parts) for parts in frames), Unpacker(100)
-    got = [frame for at in range(0, len(data), step) for frame in unpacker.feed(data[at : at + step])]
-    assert got == [("k", parts) if 9 + sum(8 + len(p) for p in parts) <= 100 else (OVERSIZED, []) for parts in frames]
+@given(st.lists(st.binary(max_size=80)), st.integers(1, 50))
+def test_frames_arrive_whole_however_they_are_cut(bodies, step):
+    data, unpacker = b"".join(map(pack, bodies)), Unpacker(40)
+    got = [body for at in range(0, len(data), step) for body in unpacker.feed(data[at : at + step])]
+    assert got == [body if len(body) <= 40 else None for body in bodies]
     with pytest.raises(Malformed):
         list(unpacker.feed(b"x" * 20))
 
@@ -47,10 +47,10 @@ def test_a_message_arrives_as_it_was_sent(message):
 )
 def test_any_other_shape_is_refused(kind, values):
     with pytest.raises(Malformed):
-        decode(Frame(kind, [msgpack.packb(values)]), UNTRUSTED)
+        decode(msgpack.packb([kind, *values]), UNTRUSTED)
 
 
-@given(st.sampled_from(sorted(UNTRUSTED)), st.lists(st.binary(max_size=12), max_size=2))
-def test_no_bytes_raise_anything_else(kind, parts):
+@given(st.sampled_from([b"", *(b"\x92" + msgpack.packb(kind) for kind in UNTRUSTED)]), st.binary(max_size=12))
+def test_no_bytes_raise_anything_else(start, rest):
     with contextlib.suppress(Malformed):
-        assert type(decode(Frame(kind, parts), UNTRUSTED)).__name__ == kind
+        assert type(decode(start + rest, UNTRUSTED)).__name__ in UNTRUSTED

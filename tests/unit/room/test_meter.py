@@ -106,8 +106,11 @@ def test_a_room_is_at_rest_only_when_it_has_not_run_since_its_folders_were_walke
     meter = room.meter()
 
     def looks():
-        return [meter.breach(LIMITS) or bool(meter.at_rest) for _ in range(2)]
+        return [meter.breach(LIMITS) or meter.is_at_rest() for _ in range(2)]
 
+    assert looks() == [False, True]
+    clock[0] += 1
+    assert not meter.is_at_rest()
     assert looks() == [False, True]
     room.members[-1] = Member(-1)
     assert looks() == [False, True]

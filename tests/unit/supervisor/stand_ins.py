@@ -43,7 +43,11 @@ class ScriptedChild:
         pipes = dict(zip(("stdout", "stderr"), socket.socketpair(), strict=True))
         self.process = SimpleNamespace(link=link, pipes=pipes, was_refused_a_process=lambda: False)
         self.meter = SimpleNamespace(
-            processes=[], breach=lambda limits: breach, breach_at_end=lambda limits: None, processor_seconds=lambda: 0
+            processes=[],
+            breach=lambda limits: breach,
+            breach_at_end=lambda limits: None,
+            processor_seconds=lambda: 0,
+            is_at_rest=lambda: False,
         )
 
     def send(self, command):

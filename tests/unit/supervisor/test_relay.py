@@ -36,24 +36,26 @@ def exchange():
 
 
 def test_text_is_joined_and_the_reply_is_kept_back(exchange):
-    result, screen = exchange(ScriptedChild({m.Run: [m.Write(False, "", b"a"), m.Write(False, "", b"b"), *OK]}))
+    result, screen = exchange(ScriptedChild({m.RunRequest: [m.Write(False, "", b"a"), m.Write(False, "", b"b"), *OK]}))
     assert [each.content for each in screen.outputs] == [{"name": "stdout", "text": "ab"}]
     assert (result.ending, result.error, result.output) == (Ending.FINISHED, None, 2)
 
 
 @pytest.mark.parametrize(("kind", "content"), [("status", b"{}"), ("error", b'{"ename": 1}'), ("stream", b"[" * 900)])
 def test_what_is_no_output_is_not_shown(exchange, kind, content):
-    assert not exchange(ScriptedChild({m.Run: [m.Publish(kind, "", content, b"{}", ()), *OK]}))[1].outputs
+    assert not exchange(ScriptedChild({m.RunRequest: [m.Publish(kind, "", content, b"{}", ()), *OK]}))[1].outputs
 
 
 def test_a_flood_stops_the_cell_whatever_the_kernel_then_says(exchange):
-    result, screen = exchange(ScriptedChild({m.Run: [m.Write(False, "", b"x" * 5000)], m.Stop: OK}))
+    result, screen = exchange(ScriptedChild({m.RunRequest: [m.Write(False, "", b"x" * 5000)], m.Stop: OK}))
     assert (result.ending, result.stop.action, result.is_stop_shown) == (Ending.STOPPED, "output", False)
     assert screen.text == "x" * 1000
 
 
 def test_a_flood_is_only_cut_where_nobody_attends(exchange):
-    result, screen = exchange(ScriptedChild({m.Run: [m.Write(False, "", b"x" * 50_000 + b"end"), *OK]}), lenient=True)
+    result, screen = exchange(
+        ScriptedChild({m.RunRequest: [m.Write(False, "", b"x" * 50_000 + b"end"), *OK]}), lenient=True
+    )
     assert result.ending is Ending.FINISHED and screen.text.endswith("end") and len(screen.text) == 11_000
     assert all(each.content.get("name") != "stderr" for each in screen.outputs)  # even an empty one fails a test
 
@@ -61,7 +63,7 @@ def test_a_flood_is_only_cut_where_nobody_attends(exchange):
 def test_too_much_memory_and_an_unknown_ending_are_fatal(exchange):
     for child, words in [
         (ScriptedChild({}, breach="memory"), "memory"),
-        (ScriptedChild({m.Run: [m.Done("?")]}), "read"),
+        (ScriptedChild({m.RunRequest: [m.Done("?")]}), "read"),
     ]:
         with pytest.raises(KernelLost) as raised:
             exchange(child)
@@ -70,7 +72,7 @@ def test_too_much_memory_and_an_unknown_ending_are_fatal(exchange):
 
 @pytest.mark.parametrize("allow_stdin", [True, False])
 def test_only_a_request_that_allows_it_asks_the_person(exchange, allow_stdin):
-    child = ScriptedChild({m.Run: [m.AskInput(b"1", "Name?", False)], m.Answer: OK})
+    child = ScriptedChild({m.RunRequest: [m.AskInput(b"1", "Name?", False)], m.Answer: OK})
     screen = exchange(child, allow_stdin=allow_stdin)[1]
     assert child.commands[-1] == m.Answer(b"1", "typed" if allow_stdin else None)
     assert screen.prompts == ["Name?"] * allow_stdin
@@ -78,7 +80,7 @@ def test_only_a_request_that_allows_it_asks_the_person(exchange, allow_stdin):
 
 def test_the_student_gets_calls_but_not_the_test_and_has_no_say_in_its_result(exchange):
     failed = [m.Publish("execute_reply", "", b'{"status": "error"}', b"{}", ()), m.Done("failed")]
-    examiner = ScriptedChild({m.Run: [m.BridgeData(b"call")], m.BridgeData: failed}, side="examiner")
+    examiner = ScriptedChild({m.RunRequest: [m.BridgeData(b"call")], m.BridgeData: failed}, side="examiner")
     forged = [OK[0], m.Publish("execute_result", "", b'{"data": {}, "metadata": {}}', b"{}", ())]
     done = m.Done("finished", None, True, True, "1")
     student = ScriptedChild({m.BridgeData: [*forged, m.BridgeData(b"value")], m.BridgeClosed: [done]})

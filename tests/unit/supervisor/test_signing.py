@@ -43,8 +43,8 @@ def test_a_message_that_is_forged_changed_cut_or_sent_again_is_refused():
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("app", {"pydantic", "yaml", "traitlets", "jupyter_client", "IPython", "asyncio", "nbformat"}),
-        ("inner", {"pydantic", "nbformat"}),
+        ("jupyter.server", {"pydantic", "yaml", "traitlets", "jupyter_client", "IPython", "asyncio", "nbformat"}),
+        ("process.kernel_main", {"pydantic", "nbformat"}),
     ],
 )
 def test_a_supervisor_and_its_kernel_import_only_what_they_need(module, unwanted):
