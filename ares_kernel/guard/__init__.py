@@ -1,10 +1,11 @@
-"""Judges each operation of Python code as it happens, and explains a refusal. Only the room is a boundary.
+"""Checks each operation of Python code as it happens and explains refusals. Only the room is a security boundary.
 
-Read `inventory`, which lists every route, then `install`, which hooks them, then `judge`, which decides. The handlers
-of each domain have a module; `arguments`, `expansion`, `viewers`, `pip_line` and `probes` read a call for them.
+Start with `inventory`, which lists every guarded route. `hooks` installs the handlers for those routes, and `judge`
+makes the decisions. Each domain has a module with its handlers. `arguments`, `probes` and the parsers in `commands/`
+interpret calls for them.
 
-A handler runs in the student's process, on the thread that makes the call. One named `on_…` is called by the audit
-hook, so `sys._getframe(2)` in it is the frame that raised the event: a call put in between changes that depth. One
-named `around_…` takes the place of a function, and is given the original as `call`. No handler logs, because logging
-raises audit events itself.
+A handler runs in the student's process, on the calling thread. A handler named `on_…` is called by the audit hook, so
+`sys._getframe(2)` inside it is the frame that raised the event. Adding a call in between changes that depth. A handler
+named `around_…` replaces a function and receives the original as `call`. Handlers must not log, because logging itself
+raises audit events.
 """

@@ -1,7 +1,7 @@
-"""Completes a card with advice that is true: a grant is named only where it would work, and would be wise.
+"""Adds advice to a card. It suggests a grant only if the grant would work and would be safe.
 
-This runs inside the guard and the room, so it may ask whether a path exists, but never opens or lists one of the
-student's. The card's `grant` stays as it is, since `ares learn` records what the instructor's own code needs.
+This code runs inside the guard and the room. It may check whether a path exists, but it never opens or lists a
+student's path. The card's `grant` is left unchanged, because `ares learn` records what the instructor's code needs.
 """
 
 import ipaddress
@@ -29,26 +29,26 @@ _DOWNLOADS = re.compile(r"\b(wget|curl|gdown|git +(clone|pull))\b")
 
 
 def advise(violation: Violation, config: SandboxConfig, rights: Rights, policy: str | None) -> None:
-    """`policy` names the one under `policies` that is in force."""
+    """Fills in the explanation and the remedy. `policy` is the name of the active entry under `policies`."""
     wording.explain(violation, rights.allow, config.folder, config.policy_file, policy, config.needed_folder)
     grant = violation.grant if isinstance(violation.grant, Mapping) else {}
     reason = None
     if violation.domain == "files":
-        reason = _against_file(violation, config, rights)
+        reason = _no_grant_for_file(violation, config, rights)
         if reason is None:
             _advise_file(violation, config, policy)
     elif violation.domain == "commands":
         program = str(grant.get("run", ""))
-        # The static check knows no program, only the line.
+        # The static check knows only the line, not the program.
         line = violation.target if program or not violation.place else violation.place.source
-        reason = _against_command(line, program, config.folder)
-        if hint := _instead_of(line, program):
+        reason = _no_grant_for_command(line, program, config.folder)
+        if hint := _alternative_to(line, program):
             violation.explanation += "\n" + hint
     elif violation.domain == "imports" and _is_missing_from_namespace(violation.target):
         reason = NoGrant.NO_PACKAGE
     elif violation.domain == "network" and _is_link_local(str(grant.get("host"))):
         reason = NoGrant.MACHINE_SERVICE
-    elif grant.get("port") == 0:  # which would be every port
+    elif grant.get("port") == 0:  # port 0 would grant every port
         entry = {**grant, "port": "PORT"}
         advice = wording.to_allow(violation, entry, config.policy_file, policy)
         violation.remedy = _("{advice}, with the service's port").format(advice=advice)
@@ -56,7 +56,7 @@ def advise(violation: Violation, config: SandboxConfig, rights: Rights, policy: 
         violation.remedy = reason.remedy
 
 
-def _against_file(violation: Violation, config: SandboxConfig, rights: Rights) -> NoGrant | None:
+def _no_grant_for_file(violation: Violation, config: SandboxConfig, rights: Rights) -> NoGrant | None:
     name = violation.target
     path = os.path.realpath(os.path.join(config.folder, name))
     exists = os.path.lexists(path)
@@ -65,18 +65,18 @@ def _against_file(violation: Violation, config: SandboxConfig, rights: Rights) -
         return NoGrant.OTHER_COMPUTER
     if is_closed(path, config.folder, rights.secret):
         return NoGrant.COURSE
-    if not exists and violation.action != "create" and (meant := _meant(path, config.folder, rights)):
+    if not exists and violation.action != "create" and (meant := _intended_file(path, config.folder, rights)):
         violation.explanation += "\n" + _("There is no {name} here, but there is {meant}.").format(
             name=name, meant=meant
         )
         return NoGrant.SPELLING
-    if not is_inside and (reason := _against_outside(path, violation.action, config)):
+    if not is_inside and (reason := _no_grant_outside_folder(path, violation.action, config)):
         return reason
     may_be_new = violation.action in ("create", "use") and os.path.isdir(os.path.dirname(path))
     return None if exists or (may_be_new and is_inside) else NoGrant.MISSING
 
 
-def _against_outside(path: str, action: str, config: SandboxConfig) -> NoGrant | None:
+def _no_grant_outside_folder(path: str, action: str, config: SandboxConfig) -> NoGrant | None:
     reason = NoGrant.HOME if covers(os.path.realpath(config.home), path) else by_name_alone(path)
     if reason in (NoGrant.HOME, NoGrant.OTHER_COMPUTER):
         is_here = os.path.lexists(path) or os.path.isdir(os.path.dirname(path))
@@ -88,8 +88,8 @@ def _against_outside(path: str, action: str, config: SandboxConfig) -> NoGrant |
     return None if action in ("read", "use") else NoGrant.WRITES_OUTSIDE
 
 
-def _meant(path: str, folder: str, rights: Rights) -> str | None:
-    """The file that a system would find which ignores case, and takes a backslash for a slash."""
+def _intended_file(path: str, folder: str, rights: Rights) -> str | None:
+    """Finds the file that the path would name on a system that ignores case and accepts backslashes."""
     found = next(filter(os.path.lexists, _spellings(path.replace("\\", os.sep), folder, rights)), None)
     if found is None or is_closed(found, folder, rights.secret):
         return None
@@ -105,7 +105,7 @@ def _spellings(path: str, folder: str, rights: Rights) -> Iterator[str]:
 
 
 def _advise_file(violation: Violation, config: SandboxConfig, policy: str | None) -> None:
-    """Students choose their own names for new files, so the grant for those is on the folder."""
+    """Sets the remedy for a file. A grant for new files names the folder, since students choose the file names."""
     name = violation.target
     is_new = not os.path.lexists(os.path.join(config.folder, name))
     entry = {"path": name, "access": ["read"]}
@@ -114,25 +114,27 @@ def _advise_file(violation: Violation, config: SandboxConfig, policy: str | None
     if violation.action == "create":
         violation.remedy = wording.to_allow(violation, entry, config.policy_file, policy)
     elif violation.action == "use":  # the static check does not know what the call would do
-        words = wording.to_allow(violation, entry, config.policy_file, policy)
+        advice = wording.to_allow(violation, entry, config.policy_file, policy)
         if is_new:
-            violation.remedy = _("it is not there, so the code may mean to create it; {advice}").format(advice=words)
+            violation.remedy = _("the file does not exist, so the code may need to create it; {advice}").format(
+                advice=advice
+            )
         else:
-            violation.remedy = _("the code may mean to read it; {advice}").format(advice=words)
+            violation.remedy = _("the code may need to read the file; {advice}").format(advice=advice)
 
 
-def _instead_of(line: str, program: str) -> str | None:
-    """What the student can do in place of a command."""
+def _alternative_to(line: str, program: str) -> str | None:
+    """Suggests what the student can do instead of running a command."""
     if INSTALLS.search(line):
         return _("A notebook cannot install packages here. Ask your instructor to install what you need.")
     if script := _RUNS_A_SCRIPT.search(line):
         return _("To run it inside the notebook, write: {line}").format(line=f"%run {script['rest'].strip()}")
     if os.path.basename(program) in SHELLS and pipeline(line) is None:
-        return _("Write one command a line. A | may join commands, but ; && > < and $( ) are not allowed.")
+        return _("Write one command per line. You can join commands with |, but ; && > < and $( ) are not allowed.")
     return None
 
 
-def _against_command(line: str, program: str, folder: str) -> NoGrant | None:
+def _no_grant_for_command(line: str, program: str, folder: str) -> NoGrant | None:
     if INSTALLS.search(line):
         return NoGrant.INSTALLING
     if _DOWNLOADS.search(line):
@@ -146,18 +148,21 @@ def _against_command(line: str, program: str, folder: str) -> NoGrant | None:
 
 
 def _is_missing_from_namespace(name: str) -> bool:
-    """Only what is installed is blocked, but `google` can be there without `google.colab`."""
+    """Detects a module that is missing from an installed namespace package, such as `google.colab` in `google`.
+
+    Other missing modules are never blocked, so they need no such check.
+    """
     top, _dot, rest = name.partition(".")
     spec = getattr(sys.modules.get(top), "__spec__", None) or PathFinder.find_spec(top)
     if not rest or spec is None or spec.origin is not None:
         return False
     inner = rest.partition(".")[0]
-    places = [os.path.join(folder, inner) for folder in spec.submodule_search_locations or ()]
-    return not any(os.path.exists(place + suffix) for place in places for suffix in ("", *all_suffixes()))
+    stems = [os.path.join(folder, inner) for folder in spec.submodule_search_locations or ()]
+    return not any(os.path.exists(stem + suffix) for stem in stems for suffix in ("", *all_suffixes()))
 
 
 def _is_link_local(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_link_local
-    except ValueError:  # it is a name
+    except ValueError:  # a host name, not an address
         return False

@@ -1,4 +1,4 @@
-"""Reads the arguments of a guarded call as the operating system will, without running any code of the caller's."""
+"""Reads the arguments of a guarded call as the operating system will, without running any of the caller's code."""
 
 import os
 import pathlib
@@ -17,7 +17,7 @@ _PATH_TYPES = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pa
 
 
 def has_class(value: object, kind: type[T]) -> "TypeIs[T]":
-    """Like `isinstance`, but it does not believe a `__class__` attribute."""
+    """Like `isinstance`, but ignores an overridden `__class__` attribute."""
     return issubclass(type(value), kind)
 
 
@@ -26,7 +26,7 @@ def _is_standard_path(value: object) -> "TypeIs[PathObject]":
 
 
 def as_text(value: PathArgument) -> str:
-    """What the operating system will see, without running any method that a subclass has changed."""
+    """Returns the text that the operating system will see, without calling methods that a subclass overrides."""
     if type(value) is str:
         return value
     if _is_standard_path(value):
@@ -53,11 +53,11 @@ def absolute(path: PathOrDescriptor, dir_fd: int | None = None) -> str:
 
 
 def target(path: PathOrDescriptor, dir_fd: int | None = None) -> str:
-    """The file that a path leads to."""
+    """Returns the file that a path resolves to, following all symlinks."""
     return os.path.realpath(absolute(path, dir_fd))
 
 
 def entry(path: PathOrDescriptor, dir_fd: int | None = None) -> str:
-    """The directory entry that a path names: a last link is not followed."""
+    """Returns the directory entry that a path names. A symlink in the last component is not followed."""
     folder, name = os.path.split(absolute(path, dir_fd).rstrip(os.sep) or os.sep)
     return target(path, dir_fd) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)

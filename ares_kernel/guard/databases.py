@@ -1,4 +1,4 @@
-"""SQLite, which opens files in native code: a database is read when it is connected, and written by statements."""
+"""Checks SQLite, which opens files in native code. Connecting counts as a read, and modifying statements as writes."""
 
 import os
 import sqlite3
@@ -16,7 +16,7 @@ _WRITING_PRAGMAS = ("user_version", "application_id", "schema_version", "journal
 
 
 def _file_of(database: PathArgument) -> str | None:
-    """None for a database in memory."""
+    """Returns the path of the database file, or None for an in-memory database."""
     name = as_text(database)
     if name.startswith("file:"):
         parts = urlsplit(name)
@@ -27,7 +27,7 @@ def _file_of(database: PathArgument) -> str | None:
 
 
 class Databases:
-    """Turns what SQLite is asked to do into uses of files, on the thread that asks."""
+    """Translates SQLite operations into file access checks, on the calling thread."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -40,7 +40,7 @@ class Databases:
         self._files.check(path, "read")
 
     def on_connect(self, database: PathArgument) -> None:
-        # A connection that is made past `around_connect` has no authorizer, so it counts as writing.
+        # A connection that bypasses `around_connect` has no authorizer, so it counts as a write.
         if path := _file_of(database):
             self._open(path, writes=module_of(sys._getframe(2)) != __name__)
 
@@ -52,9 +52,9 @@ class Databases:
         connection = call(database, *args, **options)
 
         def authorize(action: int, first: str | None, second: str | None, schema: str | None, _: str | None) -> int:
-            # SQLite takes an exception here as a refusal.
+            # SQLite treats an exception here as a refusal.
             if action == sqlite3.SQLITE_ATTACH:
-                if first is None:  # a parameter, so the name is not known yet: only a database in a writable folder
+                if first is None:  # the name is a parameter and still unknown, so require a writable working folder
                     self._files.check(target("(attached database)"), "create")
                 elif path := _file_of(first):
                     self._open(path, writes=True)

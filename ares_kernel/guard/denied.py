@@ -1,4 +1,4 @@
-"""What student code may never do, whatever the policy says."""
+"""Blocks the operations that student code may never perform, regardless of the policy."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ _HARMLESS_SIGNALS = {getattr(signal, name, 0) for name in ("SIGINT", "SIGCHLD", 
 
 
 class Denied:
-    """Refuses native code, signals to others, ending the kernel and changing Ares, on the thread that tries it."""
+    """Blocks native code, signals to other processes, ending the kernel and modifying Ares, on the calling thread."""
 
     def __init__(self, judge: Judge, commands: Commands) -> None:
         self._judge = judge
@@ -40,7 +40,7 @@ class Denied:
             if frame.f_code.co_name == "<module>" and is_standard(frame):
                 return
             if not is_standard(frame) and not covers_name(ESSENTIALS["native_relays"], module_of(frame)):
-                return  # an installed package has native code of its own anyway
+                return  # an installed package can run its own native code anyway
         if not is_importing(blame):
             summary = _("calling native code through ctypes or the like")
             self._judge.forbid(wording.never("denied", "native", summary), HOUSEKEEPING["native"])
@@ -64,7 +64,7 @@ class Denied:
     def on_exec(self, path: PathOrDescriptor, argv: Sequence[PathArgument], env: Environment | None) -> None:
         self._forbid_ending_kernel()
         if has_class(path, int):
-            raise TypeError("a program that is given as a descriptor cannot be judged")  # so the hook refuses it
+            raise TypeError("a program that is given as a file descriptor cannot be checked")  # the hook then blocks it
         if os.path.exists(path):  # execvp tries each folder on PATH in turn
             self._commands.on_spawn(path, argv, env)
 
@@ -104,7 +104,7 @@ class Denied:
             self._forbid("change", _("adding an audit hook or an interpreter"))
 
     def around_add_hook(self, call: Callable[..., R], *args: object, **options: object) -> R:
-        """CPython swallows what its event raises."""
+        """Checks before the call, because CPython swallows exceptions from the `sys.addaudithook` event."""
         self.on_change_interpreter()
         return call(*args, **options)
 
@@ -113,14 +113,14 @@ class Denied:
         return call(*args)
 
     def shield(self, *owners: object, label: str = "", names: Collection[str] | None = None) -> None:
-        """Keeps student code from setting attributes of objects of one class: those named, or all."""
+        """Stops student code from changing attributes in `names` (default: all) of `owners`, which share a class."""
         base = type(owners[0])
 
         def check(this: object, name: str, value: object = None) -> None:
-            place = f"{label or getattr(this, '__name__', '')}.{name}"
-            is_submodule = value is not None and value is sys.modules.get(place)
+            qualified = f"{label or getattr(this, '__name__', '')}.{name}"
+            is_submodule = value is not None and value is sys.modules.get(qualified)
             if (names is None or name in names or name == "__class__") and not is_submodule:
-                self._forbid("change", _("changing {name}").format(name=place))
+                self._forbid("change", _("changing {name}").format(name=qualified))
 
         def __setattr__(this: object, name: str, value: object) -> None:
             check(this, name, value)

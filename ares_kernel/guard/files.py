@@ -1,4 +1,4 @@
-"""The files domain."""
+"""Checks file access (the `files` domain)."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _O_ACCMODE = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
 
 
 def is_essential_file(config: SandboxConfig, modules: Modules, writable: Collection[str] = ()) -> Callable[..., bool]:
-    """Gives the test for a resolved path that needs no grant."""
+    """Returns a predicate that tells whether a resolved path can be used without a grant."""
     own_process = [f"/proc/self/{name}" for name in ESSENTIALS["process"]]
     readable = _prefixes([*config.essential_folders, *own_process])
     private = _prefixes(writable)
@@ -43,7 +43,7 @@ def is_essential_file(config: SandboxConfig, modules: Modules, writable: Collect
 
 
 class Files:
-    """Judges each use of a file, on the thread that makes it, and remembers the files that this kernel created."""
+    """Checks each file access on the calling thread, and remembers the files that this kernel created."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -52,7 +52,7 @@ class Files:
         self._created: set[str] = set()
 
     def check(self, path: str, access: str, listing: bool = False, quiet: bool = False) -> None:
-        """`path` is resolved already."""
+        """Checks one access to `path`, which must already be resolved."""
         if path.startswith("/proc/"):
             path = re.sub(rf"^/proc/{os.getpid()}(/task/\d+)?(?=/|$)", "/proc/self", path)
         if self.is_essential(path, access):
@@ -82,11 +82,11 @@ class Files:
                 "The whole class shares that file, so it can only be read. Save under a new name."
             )
             self._judge.forbid(violation)
-        holds_one = access == "delete" and any(covers(path, p) and os.path.lexists(p) for p in self._protected)
-        if path in self._protected or holds_one or self._judge.modules.is_installed(path):
+        contains_protected = access == "delete" and any(covers(path, p) and os.path.lexists(p) for p in self._protected)
+        if path in self._protected or contains_protected or self._judge.modules.is_installed(path):
             violation = self._describe(path, access)
             violation.grant = None
-            violation.explanation = _("That is part of the sandbox, and no exercise may change it.")
+            violation.explanation = _("This path is part of the sandbox, so no exercise may change it.")
             self._judge.forbid(violation)
 
     def _describe(self, path: str, access: str) -> Violation:
@@ -99,7 +99,7 @@ class Files:
             violation.summary = _("reading {path} (a folder)").format(path=shown)
         if not shared and is_closed(path, folder, self._judge.config.rules[None].student.secret):
             violation.grant = None
-            violation.explanation = _("That is one of the course's own places, which no exercise may use.")
+            violation.explanation = _("This path is private to the course staff, so no exercise may use it.")
             violation.remedy = NoGrant.COURSE.remedy
         return violation
 
@@ -108,7 +108,7 @@ class Files:
 
     def on_open(self, path: PathOrDescriptor, mode: str | None, flags: int) -> None:
         if has_class(path, int):
-            return  # it was judged when it was opened
+            return  # the descriptor was checked when it was opened
         if _SINKS.fullmatch(as_text(path)):
             return
         real = target(path)
@@ -129,7 +129,10 @@ class Files:
             self.check(real, "read")
 
     def _check_fopen(self, path: str, mode: str) -> None:
-        """The interpreter's own fopen. It looks for a file named "<string>" to quote a SyntaxError from."""
+        """Checks the interpreter's own `fopen`.
+
+        Reads are denied quietly, since it tries "<string>" for a SyntaxError.
+        """
         if mode.startswith("r") and "+" not in mode:
             self.check(path, "read", quiet=True)
         else:
@@ -138,7 +141,7 @@ class Files:
     def around_os_open(
         self, call: Callable[..., int], path: PathArgument, *args: object, dir_fd: int | None = None, **options: object
     ) -> int:
-        """The event does not carry dir_fd, so the path is made whole first."""
+        """Makes the path absolute first, because the audit event does not include `dir_fd`."""
         return call(absolute(os.fspath(path), dir_fd), *args, **options)
 
     def around_make(
@@ -155,7 +158,7 @@ class Files:
         self.check(target(path), "read")
 
     def on_mkdir(self, path: PathOrDescriptor, mode: int, dir_fd: int) -> None:
-        if not os.path.lexists(real := entry(path, dir_fd)):  # else it fails, or does nothing under exist_ok
+        if not os.path.lexists(real := entry(path, dir_fd)):  # otherwise the call fails, or does nothing with exist_ok
             self.check(real, "create")
 
     def on_delete(self, path: PathOrDescriptor, dir_fd: int) -> None:
@@ -172,7 +175,7 @@ class Files:
             self.check(real, "create")
 
     def on_link(self, source: PathArgument, link: PathArgument, source_fd: int, link_fd: int) -> None:
-        # A second name cannot be told from the first, so it takes the rights that it would hand over.
+        # A hard link is indistinguishable from the original, so creating one requires the rights that it would give.
         self.check(target(source, source_fd), "read")
         self.check(target(source, source_fd), "overwrite")
         self.on_symlink(source, link, link_fd)
@@ -182,17 +185,20 @@ class Files:
             self.check(target(path), "overwrite")
 
     def on_change_at(self, path: PathOrDescriptor, *details: int) -> None:
-        """For events that end in a dir_fd. They do not say whether a last link is followed, so both count."""
+        """Handles events whose last argument is a `dir_fd`.
+
+        They do not say whether a final symlink is followed, so both the link and its target are checked.
+        """
         dir_fd = details[-1]
         for real in {target(path, dir_fd), entry(path, dir_fd)}:
             self.check(real, "overwrite")
 
     def on_truncate(self, path: PathOrDescriptor, length: int) -> None:
-        if not has_class(path, int):  # a descriptor is open for writing already
+        if not has_class(path, int):  # a descriptor is already open for writing
             self.on_change(path)
 
     def around_history(self, call: Callable[..., None], *args: PathArgument | int | None) -> None:
-        """readline opens its history files in native code."""
+        """Checks readline's history files, which it opens in native code."""
         name = args[-1] if args else None
         if name is None or isinstance(name, int):
             return call(*args)
@@ -209,7 +215,7 @@ def _prefixes(roots: Iterable[str]) -> tuple[str, ...]:
 
 
 def _housekeepers(path: str, access: str, listing: bool, config: SandboxConfig) -> Iterator[str]:
-    """The libraries that may do this for themselves. A generator, because it is seldom asked."""
+    """Yields the libraries that may make this access for their own use. It is lazy because it is rarely needed."""
     tables = [ESSENTIALS["housekeeping_write"]]
     if access == "read":
         tables.append(ESSENTIALS["housekeeping_read"])

@@ -1,4 +1,4 @@
-"""Puts the inventory in place: one audit hook, and a wrapper wherever CPython raises no event."""
+"""Installs the inventory's handlers: one audit hook, and a wrapper for each function that raises no audit event."""
 
 import builtins
 import functools
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Guard:
-    """The handlers of all domains, under the names that the inventory uses. One lives in the student's process."""
+    """The handlers of all domains, under the names that the inventory uses. Each student process has one instance."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -45,17 +45,17 @@ class Guard:
         self.denied = Denied(judge, self.commands)
 
     def install(self) -> None:
-        """An audit hook cannot be removed, so this holds until the process ends."""
+        """Installs the guard for the life of the process, since an audit hook cannot be removed."""
         handlers: dict[str, Callable[..., None]] = {}
-        wrappers: dict[int, Callable[..., object]] = {}  # os.open is posix.open, and stays so
-        places = wrapped_functions()
+        wrappers: dict[int, Callable[..., object]] = {}  # keeps aliases identical: os.open is posix.open
+        locations = wrapped_functions()
         add_hook = sys.addaudithook
         for route in INVENTORY:
             handler = attrgetter(route.handler)(self)
             for name in route.hooks.split():
                 if route.is_event:
                     handlers[name] = handler
-                elif found := places[name]:
+                elif found := locations[name]:
                     original = getattr(*found)
                     wrapper = wrappers.setdefault(id(original), _wrapper(original, handler))
                     setattr(*found, wrapper)
@@ -64,7 +64,7 @@ class Guard:
         fail = self._fail
 
         def hook(event: str, arguments: tuple[object, ...]) -> None:
-            if event in handlers:  # this runs for every `id()`, so nothing else may stand before it
+            if event in handlers:  # this runs for every `id()` call, so it must be the first check
                 try:
                     handlers[event](*arguments)
                 except (OSError, RecursionError, MemoryError):
@@ -76,8 +76,8 @@ class Guard:
 
     def _fail(self, event: str, error: Exception) -> None:
         if isinstance(error, ValueError) and "null" in str(error):
-            raise error  # Python's own answer to such a path
-        explanation = _("The sandbox could not judge it ({error}), so it was refused.").format(
+            raise error  # Python's usual error for a path that contains a NUL
+        explanation = _("The sandbox could not check this operation ({error}), so it was blocked.").format(
             error=type(error).__name__
         )
         summary = _("the operation {event}").format(event=event)
@@ -90,13 +90,13 @@ def wrapped_functions() -> dict[str, tuple[object, str] | None]:
 
 
 def _find(name: str) -> tuple[object, str] | None:
-    """None where this platform or this Python has no such function."""
+    """Returns a function's owner and attribute name, or None if this platform or Python version lacks it."""
     module, _colon, path = name.partition(":")
     *classes, attribute = path.split(".")
     try:
         owner = functools.reduce(getattr, classes, importlib.import_module(module))
     except ImportError:
-        log.debug("%s is not here, so it is not wrapped", name, exc_info=True)
+        log.debug("%s is not available, so it is not wrapped", name, exc_info=True)
         return None
     return (owner, attribute) if getattr(owner, attribute, None) else None
 

@@ -1,4 +1,4 @@
-"""The imports domain. Only what the student wrote is judged, not what a permitted package imports."""
+"""Checks imports (the `imports` domain). Only the student's imports are checked, not those of permitted packages."""
 
 import dis
 import importlib.util
@@ -21,19 +21,19 @@ from ares_kernel.violations.record import Violation
 R = TypeVar("R")
 
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
-# Standard modules that import whatever they are told to.
+# Modules that import on behalf of their caller.
 _RELAYS = ("importlib", "pkgutil", "runpy", "IPython.core.extensions", "ares_kernel.guard")
-# Loading one of these afresh would give a copy without the guard's wrappers.
+# Loading one of these again would create a copy without the guard's wrappers.
 _WRAPPED = (os.name, "_thread", "_posixsubprocess", "_sqlite3", "_signal")
 
 
 def may_import(rights: Rights, modules: Modules, trusted: Sequence[str], name: str, members: Sequence[str]) -> bool:
-    """`members` are the names after `from name import`, which may be submodules."""
+    """Returns whether an import is allowed. `members` are the names after `from name import`, possibly submodules."""
     if rights.may_import(name) or (members and all(rights.may_import(f"{name}.{member}") for member in members)):
         return True
     if any(covers_name([name], module) for module in trusted) or modules.is_own(name) or name in modules.injected:
         return True
-    return modules.locate(name.partition(".")[0]) is None  # Python's own error says it best
+    return modules.locate(name.partition(".")[0]) is None  # not installed, so let Python raise its usual error
 
 
 def blocked_import(name: str) -> Violation:
@@ -42,11 +42,11 @@ def blocked_import(name: str) -> Violation:
 
 
 class Imports:
-    """Judges each import that student code asks for, on the thread that imports, and tells when modules are new."""
+    """Checks each import by student code on the importing thread, and reports when new modules have been loaded."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
-        self._always_allowed: set[str] = set()  # an import inside a function is judged at each call
+        self._always_allowed: set[str] = set()  # a cache, since an import in a function is checked on every call
         self._depth = threading.local()
         self._module_count = len(sys.modules)
 
@@ -85,7 +85,7 @@ class Imports:
                 if depth == 1:
                     self._note_new_modules()
 
-        # `warnings` skips frames with such a name, so a library's warning still points at the line that imports it.
+        # `warnings` skips frames with this file name, so a library's warning still points at the importing line.
         __import__.__code__ = __import__.__code__.replace(co_filename="<ares_kernel importlib._bootstrap>")
         return __import__
 
@@ -126,6 +126,6 @@ def _is_students(frame: FrameType) -> bool:
 
 
 def _is_from_native_code(frame: FrameType, globals: object, locals: object, fromlist: object) -> bool:
-    """A C function that imports, as NumPy's do, borrows the frame of whoever called it."""
+    """Detects an import by a C function, as in NumPy. Such an import appears to come from the caller's frame."""
     by_statement = frame.f_code.co_code[frame.f_lasti] == _IMPORT_NAME
     return not by_statement and globals is locals is frame.f_globals and fromlist in ([], ())

@@ -1,15 +1,15 @@
-"""Every route that the guard covers. The guard, the static check and the docs all read this table."""
+"""The table of all routes that the guard covers. The guard, the static check and the docs all use it."""
 
 from typing import NamedTuple
 
 
 class Route(NamedTuple):
-    """One way in which Python code reaches something guarded, and the handler that judges it."""
+    """One way for Python code to perform a guarded operation, and the handler that checks it."""
 
     domain: str
     action: str
     handler: str  # `on_…` takes an audit event's arguments. `around_…` wraps a function that raises no event.
-    hooks: str  # the events, or the functions as module:name, apart by spaces
+    hooks: str  # space-separated audit events, or functions as module:name
     calls: str = ""  # public callables that always take this route, for the static check
 
     @property

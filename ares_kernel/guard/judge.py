@@ -1,4 +1,4 @@
-"""The one place where an operation is allowed or denied."""
+"""Decides whether an operation is allowed or denied. All handlers use this module."""
 
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -17,30 +17,30 @@ from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Violation
 
 HOUSEKEEPING = ESSENTIALS["housekeeping"]
-_OPENERS = ("ares_kernel", "IPython.core.interactiveshell", "pathlib")  # they open only what they are told to
-# These call whatever they were handed, so the frames below them vouch for nothing.
+_OPENERS = ("ares_kernel", "IPython.core.interactiveshell", "pathlib")  # they open files only for their caller
+# These modules run arbitrary callbacks, so the frames that called them do not show who is responsible.
 _DISPATCHERS = ("asyncio", "tornado", "threading", "concurrent", "weakref")
-_THREAD_STARTERS = ("start", "submit", "_adjust_thread_count")  # functions of theirs that dispatch nothing
+_THREAD_STARTERS = ("start", "submit", "_adjust_thread_count")  # dispatcher functions that run no callback
 
 
 @dataclass
 class Judge:
-    """Holds an operation against the rights of whoever is responsible for it.
+    """Checks an operation against the rights of the code that is responsible for it.
 
-    One lives in the student's process, and every thread there asks it.
+    Each student process has one instance, which all its threads share.
     """
 
     config: SandboxConfig
     modules: Modules
     places: Places
     show: Callable[[Violation], None]
-    writable: Collection[str]  # the private home and temp folder, and the shell's own
-    learning: bool = False  # report what a grant could allow, and let it happen
+    writable: Collection[str]  # the private home and temp folders, and IPython's own folder
+    learning: bool = False  # report operations that a grant could allow, but do not block them
     before_process: Callable[[], None] = lambda: None
     on_write: Callable[[str], None] = lambda path: None
     on_thread: Callable[[int], None] = lambda ident: None
     after_import: Callable[[], None] = lambda: None
-    started: dict[tuple[bool, str], int] = field(default_factory=dict)  # threads and processes of this cell
+    started: dict[tuple[bool, str], int] = field(default_factory=dict)  # threads and processes started by this cell
 
     def rights(self, blame: Responsibility) -> Rights:
         rules = self.config.rules[blame.origin.policy]
@@ -55,26 +55,32 @@ class Judge:
         missing: bool = False,
         reads: str | None = None,
     ) -> None:
-        """Denies what `permits` does not, unless a housekeeper or the shell does it for itself. `reads` is a path."""
+        """Denies the operation unless `permits` accepts it, or it is housekeeping by a library or by IPython.
+
+        `housekeepers` are the libraries that may do it for their own use. `reads` is the path being read, if any.
+        """
         if not self.config.policy.policies and permits(self.config.rules[None].student):
-            return  # trusted code may do whatever the student may, so it does not matter who asks
+            return  # trusted code has all the student's rights, so there is no need to identify the caller
         blame = responsible()
         if not (permits(self.rights(blame)) or is_housekeeping(blame, housekeepers) or is_shells_own(blame)):
             self.deny(describe(), blame, quiet or (reads is not None and is_probe(blame, reads)), missing)
 
     def forbid(self, violation: Violation, housekeepers: Iterable[str] = ()) -> None:
-        """Denies to student code what no grant allows."""
+        """Denies student code an operation that no grant can allow."""
         blame = responsible()
         if not (blame.origin.trusted or is_housekeeping(blame, housekeepers) or is_shells_own(blame)):
             self.deny(violation, blame)
 
     def deny(self, violation: Violation, blame: Responsibility, quiet: bool = False, missing: bool = False) -> None:
-        """A quiet denial shows its card only if the error ends the cell. `missing`: the file is not there anyway."""
+        """Shows the card and raises the violation's error.
+
+        A `quiet` denial shows its card only if the error ends the cell. `missing` means that the file does not exist.
+        """
         violation.trusted = blame.origin.trusted and not self.config.beside_examiner
         violation.place = violation.place or self.places.of_stack(sys._getframe())
         if violation.grant is not None:
             advise(violation, self.config, self.rights(blame), blame.origin.policy)
-        # What an installed package probes while it is imported is not the student's doing.
+        # The student is not responsible for paths that an installed package probes while it is imported.
         probing = missing and not all(covers_name(_OPENERS, module_of(frame)) for frame in blame.libraries)
         quiet = quiet or probing or is_importing(blame)
         if not quiet:
@@ -92,7 +98,7 @@ def is_standard(frame: FrameType) -> bool:
 
 
 def is_housekeeping(blame: Responsibility, housekeepers: Iterable[str]) -> bool:
-    """`housekeepers` are modules, or pairs of module:function."""
+    """Returns whether one of `housekeepers` is on the stack. Each is a module name or a module:function pair."""
     for entry in housekeepers:
         module, _, function = entry.partition(":")
         for frame in blame.libraries:
@@ -102,7 +108,7 @@ def is_housekeeping(blame: Responsibility, housekeepers: Iterable[str]) -> bool:
 
 
 def is_importing(blame: Responsibility) -> bool:
-    """Whether the top level of an installed package is running."""
+    """Returns whether the top-level code of an installed package is running."""
     return any(
         frame.f_code.co_name == "<module>"
         and not is_standard(frame)
@@ -113,13 +119,13 @@ def is_importing(blame: Responsibility) -> bool:
 
 
 def is_probe(blame: Responsibility, path: str) -> bool:
-    """Whether an installed package reads the path of its own accord."""
+    """Returns whether an installed package reads the path for its own purposes."""
     packages = [f for f in blame.libraries if not is_standard(f) and not covers_name(ESSENTIALS["host"], module_of(f))]
     return bool(packages) and is_named_by(packages, packages[-1], path)
 
 
 def is_shells_own(blame: Responsibility) -> bool:
-    """The shell keeps its history and cleans up on threads of its own, with no notebook code on the stack."""
+    """Detects IPython's own work, such as saving history, done on its threads with no notebook code on the stack."""
     if blame.frame is not None or thread_origin() is not None:
         return False
     for frame in blame.libraries:

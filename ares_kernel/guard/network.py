@@ -1,4 +1,4 @@
-"""The network domain."""
+"""Checks network access (the `network` domain)."""
 
 import _socket
 import contextlib
@@ -18,7 +18,7 @@ from ares_kernel.violations.record import Violation
 
 R = TypeVar("R")
 Address = tuple[Any, ...]  # host and port come first; the rest depends on the family
-AddressInfo = tuple[socket.AddressFamily, socket.SocketKind, int, str, Address]  # one answer of getaddrinfo
+AddressInfo = tuple[socket.AddressFamily, socket.SocketKind, int, str, Address]  # one result of getaddrinfo
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _OWN_USE = HOUSEKEEPING["socket"]
@@ -39,15 +39,15 @@ def _is_tcp(sock: _socket.socket) -> bool:
 
 
 class Network:
-    """Judges each use of a socket, on the thread that makes it, and remembers what granted names resolved to."""
+    """Checks each socket operation on the calling thread, and remembers the addresses of granted host names."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self._resolved: dict[str, set[str]] = defaultdict(set)
-        self._look_up = socket.getaddrinfo  # as it is before it is wrapped
+        self._look_up = socket.getaddrinfo  # the original, unwrapped function
 
     def _addresses(self, name: str) -> set[str]:
-        """Every address that a granted name has had, for a name may answer differently each time."""
+        """Returns every address that a granted name has resolved to, since DNS results can change between lookups."""
         if not self._resolved[name] and not _is_address(name):
             with contextlib.suppress(OSError):
                 self._remember(name, self._look_up(name, None, type=socket.SOCK_STREAM))
@@ -74,7 +74,7 @@ class Network:
             self._judge.deny(wording.never("network", action, summary, explanation), blame)
 
     def on_new(self, sock: _socket.socket, family: int, kind: int, protocol: int) -> None:
-        """The room refuses to make any other socket, so its card has to come before that."""
+        """Blocks sockets other than TCP and Unix streams, so that a card is shown before the room refuses them."""
         wraps_descriptor = -1 in (family, kind)
         is_stream = kind & 0xF == socket.SOCK_STREAM and protocol in (0, -1, socket.IPPROTO_TCP)
         if not wraps_descriptor and not (is_stream and family in (*_INTERNET, getattr(socket, "AF_UNIX", None))):
@@ -110,7 +110,7 @@ class Network:
         if not host or _is_address(name := as_text(host)):
             return answers
         self._remember(name, answers)
-        # With 127.0.0.1 granted, "localhost" must not be tried as ::1 first.
+        # If only 127.0.0.1 is granted, "localhost" must not be tried as ::1 first.
         rights = self._judge.rights(responsible())
 
         def is_granted(address: Address) -> bool:
@@ -119,7 +119,7 @@ class Network:
         return [answer for answer in answers if is_granted(answer[4])] or answers
 
     def around_connect(self, call: Callable[..., R], sock: _socket.socket, address: object) -> R:
-        """The event comes only after the name has been looked up."""
+        """Resolves the host name first, because the audit event is raised only after the lookup."""
         if _is_tcp(sock) and isinstance(address, tuple) and len(address) >= 2 and address[0]:
             address = socket.getaddrinfo(address[0], address[1], sock.family, socket.SOCK_STREAM)[0][4]
         return call(sock, address)
@@ -129,7 +129,7 @@ class Network:
             summary = _("connecting to {address}, which is not TCP").format(address=repr(address))
             self._refuse("connect", summary, address)
             return
-        # A subclass of tuple or int could show us other values than the system gets.
+        # A subclass of tuple or int could show the guard different values than the operating system receives.
         host = tuple.__getitem__(address, 0)
         port = int.__index__(tuple.__getitem__(address, 1))
         # A raw _socket has no wrappers on send and receive.

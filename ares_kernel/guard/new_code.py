@@ -1,4 +1,4 @@
-"""Marks code as the student's at the moment when it is first run or made into a function."""
+"""Marks code as the student's when it is first executed or made into a function."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ _IMPORT_SYSTEM = ("_frozen_importlib", "importlib._bootstrap", "zipimport")
 
 
 class NewCode:
-    """Marks code for attribution and keeps trusted functions unchanged, on the thread that raises the event."""
+    """Marks code for attribution and protects trusted functions from changes, on the thread that raises the event."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -24,7 +24,7 @@ class NewCode:
             self._judge.modules.note_new_code(code, module_of(sys._getframe(2)))
 
     def _kind(self, code: CodeType, caller: FrameType) -> Kind | None:
-        """None leaves it library code, which has no rights of its own."""
+        """Classifies new code. None means library code, which has no rights of its own."""
         if kind_of(caller.f_code) is Kind.STUDENT:
             return Kind.STUDENT
         if kind_of(caller.f_code) is None and module_of(caller).startswith(_IMPORT_SYSTEM):
@@ -32,8 +32,8 @@ class NewCode:
         blame = responsible(caller)
         modules = [module_of(frame) for frame in blame.libraries]
         if any(name.startswith(_IMPORT_SYSTEM) for name in modules):
-            return None  # a library makes it while it is imported
-        if blame.origin.trusted and "doctest" not in modules:  # a doctest is the student's text
+            return None  # a library created this code while it was being imported
+        if blame.origin.trusted and "doctest" not in modules:  # the student wrote the doctest
             return None
         by_library = kind_of(caller.f_code) or not (is_standard(caller) or module_of(caller).startswith("IPython."))
         return Kind.GENERATED if by_library and not is_ares(caller) else Kind.STUDENT
@@ -61,7 +61,7 @@ class NewCode:
 
 
 def _is_plain_loader(loader: object) -> bool:
-    """Whether its class comes from a module other than the notebook, and none of its methods has been replaced."""
+    """Returns whether the loader's class is defined outside the notebook and none of its methods was replaced."""
     kind = type(loader)
     home = sys.modules.get(kind.__module__)
     if kind.__module__ == "__main__" or getattr(home, kind.__name__, None) is not kind:
@@ -70,6 +70,6 @@ def _is_plain_loader(loader: object) -> bool:
 
 
 def _is_ares_caller() -> bool:
-    """For a handler to call directly: the frames in between are the handler's and the hook's."""
+    """Returns whether Ares raised the event. A handler must call this directly, because it counts stack frames."""
     caller = sys._getframe(3)
     return is_ares(caller) and kind_of(caller.f_code) is None

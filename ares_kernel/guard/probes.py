@@ -1,8 +1,8 @@
-"""Tells a library's own look at the machine from what it reads for the student.
+"""Distinguishes a library's own probing of the machine from reads that it makes for the student.
 
-Libraries look for a GPU, a container or their settings, and do without if they may not. Such a path is written in the
-library's own code, whereas a student's path is handed in. The answer decides only whether a card is shown at once: the
-read is refused either way, and the card still comes if the error ends the cell.
+Libraries look for a GPU, a container or their settings, and carry on if access is denied. Such a path appears in the
+library's own code, whereas a student's path is passed in as an argument. The result only decides whether a card is
+shown immediately. The read is refused either way, and the card is still shown if the error ends the cell.
 """
 
 import os
@@ -13,12 +13,12 @@ from types import FrameType
 
 from ares_kernel.policy.matching import covers
 
-_FIXED_START = re.compile(r"/[^*?\[{%\0\n]+")  # of a path, a pattern or a template
-_MAX_ITEMS = 100  # of one list
+_FIXED_START = re.compile(r"/[^*?\[{%\0\n]+")  # the literal prefix of a path, pattern or template
+_MAX_ITEMS = 100  # the number of items inspected in each list
 
 
 def is_named_by(libraries: list[FrameType], entry: FrameType, path: str) -> bool:
-    """Whether these frames spell out `path` or a folder above it, and the call of `entry` was not given it."""
+    """Returns whether the code of `libraries` contains `path` or a parent, and it was not passed to `entry`."""
     own = (text for frame in libraries for value in _written_in(frame) for text in _texts(value))
     if not any(_leads_to(text, path) for text in own):
         return False
@@ -44,8 +44,8 @@ def _leads_to(text: str, path: str) -> bool:
     start = _FIXED_START.match(text)
     if start is None:
         return False
-    place = os.path.realpath(start[0])
-    if place == os.sep:
+    prefix = os.path.realpath(start[0])
+    if prefix == os.sep:
         return False
-    # "/sys/class/drm/card" may be the start of a name.
-    return covers(place, path) or (place.count(os.sep) > 1 and path.startswith(place))
+    # A prefix such as "/sys/class/drm/card" may end in the middle of a name.
+    return covers(prefix, path) or (prefix.count(os.sep) > 1 and path.startswith(prefix))

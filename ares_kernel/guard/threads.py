@@ -1,4 +1,4 @@
-"""The threads domain: threads and worker processes, counted by what the student wrote."""
+"""Counts threads and worker processes (the `threads` domain), by the class that the student's code used."""
 
 import _thread
 import functools
@@ -23,17 +23,17 @@ R = TypeVar("R")
 class _Starter(NamedTuple):
     """A class that starts threads or processes.
 
-    Every process is a worker. A thread that is no worker is the pool's own housekeeping, and is free.
+    Every process counts as a worker. Threads that are not workers do the pool's own housekeeping and are not counted.
     """
 
-    name: str  # the public one, which a grant uses
-    workers: str  # the class of those threads that are workers
+    name: str  # the public name, as used in a grant
+    workers: str  # the class of the threads that count as workers
 
 
 _EVERY = "threading.Thread"
 _NONE = ""
 _DUMMY = "multiprocessing.dummy.DummyProcess"
-# By where each class is defined.
+# The keys name the module in which each class is defined.
 CLASSES = {
     "threading.Thread": _Starter("threading.Thread", _EVERY),
     "threading.Timer": _Starter("threading.Timer", _EVERY),
@@ -57,7 +57,7 @@ def _class_names(value: object) -> list[str]:
 
 
 def _outermost_starter(blame: Responsibility) -> _Starter | None:
-    """A thread's own start-up at the bottom of its stack is no starter."""
+    """Finds the outermost starter on the stack, ignoring the current thread's own start-up frames."""
     for frame in reversed(blame.libraries):
         code = frame.f_code
         if code.co_varnames[:1] == ("self",) and code.co_name not in ("run", "_bootstrap", "_bootstrap_inner"):
@@ -67,20 +67,23 @@ def _outermost_starter(blame: Responsibility) -> _Starter | None:
     return None
 
 
-def _is_a_librarys_own(blame: Responsibility) -> bool:
-    """pandas reads a large file on several threads, and the student wrote none. joblib is asked for, with n_jobs."""
+def _is_library_thread(blame: Responsibility) -> bool:
+    """Returns whether a library starts the thread for its own use, as pandas does to read a large file.
+
+    joblib's threads are not exempt, because the student requests them with `n_jobs`.
+    """
     packages = {module_of(frame).partition(".")[0] for frame in blame.libraries if not is_standard(frame)}
     return bool(packages - {*ESSENTIALS["host"], "tornado", "__main__", ""}) and "joblib" not in packages
 
 
 def _planned_workers(blame: Responsibility) -> int:
-    """An executor starts its workers only as it needs them, and the next run may need more."""
+    """Returns the executor's maximum worker count. Workers start on demand, so the next run may need more."""
     owners = (frame.f_locals.get("self") for frame in blame.libraries if frame.f_code.co_name == "submit")
     return max((getattr(owner, "_max_workers", 0) for owner in owners), default=0)
 
 
 def _borrowed(rights: Rights, started: dict[tuple[bool, str], int], key: tuple[bool, str]) -> int:
-    """How much of a "*" grant the other kinds have used, for they all share it."""
+    """Returns how much of the shared "*" grant the other kinds have used."""
     trusted, kind = key
     borrowed = 0
     for (by_trusted, other), number in started.items():
@@ -91,21 +94,21 @@ def _borrowed(rights: Rights, started: dict[tuple[bool, str], int], key: tuple[b
 
 
 class _SharedCounts:
-    """The processes that one cell has started, in memory that each fork shares, so that no child counts afresh.
+    """Counts the processes that one cell has started, in memory shared by all forks, so that no child starts at zero.
 
-    A process writes only to its own column. That needs no lock, which a worker that is killed would leave held.
+    Each process writes only to its own column. This avoids a lock, which a killed worker would never release.
     """
 
     def __init__(self) -> None:
         self._table = memoryview(mmap.mmap(-1, 4 * _COLUMNS * len(_ROWS))).cast("i")
-        self._known = dict.fromkeys(_ROWS, 0)  # what this process has in its own count
+        self._known = dict.fromkeys(_ROWS, 0)  # the starts that this process has already counted
 
     def add(self, key: tuple[bool, str], number: int) -> None:
         self._table[_ROWS.index(key) * _COLUMNS + os.getpid() % _COLUMNS] += number
         self._known[key] += number
 
     def catch_up(self, started: dict[tuple[bool, str], int]) -> None:
-        """Adds what the others have started."""
+        """Adds the starts made by other processes to `started`."""
         for row, key in enumerate(_ROWS):
             if unseen := sum(self._table[row * _COLUMNS : (row + 1) * _COLUMNS]) - self._known[key]:
                 started[key] = started.get(key, 0) + unseen
@@ -113,12 +116,12 @@ class _SharedCounts:
 
 
 class Threads:
-    """Judges each start, on the thread that makes it."""
+    """Checks each start of a thread or process, on the calling thread."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self._lock = threading.RLock()
-        self._pool = threading.local()  # on a pool's own thread: the pool's name
+        self._pool = threading.local()  # stores the pool's name on its housekeeping threads
         self._shared: _SharedCounts | None = None
 
     def _note_new_cell(self) -> None:
@@ -146,7 +149,7 @@ class Threads:
         with self._lock:
             self._note_new_cell()
             self._shared = self._shared or _SharedCounts()
-            # It takes its place before it looks, so that two which start at once see each other.
+            # Register this start before reading the counts, so that two simultaneous starts see each other.
             self._shared.add(key, 1)
             try:
                 self._shared.catch_up(self._judge.started)
@@ -160,7 +163,7 @@ class Threads:
         if is_housekeeping(blame, HOUSEKEEPING["process"]) or is_shells_own(blame):
             return
         pool = getattr(self._pool, "name", None) if blame.frame is None else None
-        if pool is None:  # else a pool replaces a worker that has ended
+        if pool is None:  # otherwise a pool is replacing a worker that has ended
             starter = _outermost_starter(blame)
             self._count_process(blame, starter.name if starter else "os.fork")
         self._judge.before_process()
@@ -176,7 +179,7 @@ class Threads:
         pool = getattr(self._pool, "name", None) if blame.frame is None else None
         if is_housekeeping(blame, _OWN_THREADS) or is_importing(blame):
             origin = Origin()  # such a thread serves later cells too
-        elif pool is None and not self._serves_manager() and not _is_a_librarys_own(blame):
+        elif pool is None and not self._serves_manager() and not _is_library_thread(blame):
             pool, workers = _outermost_starter(blame) or _RAW_START
             is_worker = workers == _EVERY or workers in _class_names(getattr(function, "__self__", None))
             with self._lock:
@@ -194,7 +197,7 @@ class Threads:
         return call(adopted, *args, **options)
 
     def _serves_manager(self) -> bool:
-        """A multiprocessing.Manager's process answers each client on a thread."""
+        """Returns whether this is the server of a multiprocessing.Manager, which starts a thread for each client."""
         frames = attribution.stack(sys._getframe())
         return any(
             module_of(frame) == "multiprocessing.managers"
@@ -204,7 +207,7 @@ class Threads:
         )
 
     def on_raw_start(self, function: object, *_rest: object) -> None:
-        """From Python 3.12 there is an event, which also sees a start that went past the wrapper."""
+        """Counts a start that bypassed the wrapper. The audit event exists from Python 3.12."""
         caller = sys._getframe(2)
         if attribution.kind_of(caller.f_code) or module_of(caller) not in (__name__, "ares_kernel.watch.signals"):
             self._note_new_cell()

@@ -1,50 +1,50 @@
-"""The room: the whole security boundary around a student's process. It imports nothing else of Ares.
+"""The room (the OS sandbox): the whole security boundary around a student's process.
 
-A process in a room, and all that it starts, may
+This package imports nothing else from Ares. A process in a room, and every process that it starts, may
 
-- use the paths that its description names, in the ways named there, and its own scratch folder;
-- run the programs named there, with any arguments;
-- open TCP connections to the hosts and ports named there, and listen only on Unix sockets in its scratch folder;
-- signal only processes of the same room, and set the cores and the priority of those alone;
-- have so many processes and threads, so much memory and so much disk.
+- access the paths that its description lists, in the ways listed there, and its own scratch folder;
+- run the listed programs, with any arguments;
+- open TCP connections to the listed hosts and ports, and listen only on Unix sockets in its scratch folder;
+- send signals to, and set the CPU affinity and priority of, processes in the same room only;
+- use a limited number of processes and threads, and a limited amount of memory and disk space.
 
-It has no capabilities and can gain none. The room's caller fills in the description, starts the fork server with an
-environment that holds no secret, calls `enter` before any student's code runs, keeps the time, and ends a room whose
-meter shows a breach.
+It has no capabilities and cannot gain any. The code that uses this package must fill in the description, start the fork
+server with an environment that contains no secrets, call `enter` before any student code runs, enforce the time limits,
+and end a room when its meter reports an exceeded limit.
 
-What still gets through is at the top of syscalls.py, meter.py and alarm.py, and in support.py. Besides, a grant to
-create or delete a file becomes a rule on its folder, and under such a rule a secret place stays open.
-`file_rules.exposed_secrets` lists those places, for the caller to refuse. Native code that a process can read, it can
-load, and that stays in the room.
+The known limits are described at the top of syscalls.py and limits/meter.py, and in support.py. In addition, a grant to
+create or delete a file becomes a rule on its folder, and a secret path below such a rule stays accessible.
+`file_rules.exposed_secrets` lists those paths, so that the caller can refuse the grant. A process can load any native
+code that it can read, and that code is confined to the room too.
 
-There are three kinds of process. The *supervisor* is trusted and stays outside. The *fork server* is a warm
-interpreter, also outside. A *kernel* is a fork of it that has entered a room. An *examiner* is a second kernel, in a
-room of its own, that runs the tests.
+There are three kinds of process. The *supervisor* is trusted and stays outside the room. The *fork server* is an
+interpreter that is already running, also outside. A *kernel* is a fork of it that has entered a room. An *examiner* is
+a second kernel, in its own room, that runs the tests.
 
-Read in this order:
+Read the modules in this order:
 
 1. What is permitted
-   description.py     the one input
-   matching.py        when a path or a host matches
-   file_rules.py      from the description to Landlock's rules
-   syscalls.py        each system call that may be made, and why the others may not
+   description.py           the permissions of a room, as plain data
+   matching.py              matches paths and hosts
+   file_rules.py            converts the description to Landlock rules
+   syscalls.py              the allowed system calls, and why the others are refused
 2. How a kernel is confined
-   enter.py           the steps, in order
-   landlock.py, seccomp.py    the raw calls
-   semaphores.py      a stand-in for what a room without /dev/shm lacks
-3. The broker: threads of the supervisor that answer the calls which no rule can judge
-   broker.py          which part answers which call
-   calls.py           one waiting call
-   broker_files.py, broker_sockets.py, socket_options.py, resolver.py, forks.py, shared_memory.py    the parts
-4. A room's life
-   rooms.py           the supervisor opens and ends one
-   messages.py        what it says to the fork server
-   fork_server.py     forks kernels
-   reaper.py          ends them
-   private.py         makes and removes their scratch folders
-5. The limits that Linux does not hold for us
-   meter.py, walking.py
-   alarm.py           wakes the meter when a room runs again
-6. Whether this machine can do all that
-   support.py
+   enter.py                 the steps in order, and semaphores for a room without /dev/shm
+   landlock.py, seccomp.py  the low-level calls
+3. broker/: threads of the supervisor that answer the system calls which no static rule can decide
+   dispatch.py              passes each call to its handler
+   calls.py                 represents one waiting call
+   files.py, sockets.py, dns.py, forks.py, shared_memory.py    the handlers
+4. lifecycle/: how a room starts and ends
+   rooms.py                 opens and ends a room, in the supervisor
+   messages.py              the messages between the supervisor and the fork server
+   fork_server.py           forks kernels
+   reaper.py                ends kernels
+   signal_pipe.py           lets a poll loop wait for signals
+   scratch_folders.py       creates and removes their scratch folders
+5. limits/: the limits that Linux cannot enforce without privileges
+   meter.py                 measures memory, disk space, threads and CPU time
+   folder_walk.py           finds the files that count as disk usage
+6. Whether this machine supports a room
+   support.py               tests each required feature
 """

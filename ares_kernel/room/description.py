@@ -1,4 +1,7 @@
-"""What one room permits, as plain data. Paths are absolute and real. The meter is told each cell's memory and disk."""
+"""What one room permits, as plain data. Paths are absolute and resolved.
+
+Memory and disk limits are not included. They are passed to the meter for each cell.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from ares_kernel.room.matching import covers, is_closed, plain_host
 
 @dataclass(frozen=True)
 class PathRule:
-    """A file, or a folder with all below it, and what may be done there. landlock.py has the words for access."""
+    """A file or a folder tree, and the access that is allowed there. landlock.py defines the access names."""
 
     path: str
     access: tuple[str, ...]
@@ -16,7 +19,7 @@ class PathRule:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where a TCP connection may go. The host "*" is any host, and the port 0 is any port."""
+    """An allowed destination for TCP connections. The host "*" means any host, and port 0 means any port."""
 
     host: str
     port: int
@@ -24,33 +27,40 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class RoomDescription:
-    """What is not named here is refused. A kernel confines itself by it; the broker and the meter judge by it."""
+    """The permissions of a room. Anything that is not listed here is refused.
 
-    folder: str  # the working folder, which is not open for being that
+    A kernel uses the description to confine itself. The broker and the meter use it for their checks.
+    """
+
+    folder: str  # the working folder, which is accessible only through a grant
     grants: tuple[PathRule, ...] = ()
-    secret: tuple[str, ...] = ()  # places that stay closed under a wider grant
+    secret: tuple[str, ...] = ()  # paths that stay closed even under a wider grant
     endpoints: tuple[Endpoint, ...] = ()
-    names: tuple[str, ...] = ()  # of hosts that may be looked up; "*" is any
+    names: tuple[str, ...] = ()  # host names that may be resolved; "*" means any
 
-    has_workers: bool = False  # process pools, which get a /dev/shm of their own
-    max_processes: int = 0  # alive at once, besides the kernel
-    max_threads: int = 1  # in all processes
+    has_workers: bool = False  # whether process pools are allowed; they get a private /dev/shm
+    max_processes: int = 0  # running at the same time, not counting the kernel
+    max_threads: int = 1  # the total across all processes
     largest_file: int = 0  # bytes
 
-    # Only Landlock needs these, and they depend on the kernel's own Python. So the supervisor's copy has none.
+    # Only Landlock needs these fields, and they depend on the kernel's own Python, so they are empty in the
+    # supervisor's copy.
     readable: tuple[str, ...] = ()  # Python, its libraries and their data, and the student's modules
     listable: tuple[str, ...] = ()  # folders that modules are imported from
     programs: tuple[str, ...] = ()
 
     def may_file(self, path: str, access: str) -> bool:
-        """Whether a grant permits it."""
+        """Returns whether a grant permits this access to the path."""
         return any(
             access in grant.access and covers(grant.path, path) and not is_closed(path, grant.path, self.secret)
             for grant in self.grants
         )
 
     def may_connect(self, address: str, port: int, addresses_of: Callable[[str], Collection[str]]) -> bool:
-        """A name is looked up only if it is granted for this port, and no grant names the address itself."""
+        """Returns whether an endpoint permits this connection.
+
+        A host name is resolved only if it is granted for this port and no grant lists the address itself.
+        """
         address = plain_host(address)
         hosts = [endpoint.host for endpoint in self.endpoints if endpoint.port in (0, port)]
         if any(plain_host(host) in ("*", address) for host in hosts):

@@ -1,4 +1,4 @@
-"""From a description to Landlock's rules, which need paths that exist and cannot deny."""
+"""Converts a room description to Landlock rules. Those rules need existing paths, and can only allow, never deny."""
 
 import logging
 import os
@@ -10,12 +10,12 @@ from ares_kernel.room.matching import closed_below, lies_in
 
 log = logging.getLogger(__name__)
 
-SCRATCH_ACCESS = ("read", "overwrite", "create", "delete", "socket")  # no program there can be started
-_NEED_THE_FOLDER = {"create", "delete"}  # no rule on its entries can stand for these
+SCRATCH_ACCESS = ("read", "overwrite", "create", "delete", "socket")  # programs there cannot be executed
+_NEED_THE_FOLDER = {"create", "delete"}  # these need a rule on the folder itself, not on its entries
 
 
 def all_rules(description: RoomDescription, scratch_folders: Collection[str]) -> list[PathRule]:
-    # The machine's /dev/shm holds other programs' memory, so it never counts as a folder of modules.
+    # The machine's /dev/shm contains other programs' memory, so it is never treated as a module folder.
     rules = [PathRule(path, ("read",)) for path in description.readable if path != SHARED_MEMORY]
     rules += [PathRule(path, ("list",)) for path in description.listable if path != SHARED_MEMORY]
     rules += [PathRule(path, ("execute",)) for path in description.programs]
@@ -35,7 +35,10 @@ def granted_rules(description: RoomDescription) -> list[PathRule]:
 
 
 def held_at(description: RoomDescription, grant: PathRule) -> str | None:
-    """Where a grant's rule goes. Only a folder's rule covers create and delete, so it can be wider than the grant."""
+    """Returns the path that a grant's rule is attached to.
+
+    Only a rule on a folder can allow create and delete, so the rule can be wider than the grant.
+    """
     if os.path.isdir(grant.path):
         return grant.path
     if os.path.exists(grant.path):
@@ -50,7 +53,7 @@ def held_at(description: RoomDescription, grant: PathRule) -> str | None:
 
 
 def exposed_secrets(description: RoomDescription) -> Iterator[tuple[str, str]]:
-    """Each rule's folder and a secret place below it that the room cannot keep closed."""
+    """Yields pairs of a rule's folder and a secret path below it that the room cannot keep closed."""
     for rule in granted_rules(description):
         if _NEED_THE_FOLDER.intersection(rule.access):
             for place in closed_below(rule.path, description.secret):
@@ -58,7 +61,7 @@ def exposed_secrets(description: RoomDescription) -> Iterator[tuple[str, str]]:
 
 
 def _around_secrets(rule: PathRule, secret: Collection[str]) -> Iterator[PathRule]:
-    """A rule above a secret place gives way to one on each of that place's neighbours."""
+    """Replaces a rule above a secret path with rules on the siblings of that path."""
     closed = closed_below(rule.path, secret)
     if not closed or _NEED_THE_FOLDER.intersection(rule.access) or rule.access == ("list",):
         yield rule
@@ -70,7 +73,7 @@ def _around_secrets(rule: PathRule, secret: Collection[str]) -> Iterator[PathRul
 
 
 def open_parts(root: str, places: Collection[str]) -> Iterator[str]:
-    """Paths that together cover all that is now below `root`, but for the closed places."""
+    """Yields paths that together cover everything that is currently below `root`, except the closed paths."""
     closed = closed_below(root, places)
     if not closed:
         yield root

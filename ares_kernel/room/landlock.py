@@ -1,4 +1,4 @@
-"""Landlock. No other module knows the library."""
+"""Applies Landlock rules. This is the only module that uses the Landlock library."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ from ares_kernel.room.description import PathRule
 
 _WRITE = AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 _MAKE = AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.MAKE_SYM | AccessFS.MAKE_FIFO
-# The words for access. None of them lets a device be made, or be sent an ioctl.
+# The access names and their Landlock rights. None of them allows creating a device or sending it an ioctl.
 _RIGHTS = {
     "list": AccessFS.READ_DIR,
     "read": AccessFS.READ_DIR | AccessFS.READ_FILE,
@@ -28,9 +28,10 @@ _FOR_FILES = _WRITE | AccessFS.READ_FILE | AccessFS.EXECUTE
 
 
 def abi() -> int:
-    """The newest version that really confines a thread, which then ends. OSError where none does.
+    """Returns the newest ABI version that can confine a temporary thread. Raises OSError if none can.
 
-    The number that Linux reports is only where to begin: RHEL 9 has said 6, and refused that version's signal scope.
+    The version that Linux reports is only a starting point: RHEL 9 has reported 6 but refused that version's signal
+    scope.
     """
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(_restrict_with_newest, min(abi_version(), LATEST_ABI)).result()
@@ -40,16 +41,16 @@ def _restrict_with_newest(version: int) -> int:
     try:
         restrict([PathRule("/", ("read",))], version)
     except OSError as error:
-        if version == 1 or error.errno not in (errno.EINVAL, errno.E2BIG):  # an unknown right, an unknown field
+        if version == 1 or error.errno not in (errno.EINVAL, errno.E2BIG):  # an unknown right or field
             raise
         return _restrict_with_newest(version - 1)
     return version
 
 
 def restrict(rules: Iterable[PathRule], version: int, files_only: bool = False) -> None:
-    """Confines the calling thread, and all that it starts. What no rule permits gets EACCES, or EXDEV for a move.
+    """Confines the calling thread and all that it starts. Forbidden operations fail with EACCES, or EXDEV for a move.
 
-    No port is opened: connections come from the broker. Signals and abstract sockets reach nothing outside.
+    No port is allowed, because the broker makes all connections. Signals and abstract sockets cannot reach outside.
     """
     handled = fs_for_abi(version)
     with landlockpy.Ruleset(
@@ -60,7 +61,7 @@ def restrict(rules: Iterable[PathRule], version: int, files_only: bool = False) 
     ) as ruleset:
         for rule in rules:
             rights = AccessFS(0)
-            for word in rule.access:
-                rights |= _RIGHTS[word]
+            for name in rule.access:
+                rights |= _RIGHTS[name]
             ruleset.allow_path(rule.path, rights if os.path.isdir(rule.path) else rights & _FOR_FILES)
         ruleset.restrict()

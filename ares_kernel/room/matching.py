@@ -1,6 +1,6 @@
-"""When a path or a host matches. Nothing here looks at the disk or the network.
+"""Matches paths and hosts, without accessing the disk or the network.
 
-A secret place is a real path. One that ends in `*` stands for every name that begins so.
+A `place` is the resolved path of a secret file or folder. If it ends in `*`, it matches every name with that prefix.
 """
 
 import ipaddress
@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 
 def covers(root: str, path: str) -> bool:
-    """Whether `path` is `root` or below it, by whole components."""
+    """Returns whether `path` is `root` or is below it, comparing whole components."""
     return path.startswith(root) and (len(path) == len(root) or path[len(root)] == os.sep or root.endswith(os.sep))
 
 
@@ -20,17 +20,17 @@ def lies_in(place: str, path: str) -> bool:
 
 
 def closed_below(root: str, places: Collection[str]) -> list[str]:
-    """The places that a grant on `root` does not open, though they lie below it."""
+    """Returns the secret paths below `root` that a grant on `root` does not open."""
     return [place for place in places if lies_in(root, place) and not lies_in(place, root)]
 
 
 def is_closed(path: str, root: str, places: Collection[str]) -> bool:
-    """Whether a path below a granted `root` is closed all the same."""
+    """Returns whether a path stays closed although it is below the granted `root`."""
     return any(lies_in(place, path) and not lies_in(place, root) for place in places)
 
 
 def plain_host(host: str) -> str:
-    """One spelling for each name and each address."""
+    """Returns the canonical form of a host name or address."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

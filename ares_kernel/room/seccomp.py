@@ -21,7 +21,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def number_of(name: str) -> int:
-    """Negative where this machine has no such call."""
+    """Returns the number of a system call. It is negative if this architecture has no such call."""
     return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
 
 
@@ -32,7 +32,7 @@ def name_of(number: int) -> str:
 @functools.cache
 def program(abi: int, has_workers: bool) -> bytes:
     compiled = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.ENOSYS))
-    compiled.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)  # 32-bit calls have other numbers
+    compiled.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)  # 32-bit calls are numbered differently
     for rule in syscalls.rules(abi, has_workers):
         conditions = [pyseccomp.Arg(each.index, pyseccomp.MASKED_EQ, each.mask, each.value) for each in rule.conditions]
         for number in map(number_of, rule.names.split()):
@@ -45,7 +45,10 @@ def program(abi: int, has_workers: bool) -> bytes:
 
 
 def load(code: bytes) -> int:
-    """Returns the broker's descriptor. The library's own `load` cannot keep a signal from failing a waiting call."""
+    """Loads the filter and returns the listener descriptor for the broker.
+
+    The library's own `load` is not used, because it cannot prevent a signal from interrupting a waiting call.
+    """
     buffer = ctypes.create_string_buffer(code, len(code))
     head = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
@@ -57,7 +60,7 @@ def load(code: bytes) -> int:
 
 
 def try_listener() -> None:
-    """Loads a filter that allows all, on a thread that takes it along when it ends. OSError where that is refused."""
+    """Loads an allow-all filter with a listener on a temporary thread. Raises OSError if Linux refuses it."""
     allow_all = struct.pack("HBBI", _BPF_RETURN, 0, 0, pyseccomp.ALLOW)
     with ThreadPoolExecutor(1) as thread:
         os.close(thread.submit(load, allow_all).result())

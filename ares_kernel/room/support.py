@@ -1,4 +1,4 @@
-"""Whether this machine can build a room, and what an older one leaves open. Each ability is tried, never looked up."""
+"""Detects whether this machine supports a room, and what an older Linux lacks. Each feature is tested by using it."""
 
 import errno
 import functools
@@ -9,51 +9,52 @@ from typing import NamedTuple
 
 log = logging.getLogger(__name__)
 
-# By the Landlock ABI that mends it.
+# Known limitations, keyed by the Landlock ABI version that fixes them.
 _GAPS = {
-    2: "a rename from one folder to another fails (Linux 5.19 mends it)",
-    3: "os.truncate on a path fails (Linux 6.2 mends it)",
-    6: "the broker checks signals, and a process id that is reused at that moment could get one (Linux 6.12 mends it)",
+    2: "moving a file to another folder fails (fixed in Linux 5.19)",
+    3: "os.truncate on a path fails (fixed in Linux 6.2)",
+    6: "a signal could reach an outside process that reuses a process id just after the check (fixed in Linux 6.12)",
 }
 
-# What a machine is known to lack, by the error that it answers with.
+# Known reasons why a machine has no room, keyed by the error that it returns.
 _PROFILE = "permit the calls seccomp, landlock_create_ruleset, landlock_add_rule and landlock_restrict_self"
-_FILTERED = f"a seccomp profile, such as a container's, refuses a call; {_PROFILE} in it"
+_FILTERED = f"a seccomp profile, such as a container's, blocks a required system call; in that profile, {_PROFILE}"
 _LANDLOCK_CAUSES = {
     errno.ENOSYS: (
-        "this Linux has no Landlock, or a container hides it; use Linux 5.13 or later that is built with Landlock "
+        "this Linux kernel has no Landlock, or a container hides it; use Linux 5.13 or later, built with Landlock "
         f"(RHEL has it from 9.6), and in a container's seccomp profile {_PROFILE}"
     ),
-    errno.EOPNOTSUPP: "Landlock is switched off in this Linux; add landlock to the lsm= boot option, and reboot",
+    errno.EOPNOTSUPP: "Landlock is disabled in this Linux kernel; add landlock to the lsm= boot option, and reboot",
     errno.EPERM: _FILTERED,
     errno.EACCES: _FILTERED,
 }
 _SECCOMP_CAUSES = {
     errno.EBUSY: (
-        "Linux allows a process one seccomp listener, and it is taken; on WSL2, set networkingMode=nat in .wslconfig "
-        "and run `wsl --shutdown`; elsewhere, run Ares outside the sandbox or container that intercepts system calls"
+        "Linux allows only one seccomp listener per process, and one is already in use; "
+        "on WSL2, set networkingMode=nat in .wslconfig and run `wsl --shutdown`; "
+        "elsewhere, run Ares outside the sandbox or container that intercepts system calls"
     ),
-    errno.EINVAL: "this Linux has no seccomp filters with a listener; use one that is built with CONFIG_SECCOMP_FILTER",
+    errno.EINVAL: "this Linux kernel does not support seccomp listeners; use one built with CONFIG_SECCOMP_FILTER",
     errno.ENOSYS: _FILTERED,
     errno.EPERM: _FILTERED,
     errno.EACCES: _FILTERED,
 }
 _CANNOT_READ = (
-    "Ares may not read the memory of its own child processes, which it needs to answer their system calls; "
-    "set kernel.yama.ptrace_scope to 1 (from 3, that takes a reboot), or have SELinux or AppArmor permit ptrace"
+    "Ares is not permitted to read the memory of its own child processes, which it needs to answer their system calls; "
+    "set kernel.yama.ptrace_scope to 1 (if it is 3, this needs a reboot), or allow ptrace in SELinux or AppArmor"
 )
 
 
 class Support(NamedTuple):
-    """The Landlock version that rooms get on this machine, or why there are none."""
+    """The Landlock version that rooms use on this machine, or the reason why rooms are unavailable."""
 
-    abi: int = 0  # 0 is no room
+    abi: int = 0  # 0 means that no room is available
     why_not: str = ""
-    refuses: bool = False  # the machine is not known to lack a room, so no kernel starts without one unasked
+    refuses: bool = False  # the failure is unexpected, so a kernel starts without a room only on request
 
     @property
     def gaps(self) -> list[str]:
-        return [text for mended, text in _GAPS.items() if 0 < self.abi < mended]
+        return [text for fixed_in, text in _GAPS.items() if 0 < self.abi < fixed_in]
 
     def __str__(self) -> str:
         if not self.abi:
@@ -97,14 +98,14 @@ def probe() -> Support:
 def _no_room(part: str, error: OSError, causes: dict[int, str]) -> Support:
     if error.errno in causes:
         return Support(0, causes[error.errno])
-    return Support(0, f"{part} fails unexpectedly ({error}); mend that, and start again", refuses=True)
+    return Support(0, f"{part} failed unexpectedly ({error}); fix this error and try again", refuses=True)
 
 
 def _try_reading_a_child() -> None:
-    """As the broker does, in calls.py. A process may always read itself, so it takes a child."""
-    waiting = [sys.executable, "-I", "-S", "-c", "open(0).read()"]  # it ends quietly if this process is killed
+    """Reads a child's memory as broker/calls.py does. It needs a child because a process can always read itself."""
+    waiting = [sys.executable, "-I", "-S", "-c", "open(0).read()"]  # exits quietly if this process is killed
     with subprocess.Popen(waiting, stdin=subprocess.PIPE) as child:
         try:
             open(f"/proc/{child.pid}/mem", "rb").close()
         finally:
-            child.kill()  # long before Python has started in it
+            child.kill()  # this happens long before Python has started in the child

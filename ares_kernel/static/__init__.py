@@ -1,1 +1,1 @@
-"""Reads a student's code before it runs, and rejects the use of a domain that has no allowance at all."""
+"""Analyses a student's code before it runs, and rejects any use of a domain in which the policy allows nothing."""

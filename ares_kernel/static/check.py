@@ -1,4 +1,4 @@
-"""Holds what a cell uses against the policy, and follows its calls into the student's modules."""
+"""Checks a cell's calls and imports against the policy, and follows the calls into the student's modules."""
 
 import ast
 import io
@@ -27,10 +27,10 @@ from ares_kernel.violations.record import Place, Violation
 log = logging.getLogger(__name__)
 
 CALLS = {call: route for route in INVENTORY for call in route.calls.split()}
-_BUILTINS = ("get_ipython", "open")  # those that matter
+_BUILTINS = ("get_ipython", "open")  # the only builtins that the check needs
 _SHELL_LINES = ("get_ipython().", "%sx", "%system")
 _MAX_TRAIL_LENGTH = 600
-_MAX_ALIASES = 10  # that are followed from one name, for they can form a circle
+_MAX_ALIASES = 10  # the longest alias chain to follow, since aliases can form a cycle
 
 
 def builtin(name: str) -> str | None:
@@ -38,7 +38,7 @@ def builtin(name: str) -> str | None:
 
 
 def in_namespace(namespace: Mapping[str, object]) -> Lookup:
-    """What earlier cells have bound. It runs none of the value's code."""
+    """Returns a lookup for the names that earlier cells have bound. It never runs a value's code."""
 
     def look_up(name: str) -> str | None:
         if name == "get_ipython" or name not in namespace:
@@ -61,7 +61,7 @@ def _dotted_name(value: object) -> str | None:
 
 
 def _guarded_call(value: object) -> str | None:
-    """The name under which the inventory lists this very object."""
+    """Returns the name under which the inventory lists this exact object, if any."""
     if not callable(value):
         return None
     for call in CALLS:
@@ -72,7 +72,7 @@ def _guarded_call(value: object) -> str | None:
 
 
 class _Source(NamedTuple):
-    """A cell, or a module of the student's, that has been read."""
+    """A parsed cell or student module."""
 
     origin: str
     lines: list[str]
@@ -80,16 +80,16 @@ class _Source(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """A function or top level that the search has still to look at."""
+    """A function or a module's top level that the search has yet to visit."""
 
     source: _Source
     unit: str
-    trail: str  # "Cell 3 calls mine.clean", or nothing at the start
+    trail: str  # such as "Cell 3 calls mine.clean"; empty at the start
     is_later: bool  # inside a function, which a test may call under a named policy
 
 
 def _may_only_install(use: Use) -> bool:
-    """Such a line starts no program if its packages are there."""
+    """Returns whether the line may be a `pip install`, which starts no program if its packages are installed."""
     if use.target == "%pip":
         return may_install(f"pip {use.literal}")
     return use.target.startswith(_SHELL_LINES) and may_install(use.literal or "")
@@ -97,36 +97,36 @@ def _may_only_install(use: Use) -> bool:
 
 def _longer_trail(step: _Step, use: Use) -> str:
     if not step.trail:
-        words = _("{origin} calls {name}") if use.members is None else _("{origin} imports {name}")
-        return words.format(origin=step.source.origin, name=use.target)
-    words = _("{trail}, which calls {name}") if use.members is None else _("{trail}, which imports {name}")
-    trail = words.format(trail=step.trail, name=use.target)
+        template = _("{origin} calls {name}") if use.members is None else _("{origin} imports {name}")
+        return template.format(origin=step.source.origin, name=use.target)
+    template = _("{trail}, which calls {name}") if use.members is None else _("{trail}, which imports {name}")
+    trail = template.format(trail=step.trail, name=use.target)
     return trail if len(trail) <= _MAX_TRAIL_LENGTH else trail[-_MAX_TRAIL_LENGTH:]
 
 
 class StaticCheck:
-    """Finds what a cell would surely be refused. It runs before the cell in the kernel, and in `ares check`."""
+    """Finds operations in a cell that would certainly be blocked. It runs before each cell, and in `ares check`."""
 
     def __init__(self, config: SandboxConfig, modules: Modules, is_essential: Callable[[str], bool]) -> None:
         self._config = config
         self._modules = modules
         self._is_essential = is_essential
         self._sources: dict[str, _Source | None] = {}
-        self._may_have_moved = False  # to the temp folder, where a relative path needs no grant
+        self._may_have_changed_dir = False  # the code may have changed to the temp folder, where paths need no grant
 
     def findings(self, summary: CodeSummary, origin: str, text: str, policy: str | None = None) -> Iterator[Violation]:
-        """What any of the code would be refused, its functions included."""
+        """Yields the violations anywhere in the code, including inside its functions."""
         return self._search(summary, origin, text, policy, is_by_statement=False)
 
     def top_level_findings(self, summary: CodeSummary, origin: str, text: str) -> Iterator[Violation]:
-        """What running the code would be refused now. A module that it imports answers for its own statements."""
+        """Yields the violations that running the code now would cause. Imported modules are checked when they run."""
         return self._search(summary, origin, text, None, is_by_statement=True)
 
     def _search(
         self, summary: CodeSummary, origin: str, text: str, policy: str | None, is_by_statement: bool
     ) -> Iterator[Violation]:
         self._sources = {}
-        self._may_have_moved |= "chdir" in summary.words or any(use.target == "%cd" for use in summary.units[""])
+        self._may_have_changed_dir |= "chdir" in summary.words or any(use.target == "%cd" for use in summary.units[""])
         source = _Source(origin, text.splitlines(), summary)
         seen = set[tuple[str, str]]()
         units = [""] if is_by_statement else list(summary.units)
@@ -163,11 +163,11 @@ class StaticCheck:
         return wording.closed_domain(route.domain, use.target, use.literal)
 
     def note_folder(self, current: str) -> None:
-        self._may_have_moved |= current != self._config.folder
+        self._may_have_changed_dir |= current != self._config.folder
 
     def _needs_a_grant(self, path: str | None) -> bool:
-        """Any path that is not written out may be in the temp folder."""
-        if path is None or "\0" in path or (self._may_have_moved and not os.path.isabs(path)):
+        """Returns whether the path certainly needs a grant. A path that is not a literal may be in the temp folder."""
+        if path is None or "\0" in path or (self._may_have_changed_dir and not os.path.isabs(path)):
             return False
         real = os.path.realpath(os.path.join(self._config.folder, path))
         return not (self._is_essential(path) or self._is_essential(real) or path.startswith("/proc/"))
@@ -197,25 +197,25 @@ class StaticCheck:
         return self._sources[module]
 
     def _read(self, module: str, path: str) -> _Source | None:
-        """None where Python will have the better message."""
+        """Parses a module. Returns None if that fails, since Python will then report a better error."""
         package = module if path.endswith("__init__.py") else module.rpartition(".")[0]
         try:
-            loaded = module in sys.modules and linecache.cache.get(path)  # what runs is what was imported
+            loaded = module in sys.modules and linecache.cache.get(path)  # the file may have changed since import
             text = "".join(loaded[2]) if loaded and len(loaded) == 4 else self._modules.read(path)
             with warnings.catch_warnings(action="ignore"):
                 summary = CodeSummary(ast.parse(text), builtin, module, package)
         except (OSError, SyntaxError, ValueError, RecursionError, MemoryError, TooLarge):
-            log.debug("the static check leaves out %s", path, exc_info=True)
+            log.debug("the static check skips %s", path, exc_info=True)
             return None
-        self._may_have_moved |= "chdir" in summary.words
+        self._may_have_changed_dir |= "chdir" in summary.words
         return _Source(os.path.relpath(path, self._config.folder), text.splitlines(), summary)
 
     def _split(self, target: str) -> tuple[_Source, list[str]] | None:
-        """The student's module that a dotted name lies in, and the rest of the name."""
-        words = target.replace("()", "").split(".")
-        for end in range(len(words) - 1, 0, -1):
-            if source := self.source_of(".".join(words[:end])):
-                return source, words[end:]
+        """Splits a dotted name into the student's module that contains it and the rest of the name."""
+        parts = target.replace("()", "").split(".")
+        for end in range(len(parts) - 1, 0, -1):
+            if source := self.source_of(".".join(parts[:end])):
+                return source, parts[end:]
         return None
 
     def _through_aliases(self, target: str) -> str:
@@ -232,8 +232,8 @@ class StaticCheck:
 
     def _leads_to(self, use: Use) -> Iterator[tuple[_Source, str]]:
         if use.members is not None:
-            words = use.target.split(".")
-            names = [".".join(words[:end]) for end in range(1, len(words) + 1)]
+            parts = use.target.split(".")
+            names = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
             for name in [*names, *(f"{use.target}.{member}" for member in use.members)]:
                 if name not in sys.modules and (source := self.source_of(name)):
                     yield source, ""

@@ -1,6 +1,6 @@
-"""What a cell or module surely calls and imports, with aliases resolved to dotted names.
+"""Finds the calls and imports that a cell or module certainly makes, with aliases resolved to dotted names.
 
-Whatever is in doubt is left out: a name with two meanings, a branch that may not run, anything near a mock.
+Anything uncertain is skipped: a name with two meanings, a branch that may not run, and all code that uses mocks.
 """
 
 import ast
@@ -16,7 +16,7 @@ from ares_kernel.assignment.sealing import parse_cell
 log = logging.getLogger(__name__)
 
 MAX_NODES = 300_000
-_MAX_LINKS = 12  # of one chain such as a.b().c
+_MAX_LINKS = 12  # the longest chain, such as a.b().c, to resolve
 _MAGIC_MARKS = {"get_ipython().run_line_magic": "%", "get_ipython().run_cell_magic": "%%"}
 _RUNS_PYTHON = ("%time", "%timeit", "%prun", "%%time", "%%timeit", "%%prun", "%%capture")
 Lookup = Callable[[str], str | None]
@@ -31,13 +31,13 @@ class Use(NamedTuple):
 
     target: str
     line: int
-    members: tuple[str, ...] | None = None  # None for a call; else the names after `from target import`
-    literal: str | None = None  # a call's first argument, where it is written out
+    members: tuple[str, ...] | None = None  # None for a call; otherwise the names after `from target import`
+    literal: str | None = None  # a call's first argument, if it is a string literal
 
 
 @dataclass
 class Scope:
-    """What the names of one scope stand for: a dotted name, or None where that is in doubt."""
+    """Maps the names of one scope to dotted names, or to None where the meaning is uncertain."""
 
     outer: Lookup
     names: dict[str, str | None] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Scope:
     def look_up(self, name: str) -> str | None:
         if name in self.names:
             return self.names[name]
-        if self.stars:  # any name may now be that module's
+        if self.stars:  # any name may now come from a star import
             return f"{self.stars[0]}.{name}" if len(self.stars) == 1 and name != "get_ipython" else None
         return self.outer(name)
 
@@ -63,7 +63,7 @@ class Scope:
 
 
 class CodeSummary:
-    """The uses of one cell or module, by function. It is made from the tree alone, and runs none of the code."""
+    """The calls and imports of one cell or module, by function. It is built from the AST and runs none of the code."""
 
     def __init__(self, tree: ast.Module, outer: Lookup, module: str = "__main__", package: str = "") -> None:
         self.units: dict[str, list[Use]] = {"": []}  # by the function's qualified name; "" is the top level
@@ -94,7 +94,7 @@ class CodeSummary:
         try:
             return importlib.util.resolve_name("." * node.level + (node.module or ""), self._package)
         except ImportError:
-            log.debug("a relative import in %s leads nowhere", self._module, exc_info=True)
+            log.debug("a relative import in %s cannot be resolved", self._module, exc_info=True)
             return None
 
     def _scope(self, body: list[ast.stmt], outer: Lookup, unit: str) -> Scope:
@@ -157,7 +157,7 @@ class CodeSummary:
         return name, inner
 
     def _sure_children(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The children that run whenever the node does."""
+        """Yields the children that always run when the node runs."""
         if isinstance(node, ast.If):
             yield node.test
             if getattr(node.test, "value", 0) is True:

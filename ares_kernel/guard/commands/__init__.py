@@ -1,1 +1,1 @@
-"""The guard for programs and shell lines."""
+"""The guard's checks for programs and shell lines."""

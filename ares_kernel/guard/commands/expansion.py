@@ -1,4 +1,4 @@
-"""What a shell can make of a simple command's words. Where shells differ, the answer holds what any of them gives."""
+"""Predicts how a shell expands a simple command. Where shells differ, the result includes all their expansions."""
 
 import glob
 import os
@@ -8,17 +8,18 @@ from fnmatch import fnmatchcase
 
 _PIECE = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\w+|\$\{\w+\}|[^ \t]"""
 _VARIABLE = r"\$(\w+)|\$\{(\w+)\}"
-# A word is worked on as a text in which these stand for what is not quoted. No argument can hold a NUL.
+# While a word is expanded, these markers replace its unquoted special characters. They are unambiguous because an
+# argument cannot contain a NUL.
 _ACTIVE = {"*": "\0s", "?": "\0q", "[": "\0b", "{": "\0c", " ": "\0 ", "\t": "\0 ", "\n": "\0 "}
 _BREAK = _ACTIVE[" "]
 
 
 class Unpredictable(Exception):
-    """Only the shell can tell what this word stands for."""
+    """The expansion of this word cannot be predicted without running the shell."""
 
 
 def expand(command: str, variables: Mapping[str, str], folder: str, names_in: Callable[[str], list[str]]) -> list[str]:
-    """`names_in` lists a folder, and is called for each one that the shell will list."""
+    """Returns the expanded words. `names_in` lists a folder, and is called for each folder that the shell will list."""
     words = []
     for written in re.findall(f"(?:{_PIECE})+", command, re.DOTALL):
         if written.startswith("#"):
@@ -60,7 +61,7 @@ def _plain(word: str) -> str:
 
 
 def _pattern(part: str) -> str:
-    """Shells read brackets differently, so from there on anything matches."""
+    """Converts a path component to a glob. Shells differ on brackets, so a bracket and all after it become `*`."""
     start, bracket, _ = part.partition(_ACTIVE["["])
     return _plain(glob.escape(start)) + ("*" if bracket else "")
 
@@ -81,4 +82,4 @@ def _matches(word: str, folder: str, names_in: Callable[[str], list[str]]) -> It
         found = inside
     yield from sorted(path[:-1] for path in found)
     if _ACTIVE["["] in word:
-        yield _plain(word)  # what the shell passes on if it finds fewer
+        yield _plain(word)  # the shell passes the word unchanged if its stricter pattern matches nothing

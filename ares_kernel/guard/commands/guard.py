@@ -1,4 +1,4 @@
-"""The commands domain."""
+"""Checks the programs that notebook code starts (the `commands` domain)."""
 
 import os
 import shlex
@@ -20,7 +20,7 @@ from ares_kernel.violations import wording
 
 Environment = Mapping[str, str] | Mapping[bytes, bytes]
 
-# With these, a permitted program would run other code.
+# These environment variables would make a permitted program run other code.
 _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT", "BASH_ENV", "BASH_FUNC_")
 _WORKER_STARTERS = ("multiprocessing.util", "joblib.externals.loky.backend.fork_exec", "loky.backend.fork_exec")
 
@@ -28,10 +28,10 @@ _WORKER_STARTERS = ("multiprocessing.util", "joblib.externals.loky.backend.fork_
 class _Start(NamedTuple):
     """One program that is about to start."""
 
-    program: str  # resolved
+    program: str  # the resolved path
     words: list[str]
-    name: str  # what it is called by
-    to_expand: str | None = None  # the command as it is written, if the shell will change its arguments
+    name: str  # the name that the program is invoked by
+    to_expand: str | None = None  # the command as written, if the shell will expand its arguments
 
     def is_granted(self, rights: Rights) -> bool:
         return rights.may_run(self.program, None if self.to_expand else self.words[1:], self.name)
@@ -41,7 +41,7 @@ class _Start(NamedTuple):
 
 
 def _starts_of(line: str, folder: str, search_path: str) -> list[_Start]:
-    """Empty for a line that only a grant for the shell itself allows."""
+    """Returns the programs that a shell line starts. The list is empty if the shell itself needs a grant."""
     return [
         _Start(
             resolve_program(words[0], folder, search_path), words, os.path.basename(words[0]), text if expands else None
@@ -51,7 +51,7 @@ def _starts_of(line: str, folder: str, search_path: str) -> list[_Start]:
 
 
 class Commands:
-    """Judges each start of a program, with its arguments, on the thread that starts it."""
+    """Checks each program and its arguments before it starts, on the thread that starts it."""
 
     def __init__(self, judge: Judge, threads: Threads, files: Files) -> None:
         self._judge = judge
@@ -84,7 +84,7 @@ class Commands:
         rights = self._judge.rights(responsible())
         for start in [whole] if whole.is_granted(rights) else parts:
             self._require(start, shown)
-            if start.name in VIEWERS and not _is_spelt_out(start, rights):
+            if start.name in VIEWERS and not _has_exact_grant(start, rights):
                 self._check_viewer(start, shown, folder, variables)
         self._judge.before_process()
 
@@ -113,11 +113,11 @@ class Commands:
             if start.to_expand:
                 words = expand(
                     start.to_expand, {**variables, "PWD": folder}, folder, os.listdir
-                )  # each listing is judged
+                )  # each call of `os.listdir` is checked by the guard
             check_reads(start.name, words[1:], folder, check)
         except Unpredictable as error:
             summary = _("running {command}").format(command=shown)
-            explanation = _("It is not clear which files {word} stands for. Write out their names.")
+            explanation = _("The sandbox cannot tell which files {word} refers to. Write the full file names instead.")
             self._judge.forbid(wording.never("commands", "run", summary, explanation.format(word=str(error))))
 
     def on_popen(
@@ -127,7 +127,7 @@ class Commands:
         cwd: PathArgument | None,
         env: Environment | None,
     ) -> None:
-        if isinstance(argv, str):  # Windows passes one line
+        if isinstance(argv, str):  # Windows passes a single command line
             argv = shlex.split(argv, posix=False)
         folder = os.fspath(cwd) if cwd else None
         words = [os.fspath(word) for word in argv]
@@ -150,21 +150,24 @@ class Commands:
     def around_fork_exec(
         self, call: Callable[..., int], argv: Sequence[PathArgument], candidates: Sequence[bytes], *rest: Any
     ) -> int:
-        """`rest` differs between Pythons, but always starts with close_fds, pass_fds, cwd and env."""
+        """Checks a direct `fork_exec`.
+
+        `rest` varies by Python version, but starts with close_fds, pass_fds, cwd, env.
+        """
         words = [as_text(os.fspath(word)) for word in argv]
         programs = [as_text(candidate) for candidate in candidates]
         blame = responsible()
         caller = next((name for name in map(module_of, blame.libraries) if not name.startswith("ares_kernel")), "")
         if caller in _WORKER_STARTERS:
             self._threads.check_process()
-        elif caller != "subprocess":  # which has raised its own event
+        elif caller != "subprocess":  # subprocess has already raised its own audit event
             cwd, pairs = rest[2:4]
             env = None if pairs is None else dict(as_text(pair).split("=", 1) for pair in pairs)
             self.check(next(filter(os.path.exists, programs), programs[0]), words, cwd, env)
         return call(words, tuple(map(os.fsencode, programs)), *rest)
 
 
-def _is_spelt_out(start: _Start, rights: Rights) -> bool:
-    """Whether a grant names these very arguments, and so vouches for them."""
+def _has_exact_grant(start: _Start, rights: Rights) -> bool:
+    """Returns whether a grant lists exactly these arguments, in which case they need no further check."""
     grants = (grant for program, grant in rights.commands if program == start.program)
     return not start.to_expand and any(grant.args == tuple(start.words[1:]) for grant in grants)

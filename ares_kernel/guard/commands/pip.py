@@ -1,4 +1,4 @@
-"""Answers `pip install` from what is installed, and starts no program. No notebook can install anything."""
+"""Answers `pip install` from the list of installed packages, without running pip. Notebooks cannot install anything."""
 
 import os
 import re
@@ -14,16 +14,16 @@ from ares_kernel.language import _, joined
 from ares_kernel.trust.attribution import responsible
 from ares_kernel.violations import wording
 
-# Reads a shell line that does nothing but `pip install`.
+# These patterns parse a shell line that only runs `pip install`.
 
 _PIP = re.compile(r"(pip[\d.]*|(python[\d.]*|py)(\.exe)? -m pip|uv pip)(\.exe)?")
 _MENTION = re.compile(r"\bpip[\d.]*\b.*\binstall\b", re.DOTALL)
-# What people add to keep pip's output short.
+# Redirections and filters that users append to shorten pip's output.
 _SILENCER = re.compile(
     r"\s*(?:(?:(?<=\s)[12]|&)?>>?\s*(?:/dev/null|nul)|2>&1|\|\s*(?:tail|head|grep)\s(?:[^|;&<>`$])*)\s*$", re.IGNORECASE
 )
 _QUIET = re.compile(r"-U?q+U?|--quiet")
-# Options that say how to install, which is of no account when there is nothing to install.
+# Options that control how to install. They are irrelevant when there is nothing to install.
 _SWITCHES = re.compile(
     r"-[qvUI]+|--(quiet|verbose|upgrade|user|pre|system|force-reinstall|ignore-installed|prefer-binary"
     r"|break-system-packages|disable-pip-version-check|no-(cache|cache-dir|deps|index|input|color|warn-[a-z-]+))"
@@ -39,7 +39,7 @@ _FILE = re.compile(r"(?:-[qU]*r|--requirement=?)(.*)")
 class Wanted:
     """What a `pip install` or a requirements file asks for."""
 
-    requirements: list[str] = field(default_factory=list)  # as written; any other option lands here too
+    requirements: list[str] = field(default_factory=list)  # as written, including any unrecognised options
     files: list[str] = field(default_factory=list)
     is_quiet: bool = False
 
@@ -57,12 +57,15 @@ class Wanted:
 
 
 def may_install(line: str) -> bool:
-    """For the static check, which sees a line before Python's values are put into it."""
+    """Returns whether a line may be a `pip install`. The static check sees lines before variables are substituted."""
     return bool(_MENTION.search(line))
 
 
 def wanted_by_line(line: str) -> Wanted | None:
-    """None if the line does anything else. `numpy>=1.0` counts as it is meant, though a shell would redirect."""
+    """Parses a `pip install` line, or returns None if the line does anything else.
+
+    `numpy>=1.0` is read as a requirement, although a shell would treat it as a redirection.
+    """
     if not may_install(line):
         return None
     wanted = Wanted()
@@ -82,7 +85,7 @@ def _install_arguments(command: str) -> list[str] | None:
         return None
     try:
         words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
-    except ValueError:  # a quote is left open
+    except ValueError:  # an unclosed quote
         return None
     if "install" not in words[1:]:
         return None
@@ -106,26 +109,26 @@ if TYPE_CHECKING:
 
 
 class Installs:
-    """Sees each `!` line and `%pip` before the shell does, on the thread that runs it."""
+    """Inspects each `!` line and `%pip` before the shell does, on the thread that runs it."""
 
     def __init__(self, judge: Judge, commands: Commands) -> None:
         self._judge = judge
         self._commands = commands
 
     def answer(self, line: str) -> list[str] | None:
-        """The lines to show in place of pip's. None leaves the line to the shell."""
+        """Returns the lines to show instead of pip's output, or None if the shell should run the line."""
         wanted = wanted_by_line(line)
         if wanted is None:
             return None
         requirements = list(dict.fromkeys(_requirements(wanted, "", set())))
-        lacks = [lack for text in requirements for lack in what_is_lacking(text)]
-        if not lacks:
+        problems = [problem for text in requirements for problem in what_is_lacking(text)]
+        if not problems:
             if not requirements and not wanted.files:
                 return [_("Name the packages that you need, as in: %pip install numpy")]
             return [] if wanted.is_quiet else [_("Already installed: {name}").format(name=n) for n in requirements]
         if not (self._judge.learning or self._commands.grants_line(line)):
             violation = wording.blocked("commands", "run", line, {"run": "pip", "args": "any"})
-            violation.explanation = joined("\n", dict.fromkeys(lacks))
+            violation.explanation = joined("\n", dict.fromkeys(problems))
             self._judge.deny(violation, responsible())
         return None
 
@@ -140,14 +143,14 @@ def _requirements(wanted: Wanted, folder: str, seen: set[str]) -> Iterator[str]:
 
 
 def _read_requirements(path: str) -> str:
-    """PowerShell's `pip freeze >` writes UTF-16."""
+    """Reads a requirements file. It may be in UTF-16, which PowerShell's `pip freeze >` writes."""
     with open(path, "rb") as file:
         data = file.read()
     return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
 
 
 def what_is_lacking(text: str) -> Iterator[str]:
-    """A sentence for each part of a requirement that is not met."""
+    """Yields a message for each part of a requirement that is not met."""
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import, and seldom needed
 
     try:
@@ -170,8 +173,8 @@ def _lacking(requirement: "Requirement", seen: set[tuple[str, str]]) -> Iterator
         yield _("{name} is not installed.").format(name=name)
         return
     if not requirement.specifier.contains(installed.version, prereleases=True):
-        words = _("{name} is installed in version {version}, and you asked for {wanted}.")
-        yield words.format(name=name, version=installed.version, wanted=str(requirement.specifier))
+        message = _("Version {version} of {name} is installed, but you asked for {wanted}.")
+        yield message.format(name=name, version=installed.version, wanted=str(requirement.specifier))
     for extra in sorted(requirement.extras):
         if (name, extra) not in seen:
             seen.add((name, extra))

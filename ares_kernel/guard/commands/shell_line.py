@@ -1,4 +1,4 @@
-"""Tells whether a shell line is one simple command, or a pipe of them."""
+"""Parses a shell line that is one simple command or a pipeline of simple commands."""
 
 import re
 import shlex
@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh"})
 
-# Words, quotes and plain $NAMEs. No operator, redirection, substitution or second line.
+# A simple command contains only words, quotes and plain $NAMEs. It has no operator, redirection, substitution or second
+# line.
 _VARIABLE = r"\$(?:\w+|\{\w+\})"
 _SIMPLE = re.compile(rf"""(?:[^;&|<>()`$'"\\\n]|\\.|'[^']*'|"(?:[^"`$\\]|\\.|{_VARIABLE})*+"|{_VARIABLE})*+""")
 _LITERAL = re.compile(r"""(?:[^*?\[{~#$'"\\]|\\.|'[^']*'|"(?:[^"$\\]|\\.)*+")*+""")
@@ -16,8 +17,8 @@ class SimpleCommand(NamedTuple):
     """A program and its arguments, with no operator or redirection."""
 
     words: list[str]
-    expands: bool  # the shell will change the arguments, so only `args: any` can match
-    text: str  # as it is written
+    expands: bool  # the shell will expand the arguments, so only `args: any` can match
+    text: str  # the command as written
 
 
 def simple_command(line: str) -> SimpleCommand | None:
@@ -31,7 +32,7 @@ def simple_command(line: str) -> SimpleCommand | None:
 
 
 def pipeline(line: str) -> list[SimpleCommand] | None:
-    """The simple commands that `|` joins; one alone counts too. None for any other line."""
+    """Splits a pipeline of one or more simple commands. Returns None for any other line."""
     commands = []
     rest = line.strip()
     while match := _SIMPLE.match(rest):

@@ -1,7 +1,8 @@
-"""The programs that only look at files. What their arguments name is judged as if the student's code read it.
+"""Checks read-only programs such as `cat` and `ls`. Their file arguments count as reads by the student's code.
 
-The room holds the rights of all who share it, and a laptop may have none. So this is what keeps `!cat` to the
-student's own files. Like all of the guard it stops accidents: a file can change between this look and the program's.
+The room has the combined rights of all code that runs in it, and a laptop may have no room at all. This check is
+therefore what restricts `!cat` to the student's own files. Like the rest of the guard, it only prevents accidents: a
+file can change between this check and the program's access.
 """
 
 import os
@@ -12,8 +13,8 @@ from ares_kernel.guard.commands.expansion import Unpredictable
 
 _LISTS_BELOW = re.compile(r"-[^-]*R.*|--rec.*")
 _FOLLOWS_LINKS = re.compile(r"-[^-]*L.*|--der.*")
-_MAY_TAKE_A_VALUE = re.compile(r"-[^-]*[DITw]|--(?!colou?r$)[\w-]+")  # of ls
-_NAMES_FROM_A_FILE = re.compile(r"--f.*")  # wc --files0-from, which may be cut short
+_MAY_TAKE_A_VALUE = re.compile(r"-[^-]*[DITw]|--(?!colou?r$)[\w-]+")  # options of ls
+_NAMES_FROM_A_FILE = re.compile(r"--f.*")  # wc --files0-from, which may be abbreviated
 
 
 def check_reads(name: str, arguments: Sequence[str], folder: str, check: Callable[[str], None]) -> None:
@@ -22,7 +23,7 @@ def check_reads(name: str, arguments: Sequence[str], folder: str, check: Callabl
         return
     if name == "wc" and (option := next(filter(_NAMES_FROM_A_FILE.fullmatch, arguments), None)):
         raise Unpredictable(option)
-    # An option's value is taken for a file too, if there is one of that name.
+    # An option's value also counts as a file if a file of that name exists.
     paths = [os.path.join(folder, word) for word in arguments if word]
     if name == "ls" and not _names_a_file(arguments):
         paths.append(folder)
@@ -39,9 +40,9 @@ def _names_a_file(arguments: Sequence[str]) -> bool:
 
 def _check_below(top: str, follows_links: bool, check: Callable[[str], None]) -> None:
     seen = {top}
-    for place, folders, _ in os.walk(top, followlinks=follows_links):
+    for parent, folders, _ in os.walk(top, followlinks=follows_links):
         for name in list(folders):
-            path = os.path.join(place, name)
+            path = os.path.join(parent, name)
             real = os.path.realpath(path)
             if real in seen or (os.path.islink(path) and not follows_links):
                 folders.remove(name)

@@ -1,4 +1,4 @@
-"""A system call that waits for the broker: the raw side of seccomp's user notification."""
+"""Low-level access to seccomp user notifications: system calls that are waiting for the broker's answer."""
 
 import fcntl
 import logging
@@ -22,17 +22,17 @@ AT_CURRENT_FOLDER = -100
 
 
 def as_int(argument: int) -> int:
-    """A register as the kernel reads an `int` from it."""
+    """Converts a register value to a C `int`, as Linux does."""
     return (argument + 2**31) % 2**32 - 2**31
 
 
 class Syscall:
-    """The next call that waits, as the broker sees it. Its arguments, and the memory behind them, are untrusted."""
+    """Receives the next waiting system call. Its arguments, and the memory that they point to, are untrusted."""
 
     def __init__(self, listener: int) -> None:
         raw = bytearray(_NOTIFICATION.size)
         fcntl.ioctl(listener, _RECEIVE, raw)
-        self._listener = os.dup(listener)  # an answer may come after the room has gone
+        self._listener = os.dup(listener)  # the answer may be sent after the room has closed
         identifier, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(raw)
         self._id: int = identifier
         self.thread: int = thread
@@ -42,11 +42,11 @@ class Syscall:
 
     def read(self, address: int, size: int) -> bytes:
         with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
-            fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._id))  # or the id is another's by now
+            fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._id))  # detects a reused thread id
             return os.pread(memory.fileno(), size, address)
 
     def path(self, folder: int, address: int) -> str:
-        """A path argument, as this process has to spell it."""
+        """Reads a path argument and rewrites it so that it names the same file in this process."""
         text = os.fsdecode(self.read(address, 4096).partition(b"\0")[0]) if address else ""
         start = f"/proc/{self.thread}/" + ("cwd" if folder == AT_CURRENT_FOLDER else f"fd/{folder}")
         if text.startswith("/proc/self/"):
@@ -54,7 +54,7 @@ class Syscall:
         return os.path.join(start, text) if text else start
 
     def inode_of(self, descriptor: int) -> int:
-        """What tells a socket from all others, under each of its descriptors and in each process."""
+        """Returns the inode, which identifies a socket across descriptors and processes."""
         return os.stat(f"/proc/{self.thread}/fd/{descriptor}").st_ino
 
     def flags_of(self, descriptor: int) -> int:
@@ -62,19 +62,19 @@ class Syscall:
             return next(int(line.split()[1], 8) for line in info if line.startswith("flags:"))
 
     def replace(self, descriptor: int, by: socket.socket) -> None:
-        """Puts a socket of this process in the place of the caller's."""
+        """Replaces the caller's descriptor with a socket of this process."""
         flags = self.flags_of(descriptor)
         by.setblocking(not flags & os.O_NONBLOCK)
         request = struct.pack("QIIII", self._id, _AT_THIS_NUMBER, by.fileno(), descriptor, flags & os.O_CLOEXEC)
         fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
 
     def give(self, descriptor: int, flags: int) -> None:
-        """Has the call return a copy of one of this process's descriptors."""
+        """Makes the call return a copy of one of this process's descriptors."""
         request = bytearray(struct.pack("QIIII", self._id, 0, descriptor, 0, flags & os.O_CLOEXEC))
         self._value = fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
 
     def answer(self, error: int | None) -> None:
-        """0 is success. None lets the kernel go on with the call, under Landlock."""
+        """Answers with an error number, or 0 for success. None lets Linux continue the call, subject to Landlock."""
         flags = _CONTINUE if error is None else 0
         try:
             fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, self._value, -(error or 0), flags))

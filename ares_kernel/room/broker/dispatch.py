@@ -1,4 +1,4 @@
-"""Answers, from outside the room, the system calls that no rule can judge."""
+"""The broker's main loop, which passes each waiting system call to its handler."""
 
 import errno
 import logging
@@ -17,19 +17,19 @@ from ares_kernel.room.syscalls import REMOVE_FOLDER, SIGNALS
 
 log = logging.getLogger(__name__)
 
-_MAX_AT_ONCE = 64  # calls that may have to wait, each on a thread of its own
+_MAX_AT_ONCE = 64  # concurrent calls that may block, each on its own thread
 
-# Returns an error number, or 0 for a call that the broker has made itself, or None to let Linux go on with it.
+# A handler returns an error number, or 0 if the broker made the call itself, or None to let Linux continue it.
 Handler = Callable[[Syscall], int | None]
 
 
 class Broker:
-    """Serves one room, on a thread of the supervisor."""
+    """Answers the system calls of one room, on a thread of the supervisor."""
 
     def __init__(
         self, listener: int, group: int, description: RoomDescription, scratch: str, abi: int, blocks: str | None
     ) -> None:
-        """`group` is the process group, which nothing in the room can leave. `blocks` stands in for /dev/shm."""
+        """`group` is the process group, which nothing in the room can leave. `blocks` is the private /dev/shm."""
         self.forks = Forks(group, description.max_processes)
         self._listener = listener
         self._group = group
@@ -92,26 +92,26 @@ class Broker:
         return self._blocks.unlink(call) if self._blocks else None
 
     def _signal(self, call: Syscall) -> int | None:
-        """Only to the room's own process group, or to one of its members."""
+        """Allows a signal only to the room's own process group or to one of its members."""
         pid = as_int(call.arguments[0])
         return None if pid == -self._group else self._only_inside(pid)
 
     def _only_inside(self, pid: int) -> int | None:
-        """Lets a call through that names a process or a thread of the room. 0 is the caller."""
+        """Allows a call only if it targets a process or thread in the room. The id 0 means the caller."""
         if pid == 0:
             return None
         if pid < 0:
             return errno.EPERM
-        os.getpgid(pid)  # ESRCH, for one that has ended
+        os.getpgid(pid)  # raises ESRCH if the process has ended
         return None if self.forks.is_inside(pid) else errno.EPERM
 
 
 def _let_through(call: Syscall) -> None:
-    """Landlock judges the call."""
+    """Lets the call continue, so that Landlock checks it."""
 
 
 def _answer(call: Syscall, handler: Handler) -> None:
-    error: int | None = errno.EACCES  # also for whatever goes wrong here
+    error: int | None = errno.EACCES  # also the answer if the handler fails unexpectedly
     try:
         error = handler(call)
     except OSError as failure:
@@ -122,4 +122,4 @@ def _answer(call: Syscall, handler: Handler) -> None:
     finally:
         call.answer(error)
     if error:
-        log.debug("%s of thread %d gets: %s", call.name, call.thread, os.strerror(error))
+        log.debug("%s of thread %d failed: %s", call.name, call.thread, os.strerror(error))

@@ -1,7 +1,8 @@
-"""Resolves granted names for the room, which has no way to a name server.
+"""Resolves granted host names for the room, which cannot reach a name server.
 
-`RES_OPTIONS=use-vc` makes glibc ask over TCP. The broker hands it one end of a socket pair, and this answers on the
-other. So names resolve for every program, and no other name's letters leave the machine.
+`RES_OPTIONS=use-vc` makes glibc send its queries over TCP. The broker gives it one end of a socket pair, and this
+module answers on the other end. Granted names therefore resolve in every program, and queries for other names never
+leave the machine.
 """
 
 import ipaddress
@@ -16,16 +17,16 @@ from ares_kernel.room.matching import plain_host
 log = logging.getLogger(__name__)
 
 DNS_PORT = 53
-_IP_VERSION_OF_TYPE = {1: 4, 28: 6}  # the records A and AAAA
+_IP_VERSION_OF_TYPE = {1: 4, 28: 6}  # the A and AAAA record types
 _HEADER_SIZE = 12
 _ANSWER = 0x8180
 _NO_SUCH_NAME = 0x8183
-_NAME_AS_ASKED = 0xC00C  # a pointer to the question
+_NAME_AS_ASKED = 0xC00C  # a pointer to the name in the query
 _INTERNET = 1
 
 
 class Resolver:
-    """One room's name server. It lives in the supervisor, with a thread for each connection."""
+    """The name server of one room. It runs in the supervisor, with a thread for each connection."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._granted = {plain_host(name) for name in names}
@@ -33,7 +34,7 @@ class Resolver:
         self._free_threads = threading.Semaphore(64)
 
     def addresses(self, name: str) -> set[str]:
-        """Every address that a name has had, for it may answer differently each time."""
+        """Returns every address that a name has resolved to, since DNS results can change between lookups."""
         known = self._known.setdefault(name, set()) if name in self._granted else set()
         return known | self._look_up(name)
 
@@ -64,7 +65,7 @@ class Resolver:
                     answer = self.answer(questions.read(size))
                     end.sendall(len(answer).to_bytes(2) + answer)
         except (OSError, IndexError, struct.error):
-            log.debug("A question for a name broke off, or is malformed", exc_info=True)
+            log.debug("A DNS query is incomplete or malformed", exc_info=True)
         self._free_threads.release()
 
     def answer(self, query: bytes) -> bytes:

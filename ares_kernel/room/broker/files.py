@@ -1,4 +1,4 @@
-"""The broker's part for files: modes, times, and the granted folders themselves."""
+"""The broker's handlers for file modes, file times, and removing or recreating a granted folder."""
 
 import contextlib
 import ctypes
@@ -22,7 +22,7 @@ _TWO_TIMESPECS = 32  # bytes
 
 @contextlib.contextmanager
 def pinned(path: str, flags: int = 0) -> Iterator[tuple[str, str]]:
-    """A name that keeps to one file whatever happens to links, and where that file really is."""
+    """Opens a file and yields a path that refers to it even if symlinks change, together with its real path."""
     descriptor = os.open(path, os.O_PATH | flags)
     try:
         yield f"/proc/self/fd/{descriptor}", os.readlink(f"/proc/self/fd/{descriptor}")
@@ -31,7 +31,7 @@ def pinned(path: str, flags: int = 0) -> Iterator[tuple[str, str]]:
 
 
 def _folder_and_path(call: Syscall) -> tuple[str, list[int]]:
-    """The path that a call names, and its other arguments."""
+    """Returns the path that a call names, and its remaining arguments."""
     first, *rest = call.arguments
     if call.name == "fchmod":
         return call.path(as_int(first), 0), rest
@@ -41,20 +41,20 @@ def _folder_and_path(call: Syscall) -> tuple[str, list[int]]:
 
 
 def _removable_roots(description: RoomDescription) -> set[str]:
-    """The outermost folders that may be deleted, apart from the working folder and those above it."""
+    """Returns the outermost folders that may be deleted, except the working folder and its parents."""
     deletable = {grant.path for grant in description.grants if "delete" in grant.access and os.path.isdir(grant.path)}
     outermost = {path for path in deletable if not any(covers(other, path) for other in deletable - {path})}
     return {path for path in outermost if not covers(path, description.folder)}
 
 
 class FileCalls:
-    """Answers one room's calls on the broker's main thread."""
+    """Answers the file calls of one room, on the broker's main thread."""
 
     def __init__(self, description: RoomDescription, scratch: str) -> None:
         self._description = description
         self._scratch = scratch
         self._roots = _removable_roots(description)
-        self._set_aside: dict[str, str] = {}  # where each removed root is now
+        self._set_aside: dict[str, str] = {}  # maps each removed root to its temporary path
 
     def change(self, call: Syscall) -> int:
         """Changes the mode or the times of a file that the room may write."""
@@ -75,8 +75,8 @@ class FileCalls:
         may_file = self._description.may_file
         return covers(self._scratch, path) or may_file(path, "overwrite") or may_file(path, "create")
 
-    # A Landlock rule sticks to its folder. So that `rmtree("out"); mkdir("out")` works under a grant on `out`, the
-    # folder is only set aside, and the same one comes back.
+    # A Landlock rule is attached to a folder's inode. To make `rmtree("out"); mkdir("out")` work under a grant on
+    # `out`, the broker only renames the folder, and `mkdir` renames it back.
 
     def remove_folder(self, call: Syscall) -> int | None:
         if not self._roots:

@@ -1,11 +1,12 @@
-"""A /dev/shm of the room's own, which it shares only with its examiner's room.
+"""A private /dev/shm for a room, shared only with its examiner's room.
 
-Pools need /dev/shm for their semaphores, and libc has that path built in. But all programs of the machine share the
-folder, and nothing tells who has made a file there, so what a kernel leaves could be neither counted nor removed.
-A mount would need a namespace, which most containers refuse. So Landlock keeps the room out of /dev/shm, and the
-broker answers the few calls that `shm_open`, `sem_open` and `mkstemp` make, from a folder that only it can reach.
+Process pools need /dev/shm for their semaphores, and that path is built into libc. But all programs on the machine
+share the folder, and nothing records which process created a file there, so a kernel's leftover files could be neither
+counted nor removed. A mount would need a namespace, which most containers refuse. Landlock therefore keeps the room out
+of /dev/shm. The broker answers the few calls that `shm_open`, `sem_open` and `mkstemp` make, using a folder that only
+the broker can access.
 
-What still fails: a block cannot be found by its path in any other way, as with `stat` or a plain `open`.
+Known limit: other ways to reach a shared memory block by its path, such as `stat` or a plain `open`, fail.
 """
 
 import errno
@@ -20,13 +21,13 @@ from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 log = logging.getLogger(__name__)
 
 _PASSED_ON = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_APPEND
-_OF_POOLS = ("sem.", "psm_", "pym-")  # how libc and multiprocessing name theirs; no grant is meant for these
+_POOL_PREFIXES = ("sem.", "psm_", "pym-")  # names that libc and multiprocessing use; grants never apply to them
 
 
 class SharedMemoryCalls:
-    """The broker's part for /dev/shm, on its main thread.
+    """The broker's handlers for /dev/shm, which run on its main thread.
 
-    Each other path is left to Landlock, so a caller gains nothing by changing it.
+    All other paths are left to Landlock, so a caller gains nothing by changing the path after the check.
     """
 
     def __init__(self, description: RoomDescription, folder: str) -> None:
@@ -66,16 +67,19 @@ class SharedMemoryCalls:
         os.close(self._folder)
 
     def _name(self, call: Syscall, address: int) -> str | None:
-        """Of the room's own block that a path names. What the policy grants in /dev/shm is the machine's."""
+        """Returns the name of the private block that a path refers to, or None for any other path.
+
+        A path in /dev/shm that the policy grants refers to the machine's real /dev/shm.
+        """
         try:
             path = call.path(AT_CURRENT_FOLDER, address)
-        except (OSError, OverflowError):  # the call itself will say what is wrong
+        except (OSError, OverflowError):  # Linux will report the error when the call continues
             log.debug("The path of %s cannot be read", call.name, exc_info=True)
             return None
         folder, name = os.path.split(path)
         if folder != SHARED_MEMORY or name in ("", ".", ".."):
             return None
-        if name.startswith(_OF_POOLS):
+        if name.startswith(_POOL_PREFIXES):
             return name
         access = "read" if os.path.lexists(path) else "create"
         return None if self._description.may_file(path, access) else name

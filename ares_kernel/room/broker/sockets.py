@@ -1,4 +1,13 @@
-"""The broker's part for sockets. It connects a socket of its own, and puts that in the place of the caller's."""
+"""The broker's handlers for sockets. The broker connects its own socket and substitutes it for the caller's.
+
+The caller's socket options must be copied to the new socket. The broker could instead take the caller's socket with
+`pidfd_getfd` and connect that. But containers can refuse that call, and every option would then apply, even a source
+route, which sends packets to a host that was not checked. Reading the options back does not work either: a buffer size
+is reported doubled, and setting it disables automatic tuning. The broker therefore records each `setsockopt` call, and
+repeats those that `_NAMES` lists.
+
+Known limit: an option that is not listed takes effect only if it is set after `connect`.
+"""
 
 import errno
 import logging
@@ -17,18 +26,10 @@ from ares_kernel.room.description import PathRule, RoomDescription
 from ares_kernel.room.file_rules import SCRATCH_ACCESS
 from ares_kernel.room.matching import covers
 
-# Carries the options of the caller's socket over to the one that the broker puts in its place.
-#
-# The broker could take the socket of the caller with `pidfd_getfd`, and connect that. But containers can refuse the
-# call, and every option would then apply, even a source route, which sends the packets to a host that was not checked.
-# Reading options back is no better: a buffer's size comes back doubled, and setting it switches its tuning off. So the
-# broker sees each `setsockopt`, and repeats those in a table.
-#
-# What still fails: an option that is not in the table holds only if it is set after `connect`.
-
 log = logging.getLogger(__name__)
 
-# The broker may have privileges that the room has not. So none of these needs one, and none changes where packets go.
+# The broker may have privileges that the room lacks. These options need no privilege, and none of them changes where
+# packets go.
 _NAMES = {
     socket.SOL_SOCKET: """
         SO_KEEPALIVE SO_LINGER SO_OOBINLINE SO_RCVBUF SO_SNDBUF SO_RCVLOWAT SO_RCVTIMEO SO_SNDTIMEO
@@ -46,7 +47,7 @@ _CARRIED = {
 }
 _MAX_VALUE_LENGTH = 16  # a timeval
 _MAX_SOCKETS = 4096
-_MAX_SETTINGS = 64  # of one socket
+_MAX_SETTINGS = 64  # per socket
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,17 @@ class _Setting:
 
 
 class SocketOptions:
-    """The latest settings of the room's sockets. The broker's main thread writes them, and its others read them."""
+    """The latest options set on the room's sockets.
+
+    The broker's main thread writes them; its other threads read them.
+    """
 
     def __init__(self) -> None:
         self._settings: dict[int, deque[_Setting]] = {}  # by inode, the oldest first
         self._lock = threading.Lock()
 
     def remember(self, call: Syscall) -> None:
-        """The call always goes on, so Linux judges it with the caller's own rights."""
+        """Records a `setsockopt` call. The call always continues, so Linux checks it with the caller's own rights."""
         descriptor, level, option, _, size = map(as_int, call.arguments[:5])
         if (level, option) not in _CARRIED or size < 0:
             return
@@ -87,7 +91,7 @@ class SocketOptions:
         for setting in settings:
             try:
                 to.setsockopt(setting.level, setting.option, setting.value)
-            except OSError as error:  # the caller got the same answer
+            except OSError as error:  # the caller's own call failed in the same way
                 log.debug("%s is refused: %s", setting, error)
 
 
@@ -95,7 +99,7 @@ _MAX_ADDRESS_LENGTH = 128  # bytes of a sockaddr_storage
 
 
 def _address(call: Syscall) -> tuple[int, str | tuple[str, int]]:
-    """The family, and a path or a host and port. An abstract Unix address gives an empty path."""
+    """Returns the address family and either a path or a host and port. An abstract Unix address has an empty path."""
     raw = call.read(call.arguments[1], min(call.arguments[2], _MAX_ADDRESS_LENGTH))
     family = int.from_bytes(raw[:2], sys.byteorder)
     if family == socket.AF_UNIX:
@@ -108,7 +112,7 @@ def _address(call: Syscall) -> tuple[int, str | tuple[str, int]]:
 
 
 class SocketCalls:
-    """Answers one room's calls in the supervisor. `connect` and `bind` each run on a new thread."""
+    """Answers the socket calls of one room, in the supervisor. `connect` and `bind` each run on a new thread."""
 
     def __init__(self, description: RoomDescription, scratch: str, abi: int) -> None:
         self.options = SocketOptions()
@@ -116,7 +120,7 @@ class SocketCalls:
         self._scratch = scratch
         self._abi = abi
         self._resolver = Resolver(description.names)
-        self._listening: deque[int] = deque(maxlen=100)  # the inodes of the latest sockets that `bind` has made
+        self._listening: deque[int] = deque(maxlen=100)  # the inodes of the latest sockets that `bind` created
 
     def connect(self, call: Syscall) -> int:
         descriptor = as_int(call.arguments[0])
@@ -124,7 +128,7 @@ class SocketCalls:
         with socket.socket(family) as own:
             own.setblocking(not call.flags_of(descriptor) & os.O_NONBLOCK)
             self.options.copy(call.inode_of(descriptor), own)
-            if isinstance(address, str):  # only a pool's own socket, in the scratch folder
+            if isinstance(address, str):  # only sockets in the scratch folder, such as a pool's, are allowed
                 with pinned(address or "/") as (handle, real):
                     error = own.connect_ex(handle) if covers(self._scratch, real) else errno.EACCES
             elif self._description.may_connect(*address, self._resolver.addresses):
@@ -139,7 +143,7 @@ class SocketCalls:
             return error
 
     def bind(self, call: Syscall) -> int:
-        """Runs on a thread of its own, which it confines: a link in the path then leads nowhere."""
+        """Binds a Unix socket. It confines its own thread first, so a symlink cannot lead out of the scratch folder."""
         descriptor = as_int(call.arguments[0])
         family, address = _address(call)
         if not isinstance(address, str) or not covers(self._scratch, address):
@@ -154,6 +158,6 @@ class SocketCalls:
         return 0
 
     def listen(self, call: Syscall) -> int:
-        """Never the real call, which would open a TCP port even with no `bind`."""
+        """Emulates `listen`. The real call is never made, because it would open a TCP port even without `bind`."""
         inode = call.inode_of(as_int(call.arguments[0]))
         return 0 if inode in self._listening else errno.EACCES

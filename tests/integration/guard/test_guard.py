@@ -8,7 +8,7 @@ from helpers import files
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.violations.record import MIME
 
-# Each works on the existing file `p`, in the folder `d`.
+# Each statement uses the existing file `p`, in the folder `d`.
 FILE_ROUTES = [
     "open(p).read()",
     "open(p.encode()).read()",
@@ -48,7 +48,7 @@ def reached(server):
     return bool(select.select([server], [], [], 0.05)[0])
 
 
-def test_every_route_to_a_file_is_held(sandbox, work, secret):
+def test_every_route_to_a_file_is_guarded(sandbox, work, secret):
     kernel = sandbox({"allow": files(".")}, contents={"inside/a.txt": "hello"})
     kernel.ok(f"{PREPARE}p, d = {str(secret)!r}, {str(secret.parent)!r}")
     for route in FILE_ROUTES:
@@ -59,7 +59,7 @@ def test_every_route_to_a_file_is_held(sandbox, work, secret):
     assert not (work / "inside").exists() and (work / "copy").read_text() == "hello"
 
 
-def test_the_kinds_of_access_are_apart(sandbox, work):
+def test_the_kinds_of_access_are_separate(sandbox, work):
     grants = [{"path": name, "access": [name]} for name in ("read", "overwrite", "create", "delete")]
     kernel = sandbox({"allow": {"files": grants}}, contents={f"{grant['path']}/old": "old" for grant in grants})
     tries = {
@@ -90,7 +90,7 @@ def test_a_link_leads_nowhere_new_and_the_policy_cannot_be_changed(sandbox, work
     assert (work / "ares.yaml").read_text() == policy and not (work / "ares.seal").exists()
 
 
-def test_the_network_is_held_by_host_port_and_direction(sandbox, listener):
+def test_the_network_is_restricted_by_host_port_and_direction(sandbox, listener):
     both, mute, closed = listener(), listener(), listener()
     port = {server: server.getsockname()[1] for server in (both, mute, closed)}
     grants = [(both, ["connect", "send", "receive"]), (mute, ["connect"])]
@@ -146,12 +146,12 @@ def test_threads_are_counted_by_class_and_by_cell(sandbox):
     ):
         kernel.blocked(code)
     assert kernel.ok("ran") == "[0, 1, 0, 1]"
-    if sys.version_info < (3, 14):  # from then on a pool's default is a fork server
+    if sys.version_info < (3, 14):  # from 3.14, pools use a fork server by default
         assert "[1, 2]" in kernel.ok("with multiprocessing.Pool(2) as pool: print(pool.map(abs, [-1, -2]))")
     kernel.blocked("multiprocessing.get_context('fork').Pool(3)")
 
 
-def test_a_count_holds_for_processes_that_start_processes(sandbox, work):
+def test_a_count_applies_to_processes_that_start_processes(sandbox, work):
     kernel = sandbox({"allow": files(".") | {"threads": [{"class": "multiprocessing.Process", "count": 4}]}})
     kernel.ok("""import multiprocessing, os
 def grow(depth, width):
@@ -196,7 +196,7 @@ def test_some_things_no_policy_allows(sandbox, secret, neighbour):
     ]:
         kernel.blocked(code)
     assert kernel.ok("kept") == "1"
-    assert "could not judge" in kernel.blocked("sys.audit('os.remove', object(), -1)")  # an error inside the guard
+    assert "could not check" in kernel.blocked("sys.audit('os.remove', object(), -1)")  # an error inside the guard
     for magic in ("%unload_ext ares", "%reload_ext ares", "%load_ext ares", "%reset -f"):
         kernel.run(magic)
         kernel.blocked(f"open({str(secret)!r})")
@@ -216,7 +216,7 @@ def test_a_card_says_what_where_and_how_to_allow_it(sandbox):
     caught = kernel.run("for n in range(50):\n    try: open(f'{n}')\n    except PermissionError: pass\nprint('on')")
     assert not caught.error and len(caught.cards) == 1 and caught.text.endswith("on\n")
     assert "(50 times)" in kernel.ok("%ares violations")
-    assert re.search(r"while it runs +active", kernel.ok("%ares"))
+    assert re.search(r"while a cell runs +active", kernel.ok("%ares"))
 
 
 def test_a_broken_policy_runs_no_cell(start, mode, work):
@@ -233,7 +233,7 @@ def test_what_reaches_nothing_needs_no_grant(supervised):
 
 
 def test_the_inventory_has_every_event_that_file_and_process_calls_raise(supervised):
-    """A new Python may add an event. This fails until the inventory takes it, or it is listed here as harmless."""
+    """A new Python may add an audit event. This fails until it is in the inventory or listed here as harmless."""
     harmless = {"os.chdir", "os.putenv", "os.unsetenv", "os.walk", "os.fwalk", "socket.gethostname"}
     kernel = supervised({"allow": files(".")}, guard=False, contents={"inside/a.txt": "hello"})
     kernel.ok(

@@ -1,4 +1,4 @@
-"""What students type every day gets no card, and gains them nothing."""
+"""Everyday student commands show no card, and give no additional access."""
 
 import contextlib
 from importlib.metadata import version
@@ -61,11 +61,11 @@ def look_around(kernel, work, secret):
     assert "write: %run script.py a 1" in kernel.blocked("!python script.py a 1")
 
 
-def test_the_starter_lets_students_look_at_their_files(sandbox, work, secret):
+def test_the_starter_lets_students_view_their_files(sandbox, work, secret):
     look_around(sandbox(STARTER, contents=CONTENTS), work, secret)
 
 
-def test_it_holds_where_nothing_confines_a_program(work, secret):
+def test_viewers_are_checked_without_a_room(work, secret):
     with contextlib.closing(launcher(room=False)) as starter:
         assert starter.room == SWITCHED_OFF
         kernel = Supervised(lay_out(work, STARTER, CONTENTS), starter, RunMode(False))

@@ -1,4 +1,4 @@
-"""A kernel in the environment that Slurm and environment modules leave behind."""
+"""Tests a kernel in the environment that Slurm and environment modules set up."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""On other machines the room works, or Ares names the true cause."""
+"""On other machines, either the room works or Ares reports the real reason why it does not."""
 
 import json
 import subprocess
@@ -42,7 +42,7 @@ def test_each_cause_has_its_own_remedy(tmp_path, host, remedy, refuses):
 def test_a_landlock_that_lacks_what_its_number_promises_still_makes_a_room(tmp_path, work, start):
     kernel = start("kernel", {"allow": files(".")}, env=environment(tmp_path, RHEL_9))
     said = kernel.ok("%ares")
-    assert "Landlock ABI 5" in said and "the broker checks signals" in said
+    assert "Landlock ABI 5" in said and "fixed in Linux 6.12" in said
     kernel.ok(WRITE)
     assert (work / "ran").exists()
 
@@ -73,7 +73,7 @@ def test_the_doctor_finds_a_room_that_refuses_what_is_permitted(starter, work, s
         raise PermissionError
 
     monkeypatch.setattr(Syscall, "replace", refuse)
-    failed = [trial.what for trial in doctor._room(starter, work, secret) if not trial.held]
+    failed = [trial.what for trial in doctor._room(starter, work, secret) if not trial.passed]
     assert failed == ["permitted: connect to a granted port"]
 
 

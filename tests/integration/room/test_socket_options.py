@@ -1,4 +1,4 @@
-"""The broker puts a socket of its own in the place of the caller's, which must not show."""
+"""The broker replaces the caller's socket with its own. The caller must not notice a difference."""
 
 import socket
 import struct

@@ -38,7 +38,7 @@ LEFT_ALONE = [
     "def open(name): return name",
     "open('data.txt')",
 ]
-# Fields of f-strings, because they make many nodes of little text, and IPython is slow to split text into tokens.
+# f-string fields create many AST nodes from little text, which matters because IPython tokenizes slowly.
 MANY_NODES = "a = 0\nx = [" + ("f'" + "{a}" * 100 + "',\n") * 1010 + "]"
 
 

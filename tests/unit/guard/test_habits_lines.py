@@ -1,4 +1,4 @@
-"""How shell lines are read. The only programs that run are a shell's own printf."""
+"""Tests the parsing of shell lines. The only command that runs is the shell's built-in printf."""
 
 import os
 import shutil
@@ -40,7 +40,7 @@ def folder(tmp_path):
         "a #b",
     ],
 )
-def test_expansion_holds_all_that_a_shell_gives(folder, shell, words):
+def test_expansion_includes_every_word_that_a_shell_produces(folder, shell, words):
     variables = {"HOME": folder, "TWO": "a.csv sub", "STAR": "sub/*"}
     line = f"printf '%s\\n' {words}"
     given = subprocess.check_output([shutil.which(shell), "-c", line], cwd=folder, env=variables, text=True)
@@ -78,7 +78,7 @@ def test_only_a_pipe_joins_commands():
         assert pipeline(line) is None
 
 
-def test_a_grant_for_a_viewer_is_none_for_another_name_of_its_file(tmp_path):
+def test_a_grant_for_a_viewer_does_not_cover_another_name_of_its_file(tmp_path):
     (tmp_path / "box").touch()
     (tmp_path / "ls").symlink_to("box")
     rights = Rights.resolve(Allow.checked({"commands": [{"run": "./ls", "args": "any"}]}), str(tmp_path), "/")

@@ -1,4 +1,4 @@
-"""A card names a grant only where that would work and be wise. Nothing here is opened, run or connected to."""
+"""A card suggests a grant only if it would work and be safe. These tests open, run and connect to nothing."""
 
 import pytest
 
