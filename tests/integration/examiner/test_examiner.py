@@ -173,7 +173,8 @@ def test_a_large_value_is_compared_in_the_examiner(supervised):
     test = "xs = f(); assert type(xs) is list and xs == list(range(500)) and sum(xs) == 124750"
     frame = "import pandas as pd; t = table(); assert isinstance(t, pd.DataFrame) and (t == 1).all().all()"
     kernel = supervised(ISOLATED, guard=False, trusted=[as_test(test), as_test(frame)])
-    kernel.ok("from ares_kernel.examiner import codec, student_objects; codec.MAX_BYTES = 500")
+    kernel.ok("from ares_kernel.examiner.codec import encoding; encoding.MAX_BYTES = 500")
+    kernel.ok("from ares_kernel.examiner.proxies import student_objects")
     kernel.ok("import pandas\ndef table(): return pandas.DataFrame({'a': [1] * 500})\ndef f(): return list(range(500))")
     kernel.ok(test)
     kernel.ok(frame)
