@@ -1,4 +1,4 @@
-"""The examiner's end of the bridge. It runs tests, and takes nothing that it hears on trust."""
+"""The examiner's end of the bridge. It runs tests, and treats everything that it receives as untrusted."""
 
 import ast
 import doctest
@@ -48,13 +48,13 @@ from ares_kernel.violations.errors import CellTimeout, error_for
 
 log = logging.getLogger(__name__)
 
-_BOOKKEEPING = ("names", "mirror", "share", "end test", "import", "rules")  # these verbs imitate nothing
+_BOOKKEEPING = ("names", "mirror", "share", "end test", "import", "rules")  # these are not counted as a test's calls
 _MEMORY_WORDS = {"shares_memory", "may_share_memory", "base", "owndata"}
 _INPUT_HISTORY = re.compile(r"\b(In|_ih|_i{1,3}|_i\d+)\b")
 
 
 class ExaminerNames(Names):
-    """The examiner's namespace. It pins only code, since data is the student's side's to change."""
+    """The examiner's namespace. It pins only code, because the student's process is allowed to change data."""
 
     ask: Ask
 
@@ -64,7 +64,7 @@ class ExaminerNames(Names):
         super().store(name, value)
 
     def _is_instructors(self, value: object) -> bool:
-        """An object that can be called, such as a model or a database, has state, and the student's side has that."""
+        """Excludes callable objects such as models or databases, because their state is in the student's process."""
         is_code = not is_proxy(value) and (inspect.isroutine(value) or isinstance(value, type | ModuleType))
         return (is_code or type(value).__module__.startswith(("functools", "numpy"))) and super()._is_instructors(value)
 
@@ -74,7 +74,7 @@ class ExaminerNames(Names):
 
 
 class ExaminerSide:
-    """Leads a test and serves the student's callbacks, on the watched thread of the examiner's process."""
+    """Runs tests and serves the student's callbacks, on the watched thread of the examiner's process."""
 
     def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None]) -> None:
         self._sandbox = sandbox
@@ -83,10 +83,10 @@ class ExaminerSide:
         self._tree: ast.Module | None = None  # of the running test
         self._final_names: dict[str, object] = {}  # a test's last changes, which its last call delivers
         self._streams = RandomStreams()
-        self._cells: dict[int, str] = {}  # that ran in the student's process, by execution count
+        self._cells: dict[int, str] = {}  # the cells that ran in the student's process, by execution count
         self._sharing = threading.local()
-        self._served_text = ""  # of the student's cell that is running
-        self._calls = 0  # of the running test
+        self._served_text = ""  # the source of the student's running cell
+        self._calls = 0  # the number of remote calls that the running test has made
         PRISTINE.is_needed = False
         identity.replace_isinstance()
         random_state.AFTER_SEEDING.append(self._streams.watch)
@@ -101,7 +101,7 @@ class ExaminerSide:
         return self.bridge.ask(verb, *args, **options)
 
     def _share(self, values: dict[str, object]) -> None:
-        """Binds variables of visible tests in the student's process. One that cannot cross stays undefined there."""
+        """Binds variables of visible tests in the student's process. One that cannot be sent stays undefined there."""
         for name, value in values.items():
             if self._mirror.keeps_in_sync(name, value):
                 continue
@@ -152,7 +152,7 @@ class ExaminerSide:
 
         return forwarding
 
-    # Cells.
+    # Running cells.
 
     def before_serving(self, text: str, count: int) -> None:
         self._served_text = text
@@ -162,14 +162,20 @@ class ExaminerSide:
             self._visible.note_student_cell(text)
 
     def after_serving(self) -> None:
-        """Callbacks leave nothing to tidy."""
+        """Does nothing, because callbacks need no clean-up."""
 
     def refuse_other_notebook(self) -> None:
-        """Its cells are the student's. A set-up cell runs them in the student's process as well."""
+        """Rejects `%run` of a notebook in a test, since its cells are the student's code.
+
+        A set-up cell runs them in the student's process as well.
+        """
         raise self.cannot_cross(CannotCross(_("a notebook that a test runs with %run")))
 
     def set_up(self, text: str, policy: str | None) -> None:
-        """Statement by statement, and alone: those that need the student's answers have run on the other side."""
+        """Runs a set-up cell statement by statement, without remote calls.
+
+        Statements that need the student's answers have already run in the student's process.
+        """
         runner = self._sandbox.runner
         tree = parse_cell(text)
         self._tracker.expect(tree)
@@ -210,7 +216,7 @@ class ExaminerSide:
         self.ask("mirror", *names)
 
     def end_test(self, text: str, is_stopped: bool, is_too_slow: bool) -> Doubt:
-        """Returns whether the test might have had another result in one process."""
+        """Ends the test, and returns whether it might have had a different result in a single process."""
         replicas = self.bridge.codec.replicas
         if tree := self._tree:
             self._final_names = {} if is_stopped else self._mirror.changes()
@@ -227,7 +233,7 @@ class ExaminerSide:
             return Doubt.ALWAYS
         return replicas.doubt
 
-    # The bridge's questions.
+    # The `Side` protocol, which the bridge calls.
 
     def make_update(self, is_call: bool) -> Parts | None:
         names = self._mirror.changes() if self._tree else self._final_names
@@ -239,7 +245,7 @@ class ExaminerSide:
         return None
 
     def take_update(self, parts: Parts) -> None:
-        """The student's side has no say in the environment of a call."""
+        """Applies the student's update. It returns no environment, because the student's process may not set one."""
         update = StudentUpdate.decode(parts)
         self._streams.apply(update.generators, may_add=False)
         if self._tree is None:
@@ -291,7 +297,7 @@ class ExaminerSide:
         return self._sandbox.watcher.on_worker()
 
     def place_of(self, thread: int) -> None:
-        """A test's lines stay here."""
+        """Returns None, so that a test's source lines are never sent to the student's process."""
 
     def must_end_job(self, error: BaseException) -> bool:
         job = self._sandbox.watcher.job
@@ -309,7 +315,7 @@ def _is_offered(value: object, module: str) -> bool:
 
 
 def _classes_named(tree: ast.Module, is_kept: Callable[[str], bool]) -> set[str]:
-    """A class that a test names is one that the exercise asks for, also where it belongs in a module."""
+    """Returns the class names that a test uses. The exercise is taken to ask for these, even inside a module."""
     names: set[str] = set()
     variables: set[str] = set()
     for node in ast.walk(tree):

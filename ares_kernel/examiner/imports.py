@@ -1,4 +1,4 @@
-"""Imports from the other side: a student's module in the examiner, and a trusted one in the student's process."""
+"""Remote imports: a student's module in the examiner, and a trusted module in the student's process."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ _GIVEN_TO_EVERY_MODULE = ("__doc__", "__annotations__")
 
 
 class RemoteModule(ModuleType):
-    """In the examiner, a module whose state is in the student's process: the student's, or pyplot with its figures."""
+    """The examiner's proxy for a module in the student's process: a student's module, or pyplot with its figures."""
 
     __ask__: Callable[[], object]  # gives the proxy of the real module
 
@@ -27,7 +27,7 @@ class RemoteModule(ModuleType):
         vars(self).update(__ask__=lambda: ask("import", name))
 
     def __getattribute__(self, name: str) -> object:
-        if name in _GIVEN_TO_EVERY_MODULE:  # so this one's empty ones would be found first
+        if name in _GIVEN_TO_EVERY_MODULE:  # otherwise this object's empty values would hide the remote ones
             raise AttributeError(name)
         return super().__getattribute__(name)
 
@@ -51,7 +51,7 @@ class RemoteModule(ModuleType):
 
 
 class StudentModuleFinder(MetaPathFinder, Loader):
-    """In the examiner. A test's `import mine` must not run the student's file in here."""
+    """Imports student modules as proxies, so that a test's `import mine` never runs that file in the examiner."""
 
     def __init__(self, sandbox: Sandbox, ask: Ask) -> None:
         self._sandbox = sandbox
@@ -67,8 +67,8 @@ class StudentModuleFinder(MetaPathFinder, Loader):
         spec = PathFinder.find_spec(name, path)
         if spec is None:
             return None
-        places = [str(spec.origin)] if spec.has_location else list(spec.submodule_search_locations or ())
-        if all(self._sandbox.modules.is_installed(os.path.realpath(place)) for place in places):
+        paths = [str(spec.origin)] if spec.has_location else list(spec.submodule_search_locations or ())
+        if all(self._sandbox.modules.is_installed(os.path.realpath(each)) for each in paths):
             return None
         made = ModuleSpec(name, self, origin=spec.origin)
         made.submodule_search_locations = spec.submodule_search_locations
@@ -83,7 +83,7 @@ class StudentModuleFinder(MetaPathFinder, Loader):
 
 
 class TrustedModuleFinder(MetaPathFinder, Loader):
-    """In the student's process. A trusted module is empty there, and asks the examiner for each name."""
+    """Imports a trusted module in the student's process as an empty module that asks the examiner for each name."""
 
     def __init__(self, sandbox: Sandbox, ask: Ask) -> None:
         self._sandbox = sandbox

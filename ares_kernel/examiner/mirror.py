@@ -1,4 +1,4 @@
-"""The names of an isolated test. The student's are mirrored into the examiner for the length of a cell."""
+"""Mirrors the student's variables into the examiner while an isolated test runs."""
 
 import ast
 import builtins
@@ -19,7 +19,7 @@ OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+|Out")  # IPython's names for the value
 
 
 class Mirror:
-    """In the examiner, decides which side a name belongs to, and keeps the shared ones alike."""
+    """Decides, in the examiner, which side owns each name, and keeps the shared names in sync."""
 
     def __init__(self, names: Names, seal: Seal) -> None:
         self._names = names
@@ -28,7 +28,7 @@ class Mirror:
         self._solution_reads = seal.solution("reads")
         self._own: set[str] = set()  # imported by trusted cells, or bound by tests
         self._in_functions: set[str] = set()  # what the functions of trusted cells read
-        self._known: dict[str, object] = {}  # as the student's side last heard of them
+        self._known: dict[str, object] = {}  # the values that were last synchronised with the student's side
         self._set_aside: dict[str, object] = {}  # this side's values from set-up cells
         self._unpatched: dict[str, object] = {}  # this side's values of names that each side has its own version of
         self._patched: set[str] = set()  # by the running test, as in mock.patch("__main__.name")
@@ -48,12 +48,12 @@ class Mirror:
             self._own = self._own - bound_names(tree.body) | (imported & self._namespace.keys()) - self._solution_names
 
     def note_student_cell(self, text: str) -> None:
-        """What the student binds after a test has is the student's again, where the exercise asks for that name."""
+        """Returns a name to the student if the exercise asks for it and the student binds it after a test did."""
         if contested := self._own & self._solution_names:
             self._own -= bound_names(parse_cell(text).body) & contested
 
     def wanted(self, tree: ast.Module, theirs: Iterable[object]) -> list[str]:
-        """Only names that the student has already are asked for, so no word of the test goes over."""
+        """Returns the names to mirror. Only names that the student already has are requested, so no test text leaks."""
         nodes = list(ast.walk(tree))
         texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
         used = global_reads(tree) | self._in_functions | {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -90,14 +90,14 @@ class Mirror:
         return name in self._solution_reads or name in self._patched or name in vars(builtins)
 
     def take(self, changes: Mapping[str, object]) -> None:
-        """The student's side can bind only the names that it was asked for, or that the solution binds."""
+        """Applies the student's changes, but only to names that were requested or that the solution binds."""
         for name, value in changes.items():
             if value is not RESTORED and name in self._known and (name in self._asked or name in self._solution_names):
                 bind(self._namespace, name, value)
                 self._known[name] = value
 
     def changes(self) -> dict[str, object]:
-        """What a test has bound or deleted, as far as the student's code is meant to see it."""
+        """Returns the names that the test has bound or deleted, and that the student's code is meant to see."""
         found: dict[str, object] = {}
         for name, known in list(self._known.items()):
             now = self._namespace.get(name, ABSENT)

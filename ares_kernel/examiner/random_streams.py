@@ -47,20 +47,20 @@ class RandomStreams:
         self.shared: dict[str, Parts | None] = {}  # by module: the state that both sides last agreed on
 
     def watch(self, module: ModuleType) -> None:
-        """In the examiner, notices when trusted code seeds this module's generator."""
+        """Wraps the module's seeding functions in the examiner, to detect when trusted code seeds its generator."""
         for name in _FUNCTIONS.get(module.__name__, ()):
-            PRISTINE.replace(module, name, self._noticing(module.__name__, name, getattr(module, name)))
+            PRISTINE.replace(module, name, self._detecting_seeds(module.__name__, name, getattr(module, name)))
 
-    def _noticing(self, module: str, name: str, function: Callable[..., object]) -> Callable[..., object]:
+    def _detecting_seeds(self, module: str, name: str, function: Callable[..., object]) -> Callable[..., object]:
         @functools.wraps(function)
-        def noticing(*args: object, **options: object) -> object:
+        def wrapper(*args: object, **options: object) -> object:
             if name == "seed" and all(value is None for value in (*args, *options.values())):
                 self.shared.pop(module, None)  # the stream is meant to be unpredictable again
             else:
                 self.shared.setdefault(module, None)
             return function(*args, **options)
 
-        return noticing
+        return wrapper
 
     def take_as_agreed(self) -> None:
         self.shared = {module: _state(module) for module in self.shared}

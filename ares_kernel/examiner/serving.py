@@ -1,4 +1,4 @@
-"""A kernel that is one of a pair: each request has a side that leads, and a side that serves its calls."""
+"""The kernel server for isolated mode. For each request, one process runs the cell and the other serves its calls."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from ares_kernel.violations.errors import CellTimeout
 
 
 class IsolatedKernelServer(KernelServer):
-    """Runs in the examiner's process and in the student's."""
+    """The server that both the examiner's process and the student's process run."""
 
     def __init__(self, kernel: AresKernel, link: Link, setup: Setup) -> None:
         super().__init__(kernel, link, setup)

@@ -1,4 +1,4 @@
-"""The student's end of the bridge. It believes the examiner, and does whatever it is asked."""
+"""The student's end of the bridge. It trusts the examiner, and performs every operation that it requests."""
 
 import importlib
 import sys
@@ -38,7 +38,7 @@ class StudentSide:
         self.bridge = Bridge(self, send, first_number=1)
         self._sandbox = sandbox
         self._namespace = sandbox.shell.user_global_ns
-        self._mirrored: dict[str, object] = {}  # the names that the test uses, as the examiner last heard of them
+        self._mirrored: dict[str, object] = {}  # the names that the test uses, with the values last synchronised
         self._warnings: list[object] = []
         self._before_test: dict[str, object] = {}  # the earlier values of the names that the test has bound here
         self._offered: tuple[str, ...] = ()  # the variables of visible tests that the examiner has not sent yet
@@ -77,10 +77,10 @@ class StudentSide:
             self._rules.close()
         self._mirrored.clear()
         self.objects.copies.clear()
-        self._sandbox.shell.events.trigger("post_execute")  # shows the figures that a test has had drawn here
+        self._sandbox.shell.events.trigger("post_execute")  # shows the figures that were drawn here during the test
 
     def _names(self, shared_streams: tuple[str, ...], *asked_for: str) -> tuple[str, ...]:
-        """The first call of every test."""
+        """Prepares for a test, and returns the student's variable names. This is the first call of every test."""
         self.bridge.codec.replicas.doubt = Doubt.NONE
         self.bridge.codec.replicas.check_all_next()
         self._streams.shared = dict.fromkeys(shared_streams)
@@ -113,7 +113,7 @@ class StudentSide:
         self._rules = self._rules or RuleServer()
         return self._rules.serve(*request)
 
-    # The bridge's questions.
+    # The `Side` protocol, which the bridge calls.
 
     def make_update(self, is_call: bool) -> Parts | None:
         get = self._namespace.get

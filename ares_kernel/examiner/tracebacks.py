@@ -21,7 +21,7 @@ _MAX_PARAMETERS = 50
 
 
 def describe_frames(error: BaseException, shell: InteractiveShell, places: Places) -> Parts:
-    """Runs in the student's process."""
+    """Describes the student's frames of the traceback. It runs in the student's process."""
     entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if line]
     own = [(code, line) for code, line in entries if kind_of(code) not in (None, Kind.GENERATED)]
     return tuple(_describe(code, line, shell, places) for code, line in own[-_MAX_FRAMES:])
@@ -42,7 +42,7 @@ def _describe(code: CodeType, line: int, shell: InteractiveShell, places: Places
 
 @functools.lru_cache(256)
 def _template(lines_down: int) -> CodeType:
-    """The code of a generator that yields so many lines below its first line. It has no columns to highlight."""
+    """Returns the code of a generator that yields `lines_down` lines below its start, with no columns to highlight."""
     tree = ast.parse("lambda: (" + "\n" * lines_down + "(yield))")
     for node in ast.walk(tree):
         vars(node).update(col_offset=-1, end_col_offset=-1)
@@ -50,7 +50,10 @@ def _template(lines_down: int) -> CodeType:
 
 
 def rebuild_traceback(frames: Parts, shell: InteractiveShell) -> TracebackType | None:
-    """Runs in the examiner. The frames are untrusted, so they bring their own text and never name a real file."""
+    """Rebuilds a traceback in the examiner.
+
+    The frames are untrusted, so they carry their own source and never name a real file.
+    """
     result = None
     for origin, first, source, start, line, function, parameters in map(as_tuple, reversed(frames[-_MAX_FRAMES:])):
         text = "\n" * (exactly(int, first) % _MAX_LINES - 1) + exactly(str, source)[:_MAX_CHARACTERS]

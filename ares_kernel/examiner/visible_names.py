@@ -30,7 +30,7 @@ def _root_name(node: ast.expr) -> str | None:
 
 
 def _writes(tree: ast.Module) -> Counter[str | None]:
-    """How often each name is bound, or may have its object changed."""
+    """Counts how often each name is bound, or may have its object changed."""
     names = [bound_by(node) for node in own_nodes(tree.body)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Global):
@@ -43,14 +43,14 @@ def _writes(tree: ast.Module) -> Counter[str | None]:
 
 
 def _arguments(tree: ast.Module, functions: Collection[str]) -> Counter[str | None]:
-    """How often each variable is passed whole to one of these functions."""
+    """Counts how often each variable is passed directly to one of these functions."""
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _root_name(node.func) in functions]
     values = [value for call in calls for value in (*call.args, *(keyword.value for keyword in call.keywords))]
     return Counter(value.id for value in values if isinstance(value, ast.Name))
 
 
 class VisibleNames:
-    """Lives in the examiner, and decides which of the tests' variables the student's process gets."""
+    """Decides, in the examiner, which of the tests' variables the student's process receives."""
 
     def __init__(self, namespace: Mapping[str, object], solution_names: Collection[str]) -> None:
         self._namespace = namespace
@@ -77,7 +77,7 @@ class VisibleNames:
             written = set(filter(None, _writes(tree) - _writes(visible_tree)))
             changed = written - bound_names(tree.body)
             exempt = passed.keys() & (bound | self._visible)
-            # To call a method changes neither a module nor the student's own object.
+            # A method call on a module or on the student's own object does not count as a change.
             hidden = written - exempt - {name for name in changed if self._is_never_secret(name)}
         constants = [node.value for node in ast.walk(visible_tree) if isinstance(node, ast.Constant)]
         for name in bound & self._hidden:
@@ -112,7 +112,7 @@ class VisibleNames:
             self._read_in_functions |= global_reads(ast.Module(deferred, []))  # type: ignore[arg-type]
 
     def unsent(self, names: Iterable[str] | None = None) -> dict[str, object]:
-        """The new values of these names. By default, of those that the student's functions read."""
+        """Returns the unsent values of these names, or by default of the names that the student's functions read."""
         chosen = self._wanted if names is None else self._visible.intersection(names)
         values = {name: self._namespace.get(name, ABSENT) for name in chosen}
         return {name: value for name, value in values.items() if value is not self._settled.get(name, ABSENT)}
@@ -121,7 +121,7 @@ class VisibleNames:
         return sorted(self.unsent(self._visible))
 
     def read_by(self, text: str) -> set[str]:
-        """The names that a student's cell needs before it runs."""
+        """Returns the names that a student's cell needs before it runs."""
         reads = global_reads(parse_cell(text)) | set(re.findall(r"@(\w+)", text))  # as in DataFrame.query
         return words_of(text) if "get_ipython" in reads else reads
 

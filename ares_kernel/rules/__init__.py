@@ -1,12 +1,12 @@
-"""Code rules, such as "no sorted(), no loops, must recurse", judged by what ran.
+"""Code rules, such as "no sorted(), no loops, must recurse", which are checked against the code that actually ran.
 
-Read in this order:
+Read the package in this order:
 
-1. What a rule is: `spelling`, `names`.
-2. What stands in a piece of code: `syntax`, and `bytecode` where there is no source.
-3. Whose code it is: `host`, `authors`.
-4. Judging: `tracing` for a block, `statements` for a name, and `verdict` for the words.
-5. What tests call: `public`, which under isolation asks `remote`.
+1. `vocabulary` and `names` define what a rule can refer to.
+2. `syntax` finds the constructs and names in a piece of code. `bytecode` does so when there is no source.
+3. `host` and `authors` decide which code is the student's.
+4. `tracing` checks a block, `statements` checks a variable, and `verdict` builds the error message.
+5. `api` contains the functions that tests call. In isolated mode, they use `remote`.
 
-A kernel imports `host` alone until a test uses a rule.
+A kernel imports only `host` until a test uses a rule.
 """

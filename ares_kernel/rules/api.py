@@ -1,4 +1,4 @@
-"""`code_rules` and `check_rules`."""
+"""The functions that tests call: `code_rules` and `check_rules`."""
 
 import sys
 from collections.abc import Iterable
@@ -46,7 +46,7 @@ class code_rules:
         verdict = recording.end() if recording else _ask("end", self._rules)
         seen.steps = verdict.steps
         seen.depth = verdict.depth
-        # Code that failed half-way may not have got to what is required, and its own error says more.
+        # Code that failed part-way may not have reached the required construct, and its own error is more useful.
         if is_stopped or verdict.breach is None or (error is not None and verdict.breach.action == "require"):
             return
         if recording:
@@ -54,14 +54,14 @@ class code_rules:
         raise verdict.breach.error(self._message) from None
 
     def __del__(self) -> None:
-        # A timeout can land between the block and `__exit__`.
+        # A timeout can occur between the block and `__exit__`.
         for _, recording in getattr(self, "_blocks", ()):
             if recording:
                 recording.end()
 
 
 def check_rules(name: str, *, forbid: Iterable[str] = (), require: Iterable[str] = (), message: str = "") -> None:
-    """Raises RuleBroken if the top-level statements that last made the variable `name` break a rule."""
+    """Raises RuleBroken if the top-level statements that last built the variable `name` break a rule."""
     if not isinstance(name, str) or not name.isidentifier():
         raise MisspeltRule('check_rules takes a variable\'s name in quotes, as in check_rules("squares", ...)')
     rules = CodeRules.of(forbid, require)

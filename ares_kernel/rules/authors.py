@@ -1,7 +1,7 @@
-"""Tells the student's code from the test's and from a library's.
+"""Distinguishes the student's code from test code and library code.
 
-A sandbox has marked each piece of code. A stock kernel has not, so there the student's code is that of every cell but
-the test's own and the sealed ones, and of the modules in the notebook's folder.
+In a sandbox, each code object is marked with its author. A stock kernel has no such marks. There, the student's code is
+every cell except the test and the sealed cells, plus the modules in the notebook's folder.
 """
 
 import linecache
@@ -33,7 +33,7 @@ def is_dataclass_method(code: CodeType) -> bool:
 
 
 class Authors:
-    """Made for one use of a rule, in the process where the student's code runs."""
+    """Identifies the student's code for one use of a rule. It is created in the process where that code runs."""
 
     def __init__(self, test: FrameType | None) -> None:
         """`test` is None when the test runs in the examiner."""
@@ -58,7 +58,7 @@ class Authors:
         return ipython.cell_number(self._shell, filename) if self._shell else None
 
     def cells(self) -> list[str]:
-        """The file names of the student's cells, the one that ran last at the end."""
+        """Returns the file names of the student's cells, in the order in which they ran."""
         numbers = {name: number for name in list(linecache.cache) if (number := self._cell_number(name)) is not None}
         return [name for name in sorted(numbers, key=numbers.__getitem__) if not self._is_instructors(name)]
 
@@ -76,7 +76,7 @@ class Authors:
             self._note_text(code, frame.f_back is not None and self.is_students_frame(frame.f_back))
         if id(code) in self._texts:
             return self._texts[id(code)][1]
-        # It was made before the block. A dataclass and a named tuple make their methods from text too.
+        # The code was compiled before the block. Dataclasses and named tuples also compile methods from strings.
         if is_dataclass_method(code) or (self._host and kind_of(code) is not Kind.STUDENT):
             return False
         return frame.f_globals is self.namespace or not module_of(frame)
@@ -114,7 +114,7 @@ class Authors:
 
 
 def _sealed_in(folder: Path) -> Callable[[str], bool]:
-    """A release has its seal beside the notebook, and that tells the instructor's helpers from the student's."""
+    """Returns a test for sealed text. The seal beside a released notebook identifies the instructor's helpers."""
     if not (folder / "ares.seal").exists():
         return lambda text: False
     from ares_kernel.assignment.seal import digest, read_seal

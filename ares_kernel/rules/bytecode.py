@@ -1,4 +1,4 @@
-"""The contents of code that has no source, such as text given to `eval`. What is in doubt is left out."""
+"""Finds constructs and names in code that has no source, such as an `eval` string. Ambiguous cases are skipped."""
 
 import dis
 import inspect
@@ -65,7 +65,7 @@ def contents_of_code(code: CodeType) -> Contents:
 
 
 def _first_line_under(handler: dis.Instruction, code: CodeType) -> int | None:
-    """Of the body of a `try`, which runs even if its handler does not."""
+    """Returns the first line of the handler's `try` body, which runs even if the handler does not."""
     table = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     starts = [entry.start for entry in table if entry.target == handler.offset]
     return next((line for first, end, line in code.co_lines() if starts and first <= starts[0] < end), None)
@@ -76,7 +76,10 @@ def _end_of_loop(steps: list[dis.Instruction]) -> int:
 
 
 def _closes_a_while(step: dis.Instruction, steps: list[dis.Instruction]) -> bool:
-    """A jump back that is not to a `for`, and not the way home from a handler, which lies behind the last return."""
+    """Whether this is a backward jump that neither repeats a `for` nor returns from an exception handler.
+
+    Handlers are placed after the last return, so they also jump backwards.
+    """
     if "JUMP_BACKWARD" not in step.opname or step.opname.endswith("NO_INTERRUPT"):
         return False
     between = [other.opname for other in steps if step.argval <= other.offset < step.offset]

@@ -1,4 +1,4 @@
-"""What a sandbox lends to code rules."""
+"""The state that a sandbox provides to code rules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ares_kernel.trust.places import Places
 
 @dataclass(frozen=True)
 class Host:
-    """One for each sandboxed process."""
+    """The sandbox's services for code rules. Each sandboxed process has one instance."""
 
     places: Places
     namespace: dict[str, object]

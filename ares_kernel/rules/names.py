@@ -1,4 +1,4 @@
-"""What the name in a rule stands for, and whether a value is that thing. Looking runs none of the student's code."""
+"""Resolves the name in a rule, and matches values against it, without running any of the student's code."""
 
 import builtins
 import functools
@@ -19,7 +19,7 @@ _MAX_WRAPPERS = 20
 
 
 def is_a(value: object, kind: type[T]) -> TypeGuard[T]:
-    """`isinstance` would ask the object."""
+    """Like `isinstance`, but ignores the value's `__class__`, so none of its code runs."""
     return issubclass(type(value), kind)
 
 
@@ -28,7 +28,7 @@ def member(owner: object, name: str) -> object:
 
 
 def unbound(value: object) -> object:
-    """The function behind a `partial` or a bound method."""
+    """Returns the function behind a `partial` or a bound method."""
     for _ in range(_MAX_WRAPPERS):
         if is_a(value, functools.partial):
             value = value.func
@@ -44,7 +44,7 @@ def unbound(value: object) -> object:
 
 
 def code_of(value: object) -> CodeType | None:
-    """Of the innermost function, since one decorator's code serves many."""
+    """Returns the code of the innermost wrapped function, because many functions share one decorator's code."""
     for _ in range(_MAX_WRAPPERS):
         inner = member(value := unbound(value), "__wrapped__")
         if inner is MISSING:
@@ -53,7 +53,7 @@ def code_of(value: object) -> CodeType | None:
     return value.__code__ if type(value) is FunctionType else None
 
 
-def _homes(value: object) -> Iterator[object]:
+def _defining_modules(value: object) -> Iterator[object]:
     if is_a(value, ModuleType):
         yield vars(value).get("__name__")
     elif type(value) in (FunctionType, BuiltinFunctionType) or is_a(value, type):
@@ -67,7 +67,7 @@ def _homes(value: object) -> Iterator[object]:
 
 @dataclass(frozen=True)
 class RuleTarget:
-    """A package, one object, or a function of the student's, which need not exist yet."""
+    """What a rule's name refers to: a package, one object, or a student's function that may not exist yet."""
 
     word: str
     is_package: bool = False
@@ -80,7 +80,7 @@ class RuleTarget:
         return self.word.rpartition(".")[2]
 
     def covers_module(self, name: object) -> bool:
-        """`_heapq` is the native half of `heapq`."""
+        """Whether the module belongs to this package. A native module such as `_heapq` counts as part of `heapq`."""
         package = self.value.__name__ if is_a(self.value, ModuleType) else self.word
         return self.is_package and type(name) is str and f"{name.removeprefix('_')}.".startswith(f"{package}.")
 
@@ -88,15 +88,15 @@ class RuleTarget:
         if value is MISSING:
             return False
         value = unbound(value)
-        return any(map(self.covers_module, _homes(value))) if self.is_package else value is self.value
+        return any(map(self.covers_module, _defining_modules(value))) if self.is_package else value is self.value
 
     def is_own_code(self, code: CodeType) -> bool:
-        """A helper inside another function has no global name, and neither has a method."""
+        """Whether this is the student's function. Nested functions and methods are matched by qualified name."""
         return self.is_own and (code is self.code or f".{self.word}." in f".{code.co_qualname}.")
 
 
 def target_for(word: str, namespace: Mapping[str, object], is_own: Callable[[object], bool]) -> RuleTarget:
-    """`is_own` tells the student's functions, classes and modules from those of libraries."""
+    """Resolves a rule's name. `is_own` identifies the student's functions, classes and modules."""
     first, *rest = word.split(".")
     bound = namespace.get(first, MISSING)
     if first in vars(builtins):

@@ -1,4 +1,4 @@
-"""Under isolation the student's process judges, since the code runs there. Its verdict is the student's word."""
+"""In isolated mode, rules are checked in the student's process, where the code runs. The verdict is untrusted."""
 
 from dataclasses import astuple
 
@@ -13,7 +13,7 @@ _ACTIONS: dict[str, Action] = {"forbid": "forbid", "require": "require", "max_st
 
 
 class RuleServer:
-    """In the student's process, on its watched thread, for the length of one test."""
+    """Serves one test's rule requests, on the watched thread of the student's process."""
 
     def __init__(self) -> None:
         self._blocks: list[Recording] = []
@@ -21,7 +21,7 @@ class RuleServer:
     def serve(
         self, verb: str, forbid: tuple[str, ...], require: tuple[str, ...], steps: int | None, name: str
     ) -> object:
-        """Answers with a verdict's parts, or with the text of the instructor's error."""
+        """Returns the verdict as a tuple, or an error message if the instructor's rule is invalid."""
         rules = CodeRules(forbid, require, steps)
         try:
             if verb == "check":
@@ -42,13 +42,13 @@ class RuleServer:
             self._blocks[-1].resume()
 
     def close(self) -> None:
-        """A test that was stopped has not ended its blocks."""
+        """Ends the blocks that a stopped test has left open."""
         while self._blocks:
             self._blocks.pop().end()
 
 
 def read_answer(answer: object) -> Verdict:
-    """In the examiner."""
+    """Validates the answer of the student's process and converts it to a verdict. It runs in the examiner."""
     match answer:
         case str(text):
             raise MisspeltRule(text)

@@ -1,4 +1,4 @@
-"""Judges the top-level statements that made a variable. They have run already, so they are read, and not traced."""
+"""Checks the top-level statements that built a variable. They have already run, so they are parsed and not traced."""
 
 import ast
 import builtins
@@ -51,7 +51,10 @@ def _changes(statement: ast.stmt, name: str) -> bool:
 
 
 def makers_of(name: str, cells: list[tuple[str, str]]) -> list[tuple[str, ast.stmt]]:
-    """The last statement that bound it afresh, and those that went on from there. A cell is a file name and a text."""
+    """Returns the last statement that bound the name from scratch, and the later statements that modified it.
+
+    Each cell is a pair of a file name and its source.
+    """
     found: list[tuple[str, ast.stmt]] = []
     for filename, source in cells:
         for node in _top_level(source):
@@ -81,7 +84,7 @@ def judge_name(name: str, rules: CodeRules, authors: Authors) -> Verdict:
             if word in rules.forbid:
                 return Verdict(Breach("forbid", word, authors.place(filename, line)))
             missing.discard(word)
-        # In `line.strip().split()` the owner's type is no longer known, and the student has the benefit of the doubt.
+        # In `line.strip().split()` the receiver's type is unknown, so the student gets the benefit of the doubt.
         unknown = {
             path[-1] for path in contents.callees if path[1:] and contents.values(path, {}, outer)[-1] is MISSING
         }

@@ -1,4 +1,4 @@
-"""What stands in a piece of code: its constructs, and the names that it mentions."""
+"""Finds the constructs and names that a piece of source code uses."""
 
 import ast
 import functools
@@ -39,7 +39,7 @@ Path = tuple[str, ...]  # np.linalg.norm is three names
 
 
 class NameUse(NamedTuple):
-    """A rule's word, and a line on which it stands."""
+    """A construct or name from a rule, and a line on which it is used."""
 
     word: str
     line: int
@@ -47,14 +47,14 @@ class NameUse(NamedTuple):
 
 @dataclass
 class Contents:
-    """Of one function, without the bodies of those inside it, or of some top-level statements."""
+    """The constructs and names in one function (excluding nested function bodies), or in some top-level statements."""
 
     constructs: list[NameUse] = field(default_factory=list)
     mentions: list[tuple[Path, int]] = field(default_factory=list)
     imports: list[tuple[Path, int]] = field(default_factory=list)
     aliases: dict[str, Path] = field(default_factory=dict)  # what its imports bind
     bound: set[str] = field(default_factory=set)
-    callees: list[Path] = field(default_factory=list)  # "" is the first name of what an expression gives
+    callees: list[Path] = field(default_factory=list)  # a path that starts at an expression begins with ""
 
     def add(self, construct: str, line: int) -> None:
         self.constructs.append(NameUse(construct, line))
@@ -62,7 +62,7 @@ class Contents:
             self.constructs.append(NameUse("loop", line))
 
     def values(self, path: Path, local: Mapping[str, object], outer: Mapping[str, object]) -> list[object]:
-        """What each step of a path is now."""
+        """Returns the current value of each prefix of a dotted path."""
         first, *rest = path
         if first in self.aliases:
             return _imported((*self.aliases[first], *rest))
@@ -96,7 +96,7 @@ def _steps(value: object, names: Iterable[str]) -> list[object]:
 @functools.lru_cache(maxsize=64)
 def parse(source: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):  # it was compiled, and warned of, already
+        with warnings.catch_warnings(action="ignore"):  # its warnings were shown when it was compiled
             return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
@@ -112,7 +112,7 @@ def path_of(node: ast.AST) -> Path:
 
 
 def _children(node: ast.AST, with_bodies: bool) -> Iterator[ast.AST]:
-    """An annotation uses nothing, and neither does asking whether a value has a type."""
+    """Yields the child nodes, except annotations and the types in type checks, which do not count as uses."""
     match node:
         case ast.Call(ast.Name("isinstance" | "issubclass"), [value, _]):
             yield from (node.func, value)
@@ -147,7 +147,7 @@ def _note(node: ast.AST, contents: Contents) -> None:
         contents.bound.add(name)
     match node:
         case ast.BinOp(ast.Constant(str() | bytes()) | ast.JoinedStr(), ast.Mod()):
-            pass  # formats a text
+            pass  # string formatting, not arithmetic
         case ast.BinOp(op=operator) | ast.AugAssign(op=operator) | ast.UnaryOp(op=ast.Invert() as operator):
             contents.add(OPERATORS[type(operator)], line)
         case ast.Compare(ops=comparisons):
@@ -173,24 +173,24 @@ def _note(node: ast.AST, contents: Contents) -> None:
                 contents.aliases[alias.asname or alias.name] = path
 
 
-def _holds(node: ast.stmt | ast.expr, line: int, column: int) -> bool:
+def _contains(node: ast.stmt | ast.expr, line: int, column: int) -> bool:
     return (node.lineno, node.col_offset) <= (line, column) < (node.end_lineno or 0, node.end_col_offset or 0)
 
 
 def roots_of(code: CodeType, tree: ast.Module) -> Sequence[ast.AST] | None:
-    """The nodes that a piece of code was compiled from; None if they are not in this tree."""
+    """Returns the nodes that the code was compiled from, or None if they are not in this tree."""
     starts = [
         (line, column)
         for line, end_line, column, end_column in code.co_positions()
         if line and column is not None and (line, column) != (end_line, end_column)
     ]
     if code.co_name == "<module>":
-        return [node for node in tree.body if any(_holds(node, *start) for start in starts)] or None
+        return [node for node in tree.body if any(_contains(node, *start) for start in starts)] or None
     if kind := UNNAMED.get(code.co_name):
         nodes = [node for node in ast.walk(tree) if isinstance(node, kind) and node.lineno == code.co_firstlineno]
         parts = [node.body if isinstance(node, ast.Lambda) else node for node in nodes]
-        # Of those on one line, the innermost that holds the most of its instructions.
-        best = max(parts[::-1], key=lambda part: sum(_holds(part, *start) for start in starts), default=None)
+        # If several are on one line, choose the innermost one that contains the most instructions.
+        best = max(parts[::-1], key=lambda part: sum(_contains(part, *start) for start in starts), default=None)
         return None if best is None else [best]
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and node.name == code.co_name:

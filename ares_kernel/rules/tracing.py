@@ -1,16 +1,16 @@
-"""Watches the student's code for the length of a block.
+"""Traces the student's code while a `code_rules` block runs.
 
-Searching the source is beaten by an alias, and tripped by a function that is never called. So a trace function notes
-which functions run. On its first call each is read, and the names in it are looked up in its frame. That misses a
-callee that is worked out on the way, as in `table[key](xs)`, so calls are compared as well: those of Python functions
-by the trace function, and those of native ones by a profile function, which is slow and so is set only when such a
-callee is in sight. `sys.monitoring` would be faster, but Python 3.11 lacks it.
+A search of the source would miss aliases, and would report functions that are never called. So a trace function records
+which functions run. Each one is parsed on its first call, and its names are looked up in its frame. That misses a
+computed callee, as in `table[key](xs)`, so calls are checked too: Python calls by the trace function, and native calls
+by a profile function. Profiling is slow, so it is enabled only when a function has such a callee. `sys.monitoring`
+would be faster, but Python 3.11 lacks it.
 
-A forbidden thing is only noted, and the error is raised when the block ends, where no `except` of the student's can be.
-A spent budget has to stop the code, and does so as a timeout does.
+A forbidden use is only recorded. The error is raised when the block ends, where the student's code cannot catch it.
+Exceeding `max_steps` has to stop the code, and does so in the same way as a timeout.
 
-What still fails: a thread that was running before the block is not traced, and CPython drops a trace function in which
-the stack overflows.
+Known limits: a thread that started before the block is not traced, and CPython removes a trace function if the stack
+overflows inside it.
 """
 
 import _thread
@@ -39,7 +39,7 @@ _COMMON_METHODS = {name for kind in (list, str, dict, set) for name in vars(kind
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 _open: list["Recording"] = []  # blocks can nest
-_native_names: set[str] = set()  # that any of them looks for
+_native_names: set[str] = set()  # the native function names that any open block looks for
 
 
 @dataclass(slots=True)
@@ -47,13 +47,13 @@ class _Function:
     """A piece of the student's code that has run in the block."""
 
     code: CodeType  # kept alive, so that its identity is not reused
-    weight: int  # what a call adds to the depth: nothing for a comprehension
+    weight: int  # the depth that a call adds, which is 0 for a comprehension
     required: dict[int, list[str]]  # by line, until that line has run
     hides_callees: bool
 
 
 class Recording:
-    """One block. Its tracers run on the block's thread, and on each thread that is started meanwhile."""
+    """The trace of one block. It covers the block's thread and every thread that is started during the block."""
 
     def __init__(self, rules: CodeRules, authors: Authors, test: FrameType | None) -> None:
         self._rules = rules
@@ -82,7 +82,7 @@ class Recording:
         _trace_this_thread()
 
     def resume(self) -> None:
-        """Cancelling a call from the examiner takes the trace function away."""
+        """Reinstalls the trace function, which is removed when a call from the examiner is cancelled."""
         if not self._stops:
             _trace_this_thread()
 
@@ -93,7 +93,7 @@ class Recording:
         for stop in self._stops:
             stop.end()
         stopping = getattr(sys.gettrace(), "__self__", None)
-        if not (isinstance(stopping, Relentless) and stopping.active):  # or the watcher would lose its hold
+        if not (isinstance(stopping, Relentless) and stopping.active):  # keep a tracer that is stopping the cell
             sys.settrace(trace)
         if not _open:
             sys.setprofile(profile)
@@ -105,12 +105,12 @@ class Recording:
         return Verdict(self._breach or next(iter(unmet), None), steps, depth)
 
     def refuse_misspelt_requirement(self, verdict: Verdict) -> None:
-        """Only now is it known that the word is no helper inside one of the student's functions."""
+        """Raises if an unmet requirement looks misspelt. Until the block ends, it could be a nested function's name."""
         if verdict.breach and verdict.breach.action == "require":
             refuse_misspelt(self._targets, (verdict.breach.word,))
 
     def _make_tracers(self) -> tuple[Tracer, Callable[[], tuple[int, int]]]:
-        """Closures, because they run for every line, and a variable is quicker than an attribute."""
+        """Builds the tracers as closures, because they run for every line and variables are faster than attributes."""
         functions = self._functions
         others = self._others
         depths = self._depths
@@ -129,7 +129,7 @@ class Recording:
                     self._stop(frame)
             elif event == "return":
                 depths.pop(frame, None)
-            return None  # which leaves the frame's tracer as it is
+            return None  # None leaves the frame's tracer unchanged
 
         def on_line_with_requirements(frame: FrameType, event: str, argument: object) -> Tracer | None:
             if missing and event == "line":
@@ -143,7 +143,7 @@ class Recording:
             if function is None or function.code is not code:
                 key = id(code)
                 function = functions.get(key)
-                if function is None and (key in others or (function := self._meet(frame)) is None):
+                if function is None and (key in others or (function := self._analyse(frame)) is None):
                     if not self._is_open:
                         _trace_this_thread()
                     elif foreign:
@@ -164,13 +164,13 @@ class Recording:
 
         def finish() -> tuple[int, int]:
             nonlocal limit
-            limit = 0  # a thread that goes on gets to `_stop`, which lets go of it
+            limit = 0  # a thread that is still running then reaches `_stop`, which stops tracing it
             return steps, deepest
 
         return on_call, finish
 
-    def _meet(self, frame: FrameType) -> _Function | None:
-        """Reads a piece of code on its first call."""
+    def _analyse(self, frame: FrameType) -> _Function | None:
+        """Analyses a code object on its first call. Returns None if it is not to be traced."""
         code = frame.f_code
         if not self._is_open or not self._authors.is_students_frame(frame):
             self._others[id(code)] = code
@@ -183,12 +183,12 @@ class Recording:
         local = dict(frame.f_locals) if code.co_flags & inspect.CO_OPTIMIZED or roots is None else {}
         outer = ChainMap(frame.f_globals, frame.f_builtins)
         self._entry = self._entry or self._place(frame, code.co_firstlineno)
-        for word in self._words_for_being(code):
+        for word in self._words_matching_function(code):
             self._found(word, frame, code.co_firstlineno)
         required: dict[int, list[str]] = {}
         called = {target.word for target in self._targets if target.is_own and target.code}
         for word, line in sorted(contents.uses(self._targets, local, outer), key=lambda use: use.line):
-            if word in self._rules.forbid or word == "global":  # a declaration is no line that runs
+            if word in self._rules.forbid or word == "global":  # a declaration never gets a line event
                 self._found(word, frame, line)
             elif word in self._missing and word not in called:
                 required.setdefault(line, []).append(word)
@@ -197,8 +197,8 @@ class Recording:
         self._functions[id(code)] = function
         return function
 
-    def _words_for_being(self, code: CodeType) -> list[str]:
-        """What a function is, apart from what stands in it."""
+    def _words_matching_function(self, code: CodeType) -> list[str]:
+        """Returns the rule words that match the function itself, such as its name or `lambda`, and not its body."""
         words = [target.word for target in self._targets if target.is_own_code(code) or target.code is code]
         words += [target.word for target in self._targets if target.is_own and _is_module(target.word, code)]
         if code.co_name == "<lambda>":
@@ -209,7 +209,7 @@ class Recording:
         return words
 
     def _hides_callees(self, contents: Contents, outer: Mapping[str, object]) -> bool:
-        """Whether it may call a native function of a rule that reading it cannot show."""
+        """Whether the code may call a native function from a rule in a way that its source does not show."""
         if not self._foreign:
             return False
         plain = set() if "*" in _native_names else _COMMON_METHODS - _native_names
@@ -256,7 +256,7 @@ class Recording:
         return self._breach
 
     def _place(self, frame: FrameType, line: int) -> Place:
-        """Text given to `eval` has no line to show, so the line that ran it stands in."""
+        """Returns the location to report. An `eval` string has no line to show, so the calling line is used."""
         for each in stack(frame):
             if (each is frame or id(each.f_code) in self._functions) and source_of(each.f_code.co_filename):
                 line = line if each is frame else each.f_lineno
@@ -276,7 +276,7 @@ class Recording:
 
 
 def refuse_misspelt(targets: list[RuleTarget], words: tuple[str, ...]) -> None:
-    """A name that the student has not defined is the instructor's slip if it is close to a known word."""
+    """Raises MisspeltRule for a name that the student has not defined and that is close to a known word."""
     for target in targets:
         if target.word in words and target.is_own and target.value is MISSING and is_near_a_known_word(target.word):
             raise misspelt(target.word, known_words())
@@ -291,11 +291,11 @@ def _native_name(target: RuleTarget) -> str:
 
 
 def _is_same_function(frame: FrameType, callers: list[FrameType]) -> bool:
-    """Whether the last caller, which has the frame's code, has called itself."""
+    """Whether the last caller, which has the same code as the frame, is really the same function."""
     code = frame.f_code
     if code.co_flags & _RESUMABLE:  # in `double(double(xs))` one generator only reads from another
         return any(code.co_name in (*each.f_code.co_names, *each.f_code.co_freevars) for each in callers)
-    # One decorator around two functions is one piece of code, with another function in each closure.
+    # Two functions with the same decorator share the wrapper's code, but have different functions in their closures.
     inner = frame.f_locals if code.co_freevars else {}
     outer = callers[-1].f_locals if code.co_freevars else {}
     return all(inner.get(name) is outer.get(name) for name in code.co_freevars if callable(inner.get(name)))

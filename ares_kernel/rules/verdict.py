@@ -1,4 +1,4 @@
-"""How a block or a name came out, and the words for it."""
+"""The result of checking code rules, and its error message."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from ares_kernel.violations.render import as_text
 
 Action = Literal["forbid", "require", "max_steps"]
 
-# Each is a pair of sentences: for what is forbidden, and for what is required.
+# Each entry has two messages: one for a forbidden construct, and one for a required construct.
 _CONSTRUCTS = {
     "for": (N_("this answer may not use a `for` loop"), N_("this answer has to use a `for` loop")),
     "while": (N_("this answer may not use a `while` loop"), N_("this answer has to use a `while` loop")),
@@ -37,7 +37,10 @@ class Breach:
     place: Place | None
 
     def error(self, message: str = "") -> RuleBroken:
-        """A sandbox shows the card, and grading reads the English text. A stock kernel shows only the text."""
+        """Builds the error.
+
+        A sandbox shows its card, and grading reads its English text. A stock kernel shows only the text.
+        """
         with speaking(ENGLISH if host.current else _language_with_no_sandbox()):
             error = RuleBroken(as_text(self._card(message)).partition(": ")[2])
         error.card = self._card(message)
@@ -70,10 +73,10 @@ def _language_with_no_sandbox() -> str:
 
 @dataclass
 class Seen:
-    """What ran in a block. It is filled in when the block ends."""
+    """The counts for a block, which are filled in when the block ends."""
 
     steps: int = 0  # executed lines of the student's code
-    depth: int = 0  # the most calls of the student's functions that were open at once
+    depth: int = 0  # the greatest nesting depth of calls to the student's functions
 
 
 @dataclass(frozen=True)

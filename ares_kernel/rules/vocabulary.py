@@ -1,4 +1,4 @@
-"""The words that a rule is made of, and what to say when one is misspelt."""
+"""The words that rules may use, and the error for a misspelt one."""
 
 import ast
 import builtins
@@ -41,12 +41,12 @@ LOOPS = ("for", "while", "comprehension")
 
 
 class MisspeltRule(ValueError):
-    """The instructor's error, and no verdict on the student."""
+    """A rule is invalid. This is the instructor's error, and says nothing about the student's answer."""
 
 
 @dataclass(frozen=True)
 class CodeRules:
-    """What one question asks."""
+    """The rules of one question."""
 
     forbid: tuple[str, ...] = ()
     require: tuple[str, ...] = ()

@@ -1,8 +1,8 @@
-"""Values as bytes, and back. The decoder calls only what is in the tables of kinds, whatever the bytes say.
+"""Encodes values as bytes, and decodes them. Whatever the bytes contain, only the registered decoders are called.
 
-A value becomes a node: an atom, or a list of a kind's tag and the nodes of its parts. A mutable value is only a number
-there, and its parts go in a table beside the nodes; see replicas.py. A new one of the student's that would make its
-message too large stays where it is; see large.py.
+A value becomes a node: either an atom, or a list of a type tag and the nodes of the value's parts. A mutable value is
+represented by a number, and its parts are stored in a separate table; see replicas.py. If a new value from the
+student's process would make the message too large, a proxy is sent instead; see proxies/large_values.py.
 """
 
 from collections.abc import Collection, Iterable
@@ -15,13 +15,13 @@ from ares_kernel.examiner.codec.untrusted import CannotCross, exactly
 from ares_kernel.language import _
 from ares_kernel.protocol.state import Doubt
 
-MAX_BYTES = 200 * 10**6  # of the mutable values in one message, past which the largest cross as proxies
-MAX_PARTS = 5 * 10**6  # that are no plain number or text, in one message
+MAX_BYTES = 200 * 10**6  # of mutable values in one message; above this, the largest are sent as proxies
+MAX_PARTS = 5 * 10**6  # in one message, not counting plain numbers and strings
 MAX_DEPTH = 150  # of tuples in tuples; lists and objects may nest without limit
 
 
 class References(Protocol):
-    """Takes over for all that does not cross by value; see objects.py."""
+    """Encodes and decodes everything that is not sent by value; see proxies/objects.py."""
 
     instance: Mutable
     keeps_large_values: bool
@@ -35,7 +35,7 @@ class References(Protocol):
 
 
 class _TooLarge(Exception):
-    """The message has to be made again, with a proxy for this value."""
+    """The message must be encoded again, with a proxy in place of this value."""
 
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
@@ -51,12 +51,12 @@ class Codec:
     def dumps(
         self, values: Collection[object], in_use: Iterable[Replica] = (), whole: bool = False, read_only: bool = False
     ) -> tuple[memoryview, list[Replica]]:
-        """`in_use` are the replicas of a call's arguments. Returns the replicas that the values contain, too."""
+        """Returns the message and the replicas in it. `in_use` lists the replicas of a call's arguments."""
         self.replicas.messages += 1
         due = self.replicas.due(in_use)
         large: set[int] = set()
         while True:
-            encoder = _Encoder(self, large, may_leave_out=self.objects.keeps_large_values and not whole)
+            encoder = _Encoder(self, large, may_use_proxies=self.objects.keeps_large_values and not whole)
             try:
                 return encoder.message(values, due, read_only)
             except _TooLarge as error:
@@ -67,7 +67,7 @@ class Codec:
                 encoder.drop_unsent()
 
     def loads(self, data: bytes | memoryview) -> tuple[list[object], list[Replica]]:
-        """A memoryview is released, so that a large message is gone before its values are made."""
+        """Decodes a message. A memoryview is released early, to free a large message before its values are built."""
         try:
             return _Decoder(self).message(data)
         except CannotCross:
@@ -81,20 +81,20 @@ class Codec:
 
 
 class _Encoder:
-    """Makes one message. The codec learns of its replicas' parts only once all has fitted."""
+    """Encodes one message. The replica table is updated only once the whole message is known to fit."""
 
-    def __init__(self, codec: Codec, large: Collection[int] = (), may_leave_out: bool = False) -> None:
-        """`large` holds the identities of the values that cross as proxies."""
+    def __init__(self, codec: Codec, large: Collection[int] = (), may_use_proxies: bool = False) -> None:
+        """`large` contains the ids of the values to send as proxies."""
         self._codec = codec
         self._large = large
-        self._may_leave_out = may_leave_out
+        self._may_use_proxies = may_use_proxies
         self._left = MAX_PARTS
         self._bytes = 0
         self._entries: list[tuple[Replica, object, memoryview, ValueSummary]] = []
-        self._seen: dict[Replica, Replica] = {}  # each with the outermost replica that holds it
+        self._seen: dict[Replica, Replica] = {}  # maps each replica to the outermost one that contains it
         self._pending: list[Replica] = []
         self._outermost: Replica | None = None
-        self._weights: dict[Replica, int] = {}  # in bytes, by outermost replica
+        self._sizes: dict[Replica, int] = {}  # in bytes, by outermost replica
 
     def message(
         self, values: Iterable[object], due: Collection[Replica], read_only: bool
@@ -104,7 +104,7 @@ class _Encoder:
         root = self.nodes(values)
         self._finish()
         held = list(self._seen)
-        self._may_leave_out = False  # the other side has the rest by value already
+        self._may_use_proxies = False  # the other side already has copies of the remaining values
         if due:
             self._add_changed(due)
         for replica in held:
@@ -124,17 +124,17 @@ class _Encoder:
             if replica.fingerprint is None:
                 self._codec.replicas.drop(replica)
 
-    def _leave_out(self, replica: Replica | None) -> None:
-        if self._may_leave_out and replica and replica.fingerprint is None:
+    def _use_proxy_for(self, replica: Replica | None) -> None:
+        if self._may_use_proxies and replica and replica.fingerprint is None:
             raise _TooLarge(replica)
 
-    def _weigh(self, outermost: Replica, size: int) -> None:
+    def _count_bytes(self, outermost: Replica, size: int) -> None:
         if outermost.fingerprint is not None:
             return
-        self._weights[outermost] = self._weights.get(outermost, 0) + size
+        self._sizes[outermost] = self._sizes.get(outermost, 0) + size
         self._bytes += size
-        if self._may_leave_out and self._bytes > MAX_BYTES:
-            self._leave_out(max(self._weights, key=self._weights.__getitem__))
+        if self._may_use_proxies and self._bytes > MAX_BYTES:
+            self._use_proxy_for(max(self._sizes, key=self._sizes.__getitem__))
 
     def nodes(self, values: Iterable[object], depth: int = 0) -> list[object]:
         values = list(values)
@@ -147,7 +147,7 @@ class _Encoder:
             return value
         self._left -= 1
         if self._left < 0:
-            self._leave_out(self._outermost)
+            self._use_proxy_for(self._outermost)
         if depth > MAX_DEPTH or self._left < 0:
             raise CannotCross(
                 _("a value with more than {max_parts:,} parts, or tuples more than {max_depth} deep").format(
@@ -183,10 +183,10 @@ class _Encoder:
             if replica.memory and replica.fingerprint is None:
                 self._find_shared_memory(replica)
             expected = replica.kind.size(replica.value)
-            self._weigh(self._outermost, expected)  # first, because packing an array copies it
+            self._count_bytes(self._outermost, expected)  # first, because packing an array copies it
             parts = self.parts(replica)
             data = pack(parts)
-            self._weigh(self._outermost, len(data) - expected)
+            self._count_bytes(self._outermost, len(data) - expected)
             head = self.node(replica.kind.encode_head(replica.value))
             self._entries.append((replica, head, data, summarise(parts)))
 
@@ -230,7 +230,7 @@ class _Encoder:
 
 
 class _Decoder:
-    """Reads one message. Its mutable values are made first and filled last, so they may hold each other."""
+    """Decodes one message. Mutable values are created first and filled last, so they can refer to each other."""
 
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
@@ -256,7 +256,7 @@ class _Decoder:
         return values, in_use
 
     def _open(self, data: bytes | memoryview) -> object:
-        """Keeps the message's table, and returns its nodes."""
+        """Stores the message's table of mutable values, and returns its nodes."""
         root, entries, *trailer = exactly(list, unpack(data))
         self._trailer = [exactly(int, number) for number in trailer]
         if isinstance(data, memoryview):
@@ -300,7 +300,7 @@ class _Decoder:
             raise CannotCross(_("a value that has changed its type"))
         if replica is None and kind.decode_whole:
             parts = self.values(unpack(exactly(bytes, data)), depth + 1)
-            del data  # or a large array would be here three times
+            del data  # otherwise a large array would be in memory three times
             replica = replicas.of(kind.decode_whole(*parts), kind, number)
             self._made_whole.append(replica)
             if kind.tag == "numpy.view" and kind.memory_owner:

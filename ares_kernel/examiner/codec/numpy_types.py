@@ -1,4 +1,4 @@
-"""NumPy's values that cross by value."""
+"""Encoders and decoders for the NumPy types that are sent by value."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from ares_kernel.examiner.codec.untrusted import CannotCross, as_tuple, exactly
 from ares_kernel.language import _
 
 _PLAIN_DTYPE = re.compile(r"[<>|]([biufcSU]\d{1,7}|[mM]8(\[\w{1,8}\])?|O)")
-_MAX_COPIED = 2**10  # bytes; a larger array lends its memory
+_MAX_COPIED = 2**10  # bytes; a larger array is packed directly from its own memory
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -55,7 +55,7 @@ def _encode_items(array: np.ndarray, order: Literal["C", "F"]) -> object:
 
 
 def decode_array(*parts: object) -> np.ndarray:
-    """The array owns its memory, so that every view of it refers to it."""
+    """Returns an array that owns its memory, so that every view of it keeps a reference to it."""
     return _read_array(*parts).copy("K")
 
 
@@ -66,13 +66,13 @@ def _decode_replica(is_writeable: object, *parts: object) -> np.ndarray:
 
 
 def _read_array(dtype: object, shape: object, order: object, data: object) -> np.ndarray:
-    """The data decides the size, so a few bytes cannot ask for much memory."""
+    """Reads an array. Its size comes from the data, so a short message cannot cause a large allocation."""
     dtype = _decode_dtype(dtype)
     if dtype == np.dtype(object):
         items = as_tuple(data)
         flat = np.fromiter(items, object, len(items))
     else:
-        flat = np.frombuffer(exactly(bytes, data), dtype)  # which refuses a dtype that holds objects
+        flat = np.frombuffer(exactly(bytes, data), dtype)  # NumPy rejects a dtype that contains objects
     return flat.reshape([exactly(int, length) for length in exactly(tuple, shape)], order=exactly(str, order))
 
 
@@ -94,7 +94,7 @@ def _memory_owner(array: np.ndarray) -> object:
 
 
 def as_view(array: np.ndarray, outer: np.ndarray) -> Parts | None:
-    """The parts that describe an array as a view of another, if all of it lies within that one."""
+    """Describes `array` as a view of `outer`. Returns None unless it lies entirely within `outer`."""
     is_contiguous = outer.flags.c_contiguous or outer.flags.f_contiguous
     if not is_contiguous or array.dtype.hasobject or not np.may_share_memory(array, outer):
         return None
@@ -112,14 +112,17 @@ def as_view(array: np.ndarray, outer: np.ndarray) -> Parts | None:
 def overlap(one: np.ndarray, other: np.ndarray) -> bool:
     try:
         return bool(np.may_share_memory(one, other) and np.shares_memory(one, other, max_work=1000))
-    except RuntimeError:  # NumPy has given up
+    except RuntimeError:  # NumPy exceeded max_work
         return True
 
 
 def _decode_view(
     outer: object, order: object, dtype: object, shape: object, strides: object, offset: object, is_writeable: object
 ) -> np.ndarray:
-    """If this side's outer array has another layout, the result is a view of a copy. The codec notices that."""
+    """Rebuilds a view.
+
+    If the local outer array has another layout, this is a view of a copy, which the codec detects.
+    """
     memory = np.asarray(exactly(np.ndarray, outer), order="F" if order == "F" else "C")
     kind = _decode_dtype(dtype)
     lengths, steps = ([exactly(int, number) for number in as_tuple(part)] for part in (shape, strides))
@@ -148,7 +151,7 @@ def _encode_state(state: object) -> list[str]:
 
 def _decode_state(text: object) -> object:
     state = json.loads(exactly(str, text))
-    # NumPy indexes with these unchecked.
+    # NumPy uses these as indices without checking them.
     if not 0 <= state["state"].get("pos", 0) <= 624 or not 0 <= state.get("buffer_pos", 0) <= 4:
         raise CannotCross(_("a random generator in an impossible state"))
     return state
@@ -183,7 +186,7 @@ _MUTABLE: dict[type, Mutable] = {
         decode_head=lambda head: np.random.RandomState(0),
     ),
 }
-# Its items are those of the array that it lies in, so only that array is checked for changes.
+# A view shares the items of its outer array, so only that array is checked for changes.
 VIEW = Mutable("numpy.view", list, lambda view, parts: None, decode_whole=_decode_view, memory_owner=_memory_owner)
 KINDS: list[Kind] = [_SCALAR, _DTYPE, VIEW, *_MUTABLE.values()]
 

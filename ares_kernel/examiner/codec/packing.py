@@ -1,4 +1,4 @@
-"""Nodes as bytes, and back, with few copies: each copy of a large array counts against the process's memory."""
+"""Serialises nodes with few copies, because each copy of a large array counts against the process's memory limit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ _HASHED_AT_ONCE = 2**18  # bytes
 
 @dataclass(frozen=True, slots=True)
 class Lent:
-    """A part that arrives as `bytes`, and is read from its owner's memory until then."""
+    """A buffer that is packed directly from its owner's memory, and is decoded as `bytes`."""
 
     memory: memoryview
 
 
 class ValueSummary(NamedTuple):
-    """Of a value's parts."""
+    """The fingerprint and size of a value's parts."""
 
     fingerprint: int
     packed_bytes: int
@@ -53,7 +53,7 @@ def unpack(data: bytes | memoryview) -> object:
 
 
 def summarise(node: object) -> ValueSummary:
-    """Reads what is lent where it lies."""
+    """Computes the fingerprint and size of a node. `Lent` buffers are read in place."""
     lent: list[Lent] = []
     memories = [_packed(node, lent.append)]
     memories += [each.memory for each in lent]

@@ -1,4 +1,4 @@
-"""pandas's values that cross by value."""
+"""Encoders and decoders for the pandas types that are sent by value."""
 
 from collections.abc import Sequence
 
@@ -93,7 +93,7 @@ def _decode_into_series(series: pd.Series, parts: Sequence[object]) -> None:
 
 
 def _size(table: pd.Series | pd.DataFrame) -> int:
-    """`memory_usage` is slow, so it is asked only where the answer can matter."""
+    """Returns the size in bytes of a large table, and 0 for a small one, because `memory_usage` is slow."""
     return int(np.sum(table.memory_usage())) if table.size > 10**6 else 0
 
 

@@ -1,4 +1,4 @@
-"""A mutable value that has crossed has a replica on each side, under one number.
+"""Keeps mutable values in sync. Once sent, such a value has a replica on each side, under the same number.
 
 Each message carries the replicas that have changed, and the receiver updates its own in place. So `f(xs) is xs` is
 true, and an object that keeps a reference to `xs` sees later changes. A replica lasts until one side no longer refers
@@ -20,7 +20,7 @@ from ares_kernel.protocol.state import Doubt
 
 # A cost is roughly the nanoseconds that one check takes. It is computed, so that load never changes a result.
 BUDGET = 10**9  # for one test
-_ALLOWANCE = 2 * 10**5  # that each message adds to the budget
+_ALLOWANCE = 2 * 10**5  # added to the budget by each message
 _COST_OF_REPLICA = 5000
 _COST_OF_TABLE = 10**5
 _COST_OF_PACKED_BYTE = 10
@@ -34,10 +34,10 @@ class Replica:
     number: int
     value: object
     kind: Mutable
-    fingerprint: int | None = None  # of its parts when both sides last agreed; None until it has crossed
+    fingerprint: int | None = None  # of the parts at the last synchronisation; None until the value is first sent
     cost: int = 0
-    checked_at: int = 0  # the number of this side's message
-    sent_at: int = 0  # likewise
+    checked_at: int = 0  # the number of the local message that last checked it
+    sent_at: int = 0  # the number of the local message that last sent it
     memory: int | None = None  # for an array, the identity of the object that owns its memory
     view_of: Parts | None = None  # for a view, the array that it lies in, and where
     is_aliased: bool = False  # it overlaps another array on this side only
@@ -48,7 +48,7 @@ def _references(replica: Replica) -> int:
     return sys.getrefcount(replica.value)
 
 
-_ONLY_THE_TABLE = _references(Replica(0, [], Mutable("", list, print)))
+_REFERENCES_WHEN_UNUSED = _references(Replica(0, [], Mutable("", list, print)))
 
 
 class Replicas:
@@ -58,8 +58,8 @@ class Replicas:
         """One side uses odd numbers, and the other side even numbers."""
         self.by_number: dict[int, Replica] = {}  # oldest first
         self.doubt = Doubt.NONE
-        self.messages = 0  # that this side has begun to encode
-        self.released: list[int] = []  # numbers that the other side has yet to hear of
+        self.messages = 0  # the number of messages that this side has begun to encode
+        self.released: list[int] = []  # numbers of dropped replicas, to be reported to the other side
         self._by_identity: dict[int, Replica] = {}
         self._by_memory: dict[int, dict[Replica, None]] = {}
         self._numbers = itertools.count(first_number, 2)
@@ -72,7 +72,7 @@ class Replicas:
         self.doubt = max(self.doubt, doubt)
 
     def of(self, value: object, kind: Mutable, number: int | None = None) -> Replica:
-        """Finds or makes the value's replica."""
+        """Returns the value's replica, creating it if necessary."""
         replica = self._by_identity.get(id(value))
         if replica is None:
             replica = Replica(next(self._numbers) if number is None else number, value, kind)
@@ -83,7 +83,7 @@ class Replicas:
         return replica
 
     def neighbours(self, replica: Replica) -> list[Replica]:
-        """The other arrays that lie in the same memory."""
+        """Returns the other arrays that use the same memory."""
         group = self._by_memory.get(replica.memory or 0, {})
         return [each for each in itertools.islice(group, _MAX_NEIGHBOURS) if each is not replica and not each.view_of]
 
@@ -107,7 +107,7 @@ class Replicas:
         self._budget = BUDGET + self._cost
 
     def due(self, in_use: Iterable[Replica]) -> list[Replica]:
-        """The replicas that the next message has to check for changes."""
+        """Returns the replicas that the next message must check for changes."""
         self._budget += _ALLOWANCE
         lasting = min(self._lasting_cost, self._cost)
         # A table that has doubled probably holds values that are no longer used.
@@ -129,18 +129,18 @@ class Replicas:
             for replica in list(self.by_number.values()):
                 # An array can still change through another array that shares its memory.
                 can_change_unseen = replica.memory not in (None, id(replica.value)) and not replica.view_of
-                if _references(replica) <= _ONLY_THE_TABLE and not can_change_unseen:
+                if _references(replica) <= _REFERENCES_WHEN_UNUSED and not can_change_unseen:
                     self.release([replica])
         self._lasting_cost = self._cost
 
     def release(self, replicas: Collection[Replica]) -> None:
-        """Drops replicas, and has the next message tell the other side."""
+        """Drops replicas. The next message reports them to the other side."""
         for replica in list(replicas):
             self.released.append(replica.number)
             self.drop(replica)
 
     def start_over(self) -> None:
-        """After a message was lost or interrupted, the two sides may disagree on any value."""
+        """Releases all replicas. After a lost or interrupted message, the two sides may disagree on any value."""
         if self.by_number:
             self.note(Doubt.IF_FAILED)
             self.release(self.by_number.values())

@@ -1,7 +1,7 @@
-"""The table of kinds: for each type that crosses by value, its tag, its encoder and its decoder.
+"""The tag, encoder and decoder (together, the "kind") of each standard type that is sent by value.
 
-An encoder takes a value apart. A decoder rebuilds it from parts that may lie. NumPy's and pandas's rows are in
-arrays.py and frames.py, which are imported when first needed. What does not cross by value is in references.py.
+An encoder splits a value into parts, and a decoder rebuilds it from untrusted parts. numpy_types.py and pandas_types.py
+are imported when first needed. For objects that are not sent by value, see proxies/references.py.
 """
 
 import datetime as dt
@@ -22,13 +22,13 @@ from typing import Any, NamedTuple
 from ares_kernel.examiner.codec.untrusted import CannotCross, exactly
 from ares_kernel.language import _
 
-ATOMS = frozenset({type(None), bool, int, float, str, bytes})  # these cross as they are
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})  # these are sent without an encoder
 LIBRARIES = {"numpy": "ares_kernel.examiner.codec.numpy_types", "pandas": "ares_kernel.examiner.codec.pandas_types"}
 Parts = tuple[object, ...]
 
 
 class Immutable(NamedTuple):
-    """The kind of a value that never changes."""
+    """The encoder and decoder of an immutable type."""
 
     tag: str
     encode: Callable[[Any], Iterable[object]]
@@ -36,16 +36,16 @@ class Immutable(NamedTuple):
 
 
 class Mutable(NamedTuple):
-    """The kind of a value that has a replica on the other side. It is made empty from its head, and filled later."""
+    """The encoder and decoders of a mutable type. A value is created empty from its head, and is filled later."""
 
     tag: str
     encode: Callable[[Any], Iterable[object]]
     decode_into: Callable[[Any, Sequence[object]], None]
     encode_head: Callable[[Any], object] = lambda value: None
     decode_head: Callable[[Any], object] | None = None
-    decode_whole: Callable[..., object] | None = None  # in place of `decode_head`, for what cannot be made empty
-    fill_order: int = 1  # what is hashed has to be filled before what holds it as a key
-    size: Callable[[Any], int] = lambda value: 0  # about its bytes, where that is known without taking it apart
+    decode_whole: Callable[..., object] | None = None  # replaces `decode_head` if a value cannot be created empty
+    fill_order: int = 1  # an object must be filled before a container hashes it as a key
+    size: Callable[[Any], int] = lambda value: 0  # approximate bytes, if known without encoding the value
     memory_owner: Callable[[Any], object] | None = None  # for arrays, which can share their memory
 
 
@@ -67,7 +67,7 @@ def _text(tag: str, build: Callable[[str], object]) -> Immutable:
 
 
 def zone_of(value: dt.datetime | dt.time) -> dt.tzinfo | None:
-    """A time zone by its name, or else by its offset at that moment."""
+    """Returns the value's time zone by name if it has one, and otherwise as its offset at that moment."""
     zone = value.tzinfo
     if zone is None or type(zone) is dt.timezone:
         return zone
@@ -110,7 +110,7 @@ def encode_attributes(instance: object) -> Iterable[object]:
 
 
 def decode_attributes(instance: object, parts: Sequence[object]) -> None:
-    """NumPy reads memory at an address that an attribute such as `__array_interface__` names."""
+    """Sets the attributes. Special names are rejected, since `__array_interface__` makes NumPy read any address."""
     names = [exactly(str, name) for name in parts[::2]]
     if any(name.startswith("__") and name.endswith("__") for name in names):
         raise CannotCross(_("an object has a special attribute of its own"))

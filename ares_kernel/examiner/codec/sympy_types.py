@@ -1,6 +1,6 @@
-"""SymPy's expressions, as trees of tuples. `simplify` and its like cannot work on a proxy.
+"""Encodes SymPy expressions as trees of tuples, because functions such as `simplify` cannot work on a proxy.
 
-SymPy evaluates a text that it is given as an argument, so a constructor gets only what was built here before it.
+SymPy evaluates string arguments as code, so constructors only receive objects that this module has already built.
 """
 
 import itertools
@@ -38,9 +38,9 @@ _MATRICES = {kind.__name__: kind for kind in (sympy.Matrix, sympy.ImmutableMatri
 
 
 def encode(value: object) -> Parts | None:
-    """None for what would not come out the same, and so stays a proxy."""
+    """Returns None if decoding would not reproduce the value. It is then sent as a proxy."""
     try:
-        tree = _take_apart(value, itertools.count(), 0)
+        tree = _encode_tree(value, itertools.count(), 0)
         if type(copy := decode(tree)) is type(value) and copy == value:
             return tree
     except Exception:
@@ -48,7 +48,7 @@ def encode(value: object) -> Parts | None:
     return None
 
 
-def _take_apart(value: sympy.Basic, nodes: Iterator[int], depth: int) -> Parts:
+def _encode_tree(value: sympy.Basic, nodes: Iterator[int], depth: int) -> Parts:
     kind = type(value)
     if next(nodes) > _MAX_NODES or depth > _MAX_DEPTH:
         raise CannotCross(_("a large expression"))
@@ -57,11 +57,11 @@ def _take_apart(value: sympy.Basic, nodes: Iterator[int], depth: int) -> Parts:
     if kind in (sympy.Integer, sympy.Rational):
         return "fraction", int(value.p), int(value.q)
     if kind is sympy.Float:
-        return "float", value._prec, _take_apart(sympy.Rational(value), nodes, depth)
+        return "float", value._prec, _encode_tree(sympy.Rational(value), nodes, depth)
     if kind in (sympy.Symbol, sympy.Dummy):
         return "symbol", value.name, getattr(value, "dummy_index", None), *value.assumptions0.items()
     is_matrix = kind in _MATRICES.values()
-    parts = [_take_apart(part, nodes, depth + 1) for part in (value if is_matrix else value.args)]
+    parts = [_encode_tree(part, nodes, depth + 1) for part in (value if is_matrix else value.args)]
     if is_matrix:
         return "matrix", kind.__name__, value.rows, value.cols, *parts
     return "function" if isinstance(value, AppliedUndef) else "node", kind.__name__, *parts

@@ -1,8 +1,8 @@
-"""What comes from the other side, and the checks that give it a type.
+"""Type checks for the untrusted data that arrives from the other process.
 
 The student's code can write any bytes to the bridge. They arrive as `Untrusted`, and the codec turns them into values
-of type `object`, so the type checker allows no use of one before a check. `isinstance` is no such check: it believes
-a proxy's `__class__`.
+of type `object`, so the type checker rejects any use before a check. `isinstance` is not a safe check, because it
+trusts a proxy's `__class__`.
 """
 
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ class Untrusted:
 
 
 class CannotCross(Exception):
-    """A value cannot be sent, or what has arrived is refused. The text names the value."""
+    """A value cannot be sent, or a received value was rejected. The message describes the value."""
 
     @property
     def what(self) -> str:
-        """Unlike `str`, it keeps a translation's English."""
+        """The description of the value. Unlike `str(error)`, it keeps the English original of a translated message."""
         return self.args[0] if self.args and isinstance(self.args[0], str) else str(self)
 
 
@@ -39,7 +39,7 @@ def exactly(kind: type[T], value: object) -> T:
 
 
 def is_a(value: object, kind: type[T]) -> TypeGuard[T]:
-    """Like `isinstance`, but it asks the value nothing."""
+    """Like `isinstance`, but ignores the value's `__class__`, so none of its code runs."""
     return issubclass(type(value), kind)
 
 

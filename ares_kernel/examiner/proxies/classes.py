@@ -1,4 +1,4 @@
-"""Stand-ins for the other side's objects and classes. Each remote class gets a class here, which is its proxy too."""
+"""Proxy classes. Each remote class gets a local stand-in class, which also acts as the proxy of the class itself."""
 
 import functools
 from abc import ABCMeta
@@ -24,18 +24,18 @@ _LOCAL = {
     "with_traceback",
     "add_note",
 }
-# Native code would follow what these give: an address in memory, or a recipe to run.
-_NEVER = ("__array_", "__dlpack", "__cuda", "__arrow", "__reduce", "__buffer", "_as_parameter_", "_ipython_")
+# Never forwarded, because native code would trust the result: a memory address, or a function to call.
+_NEVER_FORWARDED = ("__array_", "__dlpack", "__cuda", "__arrow", "__reduce", "__buffer", "_as_parameter_", "_ipython_")
 
 
 class Ask(Protocol):
-    """Has the other side do something, and waits. The answer is that side's word."""
+    """Makes a remote call and waits for it. The result is untrusted."""
 
     def __call__(self, verb: str, /, *args: object, **options: object) -> object: ...
 
 
 class Peer(Protocol):
-    """A proxy's way to the other side."""
+    """The interface through which a proxy reaches the other process."""
 
     ask: Ask
 
@@ -48,15 +48,15 @@ class Peer(Protocol):
 
 @dataclass(eq=False)
 class RemoteClass:
-    """What a stand-in knows of the class on the other side."""
+    """The description of a remote class, as stored on its stand-in."""
 
     peer: Peer
     handle: int
     module: str
     qualname: str
     is_library: bool
-    passes_for: type | None = None  # for `isinstance(stack, list)`; a real list as base would be an empty one
-    is_large: bool = False  # its objects would cross by value, but for their size
+    passes_for: type | None = None  # for `isinstance(stack, list)`; a real list base would make the proxy an empty list
+    is_large: bool = False  # its instances would be sent by value if they were smaller
 
 
 def remote_class(kind: object) -> RemoteClass | None:
@@ -79,25 +79,25 @@ def peer_of(proxy: object) -> Peer:
 
 
 def apparent_class(proxy: object) -> type:
-    """The class of this side that the proxy's object is an instance of, or else the proxy's own class."""
+    """Returns the local class that matches the remote object's class, or else the proxy's own class."""
     remote: RemoteClass = vars(type(proxy))["_ares"]
     return remote.peer.real_class(remote) or remote.passes_for or type(proxy)
 
 
 def _get(proxy: object, name: str) -> object:
-    if name.startswith(_NEVER) and name != "__array_priority__":
+    if name.startswith(_NEVER_FORWARDED) and name != "__array_priority__":
         raise AttributeError(name)
     return peer_of(proxy).ask("getattr", proxy, name)
 
 
 class Proxy:
-    """The base of every stand-in. An instance holds only a handle, and asks the other side for all else."""
+    """The base of every stand-in. An instance stores only a handle, and forwards everything else to the other side."""
 
     def __init_subclass__(cls, **options: object) -> None:
-        """A real base class must not hear of its stand-in."""
+        """Prevents a real base class's `__init_subclass__` from running for a stand-in."""
 
     def __getattribute__(self, name: str) -> object:
-        if name == "__class__":  # so isinstance knows a library's class
+        if name == "__class__":  # lets isinstance recognise a library's class
             kind = apparent_class(self)
             return kind if peer_of(self).may_pass_for(kind) else type(self)
         if name in SPECIAL or (name in _LOCAL and issubclass(type(self), BaseException)):
@@ -126,15 +126,15 @@ def _special(name: str) -> Callable[..., object]:
         if name in OPERATORS:
             return peer_of(self).operate(name, self, *args)
         if name == "__exit__":
-            args = (*args[:2], None)  # a traceback stays where it is
+            args = (*args[:2], None)  # tracebacks are not sent
         answer = peer_of(self).ask(name, self, *(() if name == "__deepcopy__" else args), **options)
-        return _at_once(answer) if name == "__await__" else answer
+        return _already_finished(answer) if name == "__await__" else answer
 
     forward.__name__ = name
     return forward
 
 
-def _at_once(result: object) -> Generator[None, None, object]:
+def _already_finished(result: object) -> Generator[None, None, object]:
     return result
     yield
 
@@ -149,11 +149,11 @@ class RemoteMember:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self.owner: type | None = None  # made from its members, and so after them
+        self.owner: type | None = None  # set later, because the class is created from its members
 
     @functools.cached_property
     def entry(self) -> Any:
-        """As it stands in the dict over there: a `staticmethod`, and not the function that it gives."""
+        """The raw entry in the remote class's dict, such as a `staticmethod` and not the function that it wraps."""
         return peer_of(self.owner).ask("entry", self.owner, self._name)
 
     @property  # type: ignore[misc]
@@ -178,7 +178,7 @@ class RemoteType(ABCMeta):
     is_remote = True
 
     def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
-        """A `class` statement with a remote base makes the class over there."""
+        """Creates the class in the other process when a `class` statement has a remote base."""
         cell = members.pop("__classcell__", None)
         kept = tuple((key, value) for key, value in members.items() if key in SPECIAL | {"__init__"} or key[:2] != "__")
         made = peer_of(next(filter(remote_class, bases))).ask("subclass", name, bases, kept)
@@ -203,13 +203,13 @@ class RemoteType(ABCMeta):
 
     @property  # type: ignore[misc]
     def __mro__(cls) -> tuple[type, ...]:
-        """Without `Proxy`, and with a library's class once, where it stands beside its stand-in."""
+        """The MRO without `Proxy`. A library class that appears beside its own stand-in is listed only once."""
         line = [base for base in vars(type)["__mro__"].__get__(cls) if base is not Proxy]
         return cls, *(base for at, base in enumerate(line[1:], 2) if base not in line[at:])
 
     def __setattr__(cls, name: str, value: object) -> None:
         if type(member := vars(cls).get(name)) is RemoteMember:
-            original = member.entry  # asked for now, because `mock.patch` will put the member back
+            original = member.entry  # fetched now, because `mock.patch` will restore the member
             value = original if value is member else value
         peer_of(cls).ask("set member", cls, name, value)
 
@@ -242,7 +242,7 @@ for _name in ("__iter__", "__len__", "__getitem__", "__contains__", "__dir__"): 
 
 
 def stand_in(remote: RemoteClass, doc: str | None, names: Iterable[str], bases: list[type], real: list[type]) -> type:
-    """`real` are classes of this side that the remote one derives from. None of their code runs for a proxy."""
+    """Creates a stand-in class. `real` lists the remote class's local bases, whose code never runs for a proxy."""
     members: dict[str, object] = {name: RemoteMember(name) for name in names if name == "__init__" or name[:2] != "__"}
     inherited = {name for base in real for kind in base.__mro__[:-1] for name in vars(kind)}
     members |= {name: _SPECIAL_METHODS[name] for name in SPECIAL & {*names, *inherited}}
@@ -271,7 +271,7 @@ def make_proxy(kind: type, handle: int) -> object:
 
 
 def default_operator(name: str, proxy: object, *args: object) -> object:
-    """What Python does for an object with no operator of its own."""
+    """Applies Python's default `==`, `!=` or hash, as for an object that does not define the operator."""
     if name == "__eq__":
         return proxy is args[0]
     if name == "__ne__":

@@ -1,4 +1,4 @@
-"""What the examiner hands out, what the student's code may do with it, and what the examiner believes in return."""
+"""Decides which objects the examiner sends, what the student's code may do with them, and what it accepts in return."""
 
 import datetime
 import importlib
@@ -27,10 +27,10 @@ from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-_INSIDES = (FrameType, CodeType, TracebackType)
+_INTERNAL_TYPES = (FrameType, CodeType, TracebackType)
 _STREAMS = (io.IOBase, sqlite3.Connection, sqlite3.Cursor)
 _ITERATING = ("__iter__", "__next__", "__len__", "__contains__")
-_MOCK_INSIDES = ("configure_mock", "attach_mock", "mock_add_spec")
+_MOCK_INTERNALS = ("configure_mock", "attach_mock", "mock_add_spec")
 _DESCRIBING = ("__name__", "__qualname__")
 _HARMLESS_CLASSES = (object, type(None), inspect.Parameter.empty, datetime.tzinfo)
 
@@ -47,7 +47,7 @@ def is_offered_class(kind: type) -> bool:
 
 
 def is_function_or_module(kind: type) -> bool:
-    """To call such a proxy is the normal case, in which nothing is imitated."""
+    """Whether this is a function or module type. Using such a proxy is normal, and does not make a result doubtful."""
     return kind.__module__ == "builtins" and kind.__qualname__ in ("function", "module", "builtin_function_or_method")
 
 
@@ -72,7 +72,7 @@ class ExaminerObjects(Objects):
 
         super().__init__(ask, is_own_module, sends, accepts)
         self.classes: dict[str, type] = {}  # of set-up cells
-        self.asked_for = set(sandbox.config.seal.solution("classes"))  # the student's classes whose operators count
+        self.asked_for = set(sandbox.config.seal.solution("classes"))  # the student's classes with trusted operators
         self.adopted: dict[int, tuple[object, object]] = {}  # by identity: an original, and the proxy of its copy
         self.large_classes: dict[type, type] = {}  # the stand-in for each class of large values
         self._sandbox = sandbox
@@ -86,12 +86,12 @@ class ExaminerObjects(Objects):
     def is_instructors(self, kind: type) -> bool:
         return kind.__module__ == "__main__" or kind.__module__ in self._trusted
 
-    # Outwards.
+    # Sending to the student's process.
 
     def may_have_proxy(self, value: object) -> bool:
-        """What may not goes over as a copy, or not at all."""
+        """Whether the value may be sent as a proxy. Otherwise it is sent as a copy, or not at all."""
         kind = type(value)
-        if issubclass(kind, _INSIDES):
+        if issubclass(kind, _INTERNAL_TYPES):
             raise CannotCross(_("a {kind} of the examiner's").format(kind=kind.__name__))
         self.is_imitating = True
         is_function = inspect.isroutine(value) or kind.__module__ == "functools"
@@ -101,13 +101,13 @@ class ExaminerObjects(Objects):
         return is_function or has_state
 
     def adopt(self, handle: int, proxy: object) -> None:
-        """The student's code has changed its copy, so the test's object now stands for that one."""
+        """Makes the test's object forward to the student's copy, after the student's code has changed that copy."""
         value = self.held(handle)
         kind = type(value)
         if not is_proxy(proxy) or self.encode_as("copy", value) is None:
             raise CannotCross(_("a change to an object that was not handed over as a copy"))
         members: dict[str, object] = {
-            name: _passing_on(proxy, name) for name in classes.SPECIAL if hasattr(type(proxy), name)
+            name: _forwarding_method(proxy, name) for name in classes.SPECIAL if hasattr(type(proxy), name)
         }
         members["__getattribute__"] = lambda _, name: kind if name == "__class__" else getattr(proxy, name)
         members["__setattr__"] = lambda _, name, new: setattr(proxy, name, new)
@@ -125,12 +125,12 @@ class ExaminerObjects(Objects):
         return name in classes.SPECIAL and not self._is_guarded(kind)
 
     def _is_guarded(self, kind: type) -> bool:
-        """Of such a class only the callbacks can be reached."""
+        """Whether the student's code may access only the callbacks of this class."""
         members = (member for base in kind.__mro__[:-1] for member in vars(base).values())
         return any(base.__module__ in self._trusted for base in kind.__mro__) or any(map(is_callback, members))
 
     def permits(self, verb: str, value: object, name: object = None, *_: object) -> bool:
-        """Whether the student's code may do this with an object of the examiner's."""
+        """Whether the student's code may perform this operation on an object in the examiner."""
         kind = type(value)
         if is_proxy(value) or standard_types.kind_of(kind) or kind in ATOMS:
             return False
@@ -145,7 +145,7 @@ class ExaminerObjects(Objects):
             return verb == "getattr" and is_callback(inspect.getattr_static(kind, exactly(str, name), None))
         if self.is_instructors(kind) or _is_mock(value) or issubclass(kind, _STREAMS):
             if verb.endswith("attr"):
-                return not exactly(str, name).startswith("_") and name not in _MOCK_INSIDES
+                return not exactly(str, name).startswith("_") and name not in _MOCK_INTERNALS
             return verb in classes.SPECIAL - {"__await__"}
         if issubclass(kind, Iterator | MappingView):
             return verb in _ITERATING or (verb == "getattr" and name in ("send", "close"))
@@ -155,10 +155,10 @@ class ExaminerObjects(Objects):
             and not self.library_name(value)
         )
 
-    # Inwards.
+    # Receiving from the student's process.
 
     def by_name(self, module: str, qualname: str) -> object:
-        """Only what is harmless to call, or what the instructor's own solution imports."""
+        """Resolves a name, but only if the object is harmless to call or the instructor's solution imports it."""
         if (module, qualname) in (("matplotlib.pyplot", ""), ("pylab", "")):
             return None  # its figures are in the student's process
         found = find(module, qualname)
@@ -196,7 +196,7 @@ class ExaminerObjects(Objects):
         return rebuild_traceback(frames, self._sandbox.shell)
 
     def take_as_shown(self, violation: Violation) -> None:
-        """The student's side has shown its card."""
+        """Records that the student's process has already shown the violation's card."""
         self._sandbox.cards.take_as_shown(violation)
 
     def _has_operators(self, kind: type) -> bool:
@@ -242,7 +242,7 @@ class ExaminerObjects(Objects):
 
 
 def _is_value_class(kind: type) -> bool:
-    """Not those whose call opens a file, as Path's methods and numpy.memmap do."""
+    """Whether the class is sent by value and is safe to call. Path's methods and numpy.memmap can open files."""
     return (
         bool(standard_types.kind_of(kind))
         and kind.__module__.partition(".")[0] != "pathlib"
@@ -250,5 +250,5 @@ def _is_value_class(kind: type) -> bool:
     )
 
 
-def _passing_on(proxy: object, name: str) -> Callable[..., object]:
+def _forwarding_method(proxy: object, name: str) -> Callable[..., object]:
     return lambda _, /, *args, **options: getattr(proxy, name)(*args, **options)

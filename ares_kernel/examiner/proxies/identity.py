@@ -13,9 +13,10 @@ _numbered: dict[int, object] = {}
 
 
 def replace_isinstance() -> None:
-    """Native code casts an object once `__class__` names a native type, and crashes if that was a proxy.
+    """Replaces `isinstance` with a version that sees through proxies.
 
-    So a proxy's `__class__` never names one. Only Python code, which calls this builtin, sees through the proxy.
+    Native code casts an object whose `__class__` is a native type, and crashes if that object is a proxy. So a proxy's
+    `__class__` is never a native type. Only Python code, which calls this builtin, sees through the proxy.
     """
     real = builtins.isinstance
 
@@ -33,7 +34,7 @@ def replace_isinstance() -> None:
 
 
 def _type(value: object) -> object:
-    """So that `type(model) is LinearRegression` holds for a proxy."""
+    """Replaces `type`, so that `type(model) is LinearRegression` is true for a proxy."""
     remote = remote_class(type(value))
     if remote and remote.is_large:
         return remote.passes_for
@@ -41,14 +42,14 @@ def _type(value: object) -> object:
 
 
 def _id(value: object) -> int:
-    """A proxy that is let go would pass its address on to the next one."""
+    """Replaces `id`. It keeps the proxy alive, because the next proxy could otherwise reuse its address."""
     if is_proxy(value):
         _numbered[id(value)] = value
     return id(value)
 
 
 def _issubclass(kind: type, bases: type | tuple[type, ...]) -> bool:
-    """A stand-in cannot derive from a class such as `Enum` or `tuple`."""
+    """Replaces `issubclass`. It also asks the other side, because a stand-in cannot derive from `Enum` or `tuple`."""
     remote = remote_class(kind)
     return issubclass(kind, bases) or bool(remote and remote.peer.ask("forward", "builtins", "issubclass", kind, bases))
 
@@ -58,7 +59,7 @@ _IN_PLACE_OF = {id(type): _type, id(id): _id, id(issubclass): _issubclass}
 
 
 def see_through_proxies(tree: ast.Module, namespace: dict[str, object]) -> None:
-    """The name is still looked up as written, because a test may have an `id` of its own."""
+    """Redirects calls of `type`, `id` and `issubclass`. The name is still looked up, because a test may rebind it."""
     namespace["__in_place_of__"] = lambda function: _IN_PLACE_OF.get(id(function), function)
     for node in list(ast.walk(tree)):
         if isinstance(node, ast.Call) and (getattr(node.func, "id", ""), len(node.args)) in _CALLS:

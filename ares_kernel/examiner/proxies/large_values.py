@@ -1,7 +1,7 @@
 """Proxies for the student's arrays, frames and containers that are too large to copy with every call.
 
-Such a proxy passes for the value's own class, so a test trusts its `==` as it would a plain value's. That is why its
-operators are worked out here, on a copy that is fetched for the purpose, and the other operand never goes over.
+Such a proxy appears to have the value's own class, so a test trusts its `==` like that of a plain value. Its operators
+are therefore evaluated in the examiner, on a copy that is fetched on demand, and the other operand is never sent.
 """
 
 import math
@@ -44,7 +44,7 @@ def _fetch(value: object) -> object:
 
 
 def _fetch_array(proxy: Any) -> object:
-    """In slices, because one message would take several times the array's size on both sides."""
+    """Fetches an array in slices, because one message would use several times the array's size on both sides."""
     np = sys.modules["numpy"]
     shape = [exactly(int, length) for length in exactly(tuple, proxy.shape)]
     source = proxy.flat

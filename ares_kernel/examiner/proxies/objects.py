@@ -1,4 +1,4 @@
-"""One side's tables for all that does not cross by value: handles for its objects, and proxies for the other side's."""
+"""Tracks objects that are not sent by value: handles for local objects, and proxies for remote ones."""
 
 import functools
 import itertools
@@ -28,7 +28,7 @@ _NAMELESS = {
 
 
 class Reference(NamedTuple):
-    """The kind of a value that needs a side's `Objects` in order to cross. Both functions take those first."""
+    """An encoder and decoder for objects that are not sent by value. Both take an `Objects` as first argument."""
 
     tag: str
     encode: Callable[..., Parts | None]  # None for a value of another kind
@@ -36,7 +36,7 @@ class Reference(NamedTuple):
 
 
 def find(module: str, qualname: str) -> object:
-    """What has this name in a module that is imported already. It runs no `__getattr__`."""
+    """Looks up a name in a module that is already imported, without running any `__getattr__`."""
     if module == "builtins" and qualname in _NAMELESS:
         return _NAMELESS[qualname]
     found: object = sys.modules.get(module)
@@ -46,7 +46,7 @@ def find(module: str, qualname: str) -> object:
 
 
 def is_plain_class(kind: type) -> bool:
-    """Written in Python all the way down, so that an instance is nothing but its attributes."""
+    """Whether the class and its bases are pure Python, so that an instance is fully described by its attributes."""
     return all(
         base.__flags__ & HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE and "__new__" not in vars(base)
         for base in kind.__mro__[:-1]
@@ -60,9 +60,9 @@ def not_shared(name: object = "") -> CannotCross:
 
 
 class Objects:
-    """One in each of the two processes, as a subclass that says what that side hands out and what it believes."""
+    """The handles and proxies of one process. Each side's subclass decides what it sends and what it trusts."""
 
-    keeps_large_values = False  # and sends proxies in their place
+    keeps_large_values = False  # whether large values are sent as proxies
 
     def __init__(
         self, ask: Ask, is_own_module: Callable[[str], bool], sends: Sequence[Reference], accepts: Sequence[Reference]
@@ -78,10 +78,10 @@ class Objects:
             fill_order=0,
         )
         self.clock = 0  # messages sent
-        self.heard = 0  # the other side's clock when it last spoke
+        self.heard = 0  # the other side's clock in its latest message
         self.is_imitating = False  # a proxy, a copy or a callback has stood in for a real object
         self.decoding_thread: int | None = None
-        self.sends_read_only = False  # the message that is being made must not let the other side change anything
+        self.sends_read_only = False  # the message being encoded must not let the other side change anything
         self.stand_ins: dict[int, type] = {}  # for the other side's classes, by handle
         self.descriptions: dict[int, Parts] = {}  # of this side's classes, by identity
         self.tuple_classes: dict[Parts, type] = {}  # for the other side's named tuples
@@ -98,7 +98,7 @@ class Objects:
     def is_decoding(self) -> bool:
         return self.decoding_thread == threading.get_ident()
 
-    # What the codec calls.
+    # Methods that the codec calls.
 
     def encode(self, value: object) -> Parts:
         for tag, encode, _decode in self._sends:
@@ -113,18 +113,18 @@ class Objects:
     def decode(self, tag: str, *parts: object) -> object:
         return self._decoders[tag](self, *parts)
 
-    # What the sides decide.
+    # Methods that each side overrides.
 
     def shared_classes(self) -> Mapping[str, object]:
-        """Holds the classes of set-up cells, which both sides have."""
+        """Returns a mapping that contains the classes of set-up cells, which both sides have."""
         raise NotImplementedError
 
     def by_name(self, module: str, qualname: str) -> object:
-        """This side's own library object, or None for a proxy."""
+        """Returns the local library object with this name, or None if a proxy must be used."""
         raise NotImplementedError
 
     def encode_large(self, value: object) -> Parts:
-        """Only for a side that keeps large values."""
+        """Encodes a large value as a proxy. It is called only if `keeps_large_values` is set."""
         raise NotImplementedError
 
     def operate(self, name: str, proxy: object, *args: object) -> object:
@@ -139,7 +139,7 @@ class Objects:
         return True
 
     def frames_of(self, error: BaseException) -> Parts:
-        """What the other side may learn of the error's traceback."""
+        """Returns the part of the error's traceback that the other side may see."""
         return ()
 
     def traceback_from(self, frames: Parts) -> types.TracebackType | None:
@@ -150,7 +150,7 @@ class Objects:
         return True
 
     def real_class(self, remote: RemoteClass) -> type | None:
-        """The class of this side that a proxy may pass for."""
+        """Returns the local class that a proxy may claim to be an instance of, if any."""
         found = find(remote.module, remote.qualname) if remote.is_library else None
         return found if is_a(found, type) and not remote_class(found) else None
 
@@ -173,7 +173,7 @@ class Objects:
         return id(value) in self._handles
 
     def drop(self, handle: int, heard: int) -> None:
-        """Unless it was sent again after the other side had let go of it. A class is kept for good."""
+        """Drops a handle, unless it was sent again after the other side released it. Classes are never dropped."""
         if handle not in self._held or isinstance(self._held[handle], type):
             return
         identity = id(self._held[handle])
@@ -193,7 +193,7 @@ class Objects:
         return proxy
 
     def _stand_in_for(self, kind: type) -> type:
-        """For an object whose class this side has too."""
+        """Returns the stand-in for a remote object whose class also exists locally."""
         if id(kind) not in self._own_stand_ins:
             remote = RemoteClass(self, 0, kind.__module__, kind.__qualname__, is_library=True)
             names = {name for base in kind.__mro__[:-1] for name in vars(base)} & SPECIAL
@@ -204,12 +204,15 @@ class Objects:
         self._released.append((handle, self.heard))
 
     def take_released(self) -> tuple[tuple[int, int], ...]:
-        """The collector may free a proxy while the message that brings its object again is being read."""
+        """Returns the released handles, except those that have a proxy again.
+
+        The garbage collector may free a proxy while a message that contains the same object is being decoded.
+        """
         released = self._released
         self._released = []
         return tuple(entry for entry in released if entry[0] not in self._proxies)
 
-    # What both sides have.
+    # Classes and library objects that both sides have.
 
     def is_shared(self, kind: type) -> bool:
         return self.shared_classes().get(kind.__name__) is kind and kind.__module__ == "__main__"

@@ -1,6 +1,6 @@
-"""The table of kinds, concluded: what only one side sends, and at the end the whole list for each direction.
+"""Encoders for types that are sent in one direction only, and the complete list of encoders for each direction.
 
-A side decodes no tag that is not in its list. So the examiner never unpickles.
+A side decodes only the tags in the list that it accepts, so the examiner never unpickles anything.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ def _decode_plain(objects: Objects, value: object) -> object:
     return value
 
 
-# From the student: an expression of SymPy's, which is imported only then.
+# From the student: a SymPy expression. SymPy is imported only when one is sent.
 
 
 def _encode_expression(objects: Objects, value: object) -> Parts | None:
@@ -97,7 +97,7 @@ def _decode_expression(objects: Objects, tree: object) -> object:
     return sympy_types.decode(tree)
 
 
-# From the student: a value that would cross as it is, but for its size.
+# From the student: a value that is too large to send by value.
 
 
 def _encode_large(objects: Objects, value: object) -> Parts:
@@ -113,7 +113,7 @@ def _decode_large(objects: ExaminerObjects, handle: object, claimed: object) -> 
     return objects.proxy(exactly(int, handle), objects.large_classes[kind])
 
 
-# From the examiner: a module, of which the student's side has its own.
+# From the examiner: a module. The student's process imports it separately.
 
 
 def _encode_module(objects: Objects, value: object) -> Parts | None:
@@ -127,15 +127,15 @@ def _decode_module(objects: Objects, name: object) -> object:
     return module
 
 
-# From the examiner: a library's object, as a copy. A proxy would let the student's code work the library in there.
+# From the examiner: a library object, as a copy. A proxy would let the student's code use the library in the examiner.
 
 
 class _CopyPickler(pickle.Pickler):
-    """In the examiner. It leaves out the instructor's objects and the student's, which cross by their own rules."""
+    """Pickles a copy in the examiner. The instructor's and the student's objects are skipped, and sent separately."""
 
     def __init__(self, file: io.BytesIO, objects: ExaminerObjects, whole: object) -> None:
         super().__init__(file)
-        self.left_out: list[object] = []
+        self.external: list[object] = []
         self._objects = objects
         self._whole = whole
 
@@ -143,20 +143,20 @@ class _CopyPickler(pickle.Pickler):
         objects = self._objects
         is_ours = is_proxy(part) or objects.is_instructors(part if isinstance(part, type) else type(part))
         if part is not self._whole and (is_ours or (type(part) is FunctionType and not objects.library_name(part))):
-            self.left_out.append(part)
-            return len(self.left_out) - 1
+            self.external.append(part)
+            return len(self.external) - 1
         return None
 
 
 class _CopyUnpickler(pickle.Unpickler):
-    """In the student's process, for the examiner's own pickles."""
+    """Unpickles a copy in the student's process. The data comes from the examiner, and is trusted."""
 
-    def __init__(self, data: bytes, left_out: Sequence[object]) -> None:
+    def __init__(self, data: bytes, external: Sequence[object]) -> None:
         super().__init__(io.BytesIO(data))
-        self._left_out = left_out
+        self._external = external
 
     def persistent_load(self, index: int) -> object:
-        return self._left_out[index]
+        return self._external[index]
 
 
 def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
@@ -173,16 +173,17 @@ def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
         ) from None
     # The student's changes to a copy are applied to the object that is held.
     held = copy.copy(value) if objects.sends_read_only else value
-    return objects.hold(held), file.getvalue(), *pickler.left_out
+    return objects.hold(held), file.getvalue(), *pickler.external
 
 
-def _decode_copy(objects: StudentObjects, handle: object, data: object, *left_out: object) -> object:
-    value = _CopyUnpickler(exactly(bytes, data), left_out).load()
+def _decode_copy(objects: StudentObjects, handle: object, data: object, *external: object) -> object:
+    value = _CopyUnpickler(exactly(bytes, data), external).load()
     objects.copies[id(value)] = Copy(exactly(int, handle), value, fingerprint(value))
     return value
 
 
-# Such a copy goes back as its original. Once the student's code has changed it, the original goes over as the copy.
+# An unchanged copy is sent back as its original. Once the student's code has changed it, the original is sent as the
+# copy.
 
 
 def _encode_original(objects: StudentObjects, value: object) -> Parts | None:
@@ -197,7 +198,7 @@ def _encode_adopted(objects: ExaminerObjects, value: object) -> Parts | None:
     return YOURS.encode(objects, proxy)
 
 
-# A value crosses as the first kind whose encoder takes it.
+# A value is sent by the first encoder that accepts it.
 FROM_STUDENT = (
     Reference("original", _encode_original, YOURS.decode),
     Reference("violation", _encode_violation, _decode_violation),

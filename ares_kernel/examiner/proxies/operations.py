@@ -1,4 +1,4 @@
-"""What one side does with its own objects when the other side asks."""
+"""The operations that one side performs on its own objects when the other side requests them."""
 
 import copy
 import dataclasses
@@ -14,7 +14,7 @@ from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.codec.untrusted import as_tuple, exactly
 from ares_kernel.examiner.proxies.classes import SPECIAL, is_proxy
 
-# These look inside an object in ways that a proxy cannot pass on, so for a proxy they run where the object is.
+# These inspect an object in ways that a proxy cannot forward, so for a proxy they run in the other process.
 FORWARDED = [
     *((inspect, name) for name in ("getsourcelines", "isabstract", "signature")),
     *((dataclasses, name) for name in ("fields", "asdict", "astuple", "replace")),
@@ -61,14 +61,14 @@ def operation(verb: str) -> Callable[..., object]:
 
 
 def _as_member(value: object) -> object:
-    """A proxy of a function would not bind as a method does."""
+    """Wraps a function's proxy in a real function, because the proxy would not bind as a method."""
     if is_proxy(value) and inspect.isfunction(value):
         return lambda *args, **options: value(*args, **options)
     return value
 
 
 def subclass(name: str, bases: tuple[type, ...], members: tuple[tuple[str, object], ...]) -> type:
-    """A test's class, whose methods run in the examiner."""
+    """Creates a class that a test has defined. Its methods run in the examiner."""
     body = {key: _as_member(value) for key, value in members}
     return types.new_class(name, bases, exec_body=lambda namespace: namespace.update(body, __module__="__main__"))
 

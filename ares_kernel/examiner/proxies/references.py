@@ -1,4 +1,4 @@
-"""The table of kinds, continued: what both sides send by handle or by name. Each encoder stands above its decoder."""
+"""Encoders and decoders for the objects that both sides send by handle or by name."""
 
 import enum
 import logging
@@ -21,7 +21,7 @@ _CONTAINERS = (list, dict, set, tuple)
 _namedtuple: Callable[..., type] = namedtuple  # its fields are not known before it runs
 
 
-# A proxy, on its way back to its object.
+# A proxy that is sent back to the process that owns its object.
 
 
 def _encode_yours(objects: Objects, value: object) -> Parts | None:
@@ -147,7 +147,7 @@ def _decode_error(
     cause: object,
 ) -> object:
     if not is_a(kind, type) or not issubclass(kind, BaseException):
-        raise CannotCross(_("an exception whose class is none"))
+        raise CannotCross(_("an exception whose class is not an exception class"))
     if remote_class(kind):
         error = objects.proxy(exactly(int, handle), kind)
         own_state(error)["text"] = exactly(str, text)
@@ -163,7 +163,7 @@ def _decode_error(
 
 
 def _rebuild_error(kind: type[BaseException], arguments: Parts) -> BaseException:
-    """Only the constructor of its built-in base runs."""
+    """Rebuilds an exception. Only the constructor of its built-in base class runs."""
     native: type[BaseException] = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     error = native.__new__(kind, *arguments)
     try:
@@ -221,14 +221,14 @@ def _tuple_class(objects: Objects, origin: type, name: str, fields: list[str]) -
             raise AttributeError(attribute)
         return objects.ask("getattr", value, attribute)
 
-    # `rename` replaces a name that is no identifier, before namedtuple writes any code with it.
+    # `rename` replaces invalid identifiers before namedtuple uses them in generated code.
     made = _namedtuple(name if name.isidentifier() else "Tuple", fields, rename=True)
     type.__setattr__(made, "_ares_origin", origin)
     type.__setattr__(made, "__getattr__", ask_for)
     return made
 
 
-# A library's function or module. The other side takes its own if it will, and a proxy if not.
+# A library's function or module. The receiver uses its own if that is allowed, and a proxy otherwise.
 
 
 def _encode_library(objects: Objects, value: object) -> Parts | None:
@@ -241,7 +241,7 @@ def _decode_library(objects: Objects, module: object, qualname: object, handle: 
     return objects.proxy(exactly(int, handle), as_class(kind)) if own is None else own
 
 
-# Anything at all, as a proxy.
+# Any other object, as a proxy.
 
 
 def _encode_object(objects: Objects, value: object) -> Parts:
@@ -260,7 +260,7 @@ def _decode_object(objects: Objects, handle: object, kind: object, hash_code: ob
 
 YOURS = Reference("yours", _encode_yours, _decode_yours)
 OBJECT = Reference("object", _encode_object, _decode_object)
-# A value crosses as the first kind whose encoder takes it.
+# A value is sent by the first encoder that accepts it.
 BOTH_WAYS = (
     YOURS,
     Reference("shared", _encode_shared, _decode_shared),

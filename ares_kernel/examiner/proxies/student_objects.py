@@ -1,4 +1,4 @@
-"""What the student's side hands out: everything. It believes the examiner."""
+"""The object tables of the student's process, which exposes all of its objects and trusts the examiner."""
 
 import importlib
 import io
@@ -16,11 +16,11 @@ from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-_WATCHED_COPIES = 8  # the newest, which each message checks for changes; the end of a test checks all
+_WATCHED_COPIES = 8  # each message checks this many of the newest copies; the end of a test checks all
 
 
 class Copy(NamedTuple):
-    """One of the examiner's objects, as the student's process got it."""
+    """The student's copy of an object from the examiner."""
 
     handle: int
     value: object
@@ -28,7 +28,7 @@ class Copy(NamedTuple):
 
 
 class _FingerprintPickler(pickle.Pickler):
-    """In the student's process. It asks a proxy nothing."""
+    """Pickles a copy in order to detect changes. Proxies are recorded by id, so no remote call is made."""
 
     def persistent_id(self, part: object) -> int | None:
         return id(part) if is_proxy(part) else None
@@ -81,10 +81,10 @@ class StudentObjects(Objects):
         return any(fingerprint(copy.value) != copy.fingerprint for copy in unwatched)
 
     def take_changed_copies(self) -> list[tuple[int, object]]:
-        """Each with the handle of its original, which from now on stands for the copy."""
+        """Removes and returns the changed copies, each with the handle of the original that will now forward to it."""
         watched = list(self.copies.values())[-_WATCHED_COPIES:]
         changed = [copy for copy in watched if fingerprint(copy.value) != copy.fingerprint]
         for copy in changed:
             del self.copies[id(copy.value)]
-            self.hold(copy.value)  # what has a handle crosses as a proxy
+            self.hold(copy.value)  # an object with a handle is sent as a proxy
         return [(copy.handle, copy.value) for copy in changed]

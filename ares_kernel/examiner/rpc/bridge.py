@@ -32,29 +32,29 @@ _PLACE_SECONDS = 0.5  # less than a stopped thread has before it is retired
 
 
 class Side(Protocol):
-    """What a bridge asks of the process that it is in."""
+    """The interface that a bridge needs from its own process."""
 
     @property
     def objects(self) -> Objects: ...
 
     def make_update(self, is_call: bool) -> Parts | None:
-        """What travels along with a message; see updates.py."""
+        """Returns the state changes to send with the next message; see updates.py."""
 
     def take_update(self, parts: Parts) -> Environment | None:
-        """Returns what is to hold for the length of the call that brought the update."""
+        """Applies an update, and returns the environment to use during the call that carried it."""
 
     def perform(
         self, verb: str, args: Sequence[object], options: dict[str, object], environment: Environment | None
     ) -> object: ...
 
     def cannot_cross(self, error: CannotCross) -> BaseException:
-        """What the caller is to get in place of the error."""
+        """Returns the exception to raise in the caller in place of this error."""
 
     def is_cell_thread(self) -> bool:
         """Whether the calling thread is the one that runs this side's cells."""
 
     def place_of(self, thread: int) -> Place | None:
-        """On the listening thread."""
+        """Returns the source location that a thread is executing. It is called on the listening thread."""
 
     def must_end_job(self, error: BaseException) -> bool:
         """Whether the error ends this side's cell, instead of going back to the caller."""
@@ -69,13 +69,13 @@ class _Decoded(NamedTuple):
 
 
 class Bridge:
-    """One end, in the student's process or the examiner's. The listening thread feeds it, and any other may `ask`."""
+    """One process's end of the connection. The listening thread passes it messages, and any other thread may `ask`."""
 
     def __init__(self, side: Side, send: Callable[[bytes], None], first_number: int) -> None:
         self.codec = Codec(side.objects, first_number)
         self.policy: str | None = None  # the named policy of the running cell
         self._is_open = threading.Event()  # while a cell runs on both sides
-        self.after_answer: list[Callable[[], object]] = []  # for the caller to do, once its answer is read
+        self.after_answer: list[Callable[[], object]] = []  # the caller runs these after decoding its answer
         self._side = side
         self._send_payload = send
         self._reader = Reader()
@@ -88,14 +88,14 @@ class Bridge:
         self._is_open.set()
 
     def close(self) -> None:
-        """This side's request is over."""
+        """Ends all calls, because this side's request is over."""
         self._is_open.clear()
         self._calls.close()
 
-    # On the listening thread.
+    # Methods that run on the listening thread.
 
     def reopen(self) -> None:
-        """Before a request, so that what comes next is kept."""
+        """Resets the queues before a request, so that the messages that follow are kept."""
         self._calls.reopen()
         self._reader = Reader()
 
@@ -120,7 +120,7 @@ class Bridge:
         """The other side's request is over: `serve` returns, and all calls end."""
         self._calls.close()
 
-    # Asking.
+    # Making calls.
 
     def ask(self, verb: str, /, *args: object, **options: object) -> object:
         if self._side.objects.is_decoding:
@@ -174,10 +174,10 @@ class Bridge:
             raise failure
         return value
 
-    # Serving.
+    # Serving calls.
 
     def _serve_on_new_thread(self, calls: CallQueue) -> None:
-        """A call that waits, as in `queue.get`, then blocks only the thread that made it."""
+        """Serves calls on a new thread, so that a blocking call such as `queue.get` blocks only its own caller."""
 
         def serve() -> None:
             adopt_thread(Origin(False, self.policy))
@@ -191,7 +191,7 @@ class Bridge:
         """Answers calls until the other side's request is over."""
         inbox = calls or self._calls.outermost
         while call := take(inbox):
-            if call.within:  # a call that was given up
+            if call.within:  # it belongs to a call that was abandoned
                 self._post(partial(Error, call.number), ["a call that came too late"])
                 continue
             with contextlib.suppress(Cancelled, StopIteration):  # the two ways in which a call ends
@@ -204,7 +204,7 @@ class Bridge:
                 steps.send(result)
 
     def _serve(self, call: Call, outer: list[Replica]) -> Generator[Awaitable[object], object, None]:
-        """Yields at most once: what has to be awaited. `outer` are the arguments of the call that waits meanwhile."""
+        """Serves one call, and yields at most one awaitable. `outer` lists the arguments of the enclosing call."""
         outer_number = self._calls.within()
         in_use: list[Replica] = []
         verb = ""
@@ -236,7 +236,7 @@ class Bridge:
         finally:
             self._calls.end_serving(call.number, outer_number)
 
-    # Bodies. Each holds an update, the handles that the sender has let go of, and then its values.
+    # Message bodies. Each contains an update, the handles that the sender has released, and then the values.
 
     def _send(self, message: Message) -> None:
         for payload in payloads(message):
@@ -252,7 +252,7 @@ class Bridge:
         whole: bool = False,
         read_only: bool = False,
     ) -> list[Replica]:
-        """Returns the replicas that the values hold."""
+        """Encodes and sends a message. Returns the replicas that the values contain."""
         objects = self._side.objects
         with self._codec_lock:
             released = objects.take_released()
@@ -303,7 +303,7 @@ def _as_exception(value: object) -> BaseException:
         return value
     if type(value) is tuple and [type(words) for words in value] == [str, str]:  # as shown, and in English
         raise CannotCross(translated(value[0][:500], value[1][:500]))
-    raise CannotCross(value[:500] if type(value) is str else _("an exception that is none"))
+    raise CannotCross(value[:500] if type(value) is str else _("a raised value that is not an exception"))
 
 
 def _as_keywords(options: object) -> dict[str, object]:
@@ -317,7 +317,7 @@ def _as_keywords(options: object) -> dict[str, object]:
 
 
 def _wait_for_place(inbox: Inbox) -> Place | None:
-    """The student's line at which a cancelled call stood, if the answer comes in time."""
+    """Returns the student's line at which a cancelled call was stopped, if the answer arrives in time."""
     deadline = time.monotonic() + _PLACE_SECONDS
     with contextlib.suppress(queue.Empty):
         while (left := deadline - time.monotonic()) > 0 and (message := inbox.get(timeout=left)):

@@ -1,4 +1,4 @@
-"""The calls that are under way: which thread gets a message, and how a call is cancelled."""
+"""Tracks the calls in progress, routes each message to a thread, and cancels calls."""
 
 import _thread
 import logging
@@ -27,7 +27,7 @@ class Cancelled(BaseException):
 
 
 class Waiting(NamedTuple):
-    """A call of this side's that has no answer yet."""
+    """An outgoing call that has no answer yet."""
 
     inbox: Inbox
     within: int  # the other side's call that its thread is serving, or 0
@@ -35,7 +35,7 @@ class Waiting(NamedTuple):
 
 
 class _Serving(NamedTuple):
-    """A call of the other side's that a thread is carrying out."""
+    """An incoming call that a thread is executing."""
 
     thread: int
     base: FrameType  # a cancel stops the frames above this one
@@ -43,7 +43,10 @@ class _Serving(NamedTuple):
 
 
 class Calls:
-    """One side's table of calls. The listening thread delivers and cancels; the threads of cells wait and serve."""
+    """One side's table of calls.
+
+    The listening thread delivers and cancels calls, and cell threads make and serve them.
+    """
 
     def __init__(self, serve_on_new_thread: Callable[[CallQueue], None]) -> None:
         self._serve_on_new_thread = serve_on_new_thread
@@ -51,11 +54,11 @@ class Calls:
         self.outermost = queue.SimpleQueue[Call | None]()  # the calls that no waiting thread takes
         self.waiting: dict[int, Waiting] = {}  # by this side's number
         self._serving: dict[int, _Serving] = {}  # by the other side's number
-        self._given_up = deque[int](maxlen=_MAX_WAITING)  # the other side's; a cancel can overtake its call
+        self._cancelled = deque[int](maxlen=_MAX_WAITING)  # incoming calls; a cancel can overtake its call
         self._lock = _thread.RLock()
         self._this_thread = threading.local()
 
-    # On the listening thread.
+    # Methods that run on the listening thread.
 
     def reopen(self) -> None:
         self.outermost = queue.SimpleQueue()
@@ -81,7 +84,7 @@ class Calls:
         if not call.thread and not call.within:
             _put(self.outermost, call)
             return
-        # If there are too many threads, the call goes to whoever is waiting.
+        # If there are too many threads, the call goes to a thread that is waiting.
         inboxes = self._inboxes()
         if inbox := inboxes.get(call.within or max(inboxes, default=0)):
             _put(inbox, call)
@@ -98,7 +101,7 @@ class Calls:
 
     def _inboxes(self) -> dict[int, Inbox]:
         waiting = self.waiting.copy()
-        return {number: inbox for number, (inbox, within, _) in waiting.items() if within not in self._given_up}
+        return {number: inbox for number, (inbox, within, _) in waiting.items() if within not in self._cancelled}
 
     def thread_serving(self, number: int) -> int | None:
         serving = self._serving.get(number)
@@ -106,7 +109,7 @@ class Calls:
 
     def cancel(self, number: int) -> None:
         with self._lock:
-            self._given_up.append(number)
+            self._cancelled.append(number)
             for inbox, within, _ in list(self.waiting.values()):
                 if within == number:
                     inbox.put(None)
@@ -121,21 +124,21 @@ class Calls:
             serving.stops.append(stop)
             stop.begin()
 
-    # On the threads of cells.
+    # Methods that run on cell threads.
 
     def within(self) -> int:
-        """The other side's call that this thread is serving, or 0."""
+        """Returns the number of the incoming call that this thread is serving, or 0."""
         return getattr(self._this_thread, "within", 0)
 
     def begin_serving(self, number: int, frame: FrameType) -> None:
         with self._lock:
-            if number in self._given_up:
+            if number in self._cancelled:
                 raise Cancelled
             self._this_thread.within = number
             self._serving[number] = _Serving(_thread.get_ident(), frame, [])
 
     def end_serving(self, number: int, outer_number: int) -> None:
-        """Called twice, because a timeout or a cancel can land inside one of the two calls."""
+        """Marks the call as finished. It is called twice, because a timeout or a cancel can interrupt one attempt."""
         with self._lock:
             self._this_thread.within = outer_number
             if serving := self._serving.get(number):

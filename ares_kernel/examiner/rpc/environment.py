@@ -1,4 +1,4 @@
-"""What a test changes around a call, so that the student's code meets it too: patches, streams and warnings."""
+"""Applies a test's patches, stream redirections and warning filters to the student's process during a call."""
 
 import ast
 import contextlib
@@ -22,7 +22,7 @@ _PATCHERS = ("patch", "object", "setattr")
 
 @dataclass(frozen=True, slots=True)
 class Environment:
-    """Made in the examiner, and applied in the student's process for the length of one call."""
+    """A test's temporary changes. The examiner collects them, and the student's process applies them for one call."""
 
     patches: Sequence[tuple[str, str, object]]  # the module, the name, and the test's value
     folder: str | None
@@ -39,7 +39,7 @@ class Environment:
 
     @contextlib.contextmanager
     def applied(self, caught: list[object]) -> Iterator[None]:
-        """Adds the warnings that it records to `caught`."""
+        """Applies the environment within the block, and adds the recorded warnings to `caught`."""
         with contextlib.ExitStack() as undo:
             for module, name, value in self.patches:
                 members = getattr(sys.modules.get(module), "__dict__", {})
@@ -55,8 +55,8 @@ class Environment:
             yield
 
 
-def _patched_words(tree: ast.AST) -> Iterator[str]:
-    """The attributes that code assigns, deletes, or names in a string, as in patch("time.sleep")."""
+def _patched_attributes(tree: ast.AST) -> Iterator[str]:
+    """Yields the attributes that the code assigns, deletes, or names in a string, as in patch("time.sleep")."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
             yield node.attr
@@ -74,8 +74,8 @@ class EnvironmentTracker:
         self.begin()
 
     def expect(self, tree: ast.AST) -> None:
-        """Call before the code runs."""
-        self._words.update(_patched_words(tree))
+        """Records which attributes the code may patch. Call this before the code runs."""
+        self._words.update(_patched_attributes(tree))
         self._modules.is_needed = bool(self._words)
         self._modules.remember_new()
 

@@ -1,4 +1,4 @@
-"""The messages that cross the bridge, and their bytes. `Reader.feed` is the one place where one arrives."""
+"""The messages of the bridge and their wire format. Every incoming message passes through `Reader.feed`."""
 
 import enum
 import logging
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _HEAD = struct.Struct("!BQQQQ")  # the tag, the three numbers of a `Call`, and the sender's clock
 _PIECE_BYTES = 10**6  # so that the supervisor never holds a large message
-_PLACE_CHARACTERS = 300  # of each part of a place
+_PLACE_CHARACTERS = 300  # the limit for each string in a source location
 _PLACE_BYTES = 4000  # enough for three such parts in UTF-8
 
 
@@ -31,7 +31,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """What a call returned."""
+    """The return value of a call."""
 
     number: int
     body: Untrusted
@@ -39,7 +39,7 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class Error:
-    """What a call raised, or a text that says what could not cross."""
+    """The exception that a call raised, or a description of a value that could not be sent."""
 
     number: int
     body: Untrusted
@@ -57,7 +57,7 @@ class Stopped:
     """The answer to a `Cancel`."""
 
     number: int
-    claimed_place: Place | None  # where the call stood; it is the student's word, and is only shown
+    claimed_place: Place | None  # where the call was stopped; it is untrusted, and is only displayed
 
 
 Message = Call | Value | Error | Cancel | Stopped
@@ -103,10 +103,10 @@ class Reader:
 
     def __init__(self) -> None:
         self._arriving = bytearray()  # the pieces so far
-        self._clock = 0  # of their message
+        self._clock = 0  # the clock of the message that the pieces belong to
 
     def feed(self, payload: bytes) -> Message | None:
-        """None for a piece, and for what is no message."""
+        """Returns the completed message, or None if the payload is only a piece or is invalid."""
         if len(payload) < _HEAD.size:
             log.debug("Dropped a payload of %d bytes, which is shorter than a head", len(payload))
             return None
@@ -158,6 +158,6 @@ def _decode_place(body: Untrusted) -> Place | None:
         line, *texts = exactly(list, unpack(body.data))
         origin, source, function = (exactly(str, text)[:_PLACE_CHARACTERS] for text in texts)
         return Place(origin, exactly(int, line) % 2**31, source, function)
-    except Exception:  # whatever the bytes are, the listening thread goes on
+    except Exception:  # the listening thread must survive any input
         log.debug("Dropped a place that cannot be read", exc_info=True)
         return None

@@ -1,4 +1,4 @@
-"""What travels along with a message, so that a test and the student's code seem to share one process."""
+"""State changes that are sent with each message, so that a test and the student's code seem to share one process."""
 
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def _decode_names(names: object) -> dict[str, object]:
 
 @dataclass(frozen=True, slots=True)
 class StudentUpdate:
-    """What the student's side says has changed. Its shape is checked on arrival; each `object` in it is untrusted."""
+    """The changes that the student's side reports. The shape is checked on arrival, but each `object` is untrusted."""
 
     names: Mapping[str, object]
     generators: Parts  # the shared random streams that have advanced
@@ -55,7 +55,7 @@ class StudentUpdate:
 
 @dataclass(frozen=True, slots=True)
 class ExaminerUpdate:
-    """What a test has changed."""
+    """The changes that a test has made."""
 
     names: Mapping[str, object]
     generators: Parts  # the shared random streams that have advanced

@@ -192,7 +192,7 @@ def test_the_end_of_the_other_sides_request_ends_a_wait():
         (Value(1, Untrusted(1, b"\xc1")), "cannot be read"),
         (Value(1, body()), "cannot be read"),
         (Value(1, body(["yours", 99])), "cannot be read"),
-        (Error(1, body(5)), "an exception that is none"),
+        (Error(1, body(5)), "a raised value that is not an exception"),
         (Stopped(1, None), "never sent"),
     ],
 )

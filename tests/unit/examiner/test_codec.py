@@ -75,7 +75,7 @@ def cross(sender, receiver, value, in_use=()):
 def decode_anything(data):
     data = bytes(data)  # a memoryview can be read only once
     with contextlib.suppress(CannotCross):
-        pair()[0].loads(data)  # what it imports on first use is no effect of the data
+        pair()[0].loads(data)  # first-use imports must not count as an effect of the data
     seen[:] = ["watching"]
     with contextlib.suppress(CannotCross):
         pair()[0].loads(data)

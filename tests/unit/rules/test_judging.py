@@ -37,7 +37,7 @@ def function(body):
     return "def f(xs):\n    " + body.replace("\n", "\n    ") + "\n"
 
 
-CONSTRUCTS = [  # a body with it, and a near miss
+CONSTRUCTS = [  # each row has a function body that uses the construct, and a near miss
     ("for", "for x in xs: pass", "return [x for x in xs]"),
     ("while", "while xs: xs.pop()", "for x in xs:\n  try: 1 / 0\n  except Exception: continue"),
     ("loop", "for x in xs: pass", "return list(map(str, xs))"),
