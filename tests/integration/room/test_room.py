@@ -82,10 +82,10 @@ def test_a_module_that_is_saved_later_can_be_imported(sandbox, work):
 
 def test_the_doctor_proves_each_layer(work):
     said = command(work, "ares", "doctor")
-    assert "FAILS" not in said and all(layer in said for layer in ("guard", "supervisor", "room", "examiner"))
+    assert "FAILS" not in said and all(layer in said for layer in ("guard", "supervisor", "OS sandbox", "examiner"))
 
 
 def test_the_doctor_fails_with_no_room(capsys):
     assert doctor(room=False) == 1
-    rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("room")]
+    rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("OS sandbox ")]
     assert len(rows) == 7 and all("FAILS" in row and "switched off" in row for row in rows)
