@@ -1,7 +1,7 @@
-"""A kernel's way to its supervisor, in the order in which things were said.
+"""Sends a kernel's messages and output to the supervisor, in order.
 
-Text leaves at once, so a crash loses none. Only in a flood is it gathered, because a frame for each write would make a
-loop that prints several times slower than on a stock kernel.
+Text is sent at once, so a crash loses none. It is batched only during a flood of output, because one frame for each
+write would make a printing loop several times slower than on a stock kernel.
 """
 
 import _thread
@@ -25,13 +25,13 @@ _sleep = time.sleep
 
 
 class Channel:
-    """Any thread may use it. A thread of its own sends the end of a flood."""
+    """A thread-safe sender. A background thread sends the last batch of a flood."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
         self._answers: dict[bytes, queue.SimpleQueue[Answer]] = {}  # by the question's number
         self._gathered: deque[tuple[tuple[bool, str], str]] = deque()  # with the stream and the parent's id
-        self._writes = 0  # lately
+        self._writes = 0  # since the last timed flush
         self._sending = _thread.RLock()
         self._alarm = _thread.allocate_lock()
         self._alarm.acquire()
@@ -43,7 +43,7 @@ class Channel:
             self.link.send(encode(message))
 
     def ask(self, question_with: Callable[[bytes], Question]) -> bytes | str | float | None:
-        """`question_with` takes the question's number. A forked worker gets None."""
+        """Waits for the answer to the question that `question_with(number)` builds. A forked worker gets None."""
         if self.link.is_inherited:
             return None
         number = os.urandom(8)  # an interrupted question's answer may still come

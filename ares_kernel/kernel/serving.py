@@ -1,4 +1,4 @@
-"""The life of a kernel under the supervisor: it answers one request after another."""
+"""The main loop of a kernel under the supervisor, which answers one request after another."""
 
 import contextlib
 import errno
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class KernelRequest:
-    """A request, as this kernel works on it."""
+    """A decoded `RunRequest`, and the `Done` message that will answer it."""
 
     def __init__(self, run: RunRequest) -> None:
         self.message = json.loads(run.message)
@@ -97,11 +97,11 @@ class KernelServer:
         seed_generators(self.setup.seed)
         self.channel.send(messages.Ready(json.dumps(self.kernel.kernel_info).encode()))
         while True:
-            with contextlib.suppress(KeyboardInterrupt):  # which came too late for its cell
-                self.channel.send(self._carry_out(self._inbox.get()))
+            with contextlib.suppress(KeyboardInterrupt):  # an interrupt that came after its cell had ended
+                self.channel.send(self._execute(self._inbox.get()))
 
     def _listen(self) -> None:
-        with contextlib.suppress(OSError):  # the supervisor is gone, and so is anybody to tell
+        with contextlib.suppress(OSError):  # the supervisor is gone, so the error cannot be reported
             for frame in self.channel.link.frames:
                 self._on_command(messages.decode(frame, messages.COMMANDS))
         os._exit(0)
@@ -129,12 +129,12 @@ class KernelServer:
                 assert_never(command)
 
     def on_bridge(self, command: BridgeData | BridgeClosed) -> None:
-        """On the listening thread. A kernel that is not one of a pair has no bridge."""
+        """Handles a bridge message on the listening thread. Only isolated kernels have a bridge."""
 
     def on_arrival(self, run: RunRequest) -> None:
-        """On the listening thread, before what follows the request is read."""
+        """Called on the listening thread when a request arrives, before the next message is read."""
 
-    def _carry_out(self, command: messages.Work) -> Done:
+    def _execute(self, command: messages.Work) -> Done:
         try:
             if isinstance(command, CloseFiles):
                 self.task = None
@@ -204,7 +204,7 @@ class KernelServer:
             task.done = Done(self.sandbox.run(work).ending)
 
     def _trust_of(self, text: str) -> SealedCell | None:
-        """The supervisor has decided that."""
+        """Returns the seal entry that the supervisor found for the current request."""
         return self.task.sealed if self.task else None
 
     def _note(self, outcome: CellOutcome) -> None:
@@ -226,7 +226,7 @@ class KernelServer:
 
 def _log_through(channel: Channel) -> None:
     class ToSupervisor(logging.Handler):
-        """This process's stderr is the cell's."""
+        """Sends log records over the link, because this process's stderr is shown in the cell."""
 
         def emit(self, record: logging.LogRecord) -> None:
             channel.send(messages.Log(f"{record.name}: {self.format(record)}"))
@@ -237,5 +237,5 @@ def _log_through(channel: Channel) -> None:
 
 
 def block_debugger() -> None:
-    """debugpy takes long to import, and would run code outside the watch. `debugger/` takes its place."""
+    """Disables debugpy, which is slow to import and would run code unwatched. `debugger/` replaces it."""
     sys.modules["debugpy"] = sys.modules["_pydevd_bundle"] = None  # type: ignore[assignment]

@@ -1,4 +1,4 @@
-"""What Ares changes in an IPython shell."""
+"""Overrides the methods of an IPython shell that run code and show errors."""
 
 import ast
 import asyncio
@@ -31,7 +31,7 @@ def take_over(sandbox: Sandbox) -> None:
     is_restorable = sandbox.options.layers.get("supervisor") == "active" and not sandbox.options.unattended
 
     class Shell(base):  # type: ignore[misc]
-        """The running shell's class from now on. Its methods run on the watched thread."""
+        """Replaces the class of the running shell. Its methods run on the watched thread."""
 
         _ares = True
 
@@ -59,10 +59,10 @@ def take_over(sandbox: Sandbox) -> None:
         async def run_ast_nodes(
             self, nodelist: list[ast.stmt], cell_name: str, interactivity: str = "last_expr", **rest: Any
         ) -> object:
-            """Returns whether it raised."""
+            """Runs a cell's statements, and returns whether one of them raised."""
             trusted = sandbox.trusted_cell
             blame = responsible()
-            is_request = blame.frame is None  # and no cell that a magic or a function runs
+            is_request = blame.frame is None  # False for a nested cell that a magic or a function runs
             if is_request:
                 sandbox.modules.renumber_patched()
                 sandbox.places.typed[cell_name] = sandbox.cell.text
@@ -115,8 +115,8 @@ def take_over(sandbox: Sandbox) -> None:
             if error is not None:
                 if sandbox.by_statement.forgives(error):
                     return
-                if stand_in := _stand_in(error, sandbox):
-                    sandbox.report(stand_in.with_traceback(stand_in.__traceback__ or error.__traceback__))
+                if short_error := _short_error(error, sandbox):
+                    sandbox.report(short_error.with_traceback(short_error.__traceback__ or error.__traceback__))
                     return
                 if isinstance(error, RuleBroken) and error.card:
                     sandbox.cards.note(error.card)
@@ -142,8 +142,8 @@ def take_over(sandbox: Sandbox) -> None:
     ipython.change_class(sandbox.shell, Shell)
 
 
-def _stand_in(error: BaseException, sandbox: Sandbox) -> BaseException | None:
-    """The error to show in one line, where a traceback would only mislead."""
+def _short_error(error: BaseException, sandbox: Sandbox) -> BaseException | None:
+    """Returns the error to show as one line, in cases where a traceback would mislead."""
     job = sandbox.watcher.job
     if job and isinstance(job.stop, Reported):
         return job.stop
@@ -155,7 +155,7 @@ def _stand_in(error: BaseException, sandbox: Sandbox) -> BaseException | None:
 
 
 def _run_line(line: str) -> int:
-    """`!line` through a pipe. IPython would fork for a terminal, and the guard could not name the command."""
+    """Runs `!line` through a pipe. IPython would fork for a terminal, hiding the command from the guard."""
     if line.rstrip().endswith("&"):
         raise OSError("Background processes not supported.")
     with subprocess.Popen(line, shell=True, stdin=subprocess.DEVNULL, stdout=-1, stderr=subprocess.STDOUT) as child:

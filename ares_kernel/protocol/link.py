@@ -53,7 +53,7 @@ class Unpacker:
 
 
 class Link:
-    """The kernel's end, for any thread. It calls `_socket` directly, past the guard's wrappers."""
+    """The kernel's end of the link. It is thread-safe, and calls `_socket` to bypass the guard's wrappers."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -63,7 +63,7 @@ class Link:
 
     @property
     def is_inherited(self) -> bool:
-        """A forked worker must not write into the middle of its parent's frames."""
+        """True in a forked worker, which must not write into the middle of its parent's frames."""
         return os.getpid() != self._pid
 
     def send(self, body: bytes) -> None:

@@ -1,7 +1,7 @@
-"""What a supervisor and a kernel say to each other. Each message is one frame of the link.
+"""The messages between the supervisor and a kernel. Each message is one frame of the link.
 
-A cell can write anything to the link. So all that a kernel sends is `Untrusted`: `decode` checks its shape, and no
-more. JSON in it stays `bytes` until the supervisor has parsed and checked that too.
+A cell can write anything to the link. So every message from a kernel is `Untrusted`, and `decode` checks only its
+shape. Embedded JSON stays `bytes` until the supervisor has parsed and checked that too.
 """
 
 from dataclasses import dataclass, fields
@@ -16,7 +16,7 @@ from ares_kernel.protocol.link import Malformed
 
 @dataclass(frozen=True)
 class RunRequest:
-    """Carry out a request of the Jupyter protocol or, as `is_server`, answer the other side's calls during it."""
+    """Runs a Jupyter request. With `is_server`, the kernel only answers the other side's bridge calls."""
 
     is_server: bool
     message: bytes  # JSON
@@ -24,7 +24,7 @@ class RunRequest:
     count: int
     role: str | None  # of a trusted cell
     policy: str | None
-    visible_text: str | None  # of a test that has a hidden part: the text that students get
+    visible_text: str | None  # for a test with a hidden part: the text that students get
     stopped: tuple[str, ...]  # these three are a Resumption
     finished: tuple[str, ...]
     end_at: str | None
@@ -32,24 +32,24 @@ class RunRequest:
 
 @dataclass(frozen=True)
 class CloseFiles:
-    """The notebook is over."""
+    """Tells the kernel to flush and close the notebook's open files, because the run is over."""
 
 
 @dataclass(frozen=True)
 class Stop:
-    """End the running request."""
+    """Stops the running request."""
 
     violation: bytes  # JSON
 
 
 @dataclass(frozen=True)
 class Interrupt:
-    """The person has pressed Interrupt."""
+    """The user has pressed Interrupt."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """To the question with this number."""
+    """The answer to the kernel's question with this number."""
 
     number: bytes
     value: bytes | str | float | None
@@ -62,7 +62,7 @@ class BridgeClosed:
 
 @dataclass(frozen=True)
 class DebugSettings:
-    """Where the student's code is to pause from now on."""
+    """Tells the kernel where to pause the student's code from now on."""
 
     is_on: bool
     breakpoints: bytes  # JSON: the lines of each path
@@ -92,7 +92,7 @@ class DropFileCaches:
 
 @dataclass(frozen=True)
 class BridgeData:
-    """Between the examiner and the student's process. The supervisor passes it on unread."""
+    """Data between the examiner and the student's process. The supervisor forwards it unread."""
 
     data: bytes
 
@@ -118,7 +118,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Flush:
-    """Show that stream's text now."""
+    """Asks the supervisor to show the stream's buffered text now."""
 
     is_stderr: bool
 
@@ -136,14 +136,14 @@ class Publish:
 
 @dataclass(frozen=True)
 class CellFile:
-    """The name under which the running cell stands in a stack."""
+    """The file name of the running cell in stack traces."""
 
     filename: str
 
 
 @dataclass(frozen=True)
 class StatementEvent:
-    """See statements.py."""
+    """Reports the progress of a statement. See kernel/execution/statements.py."""
 
     event: str
     key: str
@@ -168,7 +168,7 @@ class Done:
     """The request is over."""
 
     ending: str  # an Ending
-    failure: str | None = None  # of Ares itself
+    failure: str | None = None  # an internal error of Ares
     finished: bool = False  # the remaining fields describe a trusted cell
     has_value: bool = False
     number: str | None = None
@@ -177,7 +177,7 @@ class Done:
 
 @dataclass(frozen=True)
 class AskInput:
-    """For a line from the person. The answer is a `str`, or None at the end of input."""
+    """Asks for a line of input from the user. The answer is a `str`, or None at the end of input."""
 
     number: bytes
     prompt: str
@@ -186,7 +186,7 @@ class AskInput:
 
 @dataclass(frozen=True)
 class AskModule:
-    """For a student's module that is newer than the room. The answer is `bytes`, or None for a refusal."""
+    """Asks for a student module created after the room. The answer is `bytes`, or None if refused."""
 
     number: bytes
     path: str
@@ -194,14 +194,14 @@ class AskModule:
 
 @dataclass(frozen=True)
 class AskCards:
-    """For the text of the cards so far, also those of earlier kernels."""
+    """Asks for the text of all cards so far, including those of earlier kernels."""
 
     number: bytes
 
 
 @dataclass(frozen=True)
 class AskWaited:
-    """For the seconds that the kernel has waited for a core, or at breakpoints, since a `time.monotonic`."""
+    """Asks how many seconds the kernel has waited for a core or at breakpoints since a `time.monotonic` value."""
 
     number: bytes
     since: float
@@ -209,7 +209,7 @@ class AskWaited:
 
 @dataclass(frozen=True)
 class Paused:
-    """The code stands at a breakpoint, or after a step."""
+    """The code has paused at a breakpoint or after a step."""
 
     reason: str
     text: str
@@ -217,14 +217,14 @@ class Paused:
 
 @dataclass(frozen=True)
 class AskDebugRequest:
-    """For the debugger's next request, during a pause. The answer is JSON as `bytes`, or None to go on."""
+    """Asks for the next debugger request during a pause. The answer is JSON as `bytes`, or None to resume."""
 
     number: bytes
 
 
 @dataclass(frozen=True)
 class DebugOutcome:
-    """Of that request."""
+    """The result of the debugger request that `AskDebugRequest` received."""
 
     outcome: bytes  # JSON
 
@@ -236,7 +236,7 @@ class Resumed:
 
 @dataclass(frozen=True)
 class Oversized:
-    """Stands for a frame that was too large to be read."""
+    """A placeholder for a frame that was too large to read."""
 
 
 Question = AskInput | AskModule | AskCards | AskWaited | AskDebugRequest

@@ -1,4 +1,4 @@
-"""Where a cell goes on when it is sent again. `statements.py` explains the keys."""
+"""State that the supervisor and a kernel share: the kernel's setup, how a cell ended, and where it resumes."""
 
 import signal
 from dataclasses import dataclass
@@ -9,24 +9,24 @@ from ares_kernel.assignment.config import SandboxConfig
 
 # What the supervisor tells a new kernel.
 
-WHERE_ARE_YOU = getattr(signal, "SIGXCPU", None)  # has each thread's stack written out, with no interpreter lock
+WHERE_ARE_YOU = getattr(signal, "SIGXCPU", None)  # dumps each thread's stack, without needing the GIL
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """The first frame of the link."""
+    """The settings of a new kernel, sent as the first frame on the link."""
 
     config: SandboxConfig
     scratch: str
     environment: dict[str, str]
-    abi: int  # of Landlock; 0 for no room
+    abi: int  # the Landlock ABI version, or 0 without a room
     layers: dict[str, str]
     side: Literal["student", "examiner"]
     seed: int  # of the global random generators
     unattended: bool
     learning: bool
     debug: bool = False
-    guard: bool  # off only to prove that the room holds alone; no setting leads here
+    guard: bool  # False only in tests of the room alone; no user setting disables it
 
 
 # How a cell ended.
@@ -36,13 +36,13 @@ if TYPE_CHECKING:
 
 
 class Ending(StrEnum):
-    """Decided once by the kernel, in `ending_of`. The supervisor overrules it only where it has stepped in itself."""
+    """How a cell ended. The kernel decides in `ending_of`, unless the supervisor stopped or killed it."""
 
     FINISHED = "finished"
     FAILED = "failed"  # with an error of its own, or a block
     INTERRUPTED = "interrupted"
     STOPPED = "stopped"  # at a limit
-    RETIRED = "retired"  # stopped, and its thread had to be given up
+    RETIRED = "retired"  # stopped, and its thread had to be abandoned
     KILLED = "killed"  # its process is gone
 
     @property
@@ -59,7 +59,7 @@ class Doubt(IntEnum):
 
 
 def ending_of(job: "WatchedJob", shell_saw_error: bool) -> Ending:
-    """Under %%capture, or behind a bare `except`, the shell takes a stopped cell for a good one."""
+    """Classifies the job. Under %%capture or a bare `except`, the shell reports a stopped cell as successful."""
     if job.retired:
         return Ending.RETIRED
     if job.stop is not None:
@@ -71,7 +71,7 @@ def ending_of(job: "WatchedJob", shell_saw_error: bool) -> Ending:
 
 @dataclass(frozen=True)
 class Resumption:
-    """What the supervisor knows of a cell's statements from earlier tries, by key."""
+    """What earlier attempts showed about a cell's statements. kernel/execution/statements.py explains the keys."""
 
     stopped: tuple[str, ...] = ()  # to be skipped
     killed: tuple[str, ...] = ()  # those of `stopped` that cost a restart, and so never run again
@@ -80,5 +80,5 @@ class Resumption:
 
     @classmethod
     def without(cls, killed: tuple[str, ...]) -> "Resumption":
-        """For a cell that starts over in a new process."""
+        """Returns the resumption for a cell that starts over in a new process, skipping `killed`."""
         return cls(stopped=killed, killed=killed)

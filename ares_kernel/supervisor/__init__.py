@@ -1,1 +1,1 @@
-"""The process outside the room that relays messages, holds the hard limits and recovers."""
+"""The process outside the room that relays messages, enforces the hard limits and recovers from crashes."""

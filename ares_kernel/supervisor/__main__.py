@@ -1,4 +1,4 @@
-"""What the kernelspec starts."""
+"""The entry point that the kernelspec runs."""
 
 import sys
 
@@ -9,7 +9,7 @@ if sys.platform == "linux":
     fork_server = ForkServerProcess(is_warm=False)
     fork_server.rooms.fork_ahead()
 
-# The kernel warms up, and the policy is read, while the rest is imported.
+# The kernel does its imports, and a fork reads the policy, while this process imports the rest.
 from ares_kernel.supervisor.startup import begin_reading  # noqa: E402
 
 wait_for_start = begin_reading(sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The kernel's command line, and the reading of all that it names."""
+"""Parses the kernel's command line, and reads the policy that it selects."""
 
 from pathlib import Path
 
@@ -13,12 +13,12 @@ from ares_kernel.util.slow_imports import skip_format_checkers
 
 
 class KernelOptions(Configurable):
-    """Read from the command line only: a configuration file in the user's home could be the student's."""
+    """These options come only from the command line, since a student could edit a configuration file."""
 
-    connection_file = Unicode(help="The file that Jupyter wrote for this kernel").tag(config=True)
-    policy = Unicode(help="The policy file; it wins over ARES_POLICY and the nearest ares.yaml").tag(config=True)
-    room = Bool(True, help="False runs with no room, and so with no security boundary").tag(config=True)
-    debug = Bool(False, help="Write Ares's own log to the server's").tag(config=True)
+    connection_file = Unicode(help="The connection file that Jupyter wrote for this kernel").tag(config=True)
+    policy = Unicode(help="The policy file. Overrides ARES_POLICY and the nearest ares.yaml").tag(config=True)
+    room = Bool(True, help="Use the OS sandbox. If False, there is no security boundary").tag(config=True)
+    debug = Bool(False, help="Write Ares's debug messages to the Jupyter server's log").tag(config=True)
 
     @classmethod
     def section_names(cls) -> list[str]:

@@ -1,4 +1,4 @@
-"""One request on its way to the kernels and back."""
+"""The state of one request while the kernels work on it."""
 
 import json
 from dataclasses import dataclass, field
@@ -14,18 +14,18 @@ from ares_kernel.supervisor.process.kernel_process import KernelProcess
 
 @dataclass
 class Exchange:
-    """All that lives for one request, and for the wait after it."""
+    """State that lasts for one request and for the idle time after it."""
 
     request: Request
-    leader: KernelProcess  # carries the request out
+    leader: KernelProcess  # the kernel that executes the request
     limits: Limits
     deadlines: Deadlines
-    to_replay: list[str] | None  # what the person typed when the cell first ran
+    to_replay: list[str] | None  # what the user typed at input() when the cell first ran
     result: RequestResult = field(default_factory=RequestResult)
     background: BackgroundUse = field(default_factory=BackgroundUse)
     busy: set[KernelProcess] = field(default_factory=set)
     done: dict[KernelProcess, Done] = field(default_factory=dict)
-    question: tuple[KernelProcess, bytes] | None = None  # who waits for the person, and the question's number
+    question: tuple[KernelProcess, bytes] | None = None  # the kernel that waits for input, and its question's number
     interrupts: int = 0
 
     @property
@@ -56,7 +56,7 @@ def run_message(request: Request, content: dict[str, object], is_server: bool) -
 
 
 def take_over_report(exchange: Exchange) -> None:
-    """The leader says how the request ended, unless a thread was given up or the supervisor has stopped it."""
+    """Copies the leader's report into the result. A retired thread or a supervisor's stop overrides the ending."""
     result = exchange.result
     done = exchange.done[exchange.leader]
     result.ending = Ending(done.ending)

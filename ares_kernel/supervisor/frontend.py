@@ -1,4 +1,4 @@
-"""What the supervisor's core knows of its user: a front end over ZeroMQ, or a notebook that is being run."""
+"""The interface between the supervisor and its client: a Jupyter front end, or a notebook run."""
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -27,22 +27,22 @@ class Output:
 
 
 class Frontend:
-    """Its methods are called on the supervisor's one thread. This one shows nothing, and asks nobody."""
+    """A client, called on the supervisor's thread. This base class shows no output and provides no input."""
 
-    interrupts = 0  # not yet passed on
+    interrupts = 0  # interrupts that have not been forwarded yet
     debugger: "Debugger | None" = None
 
     def publish(self, output: Output) -> None:
         """Shows a message."""
 
     def ask_person(self, prompt: str, password: bool) -> None:
-        """`take_answer` gives what the person typed."""
+        """Prompts the user for input. `take_answer` later returns what was typed."""
 
     def take_answer(self) -> str | None:
         return None
 
     def listeners(self) -> Mapping[object, Callable[[], None]]:
-        """Sockets and descriptors that need an answer even while a cell runs."""
+        """Returns the sockets and descriptors that must be served even while a cell runs, with their handlers."""
         return {}
 
 
@@ -56,10 +56,10 @@ class Request:
     metadata: dict[str, object] = field(default_factory=dict)
     buffers: Sequence[bytes] = ()
     sealed: SealedCell | None = None
-    visible_text: str | None = None  # of a test in grading: its text without the hidden part
+    visible_text: str | None = None  # for a test during grading: its text without the hidden part
     count: int = 1
-    typed: list[str] = field(default_factory=list)  # at input(), kept for a replay
-    seconds_left: float = float("inf")  # of the notebook's time
+    typed: list[str] = field(default_factory=list)  # lines typed at input(), kept for a replay
+    seconds_left: float = float("inf")  # what remains of the notebook's time limit
     resumption: Resumption = field(default_factory=Resumption)
     command: RestoreCommand | None = None  # if set, the kernel receives this instead of a Jupyter message
 
@@ -78,7 +78,7 @@ class Request:
 
 @dataclass(frozen=True)
 class TestReport:
-    """What the process that ran a trusted cell says of it. Only an examiner's word can be relied on."""
+    """The report of the process that ran a trusted cell. It is reliable only if the examiner sent it."""
 
     __test__ = False  # for pytest
 
@@ -90,35 +90,35 @@ class TestReport:
 
 @dataclass
 class RequestResult:
-    """What became of a request."""
+    """The result of one request."""
 
     reply: dict[str, object] = field(default_factory=dict)
     metadata: dict[str, object] = field(default_factory=dict)
     ending: Ending = Ending.FINISHED
-    stop: Violation | None = None  # by the supervisor
-    is_stop_shown: bool = False  # by the kernel, which obeyed it
-    failure: str | None = None  # of Ares, in the kernel
+    stop: Violation | None = None  # set if the supervisor stopped the request
+    is_stop_shown: bool = False  # the kernel obeyed the stop and has already shown it
+    failure: str | None = None  # an internal error of Ares in the kernel
     test: TestReport | None = None
-    seconds: float = 0  # as an idle machine would take them
-    waited: float = 0  # for a core, besides
+    seconds: float = 0  # run time, excluding waits for a CPU core
+    waited: float = 0  # seconds spent waiting for a CPU core
     output: int = 0
     progress: Progress = field(default_factory=Progress)
     random_state: str | None = None  # the reply to `GetRandomState`
 
     @property
     def error(self) -> str | None:
-        """The name of the error that it ended with."""
+        """The name of the error that the request ended with, if any."""
         return None if self.reply.get("status") == "ok" else str(self.reply.get("ename", "Error"))
 
 
 @dataclass(frozen=True)
 class RunMode:
-    """What a notebook is run for."""
+    """Settings that depend on why the notebook is run."""
 
-    unattended: bool = False  # nobody is there, so lost work is replayed at once
-    grading: bool = False  # the folder is the kernel's own
+    unattended: bool = False  # there is no user, so lost work is replayed automatically
+    grading: bool = False  # only the kernel writes to the working folder
     learning: bool = False
     guard: bool = True
-    seed: int | None = None  # of the random generators; left out, a new one
+    seed: int | None = None  # for the random generators; None picks a new one
     draws_like_examiner: bool = False  # a single process takes the examiner's seed, so tests draw the same values
-    environment: Mapping[str, str] | None = None  # where `allow.env` takes its values; left out, this process's
+    environment: Mapping[str, str] | None = None  # the source of `allow.env` values; None means os.environ

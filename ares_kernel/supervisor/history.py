@@ -1,4 +1,4 @@
-"""The cells of a session: those to replay, and the lines that a crash can point to."""
+"""Records the cells of a session, to replay them and to locate the line of a crash."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,25 +14,25 @@ _MAX_FILENAME_LENGTH = 1000
 
 @dataclass(frozen=True, eq=False)
 class HistoryEntry:
-    """A cell that is part of the work."""
+    """A cell that a replay runs again."""
 
     request: Request
-    error: str | None  # that it ended with
-    step: TimelineStep | None = None  # these two are kept only where a person sits
-    generators: str | None = None  # their states, after a cell that was cut short
-    is_shortened: bool = False  # by a restore in which it killed the kernel
+    error: str | None  # the name of the error that it ended with
+    step: TimelineStep | None = None  # this field and the next are set only in interactive sessions
+    generators: str | None = None  # random generator states, saved after a cell was cut short
+    is_shortened: bool = False  # it killed the kernel during a restore, and was truncated
 
 
 class History:
-    """One for a session. It outlives the kernels."""
+    """The cells that a session has run. The history outlives the kernels."""
 
     def __init__(self) -> None:
         self.entries: list[HistoryEntry] = []
-        self._files: dict[str, Request] = {}  # by the name under which a cell stands in a stack
+        self._files: dict[str, Request] = {}  # by the cell's file name in stack traces
         self._last_named: Request | None = None
 
     def remember(self, request: Request, result: RequestResult) -> None:
-        """Keeps a cell that the kernel survived. Of a student's other cells, it keeps the finished statements."""
+        """Records a cell that the kernel survived. For other student cells, records the finished statements."""
         if result.ending in (Ending.FINISHED, Ending.FAILED) or (result.ending is Ending.STOPPED and result.seconds):
             self.entries.append(HistoryEntry(request, result.error))
         elif request.sealed is None and result.progress.stopped_in:
@@ -42,7 +42,7 @@ class History:
     def remember_for_person(
         self, request: Request, result: RequestResult, step: TimelineStep, generators: str | None
     ) -> None:
-        """Likewise. Of a cell with no finished statement, the states of the generators may still matter."""
+        """Records a cell for `%ares restore`. If no statement finished, only the generator states are kept."""
         end_at = result.progress.first_unfinished if request.sealed is None else None
         if not result.ending.is_cut_short:
             self.entries.append(HistoryEntry(request, result.error, step, generators))
@@ -78,7 +78,7 @@ class History:
         return True
 
     def shorten(self, entry: HistoryEntry, result: RequestResult) -> None:
-        """To the statements that it has finished this time. The second time, it goes."""
+        """Truncates an entry to the statements that finished in `result`. The second time, removes the entry."""
         position = self.entries.index(entry)
         end_at = result.progress.first_unfinished
         if end_at and result.progress.stopped_in and entry.request.sealed is None and not entry.is_shortened:
@@ -93,7 +93,7 @@ class History:
             self._files[filename[:_MAX_FILENAME_LENGTH]] = request
 
     def place_of(self, frames: list[tuple[str, int, str]]) -> Place | None:
-        """The student's newest line in a stack of files, lines and functions; with none, the instructor's."""
+        """Returns the student's innermost line among (file, line, function) frames, or else the instructor's."""
         places = []
         for file, line, function in frames:
             if cell := self._files.get(file):

@@ -31,7 +31,7 @@ _FROM_OUTSIDE = (-signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 class Kernels:
-    """Starts them when they are needed, gives each request to the right one, and says why they ended."""
+    """Starts the kernels on demand, routes each request to the right one, and explains why they ended."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class Kernels:
         return relay.exchange(request, student, examiners[0])
 
     def idle(self, until: object) -> bool | Violation:
-        """Whether the socket `until` can be read, or why the kernels had to go."""
+        """Returns whether the socket `until` is readable, or the violation for which the kernels were ended."""
         relay = self.start()
         try:
             return relay.idle(until)
@@ -143,7 +143,7 @@ class Kernels:
             return self._end_for(fatal, relay)
 
     def close_files(self) -> None:
-        """Lets idle kernels write out what the notebook has left open, as Python does when it ends."""
+        """Lets idle kernels flush the files that the notebook left open, as Python does at exit."""
         if self._relay and self._relay.is_idle:
             try:
                 with self._outputs.silence():
@@ -153,7 +153,7 @@ class Kernels:
                 log.debug("A kernel has ended before it had closed its files", exc_info=True)
 
     def close(self) -> list[int]:
-        """Returns their exit statuses."""
+        """Ends the kernels, and returns their exit statuses."""
         children = self._children
         self._children = []
         self._relay = None

@@ -26,16 +26,16 @@ _ENDS = ("shell.execute_reply", "iopub.status.idle")
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The settings of nbclient's that a run honours."""
+    """The nbclient settings that a run supports."""
 
-    skip_cells_with_tag: str = "skip-execution"  # never a test
+    skip_cells_with_tag: str = "skip-execution"  # tests are never skipped
     record_timing: bool = False
     store_widget_state: bool = True
 
 
 @dataclass
 class CellRun:
-    """What became of one cell."""
+    """The result of running one cell."""
 
     index: int
     is_test: bool = False
@@ -44,7 +44,7 @@ class CellRun:
 
 
 class NotebookRun(Frontend):
-    """nbclient turns messages into outputs, as it does for nbconvert and nbgrader."""
+    """Runs a notebook. nbclient converts the messages to outputs, as it does for nbconvert and nbgrader."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class NotebookRun(Frontend):
             try:
                 self._client.set_widgets_metadata()
             except Exception:  # a cell can send anything
-                log.debug("The widgets' state is left out", exc_info=True)
+                log.debug("The widget state cannot be saved", exc_info=True)
             self.session.close_files()
         finally:
             self.session.close()
@@ -125,7 +125,7 @@ class NotebookRun(Frontend):
         try:
             self._client.process_message(message, self.notebook.cells[self._cell.index], self._cell.index)
         except Exception:  # a cell can send anything
-            log.debug("A message that makes no output is left out", exc_info=True)
+            log.debug("Skipping a message that cannot be converted to an output", exc_info=True)
 
 
 def _now() -> str:
@@ -133,7 +133,7 @@ def _now() -> str:
 
 
 class _NoChannels:
-    """nbclient's Output widget reports back to the kernel, which nothing here waits for."""
+    """A dummy kernel client. It discards the messages that nbclient's Output widget sends back."""
 
     def __getattr__(self, name: str) -> "_NoChannels":
         return self

@@ -1,4 +1,4 @@
-"""All that a kernel shows passes here: it is checked, counted against the limit, joined and folded."""
+"""Validates a kernel's output, counts it against the limit, merges stream text and folds long output."""
 
 import contextlib
 import json
@@ -32,7 +32,7 @@ _MAX_REMEMBERED = 200
 
 
 def parse(data: bytes) -> dict[str, object]:
-    """An object from inside the room. All else is an empty one."""
+    """Parses untrusted JSON. Returns an empty dict for anything that is not a valid JSON object."""
     try:
         value = json.loads(data.decode(errors="replace"), parse_constant=lambda name: None)
     except (ValueError, RecursionError):
@@ -41,18 +41,18 @@ def parse(data: bytes) -> dict[str, object]:
 
 
 def card_in(output: Output) -> Mapping[str, object] | None:
-    """The bundle of an output that says it is a card."""
+    """Returns the MIME bundle of an output that claims to be a card."""
     data = output.content.get("data")
     return data if output.kind.endswith("display_data") and isinstance(data, dict) and MIME in data else None
 
 
 class Outputs:
-    """One for a session, on the supervisor's thread."""
+    """The output pipeline of one session. It is used on the supervisor's thread."""
 
     def __init__(self, publish: Callable[[Output], None], is_lenient: bool) -> None:
         self.is_lenient = is_lenient
         self.muted = False
-        self.muted_until: str | None = None  # the key of a statement; what comes before it was shown in an earlier try
+        self.muted_until: str | None = None  # a statement key; earlier output was shown by a previous attempt
         self.cards: dict[str, str] = {}  # for `%ares violations`
         self.parent = ""
         self.budget = OutputBudget(0)
@@ -65,7 +65,7 @@ class Outputs:
 
     @property
     def is_flooded(self) -> bool:
-        """Whether the cell has to stop for its output."""
+        """Whether the cell must be stopped for exceeding the output limit."""
         return self.budget.is_exceeded and not self.is_lenient
 
     @property
@@ -97,7 +97,7 @@ class Outputs:
             self._held.setdefault((name, parent or self.parent), []).append(text)
 
     def flush(self, name: str | None = None) -> None:
-        """With no stream's name, all goes out, also the tail of what is folded."""
+        """Sends the buffered text of one stream. Without a name, sends everything, including folded output."""
         self._pass_on_text(name)
         if name is None:
             self._fold.flush()
@@ -141,7 +141,7 @@ class Outputs:
         self._display(as_bundle(violation))
 
     def fail(self, violation: Violation) -> Mapping[str, object]:
-        """Ends a cell in the kernel's place. Returns the error's content."""
+        """Shows the card and the error on behalf of the kernel. Returns the content of the error message."""
         self.flush()
         self.muted_until = None
         self.card(violation)
@@ -152,7 +152,7 @@ class Outputs:
         return content
 
     def end_flood(self, note: Callable[[int], Violation]) -> None:
-        """Shows the note on what was dropped, and the last text."""
+        """Shows a notice about the dropped output, followed by the end of that output."""
         self.flush()
         tails = self.budget.tails
         if (dropped := -self.budget.left - sum(map(len, tails.values()))) > 0:
@@ -181,7 +181,7 @@ class Outputs:
     def _send(self, output: Output) -> None:
         if self.muted or self.muted_until is not None:
             return
-        # A stop's error waits until it is clear that the cell does not go on. After a flood, any waits for the tail.
+        # A stop's error is delayed until the cell is known not to continue. After a flood, errors follow the tail.
         is_late = output.kind == "error" and (output.content["ename"] in _STOP_ERRORS or self.budget.is_exceeded)
         if is_late and self.is_lenient:
             self._late_errors.append(output)

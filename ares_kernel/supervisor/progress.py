@@ -1,4 +1,4 @@
-"""How far a cell has come, by the keys of its statements. kernel/statements.py has the idea."""
+"""Tracks which statements of a cell have run. kernel/execution/statements.py explains the keys."""
 
 from dataclasses import dataclass, field
 
@@ -33,15 +33,15 @@ class Skips:
 
 @dataclass
 class Progress:
-    """What a kernel has said of one request's statements. It can lie, and then harms only its own cell."""
+    """The kernel's untrusted report on one request's statements. A false report harms only that cell."""
 
     open: list[str] = field(default_factory=list)  # outermost first
     finished: set[str] = field(default_factory=set)
     open_at_stop: list[str] | None = None
-    written: set[str] = field(default_factory=set)  # paths, which nobody has checked
+    written: set[str] = field(default_factory=set)  # untrusted paths
     skips: Skips = field(default_factory=Skips)
     has_started_program: bool = False
-    was_interrupted: bool = False  # this is the supervisor's own word
+    was_interrupted: bool = False  # set by the supervisor, so it is reliable
 
     def note(self, event: str, key: str) -> None:
         if event == "writes" and len(key) <= _MAX_PATH_LENGTH and len(self.written) < _MAX_PATHS:
@@ -58,17 +58,17 @@ class Progress:
                 del self.open[self.open.index(key) :]
 
     def note_stop(self) -> None:
-        """A kernel can get a few statements further before it hears of a stop."""
+        """Records the open statements now, since the kernel may run a few more before it receives the stop."""
         self.open_at_stop = list(self.open)
 
     @property
     def first_unfinished(self) -> str | None:
-        """None where no statement has come to its end."""
+        """The key of the first unfinished statement, or None if no statement has finished."""
         if not self.finished:
             return None
         if self.stopped_in:
             return self.stopped_in[-1]
-        return str(sum(key.isdecimal() for key in self.finished))  # it was cut short between two
+        return str(sum(key.isdecimal() for key in self.finished))  # it was stopped between two statements
 
     @property
     def stopped_in(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Carries requests to a kernel and its output back, and holds the hard limits meanwhile."""
+"""Forwards requests to the kernels and their output back, and enforces the hard limits meanwhile."""
 
 import logging
 import os
@@ -35,11 +35,11 @@ _IDLE_TICK = 0.2
 _REST_TICK = 1  # while no process of the kernels uses CPU time
 _IDLE_FLOOD = 2**20  # bytes past twice the limit, which threads may print after their cell
 _MAX_UNREAD_ANSWERS = 2**20  # bytes
-_EVENT_BYTES = 200  # that a pause counts as output
+_EVENT_BYTES = 200  # each debugger pause counts as this much output
 
 
 class Relay:
-    """For the life of a session's kernels, on the supervisor's thread. Each method may raise Fatal."""
+    """Lives as long as one set of kernels, on the supervisor's thread. Any method may raise KernelLost."""
 
     def __init__(
         self, config: SandboxConfig, children: list[KernelProcess], front: Frontend, outputs: Outputs, history: History
@@ -54,8 +54,8 @@ class Relay:
         self._history = history
         self._pauses = Pauses(front.debugger, children[0])
         self._cores = usable_cores()
-        self._next_look = 0.0
-        self._has_just_looked = False  # at idle kernels, and has read nothing since
+        self._next_poll = 0.0
+        self._has_just_measured = False  # the idle kernels were measured, and nothing has been read since
         self._exchange = self._begin(Request("", {}), children[0])
 
     def wait_until_ready(self) -> None:
@@ -64,11 +64,11 @@ class Relay:
             if time.monotonic() > deadline:
                 raise KernelLost(None, starting[0])
             self.wires.pump(_TICK)
-        self._next_look = time.monotonic() + _TICK
+        self._next_poll = time.monotonic() + _TICK
 
     @property
     def result(self) -> RequestResult:
-        """Of the request that is under way, so far."""
+        """The result so far of the current request."""
         return self._exchange.result
 
     @property
@@ -104,8 +104,8 @@ class Relay:
         is_ready = until in ready
         now = time.monotonic()
         self._outputs.tick(now)
-        if now > self._next_look and not is_ready:
-            self._next_look = now + _IDLE_TICK
+        if now > self._next_poll and not is_ready:
+            self._next_poll = now + _IDLE_TICK
             if key := self._breach(now, is_idle=True):
                 raise KernelLost(self._over(key))
             most = 2 * self._exchange.limits.output + self.result.output + _IDLE_FLOOD
@@ -115,8 +115,8 @@ class Relay:
 
     def _sleep(self, also: object = None) -> Collection[object] | None:
         """Polls slowly while all kernels are at rest. Returns what is ready, or None if they were not at rest."""
-        may_sleep = self._has_just_looked and not self._outputs.needs_tick
-        self._has_just_looked = False
+        may_sleep = self._has_just_measured and not self._outputs.needs_tick
+        self._has_just_measured = False
         ready = None
         while may_sleep and not ready and all(child.meter.is_at_rest() for child in self.children):
             ready = self.wires.pump(_REST_TICK, also)
@@ -127,7 +127,7 @@ class Relay:
         limits = self._config.rules[request.policy].limits
         waits = CpuWaits(lambda: [pid for child in self.children for pid in child.meter.processes], self._cores, now)
         self._front.interrupts = 0
-        self._has_just_looked = False
+        self._has_just_measured = False
         self._outputs.begin(request.id, limits.output)
         to_replay = list(request.typed) if self._outputs.muted else None
         return Exchange(request, leader, limits, Deadlines(request, limits, waits, now), to_replay)
@@ -144,29 +144,29 @@ class Relay:
                 self._exchange.deadlines.advance(time.monotonic(), waits_for_person=True)
             now = time.monotonic()
             self._outputs.tick(now)
-            self._hold_limits(now)
-            self._serve_person()
+            self._enforce_limits(now)
+            self._serve_user()
             self._pauses.serve(now)
-            if not self._waits_only_for_person():
-                self._has_just_looked = False
+            if not self._waits_only_for_user():
+                self._has_just_measured = False
         return self._finish()
 
-    def _waits_only_for_person(self) -> bool:
+    def _waits_only_for_user(self) -> bool:
         """Whether no deadline is running."""
         is_waiting = self._exchange.question is not None or self._pauses.is_paused
         return is_waiting and not self._pauses.working_since and not self._exchange.deadlines.is_in_grace
 
     # The limits.
 
-    def _hold_limits(self, now: float) -> None:
+    def _enforce_limits(self, now: float) -> None:
         exchange = self._exchange
         deadlines = exchange.deadlines
         working_since = self._pauses.working_since
         waits_for_person = exchange.question is not None or self._pauses.is_paused
         deadlines.advance(now, waits_for_person)
-        is_time_to_look = now > self._next_look
-        if is_time_to_look:
-            self._next_look = now + _TICK
+        is_time_to_poll = now > self._next_poll
+        if is_time_to_poll:
+            self._next_poll = now + _TICK
             deadlines.waits.look(now)
         exchange.result.seconds = deadlines.seconds
         exchange.result.waited = deadlines.waited
@@ -176,13 +176,13 @@ class Relay:
             self._stop(violation)
         if self._outputs.is_flooded:
             self._stop(self._over("output"))
-        if is_time_to_look and (key := self._breach(now, is_idle=waits_for_person and not working_since)):
+        if is_time_to_poll and (key := self._breach(now, is_idle=waits_for_person and not working_since)):
             self._stop(self._over(key))
         if deadlines.is_past_grace():
             raise KernelLost(exchange.result.stop or stops.deaf())
 
     def _breach(self, now: float, is_idle: bool) -> str | None:
-        """The limit that a stop can mend, if one is passed."""
+        """Returns an exceeded limit that stopping the cell can fix. Raises KernelLost for the others."""
         exchange = self._exchange
         for child in self.children:
             key = child.meter.breach(exchange.limits)
@@ -194,7 +194,7 @@ class Relay:
             exchange.background.note(now, sum(child.meter.processor_seconds() for child in self.children))
             if exchange.background.seconds > exchange.limits.timeout:
                 raise KernelLost(stops.left_running(exchange.limits))
-            self._has_just_looked = True
+            self._has_just_measured = True
         return None
 
     def _breach_at_end(self) -> str | None:
@@ -240,9 +240,9 @@ class Relay:
             self._outputs.end_flood(lambda size: wording.output_dropped(size, exchange.limits))
         return result
 
-    # The person.
+    # Input and interrupts from the user.
 
-    def _serve_person(self) -> None:
+    def _serve_user(self) -> None:
         exchange = self._exchange
         if exchange.question and (line := self._front.take_answer()) is not None:
             child, number = exchange.question
@@ -259,7 +259,7 @@ class Relay:
             if exchange.interrupts > 1:
                 exchange.deadlines.begin_grace()
 
-    def _ask_person(self, child: KernelProcess, question: messages.AskInput) -> None:
+    def _ask_user(self, child: KernelProcess, question: messages.AskInput) -> None:
         exchange = self._exchange
         self._outputs.budget.take(len(question.prompt) + 100)
         if exchange.to_replay is not None:
@@ -272,7 +272,7 @@ class Relay:
             exchange.background = BackgroundUse()
             self._front.ask_person(question.prompt, question.password)
 
-    # The kernels.
+    # Messages from the kernels.
 
     def _on_message(self, child: KernelProcess, message: Untrusted) -> None:
         exchange = self._exchange
@@ -330,11 +330,11 @@ class Relay:
 
     def _on_debuggee(self, child: KernelProcess, message: messages.FromDebuggee) -> None:
         if self._pauses.is_paused == isinstance(message, messages.Paused):
-            return  # it is paused already, or was not
+            return  # a repeated pause, or a message that is only valid during a pause
         if isinstance(message, messages.Paused):
             self._outputs.budget.take(_EVENT_BYTES)
         if isinstance(message, messages.Paused) or self._pauses.working_since:
-            self._exchange.background = BackgroundUse()  # the cell's work, or the debugger's, was none
+            self._exchange.background = BackgroundUse()  # work by the cell or the debugger is not background work
         self._outputs.flush()
         self._pauses.on_message(child, message, time.monotonic())
 
@@ -346,12 +346,12 @@ class Relay:
             self._exchange.deadlines.begin_statement()
 
     def _answer(self, child: KernelProcess, question: messages.Question) -> None:
-        """A kernel that asks on and reads no answer must not fill this process."""
+        """Answers a question, unless the kernel has stopped reading: unread answers would fill this process."""
         if len(child.unsent) > (MAX_OVER_THE_BRIDGE if len(self.children) > 1 else _MAX_UNREAD_ANSWERS):
             return
         match question:
             case messages.AskInput():
-                self._ask_person(child, question)
+                self._ask_user(child, question)
             case messages.AskModule(number, path):
                 child.send(Answer(number, _students_module(self._config, path)))
             case messages.AskCards(number):
@@ -368,7 +368,7 @@ class Relay:
 
 
 def _students_module(config: SandboxConfig, path: str) -> bytes | None:
-    """The source of a module that is newer than the room, and so has no rule there."""
+    """Reads a student module that was created after the room, and so has no Landlock rule."""
     trusted = {os.path.realpath(module.path) for module in config.modules.values()}
     try:
         real = os.path.realpath(path)

@@ -1,21 +1,21 @@
-"""Whether a cell that was stopped goes on, and how. kernel/statements.py has the idea."""
+"""Decides whether and how a stopped cell continues. kernel/execution/statements.py explains the approach."""
 
 from dataclasses import replace
 
 from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.supervisor.frontend import Request, RequestResult
 
-MAX_RESTARTS = 10  # in order to go on with a cell; after them, a cell that is killed ends there
+MAX_RESTARTS = 10  # per session; after that, a killed cell is not continued
 MAX_TRIES = 100  # of one cell
 
 
 def needs_restart(request: Request, result: RequestResult) -> bool:
-    """A test starts afresh too, or what it imports could carry work over from one try to the next."""
+    """A stopped test also needs a restart, or its imports could carry work over to the next attempt."""
     return result.ending is not Ending.STOPPED or request.sealed is not None
 
 
 def next_try(request: Request, result: RequestResult, restarts: int) -> Request | None:
-    """The same cell, without the statement that was stopped."""
+    """Returns the same request with the stopped statement skipped, or None if the cell cannot continue."""
     seconds_left = request.seconds_left - result.seconds
     is_stopped = result.ending in (Ending.STOPPED, Ending.RETIRED, Ending.KILLED)
     if not is_stopped or result.error == "GraderFault" or seconds_left <= 0:

@@ -1,4 +1,4 @@
-"""One notebook's life: it answers for its kernels when they die, and replays what was lost."""
+"""Runs one notebook's requests, replies in place of kernels that die, and replays lost work."""
 
 import secrets
 from collections.abc import Callable
@@ -21,13 +21,13 @@ from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.record import Violation
 
 _REPLAY_BUDGET = 5  # times the notebook's limit, for all replays together
-_MAX_SAID = 50_000  # bytes
+_MAX_PRINTED = 50_000  # bytes
 _CROWDED_SECONDS = 0.1
 _CROWDED_SHARE = 0.5
 
 
 class Session:
-    """Lives on the supervisor's thread."""
+    """The state of one notebook across kernel restarts. It is used on the supervisor's thread."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Session:
         self.outputs = Outputs(self._publish, is_lenient)
         self.count = 1  # of the next cell
         self.replays = 0
-        self.machine_fault: str | None = None  # what has ended a cell through no fault of its code
+        self.machine_fault: str | None = None  # why a cell ended, if the machine was at fault
         self.was_crowded = False  # a cell has failed while other programs took much of its time
         self._mode = mode
         self._front = front
@@ -50,14 +50,14 @@ class Session:
         self._history = History()
         seed = secrets.randbits(64) if mode.seed is None else mode.seed
         self._kernels = Kernels(config, launcher, mode, seed, front, self.outputs, self._history)
-        self._is_lost = False  # the kernel does not have the history's work
+        self._is_lost = False  # the kernel has lost the state that the history built
         self._replay_seconds = 0.0
         self._restorer: Restorer | None = None
-        self._unsaid: list[str] = []
+        self._pending_lines: list[str] = []
         if not mode.unattended:
             scratch = Path(launcher.root, f"versions-{secrets.token_hex(8)}")
             self._restorer = Restorer(config, scratch, front, self._kernels, self._history, self._execute)
-            self._unsaid = self._restorer.recover()
+            self._pending_lines = self._restorer.recover()
 
     @property
     def layers(self) -> dict[str, str]:
@@ -74,7 +74,7 @@ class Session:
         self._kernels.close()
 
     def idle(self, until: object) -> bool | None:
-        """Whether the socket `until` can be read. None when there is no kernel to watch."""
+        """Waits between requests. Returns whether `until` is readable, or None if no kernel is running."""
         if not self._kernels.are_running:
             return None
         state = self._kernels.idle(until)
@@ -84,7 +84,7 @@ class Session:
         return state is True
 
     def ask(self, request: Request) -> RequestResult:
-        """Always answers. SetupError means that no kernel can be started."""
+        """Runs a request, and returns a result even if the kernel dies. Raises SetupError if none can start."""
         if request.kind != "execute_request":
             result = self._kernels.exchange(replace(request, count=self.count))
             if result.ending is Ending.KILLED and result.stop:
@@ -98,7 +98,7 @@ class Session:
         if asks_for_restore(request.code):
             result = self._restore_on_request(request)
         elif self._restorer and counts:
-            result = self._run_for_person(request, self._restorer)
+            result = self._run_interactively(request, self._restorer)
         else:
             result = self._run_cell(request, remember=counts)
         result.reply["execution_count"] = self.count - 1
@@ -115,9 +115,9 @@ class Session:
     def _keep_trying(
         self, request: Request, run: Callable[[Request], RequestResult], may_restart: bool = True
     ) -> tuple[Request, RequestResult]:
-        """Sends the cell again without the statement that was stopped, while that helps. Returns the last try."""
+        """Reruns the cell, skipping each stopped statement, while that helps. Returns the last attempt."""
         attempt = request
-        if self.outputs.is_lenient:  # each statement has the cell's time, and this bounds their sum
+        if self.outputs.is_lenient:  # each statement gets the full cell timeout, and this bounds their sum
             limit = max(self.config.policy.limits.notebook_timeout, self.config.rules[request.policy].limits.timeout)
             attempt = replace(request, seconds_left=min(request.seconds_left, limit))
         tries = [run(attempt)]
@@ -167,7 +167,7 @@ class Session:
     def _note_machine(self, result: RequestResult) -> None:
         if result.stop and result.stop.action in ("killed", "busy"):
             self.machine_fault = result.stop.summary
-        # Beside other programs a core is also slower, and a test may read the wall clock.
+        # On a busy machine a core is also slower, and a test may read the wall clock.
         if result.error and result.waited > max(_CROWDED_SECONDS, _CROWDED_SHARE * result.seconds):
             self.was_crowded = True
 
@@ -176,10 +176,10 @@ class Session:
             self._restorer.with_widgets.add(self.outputs.parent)
         self._front.publish(output)
 
-    def _run_for_person(self, request: Request, restorer: Restorer) -> RequestResult:
-        if self._unsaid:
-            self._say(request, self._unsaid)
-            self._unsaid = []
+    def _run_interactively(self, request: Request, restorer: Restorer) -> RequestResult:
+        if self._pending_lines:
+            self._print(request, self._pending_lines)
+            self._pending_lines = []
         step = restorer.timeline.before_cell()
         result = self._try(request)
         restorer.timeline.after_cell(step, result.progress)
@@ -203,15 +203,15 @@ class Session:
             self.replays += 1
         else:
             report = RestoreReport(True, dict(enumerate(self._replay())), [messages.ran(len(self._history.entries))])
-        self._say(request, report.lines)
+        self._print(request, report.lines)
         for notice in report.notices.values():
             self.outputs.card(notice)
         if not report.is_complete:  # so that the cells in the queue do not run without their variables
             return RequestResult({"status": "error", **error_content("KeyboardInterrupt", report.lines[0])})
         return RequestResult({"status": "ok", "user_expressions": {}, "payload": []})
 
-    def _say(self, request: Request, lines: list[str]) -> None:
-        self.outputs.begin(request.id, _MAX_SAID)
+    def _print(self, request: Request, lines: list[str]) -> None:
+        self.outputs.begin(request.id, _MAX_PRINTED)
         self.outputs.write("stdout", "", "".join(f"{line}\n" for line in lines).encode(errors="replace"))
         self.outputs.flush()
 

@@ -1,6 +1,6 @@
-"""Reads what a supervisor starts with, in a fork that ends at once.
+"""Reads the supervisor's settings and policy in a short-lived fork.
 
-Reading takes pydantic, YAML and traitlets. Python never gives an import's memory back, and a hub runs hundreds of
+Reading needs pydantic, YAML and traitlets. Python never frees the memory of an import, and a hub runs hundreds of
 supervisors, so none of them imports these itself.
 """
 
@@ -27,7 +27,7 @@ class StartupSettings:
 
 
 def begin_reading(arguments: list[str]) -> Callable[[], StartupSettings]:
-    """Gives the function that waits for the result. No thread may have been started yet."""
+    """Starts reading, and returns a function that waits for the result. Call it before starting any thread."""
     if sys.platform != "linux":
         return lambda: _read(arguments)
     reader, writer = os.pipe()
@@ -41,7 +41,7 @@ def begin_reading(arguments: list[str]) -> Callable[[], StartupSettings]:
             data = pipe.read()
         os.waitpid(pid, 0)
         if not data:
-            raise SystemExit("Ares: the kernel's settings cannot be read")
+            raise SystemExit("Ares: the kernel's settings cannot be read. See the error above for the cause.")
         start: StartupSettings = pickle.loads(data)
         return start
 

@@ -1,7 +1,7 @@
-"""Counts a room's processes, with those that are still being made.
+"""Counts a room's processes, including those that are still being created.
 
-The broker lets a fork through and never hears how it ends. On a busy machine the child may show in /proc much later,
-and meanwhile others fork. So a fork holds a place until its thread is seen to be past it, however long that takes.
+The broker allows a fork but never learns its result. On a busy machine the child may appear in /proc much later, while
+other threads fork. So each fork reserves a slot until its thread is seen to have left the call, however long it takes.
 """
 
 import errno
@@ -21,7 +21,7 @@ _MAX_FORK_LENGTH = 0.5  # seconds of processor time, which a busy machine does n
 
 
 def _read(thread: int, name: str) -> str:
-    """Empty where this Linux does not tell."""
+    """Reads a thread's file in /proc. Returns an empty string if it is unavailable."""
     try:
         return Path(f"/proc/{thread}/task/{thread}/{name}").read_text(errors="replace")
     except OSError:
@@ -30,7 +30,7 @@ def _read(thread: int, name: str) -> str:
 
 
 def _processor_seconds(thread: int) -> float | None:
-    """None for a thread that has ended."""
+    """Returns a thread's CPU time, or None if it has ended."""
     fields = _read(thread, "stat").rpartition(")")[2].split()
     if not fields or fields[0] in "ZX":
         return None
@@ -39,7 +39,7 @@ def _processor_seconds(thread: int) -> float | None:
 
 @dataclass(frozen=True)
 class _Fork:
-    """One that was let through, and how things stood then."""
+    """A fork that was allowed, and the state of the room at that time."""
 
     thread: int
     members: frozenset[int]
@@ -56,7 +56,7 @@ class _Fork:
 
 
 class Forks:
-    """The broker's part for new processes. `fork` runs on the broker's main thread, and the rest on any."""
+    """Enforces the process limit. `fork` runs on the broker's main thread; the other methods run on any."""
 
     def __init__(self, group: int, most: int) -> None:
         self._has_refused = False
@@ -87,7 +87,7 @@ class Forks:
             return False
 
     def fork(self, call: Syscall) -> int | None:
-        # In this order, a child that shows between the two looks is counted twice, and never missed.
+        # In this order, a child that appears between the two checks is counted twice, but never missed.
         self._under_way = [fork for fork in self._under_way if fork.thread != call.thread and not fork.is_over()]
         members = frozenset(self.members())
         if len(members) + len(self._under_way) > self._most:

@@ -1,7 +1,7 @@
 """The fork server forks kernels, and ends all of them when its supervisor is gone.
 
 It never sees a policy, a notebook or a secret, so a fork carries nothing from one kernel to the next. For many kernels
-it is warm: it has imported all that they need. For a person's one kernel it stays small, and the fork imports.
+it is warm: it has imported all that they need. For one interactive kernel it stays small, and the fork imports.
 """
 
 import contextlib
@@ -33,17 +33,17 @@ _DESCRIPTORS_OF_A_FORK = 4
 
 
 class Program(Protocol):
-    """What a kernel runs. A warm fork server makes it once, and every fork has a copy."""
+    """The code that a kernel runs. A warm fork server creates it once, and every fork inherits a copy."""
 
     def after_preload(self) -> None:
-        """In the fork server, when it has imported further modules."""
+        """Called in the fork server after it has imported more modules."""
 
     def run(self, link: socket.socket, faults: int) -> None:
-        """In the fork. It has to call `enter` before it runs anything of a student's."""
+        """Called in the fork. It must call `enter` before it runs any student code."""
 
 
 class ForkServer:
-    """The main loop of its own process, which has one thread and is in no room."""
+    """The main loop of the fork server, which is single-threaded and not confined."""
 
     def __init__(
         self, control: socket.socket, program: Callable[[], Program], reaper: Reaper, prctl: Callable[..., int]
@@ -95,8 +95,8 @@ class ForkServer:
         self._program().after_preload()
 
     def _fork(self, descriptors: list[int]) -> int:
-        sys.path_importer_cache.clear()  # each kernel would, at a higher price
-        gc.freeze()  # or each kernel's collector copies every page that it shares
+        sys.path_importer_cache.clear()  # otherwise each kernel would clear it, at a higher cost
+        gc.freeze()  # otherwise each kernel's garbage collector would copy every shared page
         pid = os.fork()
         if pid == 0:
             try:
@@ -104,7 +104,7 @@ class ForkServer:
             except BaseException:
                 traceback.print_exc(file=sys.__stderr__)
             os._exit(1)
-        os.setpgid(pid, pid)  # in time, since the kernel waits for the supervisor, which waits for the answer
+        os.setpgid(pid, pid)  # no race: the kernel waits for the supervisor, which waits for our reply
         self._reaper.watch(pid)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -123,13 +123,13 @@ class ForkServer:
         program.run(socket.socket(fileno=link), faults)
 
 
-def _leave(number: int, frame: object) -> NoReturn:
+def _exit_on_signal(number: int, frame: object) -> NoReturn:
     raise SystemExit
 
 
 @functools.cache
-def _made(program: str) -> Program:
-    try:  # now, since finding libseccomp can run a program, and no student's folder or variable is in place yet
+def _load_program(program: str) -> Program:
+    try:  # import now: finding libseccomp can run a program, and no student folder or variable is in place yet
         importlib.import_module("ares_kernel.room.enter")
     except (RuntimeError, OSError):
         log.debug("No room can be entered, which the supervisor finds too", exc_info=True)
@@ -146,19 +146,19 @@ def _warm_up(program: str) -> None:
 
         for has_workers in (False, True):
             seccomp.program(abi, has_workers)  # cached for every kernel
-        _made(program)
+        _load_program(program)
 
 
 def start(descriptor: str, root: str, program: str, warmth: str) -> NoReturn:
-    """The process begins here. `program` names what makes the `Program`, as `module:name`."""
+    """The entry point of the process. `program` names the `Program` factory, as `module:name`."""
     control = socket.socket(fileno=int(descriptor))
     reaper = Reaper(root, in_rooms=True)
-    signal.signal(signal.SIGTERM, _leave)
+    signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
         scratch_folders.move_in(os.path.join(root, scratch_folders.OF_FORK_SERVER))
         if warmth == "warm":
             _warm_up(program)
-        ForkServer(control, functools.partial(_made, program), reaper, ctypes.CDLL(None).prctl).serve()
+        ForkServer(control, functools.partial(_load_program, program), reaper, ctypes.CDLL(None).prctl).serve()
     except ConnectionError:
         log.debug("The supervisor has gone", exc_info=True)
     finally:

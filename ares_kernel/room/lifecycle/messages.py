@@ -1,4 +1,4 @@
-"""What the supervisor and the fork server say to each other, one message a packet.
+"""The messages between the supervisor and the fork server. Each is sent as one packet.
 
 Both ends are trusted: a kernel closes its copy of the socket before it enters its room.
 """

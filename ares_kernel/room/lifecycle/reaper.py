@@ -1,4 +1,4 @@
-"""Ends kernels with all that they have started. Kernels with no room end here too, so this works on any system."""
+"""Ends kernels and all their descendants. It also handles kernels without a room, on any platform."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ def tree(pid: int) -> list[int]:
 
 
 def kill_tree(pid: int, in_room: bool) -> None:
-    """Nothing in a room can leave its process group. Elsewhere a process can, so descendants are sought one by one."""
+    """Kills the process group. Without a room, processes can leave the group, so each is also killed by id."""
     if not in_room:
         import psutil
 
@@ -30,7 +30,7 @@ def kill_tree(pid: int, in_room: bool) -> None:
                 psutil.Process(member).kill()
             except psutil.Error:
                 log.debug("Process %d cannot be killed", member, exc_info=True)
-    if os.name == "posix":  # the group also holds those whose parent has ended
+    if os.name == "posix":  # the group also contains orphaned processes
         try:
             os.killpg(pid, signal.SIGKILL)
         except OSError:
@@ -38,10 +38,10 @@ def kill_tree(pid: int, in_room: bool) -> None:
 
 
 class Reaper:
-    """One supervisor's kernels. It lives in a process that outlasts the supervisor: the fork server, or the janitor."""
+    """Tracks one supervisor's kernels, in a process that outlives it: the fork server or the janitor."""
 
     def __init__(self, root: str, in_rooms: bool) -> None:
-        """`root` holds their scratch folders. Kernels in rooms are children of this process, and it waits for them."""
+        """`root` contains the scratch folders. Kernels in rooms are children of this process, which reaps them."""
         self._root = root
         self._in_rooms = in_rooms
         self._statuses: dict[int, int] = {}  # each kernel's wait status, which is 0 until it has ended
@@ -53,20 +53,20 @@ class Reaper:
         del self._statuses[pid]
 
     def collect(self) -> None:
-        """Lets go of the children that have ended by themselves, so that they no longer count for their room."""
+        """Reaps the children that have exited, so that they no longer count against their room's limit."""
         self._wait(-1, os.WNOHANG)
 
     def end(self, pid: int) -> int:
-        """Returns the exit status."""
+        """Kills a kernel and its descendants, and returns its exit status."""
         if pid not in self._statuses:
-            raise ValueError(f"process {pid} is no kernel of this supervisor")
+            raise ValueError(f"process {pid} is not a kernel of this supervisor")
         kill_tree(pid, self._in_rooms)
         if self._in_rooms:
             self._wait(-pid, 0)
         return os.waitstatus_to_exitcode(self._statuses.pop(pid))
 
     def close(self) -> None:
-        """Leaves no process and no folder."""
+        """Ends all kernels, and removes their folders."""
         for pid in list(self._statuses):
             self.end(pid)
         scratch_folders.remove_root(self._root)

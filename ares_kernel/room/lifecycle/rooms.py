@@ -1,4 +1,4 @@
-"""The supervisor's side of a room: it has a kernel forked, waits until that is confined, and starts its broker."""
+"""The supervisor's side of a room: requests a fork, waits until it is confined, and starts its broker."""
 
 import hmac
 import io
@@ -27,11 +27,11 @@ class ForkServerGone(Exception):
 
 
 class NotConfined(Exception):
-    """A kernel could not enter its room, and has been ended. `said` is what it wrote to stderr."""
+    """A kernel could not enter its room, and has been ended. `stderr` is its error output."""
 
-    def __init__(self, said: bytes | None) -> None:
-        super().__init__(said)
-        self.said = said
+    def __init__(self, stderr: bytes | None) -> None:
+        super().__init__(stderr)
+        self.stderr = stderr
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,15 @@ class Process:
     members: Callable[[], list[int]]  # the ids of the kernel and of all that it has started
     end: Callable[[], int]  # ends all members, and gives the kernel's exit status
     was_refused_a_process: Callable[[], bool] = lambda: False  # since the last call
-    blocks: str | None = None  # the folder that stands in for /dev/shm
-    may_be_forking: Callable[[], bool] = lambda: True  # with no broker, nobody knows
+    blocks: str | None = None  # the folder that replaces /dev/shm
+    may_be_forking: Callable[[], bool] = lambda: True  # unknown without a broker
 
 
 class Rooms:
     """Opens rooms through one fork server. It lives in the supervisor, and serves one thread at a time."""
 
     def __init__(self, control: socket.socket, root: str) -> None:
-        """`control` leads to the fork server, and every scratch folder lies in `root`."""
+        """`control` is connected to the fork server. `root` contains every scratch folder."""
         self._control = control
         self._root = root
         self._key = secrets.token_bytes(16)
@@ -62,7 +62,7 @@ class Rooms:
         self._control.send(messages.encode(Preload(tuple(modules))))
 
     def open(self, description: RoomDescription, scratch: str, abi: int, setup: bytes) -> Process:
-        """`setup` is the first that the kernel reads from its link, and tells it what to pass to `enter`."""
+        """Starts a confined kernel. `setup` is the first frame that it reads, with the arguments for `enter`."""
         from ares_kernel.room.broker.dispatch import Broker  # needs Linux
 
         pid, link, pipes = self._fork()
@@ -87,7 +87,7 @@ class Rooms:
         return Process(pid, link, pipes, forks.members, end, forks.take_refusal, blocks, forks.is_one_under_way)
 
     def fork_ahead(self) -> None:
-        """Has the first kernel begin its imports. `open` must be the next call."""
+        """Forks the first kernel early, so its imports overlap with the supervisor's. `open` must be called next."""
         self._ahead = self._ask_for_fork()
 
     def _fork(self) -> tuple[int, socket.socket, dict[str, io.RawIOBase]]:
@@ -131,13 +131,13 @@ class Rooms:
         return answer
 
     def _name_for_blocks(self, scratch: str) -> str:
-        """One for a student's process and its examiner, which no other user can guess and take first."""
+        """Returns a name that the student's process and its examiner share, and that other users cannot guess."""
         outermost = Path(scratch).relative_to(self._root).parts[0]
         return hmac.new(self._key, os.fsencode(outermost), "sha256").hexdigest()[:16]
 
 
 def _await_listener(link: socket.socket, setup: bytes) -> int | None:
-    """The descriptor that the broker answers on. A kernel sends it as the last step of `enter`."""
+    """Returns the seccomp notification descriptor, which the kernel sends as the last step of `enter`."""
     link.settimeout(START_SECONDS)
     try:
         link.sendall(setup)

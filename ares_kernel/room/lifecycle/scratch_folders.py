@@ -1,4 +1,4 @@
-"""Scratch folders: a home, a temp folder and a /dev/shm of the kernel's own. One root holds all of a supervisor's."""
+"""Each kernel's private home, temp folder and /dev/shm. One root folder contains those of a supervisor."""
 
 import glob
 import itertools
@@ -38,12 +38,12 @@ def _copy_cached(scratch: str) -> None:
 
 
 def user_base() -> dict[str, str]:
-    """With another home, Python still has to find what `pip install --user` put in place."""
+    """Returns the variable that lets Python find `pip install --user` packages when HOME is changed."""
     return {"PYTHONUSERBASE": site.getuserbase()}
 
 
 def move_in(scratch: str, temp: str = "tmp") -> None:
-    """Makes it the home and the temp folder of this process."""
+    """Points this process's home and temp folder into `scratch`."""
     home = os.path.join(scratch, "home")
     tempfile.tempdir = os.path.join(scratch, temp)
     os.environ.update(user_base(), HOME=home, TMPDIR=tempfile.tempdir, JOBLIB_TEMP_FOLDER=tempfile.tempdir)
@@ -76,7 +76,7 @@ def remove(scratch: str) -> None:
 
 
 def make_shared_memory(root: str, name: str) -> str | None:
-    """The folder behind a room's /dev/shm. None on a machine that has no shared memory to give."""
+    """Creates the folder that replaces a room's /dev/shm. Returns None if shared memory is unavailable."""
     folder = _shared_memory_prefix(root) + name
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -91,7 +91,7 @@ def remove_shared_memory(folder: str) -> None:
 
 
 def remove_root(root: str) -> None:
-    """With the shared memory that a supervisor had no time to remove."""
+    """Removes a root, and any shared memory folders that its supervisor left behind."""
     for folder in glob.glob(glob.escape(_shared_memory_prefix(root)) + "*"):
         remove_shared_memory(folder)
     remove(root)

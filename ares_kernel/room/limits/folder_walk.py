@@ -1,8 +1,8 @@
 """Finds every file below a folder that a kernel can write to.
 
-A walk by path misses two kinds. Below a folder that its owner may not list or enter, only root sees anything, so the
-owner's rights are lent to such a folder for a moment. And nobody can name a path of more than 4096 bytes, so the walk
-goes from one open folder to the next.
+A walk by path misses two kinds of files. Only root can see into a folder that its owner may not list or enter, so this
+walk briefly adds the owner's permissions to such a folder. And a path cannot be longer than 4096 bytes, so this walk
+uses folder descriptors.
 """
 
 import contextlib
@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-MODES = threading.Lock()  # held to change a mode, or the end of a loan could undo a kernel's own chmod
-_MAX_OPEN = 32  # folders; further down the way back is `..`
+MODES = threading.Lock()  # held during any chmod, or resetting a mode here could undo the kernel's own chmod
+_MAX_OPEN = 32  # open folders; below this depth, the walk returns through `..`
 
 
 @dataclass
 class _Level:
-    """A folder on the way down, and the folders in it that are still to be seen."""
+    """A folder on the current path, and its subfolders that are still to be visited."""
 
     handle: int | None
     status: os.stat_result
@@ -38,7 +38,7 @@ class _Level:
 
 
 def files_below(roots: Iterable[str], changed_since: float = 0) -> Iterator[os.stat_result]:
-    """The roots too. Rights are lent only to a folder that has changed since the given time."""
+    """Includes the roots. Permissions are added only to folders that changed after `changed_since`."""
     for root in roots:
         try:
             yield os.lstat(root)
@@ -47,7 +47,7 @@ def files_below(roots: Iterable[str], changed_since: float = 0) -> Iterator[os.s
             else:
                 yield from _by_path(root)
         except OSError:
-            log.debug("%s has gone, or is no folder", root, exc_info=True)
+            log.debug("%s has gone, or is not a folder", root, exc_info=True)
 
 
 def _by_path(root: str) -> Iterator[os.stat_result]:

@@ -40,7 +40,7 @@ Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts
 
 
 class MeterLimits(Protocol):
-    """In bytes. They can differ from cell to cell, so they come with each look and not with the description."""
+    """Limits in bytes. They can differ between cells, so they are passed with each poll."""
 
     @property
     def memory(self) -> int: ...
@@ -50,10 +50,10 @@ class MeterLimits(Protocol):
 
 
 class Meter:
-    """The supervisor has one for each kernel. Shared memory is a file that lies in memory, and counts as both."""
+    """Measures one kernel. Shared memory consists of files in RAM, so it counts as both memory and disk."""
 
     def __init__(self, process: Process, description: RoomDescription, own_folders: Collection[str]) -> None:
-        """Nobody else writes to `own_folders`, so all their growth counts."""
+        """Only the kernel writes to `own_folders`, so all their growth counts."""
         self.peak_memory = 0
         self.disk = 0
         self._clocks_at_rest: Clocks | None = None
@@ -73,11 +73,11 @@ class Meter:
 
     @property
     def processes(self) -> Collection[int]:
-        """As of the last look."""
+        """The ids of the kernel's processes at the last poll."""
         return self._members.keys() or [self._process.pid]
 
     def breach(self, limits: MeterLimits) -> Breach | None:
-        """The limit that is passed, if one is."""
+        """Measures the processes, and returns the limit that they exceed, if any."""
         may_be_forking = self._process.may_be_forking()  # in this order, no new process is missed
         self._find_members()
         clocks = None if may_be_forking else read_clocks(self._members)
@@ -99,13 +99,13 @@ class Meter:
         return self._clocks_at_rest is not None and read_clocks(self._clocks_at_rest) == self._clocks_at_rest
 
     def breach_at_end(self, limits: MeterLimits) -> Breach | None:
-        """Cheap enough for every cell, for one that was over between two looks."""
+        """A cheap disk check at the end of every cell, since a short cell can finish between two polls."""
         if not _COUNTS_WRITES:
             return None
         if not self._members:
             self._find_members()
         growth = self._written() - self._written_at_walk
-        if self._process.blocks:  # they are filled with no write
+        if self._process.blocks:  # shared memory is filled without write calls
             growth += sum(self._find_blocks(self._deleted_but_open()).values()) - sum(self._blocks.values())
         could_be_over = self.disk + growth > max(limits.disk, self._forgiven_disk)
         return "disk" if could_be_over and self._is_over_disk(limits.disk) else None
@@ -120,7 +120,7 @@ class Meter:
         self._memory(0)
 
     def forgive_disk(self) -> None:
-        """After a stop the files are still there. Cells that add nothing to them go on working."""
+        """Tolerates the current disk usage after a stop, so that cells which add nothing keep working."""
         self.measure()
         self._forgiven_disk = self.disk + _SLACK_AFTER_A_STOP
 
@@ -163,7 +163,7 @@ class Meter:
         return _sizes(files_below([self._process.blocks])) | nameless
 
     def _written(self) -> int:
-        """No less than went to any file; pipes count too."""
+        """Returns an upper bound on the bytes written to files. Writes to pipes are included."""
         return self._total(_written_by) if _COUNTS_WRITES else sys.maxsize
 
     def _is_over_disk(self, most: int) -> bool:
@@ -197,7 +197,7 @@ def _writable_outside(own_folders: Collection[str], description: RoomDescription
 
 
 def _size(file: os.stat_result) -> int:
-    """An empty file takes space too, and the holes of a sparse one take none."""
+    """Returns the space used. An empty file takes some, and the holes of a sparse file take none."""
     return max(_MIN_FOR_A_FILE, min(file.st_size, getattr(file, "st_blocks", file.st_size) * 512))
 
 
@@ -226,7 +226,7 @@ def _open_files(pid: int) -> Iterator[os.stat_result]:
 
 
 def _memory_outside(blocks: Sizes, pid: int) -> int:
-    """A process's share of all that it has mapped, but for these files."""
+    """Returns the process's proportional set size, excluding its mappings of `blocks`."""
     used = 0
     for major, minor, inode, kilobytes in _MAPPING.findall(Path(f"/proc/{pid}/smaps").read_bytes()):
         if (os.makedev(int(major, 16), int(minor, 16)), int(inode)) not in blocks:

@@ -1,4 +1,4 @@
-"""Carries the debugger's requests to a kernel that stands at a breakpoint, and keeps count of that time."""
+"""Forwards debugger requests to a kernel that is paused at a breakpoint, and tracks the time paused."""
 
 import json
 import math
@@ -19,23 +19,23 @@ _MAX_CHARACTERS = 100
 
 @dataclass
 class _Pause:
-    """In moments of `time.monotonic`."""
+    """The start and end of a pause, as `time.monotonic` values."""
 
     began: float
     ended: float = math.inf
 
 
 class Pauses:
-    """For the life of the student's kernel, on the supervisor's thread. With no debugger, nothing ever pauses."""
+    """Tracks the pauses of one student kernel. Without a debugger, the kernel never pauses."""
 
     def __init__(self, debugger: "Debugger | None", student: KernelProcess) -> None:
-        self.working_since: float | None = None  # on a request of the debugger's
+        self.working_since: float | None = None  # when the kernel began the current debugger request
         self._debugger = debugger
         self._student = student
         self._told = _OFF
         self._may_pause = False
         self._pauses: list[_Pause] = []  # of the running request
-        self._question: bytes | None = None  # the number under which the kernel waits
+        self._question: bytes | None = None  # the number of the kernel's open `AskDebugRequest`
         self._pending: Pending | None = None
 
     @property
@@ -43,7 +43,7 @@ class Pauses:
         return self._debugger is not None and self._debugger.is_paused
 
     def seconds_since(self, moment: float, now: float) -> float:
-        """For a clock that was started at `moment`. One started during a pause times an evaluation, and runs."""
+        """Returns the time spent in pauses that began after `moment`. So an evaluation during a pause is timed."""
         return sum(min(pause.ended, now) - pause.began for pause in self._pauses if pause.began > moment)
 
     def begin_request(self, may_pause: bool) -> None:
@@ -54,12 +54,12 @@ class Pauses:
             self._tell(self._debugger)
 
     def end_request(self, now: float) -> None:
-        """Also when its kernel has died."""
+        """Must be called even if the kernel has died."""
         self._may_pause = False
         self._resume(now)
 
     def call_off(self, now: float) -> None:
-        """The request is being stopped. The kernel is not told to go on, or a line might run before the stop lands."""
+        """Ends the pause for a stop. The kernel is not resumed, or a line might run before the stop arrives."""
         self._question = None
         self.end_request(now)
 
@@ -103,7 +103,7 @@ class Pauses:
         debugger.wants_pause = False
 
     def _answer(self, request: bytes | None) -> None:
-        """None lets the code go on."""
+        """Sends the next debugger request to the kernel. None resumes the code."""
         if self._question:
             self._student.send(Answer(self._question, request))
         self._question = None

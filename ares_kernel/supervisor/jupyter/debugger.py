@@ -1,4 +1,4 @@
-"""JupyterLab's debugger, towards the front end. The breakpoints are kept here, and so outlive a kernel."""
+"""Answers JupyterLab's debugger requests. Breakpoints are stored here, so they survive a kernel crash."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ class Pending:
     replies: list[Callable[[Json], None]]  # each takes the outcome
 
     def finish(self, outcome: Mapping[str, object]) -> None:
-        """`outcome` is the kernel's word, so only the fields of a response are taken from it."""
+        """Sends the replies. `outcome` is untrusted, so only the fields of a response are copied from it."""
         body = outcome.get("body")
         if outcome.get("success") is True and isinstance(body, dict):
             checked = success(body)
@@ -35,7 +35,7 @@ class Pending:
 
 
 class Debugger:
-    """One for a server, on the supervisor's thread."""
+    """The debugger state of one server. It is used on the supervisor's thread."""
 
     def __init__(self, publish: Callable[[Json], None], is_trusted: Callable[[str], bool], is_attended: bool) -> None:
         """`publish` takes the content of a `debug_event`, and `is_trusted` the text of a cell."""
@@ -103,7 +103,7 @@ class Debugger:
                 pending.finish(outcome)
 
     def _outcome_here(self, request: DebugRequest) -> Json | None:
-        """None leaves the request to the kernel."""
+        """Answers the request in the supervisor, or returns None if the kernel must answer it."""
         command = request.command
         if command == "debugInfo":
             return success(self._info())
@@ -184,6 +184,6 @@ class Debugger:
 
 
 def _line_with_code(text: str, first: int) -> int:
-    """A breakpoint on an empty line or a comment moves down."""
+    """Returns the first line with code at or after `first`, skipping blank lines and comments."""
     lines = enumerate(text.split("\n")[first - 1 :], start=first)
     return next((number for number, line in lines if line.strip() and not line.lstrip().startswith("#")), first)

@@ -1,11 +1,11 @@
-"""Notices the end of the Jupyter server that started this kernel, as a descriptor that becomes readable.
+"""Detects that the Jupyter server which started this kernel has exited.
 
-Jupyter names the server in JPY_PARENT_PID. In a container or on another machine, that number is nobody's or a
-stranger's, so it counts only if it is an ancestor's. Otherwise the direct parent stands in, much as in ipykernel.
-Wrapper scripts in between are watched too: Jupyter takes the end of one for the kernel's, and starts another kernel.
+Jupyter names the server in JPY_PARENT_PID. In a container or on another machine, that id may be unused or belong to
+another process, so it counts only if it is an ancestor. Otherwise the direct parent is watched, as in ipykernel.
+Wrapper scripts in between are watched too: if one exits, Jupyter assumes that the kernel died and starts another.
 
-Not noticed: a server outside of a container that goes on running, and one that has ended before this process looks,
-unless the machine's init has adopted this process. On Windows the variable holds a handle, and nothing is watched.
+Not detected: the exit of a server outside a container that keeps running, and an exit before the first check, unless
+the machine's init has adopted this process. On Windows the variable holds a handle, and nothing is watched.
 """
 
 import logging
@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 
 _INIT = 1
 _MACHINES_PID_NAMESPACE = 0xEFFFFFFC  # Linux's PROC_PID_INIT_INO
-_SECONDS_BETWEEN_LOOKS = 1  # where there is no pidfd
+_POLL_SECONDS = 1  # where there is no pidfd
 
 
 def watch_parents() -> list[int]:
-    """Descriptors, one of which can be read once nobody is left to end this kernel."""
+    """Returns descriptors, one of which becomes readable when the server or a wrapper script exits."""
     named = os.environ.get("JPY_PARENT_PID", "")
     server = int(named) if named.isdecimal() else 0
     if not server or os.name != "posix":
@@ -34,17 +34,17 @@ def watch_parents() -> list[int]:
         raise SystemExit("Ares: the server that started this kernel has ended")
     try:
         descriptors = [_open_pidfd(pid) for pid in parents]
-        if _parents_up_to(server) == parents:  # or an id may be another's by now
+        if _parents_up_to(server) == parents:  # otherwise an id may have been reused
             return descriptors
     except OSError:
-        log.debug("There is no pidfd, so a thread looks for the server", exc_info=True)
+        log.debug("There is no pidfd, so a thread polls for the server", exc_info=True)
     readable, writable = os.pipe()
-    threading.Thread(target=_look_until_changed, args=[server, parents, writable], daemon=True).start()
+    threading.Thread(target=_poll_until_changed, args=[server, parents, writable], daemon=True).start()
     return [readable]
 
 
 def _parents_up_to(server: int) -> list[int]:
-    """From the direct parent to the server. Only the direct parent if the server is no ancestor."""
+    """Returns the ancestors up to the server, or only the direct parent if the server is not an ancestor."""
     parent = os.getppid()
     if not parent:  # it is outside of this container
         return []
@@ -58,7 +58,7 @@ def _parents_up_to(server: int) -> list[int]:
 
 
 def _is_orphan(server: int) -> bool:
-    """A container's init starts kernels. The machine's only adopts them."""
+    """A container's init may be the real parent of a kernel, but the machine's init only adopts orphans."""
     return os.getppid() == _INIT and not psutil.pid_exists(server) and not _may_be_in_container()
 
 
@@ -75,8 +75,8 @@ def _open_pidfd(pid: int) -> int:
     return os.pidfd_open(pid)
 
 
-def _look_until_changed(server: int, parents: list[int], writable: int) -> None:
-    """A process gets a new parent as soon as the old one ends."""
+def _poll_until_changed(server: int, parents: list[int], writable: int) -> None:
+    """Polls the ancestors. A process gets a new parent as soon as the old one exits."""
     while _parents_up_to(server) == parents:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
     os.write(writable, b".")

@@ -1,4 +1,4 @@
-"""The Jupyter protocol, towards the front end."""
+"""Serves the Jupyter protocol to the front end."""
 
 import logging
 import os
@@ -45,10 +45,10 @@ _INFO_WITH_NO_KERNEL = {
 
 
 class Server(Frontend):
-    """Lives on the main thread of the process that Jupyter starts."""
+    """Handles the front end's requests, on the main thread of the process that Jupyter starts."""
 
     def __init__(self, connection_file: Path, config: SandboxConfig, launcher: Launcher, mode: RunMode) -> None:
-        self._lifelines = watch_parents()
+        self._parent_descriptors = watch_parents()
         self._signals = SignalPipe([])  # so that an interrupt ends a long poll at once
         self._is_closing = False
         self._sockets = Sockets(connection_file)
@@ -61,7 +61,7 @@ class Server(Frontend):
         self._parents: dict[str, Received] = {}
         self._current: Received | None = None
         self._answer: str | None = None
-        self._unseen: str | None = None  # the id of a request whose output is dropped
+        self._hidden_request: str | None = None  # the id of a request whose output is dropped
         self._info: Mapping[str, object] = _INFO_WITH_NO_KERNEL
 
     def serve(self) -> None:
@@ -84,11 +84,11 @@ class Server(Frontend):
     def _start_kernel(self) -> None:
         try:
             self._info = self._session.children[0].info or {}
-        except SetupError:  # each cell will show it; a kernel that ends shows nothing
+        except SetupError:  # each cell will show the error, which would be lost if this process exited
             log.debug("The kernel did not start", exc_info=True)
 
     def _wait(self) -> bool:
-        """Whether a request is there."""
+        """Waits for activity, and returns whether a shell request has arrived."""
         sockets = self._sockets
         if self.debugger.waiting:
             return bool(sockets.shell.poll(0))
@@ -126,7 +126,7 @@ class Server(Frontend):
                 self._dispatch(each)
 
     def _take_aborted(self, received: Received, result: RequestResult) -> list[Received]:
-        """All that is queued now was sent before the front end could know of the error."""
+        """After an error, takes the queued requests. They were sent before the front end knew of the error."""
         failed = received.kind == "execute_request" and result.error and not received.content.get("silent")
         queued = []
         while failed and received.content.get("stop_on_error", True) and self._sockets.shell.poll(0):
@@ -155,15 +155,15 @@ class Server(Frontend):
             return RequestResult({"status": "error", "execution_count": request.count, **content})
 
     def _relay_for_debugger(self, pending: Pending) -> None:
-        """Between two cells. What it prints is not shown, or JupyterLab would ask for the variables again, for ever."""
+        """Runs a debugger request between cells. Output is hidden, or JupyterLab would request variables forever."""
         request = Request("debug_request", dict(pending.request.content))
-        self._unseen = request.id
+        self._hidden_request = request.id
         try:
             result = self._session.ask(request)
         except SetupError as error:
             result = RequestResult({"message": str(error)})
         finally:
-            self._unseen = None
+            self._hidden_request = None
         if result.ending is Ending.KILLED and result.stop:
             self._session.outputs.card(result.stop)
         pending.finish(result.reply)
@@ -231,11 +231,11 @@ class Server(Frontend):
             self._sockets.control: self._on_control,
             self._sockets.stdin: self._on_stdin,
             self._signals.fileno(): self._signals.drain,
-            **dict.fromkeys(self._lifelines, self._on_server_gone),
+            **dict.fromkeys(self._parent_descriptors, self._on_server_gone),
         }
 
     def publish(self, output: Output) -> None:
-        if output.parent != self._unseen or output.kind.startswith("comm_"):
+        if output.parent != self._hidden_request or output.kind.startswith("comm_"):
             self._sockets.publish(output, self._parents.get(output.parent, self._current))
 
     def ask_person(self, prompt: str, password: bool) -> None:

@@ -1,4 +1,4 @@
-"""A kernel's five sockets. Only this process holds the connection key."""
+"""The five ZeroMQ sockets of a Jupyter kernel. Only this process has the connection key."""
 
 import contextlib
 import hmac
@@ -27,7 +27,7 @@ _REMEMBERED_SIGNATURES = 2**16
 
 @dataclass(frozen=True)
 class Message:
-    """One from the front end, whose signature is right."""
+    """A message from the front end whose signature has been verified."""
 
     identities: list[bytes]
     header: dict[str, object]
@@ -45,7 +45,7 @@ class Message:
 
 
 class Signer:
-    """Holds the connection key. An empty key switches signatures off, as the protocol says."""
+    """Signs and verifies messages. An empty key disables signatures, as the protocol specifies."""
 
     def __init__(self, key: str, scheme: str) -> None:
         self._key = key.encode()
@@ -57,7 +57,7 @@ class Signer:
     def pack(
         self, kind: str, parent: Mapping[str, object], metadata: Mapping[str, object], content: Mapping[str, object]
     ) -> list[bytes]:
-        """The frames between the identities and the buffers. ValueError for what JSON cannot hold."""
+        """Returns the frames between the identities and the buffers. Raises ValueError for invalid JSON."""
         header = {
             "msg_id": f"{self._session}_{next(self._numbers)}",
             "msg_type": kind,
@@ -70,7 +70,7 @@ class Signer:
         return [_DELIMITER, self._signature(documents), *documents]
 
     def unpack(self, frames: list[bytes]) -> Message:
-        """ValueError for all that is no message, has a wrong signature, or has come before."""
+        """Raises ValueError if the message is malformed, has a wrong signature, or was received before."""
         start = frames.index(_DELIMITER)
         signature, *rest = frames[start + 1 :]
         if self._key:
@@ -81,7 +81,7 @@ class Signer:
                 del self._seen[next(iter(self._seen))]
         header, _parent, metadata, content = (json.loads(part.decode(errors="replace")) for part in rest[:4])
         if not isinstance(header, dict) or not isinstance(content, dict):
-            raise ValueError("the header or the content is no JSON object")
+            raise ValueError("the header or the content is not a JSON object")
         return Message(frames[:start], header, metadata if isinstance(metadata, dict) else {}, content, rest[4:])
 
     def _signature(self, documents: Sequence[bytes]) -> bytes:
@@ -101,13 +101,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Received(Message):
-    """With the socket that its reply goes to."""
+    """A message, together with the socket for its reply."""
 
     socket: "zmq.Socket[bytes]"
 
 
 class Sockets:
-    """For the supervisor's thread. The heartbeat has a thread of its own."""
+    """The sockets are used on the supervisor's thread, except for the heartbeat, which has its own."""
 
     def __init__(self, connection_file: Path) -> None:
         self._info = json.loads(connection_file.read_bytes())
@@ -141,7 +141,7 @@ class Sockets:
         except zmq.Again:
             return None
         except (ValueError, RecursionError):
-            log.debug("A message has a wrong signature, or is none", exc_info=True)
+            log.debug("A message is malformed or has a wrong signature", exc_info=True)
             return None
         return Received(**vars(message), socket=socket)
 

@@ -1,8 +1,8 @@
-"""How long a kernel has waited for a core that other programs held.
+"""Measures how long a kernel has waited for a CPU core that other programs were using.
 
-The sum of its threads' waits would be too much: many threads of its own wait for each other even on an idle machine.
-So no stretch of time is excused below what the work in it needs at the least: that of its busiest thread, and that of
-its threads spread over the cores that they may use. Threads that it has bound to one core wait for each other too.
+Summing the waits of its threads would overcount, because its own threads wait for each other even on an idle machine.
+So each interval is charged at least the time that its work needs: the CPU time of the busiest thread, and the total CPU
+time divided by the usable cores. Threads that are bound to the same core also wait for each other.
 """
 
 import bisect
@@ -18,8 +18,8 @@ from ares_kernel.watch.clock import ThreadTimes, thread_times
 
 log = logging.getLogger(__name__)
 
-_MAX_CARRIED = 0.25  # Linux books a wait when it ends, which can be a look or two after it began
-_MIN_BETWEEN_LOOKS = 0.005
+_MAX_CARRIED = 0.25  # Linux records a wait when it ends, which can be a poll or two after it began
+_MIN_POLL_SECONDS = 0.005
 _NEW_THREAD = ThreadTimes(0, 0)
 
 
@@ -29,7 +29,7 @@ def usable_cores() -> int:
 
 
 def _cores_of(thread: str) -> frozenset[int] | None:
-    """None for a thread that has ended."""
+    """Returns the cores that a thread may use, or None if it has ended."""
     try:
         return frozenset(os.sched_getaffinity(int(thread)))
     except OSError:
@@ -38,7 +38,7 @@ def _cores_of(thread: str) -> frozenset[int] | None:
 
 
 def _needed_where_bound(running: Mapping[str, float]) -> float:
-    """The least time for the work of the threads that share a set of cores."""
+    """Returns the minimum time that the work needs, given which threads share a set of cores."""
     work: dict[frozenset[int], float] = defaultdict(float)
     for thread, seconds in running.items():
         if seconds and (cores := _cores_of(thread)):
@@ -47,7 +47,7 @@ def _needed_where_bound(running: Mapping[str, float]) -> float:
 
 
 class CpuWaits:
-    """One request's waits, as seen from the supervisor's thread. That one counts too, since the kernel waits for it."""
+    """CPU waits during one request. The supervisor's thread counts too, since the kernel waits for it."""
 
     def __init__(self, processes: Callable[[], Iterable[int]], cores: int, now: float) -> None:
         self._processes = processes
@@ -62,7 +62,7 @@ class CpuWaits:
         return self._totals[-1]
 
     def look(self, now: float) -> None:
-        if now - self._moments[-1] < _MIN_BETWEEN_LOOKS:
+        if now - self._moments[-1] < _MIN_POLL_SECONDS:
             return
         before = self._times
         self._times = self._read()

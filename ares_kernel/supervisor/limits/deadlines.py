@@ -1,4 +1,4 @@
-"""The supervisor's time limits. It is told the time, and reads no clock."""
+"""The supervisor's time limits. Callers pass in the time, so this module reads no clock."""
 
 import math
 
@@ -8,16 +8,16 @@ from ares_kernel.supervisor.limits.cpu_waits import CpuWaits
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.record import Violation
 
-LATE = 0.5  # after the timeout, which the kernel's own watcher holds first
-GRACE = 2.0  # for a kernel to obey a stop
-CEILING_FACTOR = 30  # a cell's limit times this, plus the next, bounds its wall-clock time
+LATE = 0.5  # seconds added to the timeout, so that the kernel's own watcher enforces it first
+GRACE = 2.0  # seconds that a kernel gets to obey a stop
+CEILING_FACTOR = 30  # a cell's wall-clock time is bounded by timeout * CEILING_FACTOR + CEILING_SECONDS
 CEILING_SECONDS = 60
-_LOOKING = 5  # beyond the timeout: a listing of variables takes up to 4 seconds, however short that is
-_IDLE_SHARE = 0.05  # of a core, which work between cells may use for ever
+_INSPECTION_SECONDS = 5  # added to the timeout, since listing the variables can take up to 4 seconds
+_IDLE_SHARE = 0.05  # the share of a core that background work may use indefinitely
 
 
 class Deadlines:
-    """Those of one request."""
+    """Time limits for one request."""
 
     def __init__(self, request: Request, limits: Limits, waits: CpuWaits, now: float) -> None:
         self.waits = waits
@@ -35,7 +35,7 @@ class Deadlines:
 
     @property
     def seconds(self) -> float:
-        """As an idle machine would take them."""
+        """The run time so far, excluding waits for a CPU core."""
         return self._wall_seconds - self.waited
 
     @property
@@ -48,7 +48,7 @@ class Deadlines:
         self._now = now
 
     def begin_statement(self) -> None:
-        if self._request.sealed is None:  # nothing that a test imports gains it time
+        if self._request.sealed is None:  # a test gets no extra time for the statements that it imports
             self._seconds_at_statement = self.seconds
             self._wall_seconds_at_statement = self._wall_seconds
 
@@ -63,8 +63,11 @@ class Deadlines:
         return None
 
     def overrun_at_breakpoint(self, since: float) -> Violation | None:
-        """Of what the debugger was asked at `since`. The kernel ends that sooner, and spares the cell, if it can."""
-        if self._now - since - min(self.waits.since(since), CEILING_SECONDS) > self._limits.timeout + _LOOKING:
+        """Checks a debugger request that began at `since`. The kernel tries to end it sooner, sparing the cell."""
+        if (
+            self._now - since - min(self.waits.since(since), CEILING_SECONDS)
+            > self._limits.timeout + _INSPECTION_SECONDS
+        ):
             return wording.over_limit("timeout", self._limits, self._request.policy)
         return None
 
@@ -76,7 +79,7 @@ class Deadlines:
 
 
 class BackgroundUse:
-    """The processor time of what goes on running while no cell does."""
+    """Tracks the CPU time that threads and processes use while no cell is running."""
 
     def __init__(self) -> None:
         self.seconds = 0.0

@@ -1,4 +1,4 @@
-"""With no fork server, this process ends the kernels and removes their folders once the supervisor is gone."""
+"""Without a fork server, this process ends the kernels and removes their folders when the supervisor exits."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Where a kernel's process begins: after the fork server's fork, or as a program where there is no room."""
+"""The entry point of a kernel process: a fork of the fork server or, without a room, a new program."""
 
 import faulthandler
 import json
@@ -21,11 +21,11 @@ from ares_kernel.trust.pristine import PRISTINE, give_own_builtins
 
 
 class KernelProgram:
-    """What the fork server is handed by name. It is made there or in the fork, before any policy is known."""
+    """The fork server's `Program`. It is created in the server or in the fork, before any policy is known."""
 
     def __init__(self) -> None:
         self._kernel = build()
-        # These keep what they find, for every kernel.
+        # These calls cache their results for every kernel.
         wrapped_functions()
         essentials.readable((), "~")
         essential_programs()
@@ -33,7 +33,7 @@ class KernelProgram:
 
     def after_preload(self) -> None:
         self._kernel.rehearse_traceback()
-        jupyter_config_path()  # which loads the C library's means to look up a user
+        jupyter_config_path()  # loads the C library's modules for user lookup
         give_own_builtins()
         PRISTINE.remember_new(libraries_only=True)  # the guard has yet to change the standard library
 
@@ -47,7 +47,7 @@ def build() -> AresKernel:
 
 
 def set_up(link: Link, faults: int) -> Setup:
-    """Reads the set-up, and confines the process."""
+    """Reads the `Setup` from the link, and confines the process."""
     setup: Setup = pickle.loads(next(link.frames))
     os.environ.update(setup.environment)
     scratch_folders.move_in(setup.scratch, "student/tmp" if setup.side == "examiner" else "tmp")
@@ -85,8 +85,8 @@ def _connect_back(port: int, greeting: str) -> socket.socket:
 
 
 def start() -> None:
-    """Where there is no room, the process begins here."""
+    """The entry point when there is no room."""
     port, token = json.loads(sys.stdin.readline())
     link = _connect_back(port, f"{token}l")
     faults = _connect_back(port, f"{token}f")
-    main(build(), link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is no descriptor
+    main(build(), link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is not a descriptor

@@ -1,4 +1,4 @@
-"""The supervisor's handle on one kernel process. Nothing here ever waits for it."""
+"""The supervisor's handle on one kernel process. Reads and writes never block."""
 
 import codecs
 import logging
@@ -54,8 +54,8 @@ class KernelProcess:
             del self.unsent[: self.process.link.send(self.unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # the next read finds it gone
-            log.debug("The link takes nothing more", exc_info=True)
+        except OSError:  # the next read detects the closed link
+            log.debug("Writing to the link failed", exc_info=True)
             self.unsent.clear()
 
     def messages(self) -> Iterator[Untrusted]:
@@ -71,12 +71,12 @@ class KernelProcess:
             yield Oversized() if body is None else decode(body, UNTRUSTED)
 
     def read(self, pipe: str) -> str | None:
-        """None once the pipe is closed."""
+        """Returns the available text, or None once the pipe is closed."""
         chunk = self.process.pipes[pipe].read(2**16)
         return None if chunk == b"" else self._decoders[pipe].decode(chunk or b"")
 
     def stack(self, ask: bool) -> list[tuple[str, int, str]]:
-        """The file, line and function of each frame, newest first. A crash has written them already."""
+        """Returns (file, line, function) for each frame, innermost first. After a crash, `ask` is not needed."""
         if ask and WHERE_ARE_YOU:
             try:
                 os.kill(self.process.pid, WHERE_ARE_YOU)
@@ -85,13 +85,13 @@ class KernelProcess:
                 log.debug("The kernel cannot be asked for its stack", exc_info=True)
         return [(file, int(line), name) for file, line, name in _STACK_LINE.findall(self.read("faults") or "")]
 
-    def why_not_started(self, said: str) -> str:
-        """`said` is what has been read of its output. The first line has the cause, since a report shows no more."""
-        said = (said + (self.read("stderr") or "")).strip()
+    def why_not_started(self, output: str) -> str:
+        """Builds the error message from the output so far. Reports show only line one, so it has the cause."""
+        output = (output + (self.read("stderr") or "")).strip()
         crash = (self.read("faults") or "").strip()
-        cause = crash.partition("\n")[0] or said.rpartition("\n")[2] or "its process gave no answer"
+        cause = crash.partition("\n")[0] or output.rpartition("\n")[2] or "its process did not respond"
         name = "examiner" if self.side == "examiner" else "kernel"
-        return f"the {name} did not start: {cause[:300]}\n{said[-3000:]}".strip()
+        return f"the {name} did not start: {cause[:300]}\n{output[-3000:]}".strip()
 
     def close(self) -> int:
         try:

@@ -1,4 +1,4 @@
-"""The seam between Linux and the rest: two ways to start a kernel's process, and to end it."""
+"""Starts and ends kernel processes, either in a room (Linux only) or as plain subprocesses."""
 
 import contextlib
 import io
@@ -31,22 +31,22 @@ from ares_kernel.util.errors import SetupError
 
 def require_room(room: Support) -> None:
     if not room.abi:
-        remedy = "`--no-room`, or c.Ares.room = False in nbgrader_config.py, grades without it"
-        raise SetupError(f"grading needs the room, and there is none: {room.why_not}. {remedy}")
+        remedy = "To grade without it, pass `--no-room` or set c.Ares.room = False in nbgrader_config.py"
+        raise SetupError(f"grading requires the OS sandbox, which is not available here: {room.why_not}. {remedy}")
 
 
 log = logging.getLogger(__name__)
 
 
 class Launcher(ABC):
-    """Starts kernels for one thread of the supervisor. Their scratch folders lie in `root`."""
+    """Starts kernels for one thread of the supervisor. Their scratch folders are in `root`."""
 
     def __init__(self, room: Support, root: str) -> None:
         self.room = room
         self.root = root
 
     def warm(self, modules: Iterable[str]) -> None:  # noqa: B027
-        """Has later kernels begin with these installed modules imported."""
+        """Preloads these installed modules for the kernels that are started later."""
 
     @abstractmethod
     def start(self, setup: Setup) -> Process: ...
@@ -56,7 +56,7 @@ class Launcher(ABC):
 
 
 def launcher(room: bool = True, fork_server: ForkServerProcess | None = None) -> Launcher:
-    """`fork_server` is one that was started early, before it was known whether there will be a room."""
+    """Chooses a launcher. `fork_server` may have been started before it was known whether a room is available."""
     found = support.probe() if room else support.SWITCHED_OFF
     if found.abi:
         return RoomLauncher(found, fork_server or ForkServerProcess())
@@ -67,7 +67,7 @@ def launcher(room: bool = True, fork_server: ForkServerProcess | None = None) ->
 
 
 def _setup_frame(setup: Setup) -> bytes:
-    return pack(pickle.dumps(setup))  # only ever towards a kernel, which trusts its supervisor
+    return pack(pickle.dumps(setup))  # pickles go only to a kernel, which trusts its supervisor
 
 
 def _last_line(output: bytes | None) -> str:
@@ -76,19 +76,19 @@ def _last_line(output: bytes | None) -> str:
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
-    """Gives the room's errors their remedies."""
+    """Converts the room's errors to a SetupError that says what to do."""
     try:
         yield
     except ForkServerGone:
         log.debug("The fork server does not answer", exc_info=True)
         raise SetupError(_("the process that starts kernels has ended; restart the kernel")) from None
     except NotConfined as error:
-        raise _not_confined(_last_line(error.said)) from None
+        raise _not_confined(_last_line(error.stderr)) from None
 
 
 def _not_confined(cause: str) -> SetupError:
-    words = _("the operating system's protection cannot be set up: {cause}; run `ares doctor`")
-    return SetupError(words.format(cause=cause))
+    message = _("the OS sandbox cannot be set up: {cause}; run `ares doctor`")
+    return SetupError(message.format(cause=cause))
 
 
 class RoomLauncher(Launcher):
@@ -170,7 +170,7 @@ class PlainLauncher(Launcher):
 
 
 def _accept(stdin: IO[bytes]) -> tuple[socket.socket, socket.socket]:
-    """The kernel's link, and its connection for faults. Only it has the token."""
+    """Accepts the kernel's link and its connection for crash reports. A token authenticates the kernel."""
     token = secrets.token_hex(16).encode()
     connections: dict[bytes, socket.socket] = {}
     with socket.create_server(("127.0.0.1", 0)) as server, stdin:
@@ -187,7 +187,7 @@ def _accept(stdin: IO[bytes]) -> tuple[socket.socket, socket.socket]:
 
 
 def _as_socket(pipe: IO[bytes]) -> socket.socket:
-    """Windows cannot poll a pipe."""
+    """Copies a pipe into a socket, because Windows cannot poll a pipe."""
     ours, theirs = socket.socketpair()
 
     def pump() -> None:
@@ -203,6 +203,6 @@ def _as_socket(pipe: IO[bytes]) -> socket.socket:
 
 
 def _reader(connection: socket.socket) -> io.RawIOBase:
-    with connection:  # it really closes with its reader
+    with connection:  # the socket stays open until its reader is closed
         connection.setblocking(False)
         return connection.makefile("rb", buffering=0)

@@ -1,4 +1,4 @@
-"""Scratch folders that stay behind when a supervisor is killed together with the process that cleans up after it."""
+"""Removes scratch folders that remain when a supervisor is killed together with its cleanup process."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ _OWNER = "owner"  # a file in the root
 
 
 def _process_table() -> str:
-    """Machines and containers can share a temp folder, and a process id means something in only one of them."""
+    """Identifies the host and PID namespace. Several can share a temp folder, but not their process ids."""
     namespace = Path("/proc/self/ns/pid")
     return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else 0}"
 
@@ -26,7 +26,7 @@ def claim(root: str) -> None:
 
 
 def remove_abandoned() -> None:
-    """Only this user's roots, and only those whose owner is known to have ended."""
+    """Removes this user's scratch roots whose owner is known to have exited."""
     for root in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
         try:
             if _is_abandoned(root):
@@ -36,7 +36,7 @@ def remove_abandoned() -> None:
 
 
 def _is_abandoned(root: Path) -> bool:
-    import psutil  # not on the way to a kernel's start
+    import psutil  # imported late, to keep kernel start-up fast
 
     if root.is_symlink() or (sys.platform != "win32" and root.stat().st_uid != os.getuid()):
         return False

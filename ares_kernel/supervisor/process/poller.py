@@ -17,7 +17,7 @@ _STREAMS = ("stdout", "stderr")
 
 
 class KernelLost(Exception):
-    """The kernel has to go. With no violation, it has ended by itself."""
+    """The kernel must be ended. If `violation` is None, it has exited by itself."""
 
     def __init__(self, violation: Violation | None, child: KernelProcess | None = None) -> None:
         self.violation = violation
@@ -34,7 +34,7 @@ class KernelPoller:
         on_message: Callable[[KernelProcess, Untrusted], None],
         on_text: Callable[[str, bytes], None],
     ) -> None:
-        """`on_text` takes what was written to a raw descriptor, after the stream's name."""
+        """`on_text` receives a stream name and the bytes written directly to that file descriptor."""
         self._children = children
         self._on_message = on_message
         self._on_text = on_text
@@ -48,7 +48,7 @@ class KernelPoller:
             self._poller.register(source, zmq.POLLIN)
 
     def pump(self, seconds: float, also: object = None) -> Collection[object]:
-        """Handles what is ready, and returns it. `also` is a further socket to wait for."""
+        """Waits, handles the sources that are ready, and returns them. `also` is an extra socket to wait for."""
         for child in self._children:
             reading = zmq.POLLIN if self._may_read(child) else 0
             writing = zmq.POLLOUT if child.unsent else 0
@@ -66,13 +66,13 @@ class KernelPoller:
         return ready
 
     def drain(self) -> None:
-        """What was written to the raw descriptors belongs to this cell."""
+        """Reads pending stdout and stderr, so that the text is attributed to the current cell."""
         for child in self._children:
             for name in _STREAMS:
                 self._read_pipe(child, name)
 
     def _may_read(self, child: KernelProcess) -> bool:
-        """A kernel that calls faster than the other one reads has to wait."""
+        """Applies backpressure to a kernel that sends faster than the other one reads."""
         return all(len(other.unsent) < _MAX_QUEUED for other in self._children if other is not child)
 
     def _read_pipe(self, child: KernelProcess, name: str) -> None:

@@ -18,7 +18,7 @@ _KERNEL_PROGRAM = "ares_kernel.supervisor.process.kernel_main:KernelProgram"
 
 
 def new_root() -> str:
-    """The folder that holds every scratch folder of one supervisor."""
+    """Creates the folder that contains all scratch folders of one supervisor."""
     root = os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
     leftovers.claim(root)
     return root
@@ -49,7 +49,7 @@ def spawn(
 
 def _environment_with_no_secret() -> dict[str, str]:
     environment = essential_environment(os.environ)
-    environment["PYTHONHASHSEED"] = "0"  # a set has one order in the notebook, in Validate and for the grader
+    environment["PYTHONHASHSEED"] = "0"  # sets have the same order in the notebook, in Validate and in grading
     if "free-threading" in sys.version:  # the watcher reads a running thread's frames, which is safe only with the GIL
         environment["PYTHON_GIL"] = "1"
     for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):  # an empty or a relative entry would load code of the student's

@@ -1,4 +1,4 @@
-"""Copies of files' versions, each under its digest."""
+"""Stores copies of file versions, named by their digest."""
 
 import hashlib
 import logging
@@ -14,7 +14,7 @@ _PIECE = 2**20
 
 
 class Copies:
-    """In a folder that no kernel can open."""
+    """A store of file copies, in a folder that no kernel can open."""
 
     def __init__(self, reach: FileAccessor, folder: Path) -> None:
         self.size = 0
@@ -22,7 +22,7 @@ class Copies:
         self._folder = folder
 
     def keep(self, path: str, version: Version) -> Version:
-        """The version, with its digest."""
+        """Copies the file, and returns the version with its digest filled in."""
         if version.kind != "file":
             return version
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -30,7 +30,7 @@ class Copies:
         partial = self._folder / "partial"
         try:
             with self._reach.reading(path) as file, partial.open("wb") as copy:
-                for start in range(0, version.size, _PIECE):  # no further, though it may be growing
+                for start in range(0, version.size, _PIECE):  # stop at the recorded size, even if the file is growing
                     piece = file.read(min(_PIECE, version.size - start))
                     digest.update(piece)
                     copy.write(piece)
@@ -43,7 +43,7 @@ class Copies:
         return replace(version, digest=digest.hexdigest())
 
     def keep_small(self, versions: Mapping[str, Version], largest: int, most: int) -> dict[str, Version]:
-        """The smallest first, until the copies have `most` bytes in all."""
+        """Copies the files, smallest first, until the store contains `most` bytes."""
         kept = dict(versions)
         for path, version in sorted(versions.items(), key=lambda item: item[1].size):
             if version.size <= min(largest, most - self.size):
@@ -59,7 +59,7 @@ class Copies:
         return self._folder / version.digest
 
     def put(self, wanted: Mapping[str, Version]) -> list[str]:
-        """Gives the paths these versions. Returns those for which that fails."""
+        """Restores each path to the given version. Returns the paths that failed."""
         failed = set()
         for step, paths in ((self._clear, sorted(wanted, reverse=True)), (self._make, sorted(wanted))):
             for path in paths:

@@ -1,4 +1,4 @@
-"""The files that a policy lets cells change, as an unconfined process may touch them: never through a link."""
+"""Lets the unconfined supervisor access the files that cells may change, without ever following a link."""
 
 import contextlib
 import logging
@@ -16,19 +16,19 @@ log = logging.getLogger(__name__)
 
 IS_SUPPORTED = os.name == "posix"
 MAX_ENTRIES = 2000  # of one scan
-_PASSED_OVER = {".git", ".venv", ".ipynb_checkpoints", "__pycache__"}
+_SKIPPED = {".git", ".venv", ".ipynb_checkpoints", "__pycache__"}
 
 
 @dataclass(frozen=True)
 class Version:
-    """What is at a path at one time. Links, devices and all that cannot be seen are `unknown`."""
+    """The state of a path at one time. Links, devices and inaccessible entries are `unknown`."""
 
     kind: Literal["file", "folder", "absent", "unknown"]
     mode: int = 0
     size: int = 0
     modified: int = 0  # nanoseconds
-    changed: int = 0  # likewise, and no program can set it
-    digest: str | None = field(default=None, compare=False)  # of a file of which there is a copy
+    changed: int = 0  # ctime in nanoseconds, which no program can set
+    digest: str | None = field(default=None, compare=False)  # set if a copy of the file exists
 
     @property
     def can_be_made(self) -> bool:
@@ -43,17 +43,17 @@ def _version_of(status: os.stat_result) -> Version:
     mode = status.st_mode & 0o777
     if stat.S_ISDIR(status.st_mode):
         return Version("folder", mode)
-    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # a second name may lie anywhere
+    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # another hard link could be anywhere
         return Version("file", mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return UNKNOWN
 
 
 @dataclass
 class Scan:
-    """The versions at one time, as far as they were looked at."""
+    """The versions of all scanned paths at one time."""
 
     versions: dict[str, Version] = field(default_factory=dict)
-    listed: set[str] = field(default_factory=set)  # folders, to their end
+    listed: set[str] = field(default_factory=set)  # folders that were listed completely
 
     def at(self, path: str) -> Version:
         if path in self.versions:
@@ -66,7 +66,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class FileAccessor:
-    """Every method holds its path against the grants, so a path may come from a kernel."""
+    """Every method checks its path against the grants, so paths from a kernel are safe to pass."""
 
     roots: tuple[str, ...]
     secret: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class FileAccessor:
         if "\0" in path or path != os.path.abspath(path) or path in self.protected:
             return False
         roots = (root for root in self.roots if covers(root, path) and not is_closed(path, root, self.secret))
-        return any(_PASSED_OVER.isdisjoint(path.removeprefix(root).split(os.sep)) for root in roots)
+        return any(_SKIPPED.isdisjoint(path.removeprefix(root).split(os.sep)) for root in roots)
 
     def look(self, path: str) -> Version:
         try:
@@ -85,11 +85,11 @@ class FileAccessor:
         except FileNotFoundError:
             return ABSENT
         except OSError:
-            log.debug("%r cannot be looked at", path, exc_info=True)
+            log.debug("%r cannot be inspected", path, exc_info=True)
             return UNKNOWN
 
     def scan(self) -> Scan:
-        """The nearest entries first."""
+        """Scans the roots breadth-first, up to MAX_ENTRIES entries."""
         scan = Scan({root: self.look(root) for root in self.roots})
         folders = deque(root for root in self.roots if scan.versions[root].kind == "folder")
         while folders and len(scan.versions) < MAX_ENTRIES:
@@ -100,7 +100,7 @@ class FileAccessor:
         return scan
 
     def _list(self, path: str, scan: Scan) -> list[str]:
-        """Returns the folders in it."""
+        """Adds a folder's entries to the scan, and returns its subfolders."""
         folders = []
         with self._opened(path, os.O_RDONLY | os.O_DIRECTORY) as folder, os.scandir(folder) as entries:
             for entry in entries:
@@ -121,7 +121,7 @@ class FileAccessor:
             yield file
 
     def write(self, path: str, content: BinaryIO, version: Version) -> None:
-        """In place, so that a file which the kernel holds open stays the same file."""
+        """Overwrites the file in place, so that the kernel's open descriptors stay valid."""
         present = self.look(path)
         if present.kind == "file" and not present.mode & stat.S_IWUSR:
             with self._file(path, os.O_RDONLY) as descriptor:
@@ -139,7 +139,7 @@ class FileAccessor:
             os.mkdir(name, version.mode & 0o777, dir_fd=folder)
 
     def remove(self, path: str, version: Version) -> None:
-        """A folder goes only if it is empty."""
+        """Removes a file or an empty folder."""
         with self._entry(path) as (folder, name):
             if version.kind == "folder":
                 os.rmdir(name, dir_fd=folder)
@@ -150,7 +150,7 @@ class FileAccessor:
     def _file(self, path: str, flags: int) -> Iterator[int]:
         with self._opened(path, flags) as descriptor:
             if _version_of(os.fstat(descriptor)).kind != "file":
-                raise OSError(f"{path} is no plain file")
+                raise OSError(f"{path} is not a regular file")
             yield descriptor
 
     @contextlib.contextmanager
@@ -164,7 +164,7 @@ class FileAccessor:
 
     @contextlib.contextmanager
     def _entry(self, path: str) -> Iterator[tuple[int, str]]:
-        """A descriptor of the path's folder, reached one name at a time, and the last name."""
+        """Yields a descriptor of the parent folder, opened one component at a time, and the base name."""
         if not self.includes(path):
             raise PermissionError(f"no grant lets a cell change {path}")
         flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -1,6 +1,7 @@
-"""The present versions of files, on disk while a restore runs, so that another process can put them back.
+"""Keeps the current versions of files on disk during a restore, so that another process can put them back.
 
-As a program, this is that process: it waits for the supervisor's end. After a power cut, the next kernel does the job.
+Run as a program, this module is that process, and waits for the supervisor to exit. After a power cut, the next kernel
+does the recovery.
 """
 
 import hashlib
@@ -23,22 +24,22 @@ from ares_kernel.supervisor.restore.file_access import ABSENT, FileAccessor, Ver
 
 log = logging.getLogger(__name__)
 
-_KERNEL_ENDS_SECONDS = 0.3  # after its supervisor
+_KERNEL_ENDS_SECONDS = 0.3  # the time that a kernel may outlive its supervisor
 
 
 def _home_of(folder: str) -> Path:
-    """No grant opens Jupyter's runtime folder."""
+    """Journals are kept in Jupyter's runtime folder, which no policy can grant access to."""
     return Path(jupyter_runtime_dir(), "ares-restore", hashlib.sha256(os.fsencode(folder)).hexdigest()[:12])
 
 
 class Journal:
-    """Of one restore. Whoever works on it holds its lock."""
+    """The journal of one restore. A process must hold its lock to use it."""
 
     def __init__(self, reach: FileAccessor, place: Path) -> None:
         self.present: dict[str, Version] = {}
         self.to_put_back: set[str] = set()
         self.copies = Copies(reach, place / "copies")
-        self.kept: dict[str, Path] = {}  # versions that had to give way, by path
+        self.kept: dict[str, Path] = {}  # backups of overwritten versions, by original path
         self._reach = reach
         self._place = place
         self._lock = os.open(place, os.O_RDONLY)
@@ -75,12 +76,12 @@ class Journal:
         (self._place / "index.new").replace(self._place / "index.json")
 
     def keep_aside(self, path: str, version: Version) -> None:
-        """For good. The version is among the copies."""
+        """Saves a permanent backup of a version that is already in `copies`."""
         folder = tempfile.mkdtemp(prefix="kept-", dir=self._place.parent)
         self.kept[path] = Path(shutil.copyfile(self.copies.place_of(version), Path(folder, os.path.basename(path))))
 
     def put_back(self, known: Mapping[str, Collection[str | None]]) -> list[str]:
-        """A version whose digest is not `known` is kept aside first. Returns the paths that have failed."""
+        """Puts the files back, after backing up versions whose digest is not `known`. Returns the failed paths."""
         wanted = {path: self.present[path] for path in self.to_put_back}
         for path, present in wanted.items():
             version = self._reach.look(path)
@@ -98,7 +99,7 @@ class Journal:
         return failed
 
     def recover(self, seconds: float) -> None:
-        """No cell can have written later than `seconds` after the last save, so what is newer stays."""
+        """Finishes an aborted restore. Files changed over `seconds` after the last save are user edits, and stay."""
         file = self._place / "index.json"
         index = json.loads(file.read_text())
         latest = (file.stat().st_mtime + seconds) * 10**9
@@ -131,7 +132,7 @@ class Journal:
 
 
 def _outlive(place: Path) -> None:
-    fields = json.loads(sys.stdin.read())  # to the pipe's end, which is the supervisor's
+    fields = json.loads(sys.stdin.read())  # blocks until the supervisor exits
     time.sleep(_KERNEL_ENDS_SECONDS)
     if place.exists():
         journal = Journal(

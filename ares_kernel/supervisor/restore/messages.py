@@ -1,4 +1,4 @@
-"""What a restore says."""
+"""The messages that `%ares restore` shows."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -22,8 +22,8 @@ def _names(paths: Collection[str], folder: str) -> str:
 
 def nothing_to_restore() -> str:
     return _(
-        "There is nothing to restore: this kernel has run no cell whose work is gone. "
-        "If you have restarted it, your variables are gone for good. Run your cells again from the top."
+        "There is nothing to restore: this kernel has not lost the results of any cell. "
+        "If you restarted the kernel, your variables cannot be restored. Run your cells again from the top."
     )
 
 
@@ -32,7 +32,7 @@ def ran(cells: int) -> str:
 
 
 def interrupted() -> str:
-    return _("The restore did not finish. No cell is forgotten: run %ares restore again.")
+    return _("The restore did not finish. Your earlier cells are still recorded. Run %ares restore again.")
 
 
 def no_space(error: OSError) -> str:
@@ -40,7 +40,9 @@ def no_space(error: OSError) -> str:
 
 
 def in_part(cells: Collection[int]) -> str:
-    text = _("These cells ran only up to the statement that was stopped, so its work is missing: {cells}")
+    text = _(
+        "These cells ran only up to the statement that was stopped, so the results from there on are missing: {cells}"
+    )
     return text.format(cells=_listed(cells))
 
 
@@ -54,7 +56,9 @@ def files_written_again() -> str:
 
 def kept_aside(kept: Mapping[str, Path], folder: str) -> Iterator[str]:
     for path, place in list(kept.items())[:_MAX_NAMED]:
-        text = _("{name} had other content during the restore. If you miss something, the other version is in {place}")
+        text = _(
+            "{name} changed during the restore. If something is missing, a backup of the other version is in {place}"
+        )
         yield text.format(name=_names([path], folder), place=visible(str(place)))
 
 

@@ -1,4 +1,4 @@
-"""Notes what a restore will need around each cell, and carries it out."""
+"""Records what `%ares restore` needs around each cell, and performs the restore."""
 
 import logging
 from collections.abc import Callable
@@ -23,13 +23,13 @@ log = logging.getLogger(__name__)
 
 
 def asks_for_restore(code: str) -> bool:
-    """Comments aside, the cell holds the magic alone."""
+    """Whether the cell contains only `%ares restore`, apart from comments."""
     return [word for line in code.splitlines() for word in line.partition("#")[0].split()] == ["%ares", "restore"]
 
 
 @dataclass
 class RestoreReport:
-    """What became of one restore."""
+    """The result of one restore."""
 
     is_complete: bool = False
     notices: dict[int, Violation] = field(default_factory=dict)  # by the cell's number
@@ -37,7 +37,7 @@ class RestoreReport:
 
 
 class Restorer:
-    """One for a session at which a person sits. Its caller silences the outputs."""
+    """Restores an interactive session. The caller must silence the outputs."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Restorer:
         self._execute = execute
 
     def recover(self) -> list[str]:
-        """Puts back the files of a restore that went down with its machine."""
+        """Puts back the files of a restore that a machine crash interrupted. Returns messages for the user."""
         lines: list[str] = []
         if self.timeline.reach.roots:
             try:
@@ -69,7 +69,7 @@ class Restorer:
         return lines
 
     def generators_after(self, request: Request) -> str | None:
-        """A statement that is cut short has drawn random values, and does not run again."""
+        """Returns the random generator states. A stopped statement may have drawn values, but is not replayed."""
         return self._send(request, GetRandomState()).random_state
 
     def restore(self, request: Request) -> RestoreReport:

@@ -1,4 +1,4 @@
-"""The files during one restore."""
+"""Gives each replayed cell the file versions that it first saw, and puts the current ones back afterwards."""
 
 import logging
 
@@ -14,10 +14,10 @@ MAX_WRITTEN = 2 * 10**9  # bytes of the files that cells have written
 
 
 class Rewind:
-    """Made while no kernel runs. OSError means that the files cannot be made safe, and none has been touched."""
+    """Create this while no kernel runs. OSError means that the backup failed, and no file was changed."""
 
     def __init__(self, timeline: Timeline, folder: str) -> None:
-        self.not_rewound: set[str] = set()  # a cell did not find these as it first had
+        self.not_rewound: set[str] = set()  # files whose earlier version could not be provided
         self.not_put_back: list[str] = []
         self._timeline = timeline
         self._reach = timeline.reach
@@ -38,7 +38,7 @@ class Rewind:
         for path, version in sorted(written.items(), key=lambda item: item[1].size):
             fits = journal.copies.size + version.size <= MAX_WRITTEN and version.mode & 0o400
             journal.present[path] = journal.copies.keep(path, version) if fits else version
-        # A cell that empties a folder also takes what has been put there since.
+        # A cell that empties a folder also deletes files that were added since it first ran.
         others = {path: version for path, version in self._scan.versions.items() if path not in written}
         journal.present |= journal.copies.keep_small(others, LARGEST_COPY, journal.copies.size + MAX_AT_FIRST)
         journal.to_put_back = {path for path, version in written.items() if version.kind != "unknown"}
@@ -47,7 +47,7 @@ class Rewind:
         journal.watch()
 
     def before_cell(self, step: TimelineStep) -> bool:
-        """Gives the cell its files as it first found them. Returns whether there are any."""
+        """Resets the files to the versions that the cell first saw. Returns whether there are any such files."""
         self._adopt_edits(besides=set())
         paths = [path for path in self._as_left if self.journal.present[path].can_be_made]
         versions = {path: self._timeline.before(step, path) for path in paths}
@@ -81,7 +81,7 @@ class Rewind:
         journal.end()
 
     def _changed_by_name(self, written: set[str]) -> set[str]:
-        """With all below a folder that the cell has moved."""
+        """Returns the reported paths that really changed, including the contents of a moved folder."""
         paths = {path for path in written if self._reach.includes(path)}
         folders = [path for path in paths if self._scan.at(path).kind == "folder"]
         below = {path for path in self._scan.versions if any(covers(folder, path) for folder in folders)}
@@ -89,7 +89,7 @@ class Rewind:
         return {path for path in paths | gone if self._reach.look(path) != self._scan.at(path)}
 
     def _adopt_edits(self, besides: set[str]) -> None:
-        """A file that changes when no cell has a reason to has been saved in an editor, and is the present now."""
+        """Treats a change that no cell explains as an edit by the user, and makes it the current version."""
         journal = self.journal
         for path, left in self._as_left.items():
             version = self._reach.look(path)

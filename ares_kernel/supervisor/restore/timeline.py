@@ -1,4 +1,4 @@
-"""What the writable files held before each cell, and which of them the cells have written."""
+"""Records the contents of the writable files before each cell, and which files the cells have written."""
 
 import codecs
 import logging
@@ -28,7 +28,7 @@ def reach_of(config: SandboxConfig) -> FileAccessor:
 
 
 def is_named(path: str, written: Collection[str]) -> bool:
-    """Whether the kernel has said that it writes there."""
+    """Whether the kernel reported writing this file, or the SQLite database that it belongs to."""
     return any(path.removesuffix(suffix) in written for suffix in _OF_SQLITE)
 
 
@@ -37,19 +37,19 @@ class TimelineStep:
     """One cell's place in the timeline."""
 
     number: int
-    changed: set[str] = field(default_factory=set)  # while it ran, by whomever
+    changed: set[str] = field(default_factory=set)  # paths that changed while it ran, for any reason
 
 
 class Timeline:
-    """One for a session at which a person sits. It outlives the kernels."""
+    """The file history of an interactive session. It outlives the kernels."""
 
     def __init__(self, reach: FileAccessor, folder: Path) -> None:
         self.reach = reach
         self.copies = Copies(reach, folder)
         self.written: set[str] = set()  # by cells
-        self.in_doubt: set[str] = set()  # text that has changed while a cell ran: in an editor, or by native code
-        self._named: set[str] = set()  # by any cell, since a file may stay open
-        self._versions: dict[str, list[tuple[int, Version]]] = {}  # each with the step from which on it holds
+        self.in_doubt: set[str] = set()  # text files that an editor or native code changed while a cell ran
+        self._named: set[str] = set()  # reported by any cell, since a file may stay open
+        self._versions: dict[str, list[tuple[int, Version]]] = {}  # each with the first step at which it applies
         self._scan: Scan | None = None
         self._steps = 0
 
@@ -89,16 +89,16 @@ class Timeline:
         wanted = {path: version for path, version in new.items() if not path.endswith(".ipynb")}
         for path, version in self.copies.keep_small(wanted, LARGEST_COPY, most).items():
             self._versions.setdefault(path, [(0, last.at(path))]).append((since, version))
-        # What has only come into view, or gone out of it, has not changed.
+        # A path that merely entered or left the scanned set has not changed.
         return {path for path in new if UNKNOWN not in (scan.at(path), last.at(path))}
 
     def _is_binary(self, path: str) -> bool:
-        """No editor has written that."""
+        """Whether the file is binary, and so cannot have been saved by a text editor."""
         try:
             with self.reach.reading(path) as file:
                 return "\0" in codecs.getincrementaldecoder("utf-8")().decode(file.read(4096))
         except UnicodeDecodeError:
             return True
         except OSError:
-            log.debug("%r is no file that can be read", path, exc_info=True)
+            log.debug("%r is not a readable file", path, exc_info=True)
             return False

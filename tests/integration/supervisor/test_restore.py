@@ -95,7 +95,7 @@ def test_a_restore_that_is_cut_short_loses_no_cell_and_no_file(start, work, tmp_
         assert eventually(lambda: (work / "log").read_text() == "ab")
     else:
         kernel.manager.interrupt_kernel()
-        assert "No cell is forgotten" in kernel.collect(restoring).text
+        assert "cells are still recorded" in kernel.collect(restoring).text
         assert (work / "log").read_text() == "ab"
         (work / "hold").unlink()
         kernel.ok("%ares restore")

@@ -55,7 +55,7 @@ def test_nothing_outlives_a_killed_supervisor(either):
 def test_a_kernel_with_no_room_says_so_once(start):
     kernel = start("kernel", {}, arguments=["--no-room"])
     assert "protection is off" in kernel.run("1").text and kernel.ok("2") == "2"
-    assert re.search("by the system +not active", kernel.ok("%ares"))
+    assert re.search("OS sandbox +not active", kernel.ok("%ares"))
 
 
 def test_unattended_replay_is_automatic_and_reports_a_difference(supervised, work):

@@ -34,7 +34,7 @@ def family(request, monkeypatch):
     def process(pid):
         return SimpleNamespace(ppid=lambda: id_of(server) if pid == wrapper.pid else 1)
 
-    monkeypatch.setattr(parent_process, "_SECONDS_BETWEEN_LOOKS", 0.005)
+    monkeypatch.setattr(parent_process, "_POLL_SECONDS", 0.005)
     monkeypatch.setattr(os, "getppid", lambda: id_of(wrapper))
     monkeypatch.setattr(psutil, "Process", process)
     yield SimpleNamespace(server=server, wrapper=wrapper, stranger=stranger)
