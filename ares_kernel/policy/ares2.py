@@ -128,7 +128,7 @@ class Conversion:
         self.notes: list[str] = []
         code = old.regarding_the_supervised_code
         permitted = code.the_following_resource_accesses_are_permitted
-        if any(map(code.has_own, code.fields_by_key().keys() - _USED_KEYS)):
+        if code.tree(with_defaults=False).keys() - _USED_KEYS:
             self.notes.append("the build tool, the package and the main class are for Java only, and are left out")
         allow = {
             "files": _some(map(self._files, permitted.regarding_file_system_interactions)),

@@ -1,31 +1,30 @@
-"""Changes a policy file, and keeps its comments, its order and its spellings."""
+"""Changes a policy file while keeping its comments, its order and the way its values are written.
+
+The comments are removed, the YAML nodes are edited, and the comments are put back. Each comment belongs to the entry
+that it is beside or above, so removing the last grant of a list does not remove the heading of the next section.
+"""
 
 import codecs
-import io
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.error import YAMLError
 
 from ares_kernel.policy import yaml_tree
 from ares_kernel.policy.discovery import MAX_POLICY_BYTES
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import parse_policy
-from ares_kernel.policy.writing import as_data, as_yaml
+from ares_kernel.policy.writing import as_data, as_yaml, flow
 from ares_kernel.util.errors import SetupError, read_bounded
+from ares_kernel.util.models import KeyPath
 
-# Takes the comments out of a YAML text, and puts them back after it was edited.
-#
-# A round-trip parser hangs a comment on the entry before it. Removing the last grant of a list would so remove the
-# heading of the next section too. Here a comment belongs to the entry that it stands beside or above.
+log = logging.getLogger(__name__)
 
+_MIN_POLICY = b"version: 1\n"
 Address = tuple[str, ...]  # the keys that lead to an entry; in a list, its `entry_name`
 _NAMING_KEYS = ("path", "host", "run", "class")
 
@@ -120,90 +119,109 @@ def with_comments(text: str, original: str, notes: Mapping[Address, str], stale:
     return "".join(line + "\n" for line in [*result, *above[len(lines)], *waiting])
 
 
-log = logging.getLogger(__name__)
+def edited(
+    path: Path | None,
+    policy: Policy,
+    notes: Mapping[Address, str],
+    stale: re.Pattern[str],
+    explicit: Collection[KeyPath] = (),
+) -> str:
+    """Returns the text of the file, changed so that it describes `policy`.
 
-_MIN_POLICY = b"version: 1\n"
-
-
-def edited(path: Path | None, policy: Policy, notes: Mapping[Address, str], stale: re.Pattern[str]) -> str:
-    """The text of the file, changed to say `policy`. `notes` are new comments, and `stale` matches those to drop."""
+    `notes` are new comments, and `stale` matches the comments to drop. The `explicit` keys are written even if they
+    have their default value, and so are the settings that the file already has.
+    """
     data = read_bounded(path, MAX_POLICY_BYTES) if path else _MIN_POLICY
     name = path or Path("the policy")
     original = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     newline = "\r\n" if "\r\n" in original else "\n"
     original = re.sub("\r\n|[\r\x85\u2028\u2029]", "\n", original)  # all that YAML takes for a line's end
-    old = parse_policy(data, name).policy
+    old = parse_policy(data, name)
+    explicit = {*explicit, *(keys for keys in old.keys if "allow" not in keys)}
+    old_data, new_data = as_data(old.policy, explicit=old.keys), as_data(policy, explicit=explicit)
     try:
-        text = with_comments(_round_trip(without_comments(original), old, policy), original, notes, stale)
+        text = with_comments(_round_trip(without_comments(original), old_data, new_data), original, notes, stale)
         if _unordered(as_data(parse_policy(text.encode(), name).policy)) == _unordered(as_data(policy)):
             return text.replace("\n", newline)
-    except (YAMLError, SetupError):
+    except (yaml.YAMLError, SetupError):
         log.debug("%s cannot be edited in place", name, exc_info=True)
     # An Ares 2 file, or one in which an alias ties two sections together, gets a new layout.
-    return with_comments(as_yaml(policy), original, notes, stale).replace("\n", newline)
+    return with_comments(as_yaml(policy, explicit=explicit), original, notes, stale).replace("\n", newline)
 
 
-def _round_trip(text: str, old: Policy, new: Policy) -> str:
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.explicit_start = text.startswith("---")
-    yaml.width = 10**6
+def _round_trip(text: str, old: object, new: object) -> str:
+    """Edits PyYAML's nodes, which keep their order, quotes and brackets, and writes them in the same indentation."""
+    loader = yaml.BaseLoader(text)
+    anchors = loader.anchors  # the loader fills this dict, and drops it at the end of the document
+    document = _changed(loader.get_single_node(), old, new)
     step = min(map(len, re.findall(r"^( +)\w", text, re.MULTILINE)), default=2)
-    offset = 0 if re.search(r"^( *)\w+:\n\1- ", text, re.MULTILINE) else step
-    yaml.indent(mapping=step, sequence=offset + 2, offset=offset)
-    document = _changed(yaml.load(text), as_data(old), as_data(new))
-    written = io.StringIO()
-    yaml.dump(document, written)
-    return written.getvalue()
+    has_flush_lists = bool(re.search(r"^( *)\w+:(?: &\S+)?\n\1- ", text, re.MULTILINE))
+
+    class Dumper(yaml.BaseDumper):
+        def generate_anchor(self, node: yaml.Node) -> str:
+            return next(str(name) for name, named in anchors.items() if named is node)
+
+        def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+            self.best_indent = len("- ") if self.sequence_context else step
+            super().increase_indent(flow, indentless and has_flush_lists)
+
+    has_start = text.startswith("---")
+    return str(yaml.serialize(document, Dumper=Dumper, width=10**6, allow_unicode=True, explicit_start=has_start))
 
 
-def _changed(node: object, old: object, new: object) -> object:
-    """`node` is the file's spelling of `old`. The result spells `new`, with as much of it as can stay."""
-    if old == new:
+def _changed(node: yaml.Node | None, old: object, new: object) -> yaml.Node:
+    """Turns `node`, which represents `old`, into a node for `new`, and keeps as much of it as possible."""
+    if node is not None and old == new:
         return node
-    if isinstance(node, CommentedMap) and isinstance(old, dict) and isinstance(new, dict) and node:
-        for key in old.keys() - new.keys():
-            if key == "allow":  # the heading stays, for the grants that are commented out below it
-                node[key] = None
-            else:
-                node.pop(key, None)
-        for key, value in new.items():
-            if key == "args" and old.get(key) != value:  # the one list whose order counts
-                node[key] = _spelled(value, on_one_line=True)
-            elif old.get(key) != value:
-                node[key] = _changed(node.get(key), old.get(key), value)
-        return node
-    if isinstance(node, CommentedSeq) and isinstance(old, list) and isinstance(new, list) and node and new:
+    if isinstance(node, yaml.MappingNode) and isinstance(old, dict) and isinstance(new, dict) and node.value:
+        return _changed_mapping(node, old, new)
+    if isinstance(node, yaml.SequenceNode) and isinstance(old, list) and isinstance(new, list) and node.value and new:
         return _changed_list(node, old, new)
-    return _spelled(new)
+    return _new_node(new)
 
 
-def _changed_list(node: CommentedSeq, old: list[object], new: list[object]) -> CommentedSeq:
-    entries = CommentedSeq()
+def _changed_mapping(node: yaml.MappingNode, old: dict[str, object], new: dict[str, object]) -> yaml.Node:
+    keys = {key.value: key for key, _ in node.value}
+    values = {key.value: value for key, value in node.value}
+    for key in old.keys() - new.keys():
+        if key == "allow":  # the heading stays, for the grants that are commented out below it
+            values[key] = yaml.ScalarNode(yaml.BaseLoader.DEFAULT_SCALAR_TAG, "")
+        else:
+            values.pop(key, None)
+    for key, value in new.items():
+        if old.get(key) != value:
+            is_ordered = key == "args"  # the only list whose order matters
+            values[key] = _one_line(value) if is_ordered else _changed(values.get(key), old.get(key), value)
+    node.value = [(keys.get(key) or _one_line(key), value) for key, value in values.items()]
+    return node
+
+
+def _changed_list(node: yaml.SequenceNode, old: list[object], new: list[object]) -> yaml.Node:
+    entries = []
     added = list(new)
-    for spelling, entry in zip(node, old, strict=True):
+    for entry_node, entry in zip(node.value, old, strict=True):
         alike = [each for each in added if entry_name(each) == entry_name(entry)]
         if alike:
             successor = entry if entry in alike else alike[0]
             added.remove(successor)
-            entries.append(_changed(spelling, entry, successor))
-    entries.extend(_spelled(entry, on_one_line=True) for entry in added)
-    if node.fa.flow_style():
-        entries.fa.set_flow_style()
-    return entries
+            entries.append(_changed(entry_node, entry, successor))
+    return yaml.SequenceNode(node.tag, [*entries, *map(_one_line, added)], flow_style=node.flow_style)
 
 
-def _spelled(value: object, on_one_line: bool = False) -> object:
-    """Sections and lists take a line for each entry, and a grant takes one line."""
-    node: CommentedMap | CommentedSeq
-    if isinstance(value, dict):
-        node = CommentedMap((key, _spelled(inner, on_one_line)) for key, inner in value.items())
-    elif isinstance(value, list):
-        node = CommentedSeq(_spelled(entry, on_one_line=True) for entry in value)
-    else:
-        return value
-    if on_one_line or not value:
-        node.fa.set_flow_style()
+def _new_node(value: object) -> yaml.Node:
+    """Sections and lists get one line for each entry, and a grant is written on one line."""
+    node = _one_line(value)
+    if isinstance(value, dict) and value:
+        return yaml.MappingNode(node.tag, [(_one_line(key), _new_node(inner)) for key, inner in value.items()])
+    if isinstance(value, list) and value:
+        return yaml.SequenceNode(node.tag, node.value)
+    return node
+
+
+def _one_line(value: object) -> yaml.Node:
+    wrapper = yaml.compose(f"[{flow(value)}]", yaml.BaseLoader)
+    assert wrapper is not None
+    node: yaml.Node = wrapper.value[0]
     return node
 
 

@@ -137,15 +137,15 @@ class ResolvedRules:
     @classmethod
     def resolve(cls, policy: CellPolicy, folder: str, home: str) -> "ResolvedRules":
         student = policy.allow
-        extra = policy.trusted.allow
+        extra = policy.trusted.grants
         both = Allow(
-            files=student.files + (extra.files if extra.has_own("files") else _TRUSTED_FILES),
+            files=student.files + (_TRUSTED_FILES if extra.files is None else extra.files),
             network=student.network + extra.network,
             commands=student.commands + extra.commands,
-            threads=student.threads + extra.threads,
+            threads=student.threads + (extra.threads or ()),
             env=student.env + extra.env,
             imports=("*",),
             stdlib=None,
         )
-        trusted = Rights.resolve(both, folder, home, free_threads=not extra.has_own("threads"))
+        trusted = Rights.resolve(both, folder, home, free_threads=extra.threads is None)
         return cls(Rights.resolve(student, folder, home), trusted, policy.limits)

@@ -6,12 +6,12 @@ from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from ares_kernel.language import _, known_language, languages
-from ares_kernel.policy.values import DottedName, Host, Many, PathText, Seconds, Size, Words
+from ares_kernel.policy.limits import Limits as Limits
+from ares_kernel.policy.values import DottedName, Host, Many, PathText, Words
 from ares_kernel.util.models import After, Before, Model, adapter
 
 FileAccess = Literal["read", "overwrite", "create", "delete", "execute"]
 NetworkAccess = Literal["connect", "send", "receive"]
-SMALLEST_MEMORY = 100 * 10**6
 
 
 def leaves_folder(path: str) -> bool:
@@ -31,12 +31,6 @@ def _one_argument(value: object) -> object:
         return value if value == "any" else [value]
     if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
         raise ValueError(_("write a list of words, or any"))
-    return value
-
-
-def _room_for_python(value: int) -> int:
-    if value < SMALLEST_MEMORY:
-        raise ValueError(_("the kernel itself needs more; the least is 100MB"))
     return value
 
 
@@ -141,36 +135,40 @@ class ThreadGrant(Model):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Allow(Model):
-    """The grants of one party. All else is denied."""
+class Grants(Model):
+    """An `allow` section as it is written. For trusted code, an omitted key (None) differs from an empty list."""
 
-    files: Many[FileGrant] = field(default=(), metadata=_about("Files and folders"))
+    files: Many[FileGrant] | None = field(
+        default=None, metadata=_about("Files and folders; if omitted, the notebook's folder")
+    )
     network: Many[NetworkGrant] = field(default=(), metadata=_about("Outgoing TCP connections"))
     commands: Many[CommandGrant] = field(default=(), metadata=_about("Programs and their arguments"))
-    threads: Many[ThreadGrant] = field(default=(), metadata=_about("Threads and worker processes"))
+    threads: Many[ThreadGrant] | None = field(
+        default=None, metadata=_about("Threads and worker processes; if omitted, any number of threads")
+    )
     imports: Words[DottedName] = field(default=(), metadata=_about('Installed packages; "*" is all of them'))
     stdlib: Words[DottedName] | None = field(default=None, metadata=_about("Standard modules; left out, all of them"))
     env: Words[str] = field(default=(), metadata=_about("Environment variables that the kernel is handed"))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits(Model):
-    """What a cell or a notebook may use up."""
+class Allow(Grants):
+    """Grants in which an omitted key grants nothing, as for student code. Everything else is denied."""
 
-    timeout: Seconds = field(default=30, metadata=_about("Seconds a cell"))
-    notebook_timeout: Seconds = field(default=600, metadata=_about("Seconds a notebook, when grading"))
-    memory: Annotated[Size, After(_room_for_python)] = field(
-        default=2 * 10**9, metadata=_about("Memory of the whole process tree")
-    )
-    output: Size = field(default=20 * 10**6, metadata=_about("Output of a cell"))
-    disk: Size = field(default=500 * 10**6, metadata=_about("Files written, in all"))
+    files: Many[FileGrant] = field(default=(), metadata=_about("Files and folders"))
+    threads: Many[ThreadGrant] = field(default=(), metadata=_about("Threads and worker processes"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrustedAllow(Model):
     """The `trusted` section of a named policy."""
 
-    allow: Allow = field(default=Allow(), metadata=_about("What trusted code may do besides"))
+    grants: Grants = field(default=Grants(), metadata=_about("Additional rights of trusted code", alias="allow"))
+
+    @property
+    def allow(self) -> Allow:
+        """The grants that are listed, without the default rights that an omitted key gives."""
+        return Allow(**{key: value for key, value in vars(self.grants).items() if value is not None})
 
 
 @dataclass(frozen=True, kw_only=True)

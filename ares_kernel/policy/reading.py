@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar, get_args, get_origin
@@ -15,7 +16,7 @@ from ares_kernel.policy.discovery import MAX_POLICY_BYTES
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.yaml_tree import Location
 from ares_kernel.util.errors import SetupError, read_bounded
-from ares_kernel.util.models import Model
+from ares_kernel.util.models import KeyPath, Model
 
 M = TypeVar("M", bound=Model)
 
@@ -54,6 +55,7 @@ class PolicyFile:
     policy: Policy
     digest: str
     notes: tuple[str, ...] = ()
+    keys: frozenset[KeyPath] = frozenset()  # those that the file sets, even if only to the default value
 
 
 def read_policy(path: Path) -> PolicyFile:
@@ -68,8 +70,16 @@ def parse_policy(data: bytes, path: Path) -> PolicyFile:
     if isinstance(tree, dict) and tree.keys() & ares2.ROOT_KEYS:
         conversion = ares2.Conversion(_validated(ares2.Ares2Policy, tree, path, lines), path.parent)
         policy = _validated(Policy, conversion.tree, path, lines={(): 0})  # no line of the file is the converted one
-        return PolicyFile(policy, digest, tuple(conversion.notes))
-    return PolicyFile(_validated(Policy, tree, path, lines), digest)
+        return PolicyFile(policy, digest, tuple(conversion.notes), frozenset(_key_paths(conversion.tree)))
+    return PolicyFile(_validated(Policy, tree, path, lines), digest, keys=frozenset(_key_paths(tree)))
+
+
+def _key_paths(tree: object, at: KeyPath = ()) -> Iterator[KeyPath]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            if value is not None:
+                yield (*at, key)
+                yield from _key_paths(value, (*at, key))
 
 
 def _validated(model: type[M], tree: object, path: Path, lines: dict[Location, int]) -> M:

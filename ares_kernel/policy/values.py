@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, TypeVar
 
-from ares_kernel.language import _
+from ares_kernel.language import _, ngettext
 from ares_kernel.util.models import After, Before, Quantity
 
 T = TypeVar("T")
@@ -31,11 +31,17 @@ def _size(value: object) -> object:
     return round(size) if isinstance(size, float) else size
 
 
-def show_size(size: int) -> str:
+def show_size(size: float) -> str:
     for unit in ("GB", "MB", "KB", "GiB", "MiB", "KiB"):
         if size % _BYTES[unit.lower()] == 0:
             return f"{size // _BYTES[unit.lower()]}{unit}"
     return f"{size}B"
+
+
+def show_seconds(seconds: float) -> str:
+    """gettext chooses plural forms by whole numbers, so a fraction uses the form for two."""
+    count = int(seconds) if seconds == int(seconds) else 2
+    return ngettext("{count:g} second", "{count:g} seconds", count).format(count=seconds)
 
 
 def _path(value: str) -> str:

@@ -1,11 +1,12 @@
 """Writes a policy in the short form that people write."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import yaml
 
+from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.model import Policy
-from ares_kernel.policy.values import show_size
+from ares_kernel.util.models import KeyPath
 
 
 def flow(entry: object) -> str:
@@ -13,21 +14,19 @@ def flow(entry: object) -> str:
     return yaml.safe_dump([entry], default_flow_style=True, sort_keys=False, allow_unicode=True, width=10**6)[1:-2]
 
 
-def as_data(policy: Policy, all_limits: bool = False) -> dict[str, object]:
-    data = policy.tree(with_defaults=False)
+def as_data(policy: Policy, all_limits: bool = False, explicit: Collection[KeyPath] = ()) -> dict[str, object]:
+    """Returns the policy as plain data. Keys with their default value are omitted, unless they are `explicit`."""
+    data = policy.tree(with_defaults=False, explicit=explicit)
     if all_limits:
         data["limits"] = policy.limits.tree()
     for part in (data, *data.get("policies", {}).values()):
         for key, value in part.get("limits", {}).items():
-            if not key.endswith("timeout"):
-                part["limits"][key] = show_size(value)
-            elif value == int(value):
-                part["limits"][key] = int(value)
+            part["limits"][key] = LIMITS[key].unit.in_file(value)
     return {"version": policy.version} | data
 
 
-def as_yaml(policy: Policy, all_limits: bool = False) -> str:
-    return "".join(line + "\n" for line in _lines(as_data(policy, all_limits)))
+def as_yaml(policy: Policy, all_limits: bool = False, explicit: Collection[KeyPath] = ()) -> str:
+    return "".join(line + "\n" for line in _lines(as_data(policy, all_limits, explicit)))
 
 
 def _lines(data: Mapping[str, object]) -> list[str]:

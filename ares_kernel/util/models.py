@@ -5,7 +5,7 @@ are spared its time and memory.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import MISSING, Field, dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pydantic_core import CoreSchema
 
 T = TypeVar("T")
+KeyPath = tuple[str, ...]  # the keys that lead to a value, such as ("limits", "timeout")
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,6 @@ class Model:
     """A part of a file, with no unknown keys. A field's `metadata` takes the arguments of `pydantic.Field`."""
 
     __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid"}
-    _keys_in_file: ClassVar[frozenset[str]] = frozenset()  # each value that was read has its own
 
     @classmethod
     def key_of(cls, field: Field[object]) -> str:
@@ -32,49 +32,30 @@ class Model:
     def fields_by_key(cls) -> dict[str, Field[object]]:
         return {cls.key_of(field): field for field in fields(cls)}
 
-    def has_own(self, key: str) -> bool:
-        """Whether the key was written, or has been given another value than its default."""
-        field = self.fields_by_key()[key]
-        default = field.default if field.default_factory is MISSING else field.default_factory()
-        return key in self._keys_in_file or getattr(self, field.name) != default
-
-    def tree(self, with_defaults: bool = True) -> dict[str, Any]:
-        """As JSON or YAML would hold it."""
-        return {
-            key: _as_tree(getattr(self, field.name), with_defaults)
-            for key, field in self.fields_by_key().items()
-            if with_defaults or self.has_own(key)
-        }
+    def tree(self, with_defaults: bool = True, explicit: Collection[KeyPath] = (), at: KeyPath = ()) -> dict[str, Any]:
+        """Returns the model as plain data. The `explicit` keys, and those of list entries, are always included."""
+        tree = {}
+        for key, field in self.fields_by_key().items():
+            value = getattr(self, field.name)
+            default = field.default if field.default_factory is MISSING else field.default_factory()
+            path = (*at, key)
+            if with_defaults or value != default or any(each[: len(path)] == path for each in explicit):
+                tree[key] = _as_tree(value, with_defaults, explicit, path)
+        return tree
 
     @classmethod
     def checked(cls, tree: object) -> Self:
-        """Raises pydantic's ValidationError."""
-        model = adapter(cls).validate_python(tree)
-        _note_keys(model, tree)
-        return model
+        """Validates plain data and returns it as a model. Raises pydantic's ValidationError."""
+        return adapter(cls).validate_python(tree)
 
 
-def _note_keys(value: object, tree: object) -> None:
-    """Rights depend on it: `trusted.allow.files: []` grants nothing, and the key left out grants the folder."""
-    if isinstance(value, Model) and isinstance(tree, dict):
-        object.__setattr__(value, "_keys_in_file", frozenset(tree))
-        for key, field in value.fields_by_key().items():
-            _note_keys(getattr(value, field.name), tree.get(key))
-    elif isinstance(value, dict) and isinstance(tree, dict):
-        for key, item in value.items():
-            _note_keys(item, tree.get(key))
-    elif isinstance(value, tuple):
-        for item, written in zip(value, tree if isinstance(tree, list | tuple) else [tree], strict=False):
-            _note_keys(item, written)
-
-
-def _as_tree(value: object, with_defaults: bool) -> object:
+def _as_tree(value: object, with_defaults: bool, explicit: Collection[KeyPath], at: KeyPath) -> object:
     if isinstance(value, Model):
-        return value.tree(with_defaults)
+        return value.tree(with_defaults, explicit, at)
     if isinstance(value, tuple):
-        return [_as_tree(item, with_defaults) for item in value]
+        return [_as_tree(item, True, (), at) for item in value]
     if isinstance(value, dict):
-        return {key: _as_tree(item, with_defaults) for key, item in value.items()}
+        return {key: _as_tree(item, with_defaults, explicit, (*at, key)) for key, item in value.items()}
     return value
 
 

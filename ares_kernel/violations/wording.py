@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping
 
 from ares_kernel.language import N_, _, joined, ngettext
+from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.model import Allow, Limits, NetworkGrant, ThreadGrant
+from ares_kernel.policy.values import show_seconds as show_seconds
 from ares_kernel.policy.values import show_size
 from ares_kernel.violations.record import Place, Violation, show_origin
 
@@ -139,26 +141,12 @@ def _show_threads(grant: ThreadGrant) -> str:
     return words.format(count=grant.count, kind=grant.kind)
 
 
-def show_seconds(seconds: float) -> str:
-    """gettext counts in whole numbers, so a fraction takes the form of two."""
-    count = int(seconds) if seconds == int(seconds) else 2
-    return ngettext("{count:g} second", "{count:g} seconds", count).format(count=seconds)
-
-
 def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place | None = None) -> Violation:
-    value = getattr(limits, key)
-    is_time = key.endswith("timeout")
-    amount = show_seconds(value) if is_time else show_size(value)
-    summary, hint = {
-        "timeout": (_("the cell ran for more than {amount}"), _("Look for a loop that never ends, or try less data.")),
-        "notebook_timeout": (_("the notebook ran for more than {amount}"), _("Cells after that were not run.")),
-        "memory": (_("more than {amount} of memory was used"), _("Look for a list or array that keeps growing.")),
-        "output": (_("the cell showed more than {amount} of output"), _("Look for a print inside a long loop.")),
-        "disk": (_("more than {amount} was written to disk"), _("Look for a loop that keeps writing.")),
-    }[key]
-    kind = "CellTimeout" if is_time else "LimitExceeded"
+    spec = LIMITS[key]
+    amount = spec.unit.on_card(getattr(limits, key))
     remedy = _("to allow more, raise {key} in the policy").format(key=f"{_section(policy)}limits.{key}")
-    return Violation(kind, "limits", key, amount, summary.format(amount=amount), hint, remedy, place)
+    summary = _(spec.summary).format(amount=amount)
+    return Violation(spec.error, "limits", key, amount, summary, _(spec.hint), remedy, place)
 
 
 def refused_by_system(error: OSError) -> Violation:

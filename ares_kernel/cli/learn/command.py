@@ -27,10 +27,11 @@ from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_poli
 from ares_kernel.policy.editing import edited
 from ares_kernel.policy.group_sharing import share_if_in_course
 from ares_kernel.policy.model import Policy
-from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.reading import PolicyFile, read_policy
 from ares_kernel.supervisor.process.launchers import Launcher, launcher
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
+from ares_kernel.util.models import KeyPath
 from ares_kernel.violations.render import visible
 
 _MAX_FILES_LISTED = 100_000
@@ -44,6 +45,7 @@ class Draft:
     target: Path
     base: Path | None  # whose comments and settings it keeps
     old: Policy
+    old_keys: frozenset[KeyPath]  # the keys that `base` sets
     folders: list[tuple[SandboxConfig, Notebooks]]
 
     @property
@@ -99,7 +101,8 @@ def _base(target: Path, folders: list[Path]) -> Path | None:
 
 def _draft(target: Path, folders: dict[Path, Notebooks], modules: list[str], timeout: float) -> Draft:
     base = _base(target, list(folders))
-    old = read_policy(base).policy if base else Policy(version=1)
+    old_file = read_policy(base) if base else PolicyFile(Policy(version=1), digest="")
+    old = old_file.policy
     if modules:
         tree = old.tree(with_defaults=False)
         tree.setdefault("trusted", {})["modules"] = list(dict.fromkeys([*old.trusted.modules, *modules]))
@@ -111,7 +114,9 @@ def _draft(target: Path, folders: dict[Path, Notebooks], modules: list[str], tim
         except SetupError as error:
             advice = f"to keep one policy for all, add `-o {shown(base)} --force`"
             raise SetupError(f"{error}. It would take the place of {shown(base)} there; {advice}") from None
-    return Draft(target, base, old, [(configs[folder], notebooks) for folder, notebooks in folders.items()])
+    return Draft(
+        target, base, old, old_file.keys, [(configs[folder], notebooks) for folder, notebooks in folders.items()]
+    )
 
 
 def _learn(draft: Draft, starter: Launcher) -> list[str]:
@@ -128,15 +133,15 @@ def _learn(draft: Draft, starter: Launcher) -> list[str]:
             warnings.append(
                 f"your solution left {left:.300} in {shown(config.folder)}; remove what students must not get"
             )
-    fitting = PolicyUpdate(draft.old, seen, [config for config, _ in draft.folders])
-    text = edited(draft.base, fitting.policy, fitting.comments, OWN_COMMENT)
+    update = PolicyUpdate(draft.old, draft.old_keys, seen, [config for config, _ in draft.folders])
+    text = edited(draft.base, update.policy, update.comments, OWN_COMMENT, update.limit_keys)
     save(draft.target, text)
     share_if_in_course(draft.target)
     say(f"Wrote {shown(draft.target)}, from {', '.join(map(shown, draft.paths))}:", "bold")
     say("\n".join(text.splitlines()), "dim")
     if draft.base and draft.base != draft.target:
         say(f"It has the comments and settings of {shown(draft.base)}.")
-    for change in fitting.changes:
+    for change in update.changes:
         say(change)
     for config, notebooks in draft.folders:
         if config.has_trusted_code and not is_course_source(Path(config.folder)):

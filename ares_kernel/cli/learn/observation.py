@@ -19,6 +19,7 @@ from ares_kernel.cli.console import progress, shown
 from ares_kernel.cli.learn.needs import Needs
 from ares_kernel.guard.imports import may_import
 from ares_kernel.policy import essentials
+from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.model import CellPolicy, Policy
 from ares_kernel.supervisor.frontend import RunMode
 from ares_kernel.supervisor.notebook_run import NotebookRun
@@ -51,10 +52,11 @@ def observing_config(
     def part(old_part: CellPolicy) -> dict[str, object]:
         return {
             "allow": {"stdlib": old_part.allow.stdlib},
-            "limits": {"timeout": timeout, "memory": 2**50, "output": 10**9, "disk": 2**50},
+            "limits": raised | {"timeout": timeout},
             "trusted": {"allow": nothing},
         }
 
+    raised = {name: spec.while_learning for name, spec in LIMITS.items() if spec.while_learning}
     nothing: dict[str, list[object]] = {"files": [], "threads": []}
     tags = (tag for notebook in notebooks.values() for cell in notebook.cells for tag in cell.metadata.get("tags", ()))
     names = [tag.removeprefix(POLICY_TAG).strip() for tag in tags if tag.startswith(POLICY_TAG)]

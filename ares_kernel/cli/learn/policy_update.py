@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.cli.learn.needs import Needs
 from ares_kernel.cli.learn.observation import Observation, Usage
 from ares_kernel.policy.editing import Address, entry_name
+from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.model import Allow, CellPolicy, Limits, Policy
 from ares_kernel.policy.writing import flow
+from ares_kernel.util.models import KeyPath
 
 # The comments that `PolicyUpdate` writes, which the next run writes anew.
 OWN_COMMENT = re.compile(
@@ -17,13 +19,16 @@ OWN_COMMENT = re.compile(
 )
 _HEADROOM = 4  # of a learned limit
 _MIN_HEADROOM = 2  # for which a limit of the instructor's stays
-_MIN_LIMITS = {"timeout": 10, "memory": 10**9, "output": 10**6, "disk": 10**8, "notebook_timeout": 300}
 
 
 class PolicyUpdate:
     """The new policy, the comments for its lines, and in words what it changes of the instructor's."""
 
-    def __init__(self, old: Policy, seen: Observation, configs: list[SandboxConfig]) -> None:
+    def __init__(
+        self, old: Policy, old_keys: Collection[KeyPath], seen: Observation, configs: list[SandboxConfig]
+    ) -> None:
+        self._old_keys = old_keys
+        self.limit_keys: list[KeyPath] = []  # these are written even if the learned value equals the default
         self._folders = [config.folder for config in configs]
         self._has_trusted_code = any(config.has_trusted_code for config in configs)
         self.comments: dict[Address, str] = {}
@@ -62,13 +67,14 @@ class PolicyUpdate:
         return allow
 
     def _limits(self, old: Limits, peaks: dict[str, float], at: Address) -> dict[str, float]:
-        limits: dict[str, float] = old.tree(with_defaults=False)
+        limits: dict[str, float] = old.tree(with_defaults=False, explicit=self._old_keys, at=at)
         for name, peak in peaks.items():
+            self.limit_keys.append((*at, name))
             if name in limits and limits[name] >= peak * _MIN_HEADROOM:
                 continue
             if name in limits:
                 self.changes.append(f"Raised {'.'.join(at)}.{name}: your solution uses more than half of the old limit")
-            limits[name] = _rounded_up(peak, _MIN_LIMITS[name])
+            limits[name] = _rounded_up(peak, LIMITS[name].least_learned)
         if "timeout" in peaks:
             self.comments[(*at, "timeout")] = f"the slowest cell took {peaks['timeout']:.1f} s"
             self.comments[(*at, "memory")] = f"{peaks['memory'] / 10**6:.0f} MB were used"

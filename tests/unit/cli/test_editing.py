@@ -3,7 +3,8 @@
 import pytest
 from ares2_sample import ARES2
 
-from ares_kernel.cli.learn.policy_update import OWN_COMMENT
+from ares_kernel.cli.learn.observation import Observation, Usage
+from ares_kernel.cli.learn.policy_update import OWN_COMMENT, PolicyUpdate
 from ares_kernel.policy.editing import edited
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import parse_policy, read_policy
@@ -101,3 +102,25 @@ def test_arguments_keep_their_order_and_stay_text(work):
 def test_a_grant_that_is_commented_out_can_be_put_back(work):
     text = edit(work, "version: 1\nallow:\n  imports: [numpy]  # week 1\n", Policy(version=1))
     assert text == "version: 1\nallow:\n  # imports: [numpy]  # week 1\n"
+
+
+def test_settings_that_equal_the_default_stay(work):
+    text = "version: 1\nlimits:\n  timeout: 30 s  # mine\ntrusted:\n  isolated: false\n"
+    wanted = Policy.checked({"version": 1, "limits": {"disk": "1GB"}})
+    assert edit(work, text, wanted) == text.replace("trusted:", "  disk: 1GB\ntrusted:")
+
+
+@pytest.mark.parametrize("dash", ["    - ", "        - "])
+def test_indentation_and_anchors_stay(work, dash):
+    grant = f"{dash}path: 'größe'\n{' ' * len(dash)}access: [read]\n"
+    text = f"version: 1\nallow:\n    files: &data\n{grant}trusted:\n    allow:\n        files: *data\n"
+    assert edit(work, text, parse_policy(text.encode(), work).policy) == text
+
+
+def test_learning_keeps_a_written_limit_that_equals_the_default(work):
+    (work / "ares.yaml").write_text("version: 1\nlimits:\n  timeout: 30\n")
+    old = read_policy(work / "ares.yaml")
+    seen = Observation(False, {None: Usage(peaks={"timeout": 1, "memory": 4 * 10**8, "notebook_timeout": 1})})
+    update = PolicyUpdate(old.policy, old.keys, seen, [])
+    text = edited(work / "ares.yaml", update.policy, {}, OWN_COMMENT, update.limit_keys)
+    assert text == "version: 1\nlimits:\n  timeout: 30\n  notebook_timeout: 300\n  memory: 2GB\n"

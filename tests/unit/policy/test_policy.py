@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import jsonschema
 import pytest
@@ -8,6 +9,7 @@ from ares2_sample import ARES2
 
 from ares_kernel.policy.discovery import find_policy
 from ares_kernel.policy.essentials import PACKAGE
+from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.matching import ResolvedRules
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
@@ -102,6 +104,26 @@ def test_an_empty_list_takes_the_default_rights_from_trusted_code(read, tmp_path
             rights = ResolvedRules.resolve(copy.named(name), str(tmp_path), str(tmp_path)).trusted
             assert rights.may_file(str(tmp_path / "key.txt"), "read") == is_free
             assert rights.free_threads == is_free
+
+
+@pytest.mark.parametrize("key", ["files", "threads"])
+def test_an_empty_list_differs_from_an_omitted_key_and_survives_replace(read, tmp_path, key):
+    def rights(policy):
+        return ResolvedRules.resolve(policy, str(tmp_path), str(tmp_path)).trusted
+
+    omitted = read("version: 1").policy
+    empty = read(f"version: 1\ntrusted: {{allow: {{{key}: []}}}}").policy
+    copy = replace(empty, trusted=replace(empty.trusted, grants=replace(empty.trusted.grants)))
+    assert copy == empty != omitted
+    assert rights(copy) == rights(empty) != rights(omitted)
+    for policy in (omitted, empty):
+        assert Policy.checked(policy.tree()) == read(as_yaml(policy)).policy == policy
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_each_limit_is_written_in_a_unit_that_reads_back(read, name):
+    policy = Policy.checked({"version": 1, "limits": {name: LIMITS[name].least_learned}})
+    assert read(as_yaml(policy)).policy == policy
 
 
 def test_words_that_yaml_takes_for_other_types_stay_words(read):
