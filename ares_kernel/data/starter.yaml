@@ -1,4 +1,4 @@
-# What students' code may do. All else is denied. `ares check` finds mistakes in this file.
+# This file lists what students' code may do. Everything else is denied. `ares check` finds mistakes in this file.
 version: 1
 allow:
   imports: [numpy, pandas, matplotlib, mpl_toolkits, seaborn, scipy, sklearn, statsmodels, sympy, tqdm, ipywidgets,
@@ -7,7 +7,7 @@ allow:
     # The notebook's folder. Access is any of read, overwrite, create, delete, execute. A rename needs delete.
     - {path: ., access: [read, create, overwrite, delete]}
   commands:
-    # These only look. The files that they are given need a read grant above, as in Python.
+    # These commands only display things. The files that they read need a read grant above, as in Python.
     - {run: ls, args: any}
     - {run: cat, args: any}
     - {run: head, args: any}
@@ -21,7 +21,7 @@ allow:
   # network:
   #   - {host: localhost, port: 8000, access: [connect, send, receive]}
 limits:
-  timeout: 30  # seconds a cell
+  timeout: 30  # seconds per cell
   memory: 2GB
 trusted:
   # Grading runs the tests in a separate process that students' code cannot change, if your solution passes there.

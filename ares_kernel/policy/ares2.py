@@ -1,4 +1,4 @@
-"""Turns a policy file of TUM's Ares 2 into ours. What only makes sense in Java grants nothing, and gets a note."""
+"""Converts a policy file of TUM's Ares 2. Java-only entries grant nothing, and each produces a note."""
 
 import dataclasses
 import importlib.util
@@ -17,7 +17,7 @@ from ares_kernel.policy.values import Host, Many
 from ares_kernel.util.models import Model
 
 T = TypeVar("T")
-Grant = dict[str, object]  # as it would stand in ares.yaml
+Grant = dict[str, object]  # as it would be written in ares.yaml
 
 ROOT_KEYS = ("thisPolicyFileCompliesToThePolicyVersion", "regardingTheSupervisedCode")
 _USED_KEYS = {"theFollowingClassesAreTestClasses", "theFollowingResourceAccessesArePermitted"}
@@ -122,14 +122,14 @@ class Ares2Policy(_Java):
 
 
 class Conversion:
-    """One Ares 2 policy as the `tree` of an ares.yaml, with `notes` on what was left out."""
+    """Converts an Ares 2 policy to the `tree` of an ares.yaml, with `notes` on the entries that were dropped."""
 
     def __init__(self, old: Ares2Policy, folder: Path) -> None:
         self.notes: list[str] = []
         code = old.regarding_the_supervised_code
         permitted = code.the_following_resource_accesses_are_permitted
         if code.tree(with_defaults=False).keys() - _USED_KEYS:
-            self.notes.append("the build tool, the package and the main class are for Java only, and are left out")
+            self.notes.append("the build tool, the package and the main class are for Java only, and are ignored")
         allow = {
             "files": _some(map(self._files, permitted.regarding_file_system_interactions)),
             "network": _some(map(_network, permitted.regarding_network_connections)),
@@ -153,7 +153,7 @@ class Conversion:
         for name, value in {"PROJECT_ROOT": ".", "user.home": "~", "java.io.tmpdir": tempfile.gettempdir()}.items():
             text = text.replace(f"${{{name}}}", value)
         if "${" in text:
-            self._java_only(text, "write the path out")
+            self._java_only(text, "write the full path instead")
             return None
         return text.removeprefix("./")
 
@@ -197,7 +197,7 @@ class Conversion:
             return {}
         shortest = min(milliseconds)
         if shortest < 100:
-            self.notes.append(f"Ares 2 counts milliseconds, so the timeout is {shortest:g} ms; few cells are so quick")
+            self.notes.append(f"Ares 2 counts milliseconds, so the timeout is {shortest:g} ms; most cells need longer")
         return {"timeout": shortest / 1000}
 
 

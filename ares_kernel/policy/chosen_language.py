@@ -1,4 +1,4 @@
-"""The language for a folder, where its policy is not read as a whole, or cannot be."""
+"""Finds a folder's language without validating its policy, which may be invalid."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ _LINE = re.compile(rb"""^language: *["']?([\w-]+)""", re.MULTILINE)
 
 
 def language_in(folder: Path, given: Path | None = None) -> str:
-    """The policy's, else the locale's. A damaged policy is still explained in the language that it asks for."""
+    """Returns the policy's language, or else the locale's. Errors in a policy are reported in its own language."""
     name = ""
     try:
         if policy_file := find_policy(folder.resolve(), given):
@@ -30,7 +30,7 @@ def _named_in(policy_file: Path) -> str:
     try:
         tree = yaml_tree.parse(data, policy_file)[0]
     except SetupError:
-        log.debug("The policy is no YAML, so its language is looked for line by line", exc_info=True)
+        log.debug("The policy is not valid YAML; searching its lines for the language", exc_info=True)
         line = _LINE.search(data)
         return line[1].decode() if line else ""
     return str(tree.get("language")) if isinstance(tree, dict) else ""

@@ -1,7 +1,7 @@
-"""Which nbgrader course a folder lies in, and where that course keeps what.
+"""Finds the nbgrader course that contains a folder, and the locations of that course's files.
 
-A course's config is a program, and one can lie beside a student's notebook. So it is read here and never run, which
-finds the settings that are written as plain values. The grader runs it, and makes its `Course` from the result.
+A course's config is a program, and a student can put one beside a notebook. So it is parsed here and never run, which
+finds only the settings that are plain values. The grader runs it, and makes its `Course` from the result.
 `ares check` says where the two differ.
 """
 
@@ -42,17 +42,17 @@ class Course:
 
     @property
     def gradebook(self) -> Path | None:
-        """None for a database that is no file."""
+        """The gradebook's file, or None if the database is not an SQLite file."""
         scheme, _, name = self._text("db_url", "sqlite:///gradebook.db").partition(":///")
         return self.root / name.partition("?")[0] if scheme.startswith("sqlite") and name else None
 
     def assignments(self) -> list[Path]:
-        """Their source folders."""
+        """Returns the source folders of all assignments."""
         found = glob.glob(self._path(self._structure, "source", ".", glob.escape))
         return [Path(path) for path in sorted(found) if os.path.isdir(path)]
 
     def folders(self, step: str) -> list[Path]:
-        """One as a rule, but `directory_structure` can put a step inside each student's or assignment's folder."""
+        """Returns a step's folders. Usually there is one, but `directory_structure` can nest steps in other folders."""
         parts = self._structure
         last = max((index for index, part in enumerate(parts) if "{nbgrader_step}" in part), default=len(parts))
         parts = parts[: last + 1]
@@ -64,34 +64,34 @@ class Course:
         return [Path(os.path.realpath(path)) for path in found]
 
     def step_of(self, path: Path) -> str | None:
-        """Given a real path. Where one step's folder holds another's, the inner one counts."""
-        holding = [(folder, step) for step in STEPS for folder in self.folders(step) if path.is_relative_to(folder)]
-        return max(holding)[1] if holding else None
+        """Returns the step that contains a real path. If step folders are nested, the innermost one wins."""
+        containing = [(folder, step) for step in STEPS for folder in self.folders(step) if path.is_relative_to(folder)]
+        return max(containing)[1] if containing else None
 
     @property
     def _structure(self) -> tuple[str, ...]:
         return Path(self._text("directory_structure", _STRUCTURE)).parts
 
     def _path(self, parts: tuple[str, ...], step: str, student: str, escape: Callable[[str], str]) -> str:
-        """As nbgrader's `format_path`, with a star for the assignment."""
+        """Works like nbgrader's `format_path`, with a wildcard for the assignment."""
         shape = escape(str(Path(*parts))).replace("{student_id}", student).replace("{assignment_id}", "*")
         shape = shape.replace("{nbgrader_step}", escape(self._text(f"{step}_directory", step)))
         return os.path.normpath(os.path.join(escape(str(self.root)), shape))
 
 
 def marked_root(folder: Path) -> Path | None:
-    """The nearest folder, from this one up, that is the top of a project."""
+    """Returns the nearest project root at or above this folder."""
     chain = (folder, *folder.parents)
     return next((place for place in chain if any(os.path.exists(place / mark) for mark in ROOT_MARKS)), None)
 
 
 def user_configs() -> list[Path]:
-    """nbgrader's files in Jupyter's folders, which hold wherever it is started. The last one wins."""
+    """Returns nbgrader's config files in Jupyter's folders, which apply everywhere. The last one wins."""
     return _files(jupyter_config_path()[::-1], "nbgrader_config")
 
 
 def starting_folder(folder: Path) -> Path:
-    """Where one would start nbgrader for the work in this folder."""
+    """Returns the folder in which a user would start nbgrader to work on this folder."""
     marked = marked_root(folder)
     if marked and _files([marked], "nbgrader_config"):
         return marked

@@ -1,4 +1,4 @@
-"""Finds the policy that holds for a folder."""
+"""Finds the policy that applies to a folder."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ SEAL_NAME = "ares.seal"
 
 
 def find_policy(folder: Path, given: Path | None = None) -> Path | None:
-    """The file given, else the one in ARES_POLICY, else the nearest."""
+    """Returns the given file, or else the one named by ARES_POLICY, or else the nearest one."""
     if named := given or os.environ.get("ARES_POLICY"):
         return Path(os.path.abspath(os.path.expanduser(named)))
     return nearest_policy(folder)
@@ -30,7 +30,7 @@ def nearest_policy(folder: Path) -> Path | None:
 
 
 def searched_folders(folder: Path) -> list[Path]:
-    """From the folder up to the project's or the course's root; with no root, the folder alone."""
+    """Returns the folders from this one up to the project or course root. Without a root, only this one."""
     chain = [folder, *folder.parents]
     root = marked_root(folder)
     if root is None and (course := course_of(folder)):

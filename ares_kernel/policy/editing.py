@@ -30,7 +30,7 @@ _NAMING_KEYS = ("path", "host", "run", "class")
 
 
 def entry_name(entry: object) -> str:
-    """What a grant is about, which stays when its access or its place in the list changes."""
+    """Returns what identifies a grant, even if its access or its position in the list changes."""
     if isinstance(entry, dict):
         return next((str(entry[key]) for key in _NAMING_KEYS if key in entry), "")
     return str(entry)
@@ -42,11 +42,11 @@ class Line:
 
     code: str
     comment: str  # with the spaces before it
-    is_content: bool  # or else it is blank, or only a comment
+    is_content: bool  # False if the line is blank or only a comment
 
 
 def split_lines(text: str) -> list[Line]:
-    """The scanner knows which # starts a comment: one that is in no token."""
+    """Splits each line into code and comment. A # starts a comment if it is outside every YAML token."""
     in_token = bytearray(len(text) + 1)
     for token in yaml.scan(text, yaml.BaseLoader):
         for index in range(token.start_mark.index, token.end_mark.index):
@@ -66,7 +66,7 @@ def without_comments(text: str) -> str:
 
 
 def _addresses(text: str) -> dict[int, list[Address]]:
-    """The entries that start in each line, the outermost first. Lines count from 0."""
+    """Returns the entries that start on each line, outermost first. Lines are counted from 0."""
     tree, numbers = yaml_tree.parse(text.encode(), Path("the policy"))
     found = defaultdict[int, list[Address]](list)
     for location, number in numbers.items():
@@ -85,7 +85,7 @@ def _addresses(text: str) -> dict[int, list[Address]]:
 
 
 def with_comments(text: str, original: str, notes: Mapping[Address, str], stale: re.Pattern[str]) -> str:
-    """`text`, with the comments of `original` but the `stale` ones, and `notes` where they leave room."""
+    """Adds the comments of `original` to `text`, except `stale` ones. Lines without a comment get their `notes`."""
     lines = text.removesuffix("\n").split("\n")
     addresses = _addresses(text)
     line_of = {address: number for number, here in reversed(addresses.items()) for address in here}
@@ -135,7 +135,7 @@ def edited(
     name = path or Path("the policy")
     original = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     newline = "\r\n" if "\r\n" in original else "\n"
-    original = re.sub("\r\n|[\r\x85\u2028\u2029]", "\n", original)  # all that YAML takes for a line's end
+    original = re.sub("\r\n|[\r\x85\u2028\u2029]", "\n", original)  # all of YAML's line endings
     old = parse_policy(data, name)
     explicit = {*explicit, *(keys for keys in old.keys if "allow" not in keys)}
     old_data, new_data = as_data(old.policy, explicit=old.keys), as_data(policy, explicit=explicit)
@@ -226,7 +226,7 @@ def _one_line(value: object) -> yaml.Node:
 
 
 def _unordered(data: object) -> object:
-    """For comparing, as the file keeps its own order of grants."""
+    """Sorts the data for comparison, because the file keeps its own order of grants."""
     if isinstance(data, dict):
         return {key: value if key == "args" else _unordered(value) for key, value in sorted(data.items())}
     if isinstance(data, list):

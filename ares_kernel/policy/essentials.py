@@ -1,4 +1,4 @@
-"""The essentials of data/essentials.toml, resolved for this machine."""
+"""Resolves data/essentials.toml for this machine. It lists what Python needs and may use without a grant."""
 
 import functools
 import glob
@@ -66,7 +66,7 @@ def essential_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def installation(private: Collection[str]) -> list[str]:
-    """Where library code lives. It never includes a private folder, such as the notebook's or the course's."""
+    """Returns the folders of library code, never a private folder such as the notebook's or the course's."""
     entries = [sysconfig.get_path("stdlib"), str(PACKAGE), *filter(os.path.isabs, sys.path)]
     for name in (getattr(finder, "__module__", "") for finder in sys.meta_path):
         if name.startswith("__editable__"):  # setuptools keeps such packages off sys.path
@@ -75,8 +75,8 @@ def installation(private: Collection[str]) -> list[str]:
     for entry in map(Path, _real(*entries)):
         if str(entry) in private:
             continue
-        if _holds_any(entry, private):  # a project installed in place, with notebooks beside its packages
-            roots += [str(p.parent) for p in entry.glob("*/__init__.py") if not _holds_any(p.parent, private)]
+        if _contains_any(entry, private):  # a project installed in place, with notebooks beside its packages
+            roots += [str(p.parent) for p in entry.glob("*/__init__.py") if not _contains_any(p.parent, private)]
         else:
             roots.append(str(entry))
     return roots
@@ -89,27 +89,27 @@ def readable(private: Collection[str], home: str) -> list[str]:
     shared_folders = [*ESSENTIALS["shared_folders"], *(os.path.join(prefix, "share") for prefix in prefixes)]
     paths += [os.path.join(folder, name) for folder in shared_folders for name in ESSENTIALS["shared"]]
     paths += [sys.executable, *(os.environ.get(name, "") for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))]
-    system = [path for path in _real(*paths) if not _holds_any(Path(path), private)]
+    system = [path for path in _real(*paths) if not _contains_any(Path(path), private)]
     return list(dict.fromkeys([*installation(private), *system]))
 
 
 def library_folders(kept_closed: Collection[str]) -> list[str]:
     """The folders of LD_LIBRARY_PATH, where environment modules put their native libraries.
 
-    An entry is often a slip, such as an empty one, which the loader takes for the current folder. So it counts only
-    if it is absolute, has a library in it, and holds none of these places.
+    Entries are often mistakes, such as an empty one, which the loader treats as the current folder. So one counts only
+    if it is absolute, contains a library, and contains none of the `kept_closed` paths.
     """
     entries = filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     places = [os.path.realpath(place) for place in kept_closed]
     return [
         folder
         for folder in map(os.path.realpath, entries)
-        if not _holds_any(Path(folder), places) and any(glob.iglob("lib*.so*", root_dir=folder))
+        if not _contains_any(Path(folder), places) and any(glob.iglob("lib*.so*", root_dir=folder))
     ]
 
 
 def outside_of(secret: Collection[str], paths: Iterable[str]) -> list[str]:
-    """Leaves out an entry of `sys.path`, say, that lies in a secret place. Python itself has to stay."""
+    """Drops the paths inside a secret folder, such as an entry of `sys.path`, but keeps Python's own folders."""
     needed = _real(sys.prefix, sys.base_prefix, str(PACKAGE))
     return [
         path
@@ -127,5 +127,5 @@ def _existing(path: str) -> str | None:
     return os.path.realpath(path) if os.path.exists(path) else None
 
 
-def _holds_any(root: Path, folders: Collection[str]) -> bool:
+def _contains_any(root: Path, folders: Collection[str]) -> bool:
     return any(os.path.join(folder, "").startswith(os.path.join(root, "")) for folder in folders)

@@ -1,4 +1,4 @@
-"""nbgrader's `groupshared`: what one instructor writes, the others of the group can read and replace.
+"""Supports nbgrader's `groupshared`, which lets instructors in a group read and replace each other's files.
 
 Only the group ever gains a right. A file of another owner is left as it is, since only its owner can change its mode.
 """
@@ -22,7 +22,7 @@ def is_own(path: Path) -> bool:
 
 @contextlib.contextmanager
 def writing_for_group(course: Course, *places: Path) -> Iterator[None]:
-    """The umask shares a new file at once, also in a run that is killed. `share` sees to the rest in these places."""
+    """Sets the umask so that new files are shared even if the run is killed, and calls `share` at the end."""
     if not course.is_group_shared:
         yield
         return
@@ -37,7 +37,7 @@ def writing_for_group(course: Course, *places: Path) -> Iterator[None]:
 
 
 def share(course: Course, place: Path) -> None:
-    """A file or a whole folder, and the folders between it and the course's root."""
+    """Gives the group access to a file or a folder tree, and to the folders between it and the course root."""
     if not course.is_group_shared:
         return
     above = [folder for folder in place.parents if course.root in folder.parents]

@@ -45,7 +45,7 @@ class LimitSpec:
 
 def _enough_for_python(value: int) -> int:
     if value < SMALLEST_MEMORY:
-        raise ValueError(_("the kernel itself needs more; the least is 100MB"))
+        raise ValueError(_("the kernel itself needs more memory; use at least 100MB"))
     return value
 
 

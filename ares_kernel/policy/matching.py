@@ -1,4 +1,4 @@
-"""Holds an operation against the grants. `resolve` looks at the disk once; all matching after that is pure."""
+"""Checks an operation against the grants. `resolve` reads the disk once, and all later matching is pure."""
 
 import os
 import shutil
@@ -48,13 +48,13 @@ def arguments_match(granted: Sequence[str] | str, arguments: Sequence[str] | Non
 
 
 def _is_called_as(grant: CommandGrant, name: str | None) -> bool:
-    """With BusyBox and the like, `ls` and `rm` are one file, which does what it is called."""
+    """With BusyBox and similar tools, `ls` and `rm` are one file, whose behaviour depends on the name used."""
     granted = os.path.basename(grant.run)
     return name is None or granted not in VIEWERS or granted == name
 
 
 def resolve_path(text: str, folder: str, home: str) -> str | None:
-    """The real path of a grant, or None where a link leads a relative one out of the folder."""
+    """Returns the real path of a grant, or None if a link takes a relative path out of the folder."""
     if text == "~" or text.startswith("~/"):
         text = home + text[1:]
     # An accent can be one character or two, and editors and file systems disagree.
@@ -66,7 +66,7 @@ def resolve_path(text: str, folder: str, home: str) -> str | None:
 
 
 def resolve_program(name: str, folder: str, search_path: str | None = None) -> str:
-    """The real path of a program, or its name where it is not installed."""
+    """Returns the real path of a program, or its name if it is not installed."""
     if os.path.dirname(name):
         return os.path.realpath(os.path.join(folder, name))
     places = (os.environ.get("PATH", os.defpath) if search_path is None else search_path).split(os.pathsep)
@@ -76,13 +76,13 @@ def resolve_program(name: str, folder: str, search_path: str | None = None) -> s
 
 @dataclass(frozen=True)
 class Rights:
-    """What one party may do, with paths and programs resolved."""
+    """The rights of student code or of trusted code, with paths and programs resolved."""
 
     allow: Allow
     files: tuple[tuple[str, tuple[str, ...]], ...]
     commands: tuple[tuple[str, CommandGrant], ...]
     free_threads: bool = False
-    secret: tuple[str, ...] = ()  # places that only a grant inside them opens
+    secret: tuple[str, ...] = ()  # paths that stay closed unless a grant points inside them
 
     @classmethod
     def resolve(cls, allow: Allow, folder: str, home: str, free_threads: bool = False) -> "Rights":
@@ -95,7 +95,7 @@ class Rights:
         return any(not is_closed(path, root, self.secret) for root in roots)
 
     def may_run(self, program: str, arguments: Sequence[str] | None, name: str | None = None) -> bool:
-        """`name` is what the program is called by."""
+        """`name` is the name under which the program was started."""
         grants = (grant for path, grant in self.commands if path == program and _is_called_as(grant, name))
         return any(arguments_match(grant.args, arguments) for grant in grants) or self.may_file(program, "execute")
 

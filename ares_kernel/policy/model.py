@@ -30,7 +30,7 @@ def _one_argument(value: object) -> object:
     if isinstance(value, str):
         return value if value == "any" else [value]
     if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
-        raise ValueError(_("write a list of words, or any"))
+        raise ValueError(_("write a list of arguments, or `any`"))
     return value
 
 
@@ -65,13 +65,15 @@ def _apart_from_private(names: tuple[str, ...], private_names: tuple[str, ...]) 
     return names
 
 
-def _has_a_catalogue(name: str | None) -> str | None:
+def _supported_language(name: str | None) -> str | None:
     if name is None:
         return None
     if language := known_language(name):
         return language
     raise ValueError(
-        _("Ares does not speak {name!r}; write one of {languages}").format(name=name, languages=", ".join(languages()))
+        _("the language {name!r} is not available; write one of {languages}").format(
+            name=name, languages=", ".join(languages())
+        )
     )
 
 
@@ -103,8 +105,8 @@ def _private_needs_isolation(grading: "GradingPolicy", trusted: "Trusted") -> "G
 class FileGrant(Model):
     """One entry of `allow.files`."""
 
-    path: PathText = field(metadata=_about("A file, or a folder with all below it, from the notebook's folder"))
-    access: Words[FileAccess] = field(metadata=_about("What may be done there", min_length=1))
+    path: PathText = field(metadata=_about("A file or a folder tree, relative to the notebook's folder"))
+    access: Words[FileAccess] = field(metadata=_about("The permitted operations", min_length=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +115,7 @@ class NetworkGrant(Model):
 
     host: Host = field(metadata=_about('A name or an address; "*" is any host'))
     port: int = field(metadata=_about("A TCP port; 0 is any port", ge=0, le=65535))
-    access: Words[NetworkAccess] = field(metadata=_about("What may be done with the connection", min_length=1))
+    access: Words[NetworkAccess] = field(metadata=_about("The permitted operations", min_length=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +124,7 @@ class CommandGrant(Model):
 
     run: PathText = field(metadata=_about("The program: a name on PATH, or a path"))
     args: Annotated[tuple[str, ...] | Literal["any"], Before(_one_argument)] = field(
-        default=(), metadata=_about('Its arguments; "*" is any one, `any` is any list')
+        default=(), metadata=_about('Its arguments; "*" matches one argument, and `any` matches any list')
     )
 
 
@@ -130,7 +132,7 @@ class CommandGrant(Model):
 class ThreadGrant(Model):
     """One entry of `allow.threads`."""
 
-    kind: DottedName = field(metadata=_about('The public name of what starts them, or "*"', alias="class"))
+    kind: DottedName = field(metadata=_about('The class or function that starts the threads, or "*"', alias="class"))
     count: int = field(metadata=_about("Threads or worker processes that one cell may start", ge=0, le=10_000))
 
 
@@ -147,8 +149,8 @@ class Grants(Model):
         default=None, metadata=_about("Threads and worker processes; if omitted, any number of threads")
     )
     imports: Words[DottedName] = field(default=(), metadata=_about('Installed packages; "*" is all of them'))
-    stdlib: Words[DottedName] | None = field(default=None, metadata=_about("Standard modules; left out, all of them"))
-    env: Words[str] = field(default=(), metadata=_about("Environment variables that the kernel is handed"))
+    stdlib: Words[DottedName] | None = field(default=None, metadata=_about("Standard modules; if omitted, all of them"))
+    env: Words[str] = field(default=(), metadata=_about("Environment variables that are passed to the kernel"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,26 +190,26 @@ class GradingPolicy(Model):
 
     strict: bool = field(
         default=False,
-        metadata=_about("A block or a stop ends its cell, too much output stops it, a warning fails a test"),
+        metadata=_about("A violation or excess output ends the whole cell, and a warning fails a test"),
     )
     private: Annotated[Words[PathText], After(_plain_names), After(_no_notebook)] = field(
-        default=(), metadata=_about("Files and folders of source/ for the grader alone")
+        default=(), metadata=_about("Files and folders in source/ that only the grader may read")
     )
     shared: Annotated[Words[PathText], After(_plain_names), After(_apart_from_private, beside=("private",))] = field(
-        default=(), metadata=_about("Files and folders of source/ that are read in place")
+        default=(), metadata=_about("Files and folders in source/ that are read in place, not copied")
     )
 
     def is_private(self, name: str) -> bool:
-        """`name` is a path from the notebook's folder."""
+        """`name` is a path relative to the notebook's folder."""
         return any(PurePosixPath(name).is_relative_to(private) for private in self.private)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CellPolicy(Model):
-    """All that holds while one cell runs."""
+    """The rules that apply while one cell runs."""
 
-    allow: Allow = field(default=Allow(), metadata=_about("What student code may do; all else is denied"))
-    limits: Limits = field(default=Limits(), metadata=_about("Time, memory, output and disk"))
+    allow: Allow = field(default=Allow(), metadata=_about("What student code may do; everything else is denied"))
+    limits: Limits = field(default=Limits(), metadata=_about("Resource limits"))
     trusted: TrustedAllow = field(default=TrustedAllow(), metadata=_about("The instructor's code"))
 
 
@@ -216,15 +218,15 @@ class Policy(CellPolicy):
     """An ares.yaml file."""
 
     version: int = field(metadata=_about("The format version: 1", ge=1, le=1))
-    language: Annotated[str | None, After(_has_a_catalogue)] = field(
-        default=None, metadata=_about("Of what students read, as in de; left out, the locale's")
+    language: Annotated[str | None, After(_supported_language)] = field(
+        default=None, metadata=_about("The language of messages for students, such as de; if omitted, the locale's")
     )
     trusted: Trusted = field(default=Trusted(), metadata=_about("The instructor's code"))
     sources: Annotated[Many[PathText], After(_inside_the_folder)] = field(
-        default=(".",), metadata=_about("Where the student's own modules are")
+        default=(".",), metadata=_about("The folders that contain the student's own modules")
     )
     grading: Annotated[GradingPolicy, After(_private_needs_isolation, beside=("trusted",))] = field(
-        default=GradingPolicy(), metadata=_about("In grading, Validate and `ares run`")
+        default=GradingPolicy(), metadata=_about("Settings for grading, Validate and `ares run`")
     )
     policies: dict[str, CellPolicy] = field(
         default_factory=dict, metadata=_about("Complete policies for single trusted cells")

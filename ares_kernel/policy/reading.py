@@ -1,4 +1,4 @@
-"""Reads a policy file, and words its mistakes."""
+"""Reads a policy file, and turns its mistakes into error messages."""
 
 import difflib
 import hashlib
@@ -21,22 +21,26 @@ from ares_kernel.util.models import KeyPath, Model
 M = TypeVar("M", bound=Model)
 
 _UNKNOWN_KEY = "unexpected_keyword_argument"  # as pydantic calls it
-_NO_DENY = N_("a policy has no deny rules: all that is not under allow is denied, so grant less")
-_BY_STARTER = N_("leave it out: a thread belongs to whoever started it")
+_NO_DENY = N_("a policy has no deny rules: everything that is not listed under allow is denied, so grant less")
+_BY_STARTER = N_("remove this key: a thread has the rights of the code that started it")
 _INSTEAD = {
     "whitelistpath": N_("write a grant under allow.files; it takes prefixes, not globs or regular expressions"),
     "whitelistpackage": N_("list the package under allow.imports"),
     "whitelistclass": N_("list the module under trusted.modules, if students cannot change its file"),
-    "addtrustedpackage": N_("list each module under trusted.modules; a package's name exempts nothing"),
-    "allowlocalport": N_("write a grant under allow.network; mind that port 0 is every port"),
-    "allowthreads": N_("write a grant under allow.threads; it counts starts, not threads alive"),
+    "addtrustedpackage": N_(
+        "list each module under trusted.modules; naming a package does not make its modules trusted"
+    ),
+    "allowlocalport": N_("write a grant under allow.network; note that port 0 means every port"),
+    "allowthreads": N_(
+        "write a grant under allow.threads; it counts the threads started, not the threads running at once"
+    ),
     "trustedthreads": _BY_STARTER,
     "disablethreadgroupcheckfor": _BY_STARTER,
     "stricttimeout": N_("write limits.timeout, in seconds"),
     "whitelist": N_("write allow"),
     **dict.fromkeys(("deny", "blacklist", "block", "forbid", "disallow", "exclude", "denied"), _NO_DENY),
 }
-# The usual mistakes, by pydantic's name for them. It has its own words for the others, in English.
+# Messages for common mistakes, by pydantic's error type. Others use pydantic's own English message.
 _EXPECTED = {
     "literal_error": N_("{name}: the value should be {expected}, not {given}"),
     "greater_than": N_("{name}: the value should be greater than {gt:g}, not {given}"),
@@ -55,7 +59,7 @@ class PolicyFile:
     policy: Policy
     digest: str
     notes: tuple[str, ...] = ()
-    keys: frozenset[KeyPath] = frozenset()  # those that the file sets, even if only to the default value
+    keys: frozenset[KeyPath] = frozenset()  # the keys that the file sets, even if only to the default value
 
 
 def read_policy(path: Path) -> PolicyFile:
@@ -65,11 +69,11 @@ def read_policy(path: Path) -> PolicyFile:
 def parse_policy(data: bytes, path: Path) -> PolicyFile:
     tree, lines = yaml_tree.parse(data, path)
     if tree is None:
-        raise SetupError.at(path, 1, _("the file is empty; the least policy is the line `version: 1`"))
+        raise SetupError.at(path, 1, _("the file is empty; a policy needs at least the line `version: 1`"))
     digest = hashlib.sha256(data).hexdigest()
     if isinstance(tree, dict) and tree.keys() & ares2.ROOT_KEYS:
         conversion = ares2.Conversion(_validated(ares2.Ares2Policy, tree, path, lines), path.parent)
-        policy = _validated(Policy, conversion.tree, path, lines={(): 0})  # no line of the file is the converted one
+        policy = _validated(Policy, conversion.tree, path, lines={(): 0})  # the converted tree has no line numbers
         return PolicyFile(policy, digest, tuple(conversion.notes), frozenset(_key_paths(conversion.tree)))
     return PolicyFile(_validated(Policy, tree, path, lines), digest, keys=frozenset(_key_paths(tree)))
 
@@ -90,7 +94,7 @@ def _validated(model: type[M], tree: object, path: Path, lines: dict[Location, i
 
 
 def _without_empty_keys(tree: object, model: type[Model], at: Location) -> object:
-    """A known key with no value counts as left out. An unknown one stays, to be reported."""
+    """Removes known keys that have no value. Unknown keys stay, so that they are reported."""
     if isinstance(tree, list):
         return [_without_empty_keys(item, model, (*at, index)) for index, item in enumerate(tree)]
     if not isinstance(tree, dict):
@@ -144,9 +148,9 @@ def _cause(problem: ErrorDetails, model: type[Model]) -> str:
         keys = ", ".join(_keys_at(model, at)) or _("names")
         return _("{name} needs keys ({keys}), not {given!r:.60}").format(name=name, keys=keys, given=given)
     if name.endswith("files.access") and given == "write":
-        return _(
-            "{name}: there is no 'write'; write create for new files, and overwrite for those that are there"
-        ).format(name=name)
+        return _("{name}: there is no 'write'; use 'create' for new files and 'overwrite' for existing files").format(
+            name=name
+        )
     if kind == "value_error":
         return f"{name}: {problem['ctx']['error']}"
     if kind in _EXPECTED:
@@ -168,7 +172,7 @@ def _instead(key: str, valid: list[str]) -> str:
 
 
 def _keys_at(model: type[Model] | None, at: Location) -> list[str]:
-    """The keys that are valid at a place in the file. Indexes and names of policies lead nowhere, and are passed."""
+    """Returns the keys that are valid at a location in the file. List indexes and policy names are skipped."""
     fields = model.fields_by_key() if model else {}
     if not at:
         return list(fields)

@@ -1,4 +1,4 @@
-"""Reserved names: files of the student's that would take the place of something that the sandbox relies on."""
+"""Finds student files that would shadow a module that the sandbox relies on."""
 
 import os
 import sys
@@ -10,8 +10,8 @@ from ares_kernel.language import N_, _
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.policy.model import Policy
 
-RESERVED_VERSION = 1  # of the list below
-BOUNDARY_VERSION = 1  # of the contract: which files are refused, and on which ways in
+RESERVED_VERSION = 1  # the version of the list below
+BOUNDARY_VERSION = 1  # the version of the rules for which files are refused, and at which entry points
 
 # The standard library needs no entry: it comes before `sources` on the path, so a `queue.py` shadows nothing.
 _ARES = "ares ares_kernel"
@@ -36,7 +36,7 @@ class ReservedNames:
         self._installed = [path for path in sys.path if os.path.isabs(path) and os.path.realpath(path) not in sources]
 
     def shadowed_by(self, name: str) -> str | None:
-        """What a module of this name would shadow."""
+        """Describes what a module of this name would shadow, or returns None."""
         if name in self._trusted:
             return _("the trusted module {name}").format(name=name)
         if name in RESERVED:
@@ -51,7 +51,7 @@ class ReservedNames:
         )
 
     def files(self) -> Iterator[tuple[Path, str, str]]:
-        """Each file, with the name of its module and what it would shadow."""
+        """Yields each shadowing file, with its module name and what it would shadow."""
         for source in map(Path, filter(os.path.isdir, self._sources)):
             names = {entry.partition(".")[0] for entry in os.listdir(source)} | set(self._trusted)
             for name in sorted(filter(None, names)):

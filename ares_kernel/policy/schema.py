@@ -1,4 +1,4 @@
-"""The JSON Schema for editors. `python -m ares_kernel.policy.schema` prints what data/ares.schema.json must hold."""
+"""The JSON Schema for editors. `python -m ares_kernel.policy.schema` prints data/ares.schema.json."""
 
 import json
 
@@ -10,10 +10,10 @@ from ares_kernel.util.models import adapter
 
 
 class _AsPeopleWrite(GenerateJsonSchema):
-    """Widens the schema to the short spellings that the reader takes."""
+    """Extends the schema with the short forms that the policy reader accepts."""
 
     def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
-        """One entry may stand where a list is meant."""
+        """A single entry is accepted in place of a list."""
         many = super().tuple_schema(schema)
         return {"anyOf": [many, many["items"]]}
 
@@ -21,7 +21,7 @@ class _AsPeopleWrite(GenerateJsonSchema):
         return {"anyOf": [super().int_schema(schema), {"type": "string", "pattern": r"^\d+$"}]}
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """A key with no value counts as left out."""
+        """A key with no value counts as omitted."""
         return {"anyOf": [self.generate_inner(schema["schema"]), {"type": "null"}]}
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:

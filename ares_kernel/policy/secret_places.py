@@ -1,6 +1,6 @@
-"""Places that stay closed under a wider grant. A policy has no deny rule; only a grant inside such a place opens it.
+"""Secret paths, which stay closed even if a parent folder is granted. Only a grant inside such a path opens it.
 
-A place is a real path. One that ends in `*` stands for every name that begins so.
+They are needed because a policy has no deny rules. Each is a real path, and a final `*` matches any suffix.
 """
 
 import os
@@ -38,6 +38,6 @@ def own_places(course: Course) -> list[str]:
 
 
 def usual_places(folder: Path) -> list[str]:
-    """What is known without running a course's configuration, which only the grader does."""
+    """Returns the secret paths that are known without running the course's config, which only the grader does."""
     course = course_of(folder)
     return [*machine_places(), *(own_places(course) if course else ())]

@@ -1,4 +1,4 @@
-"""The values of a policy, in the spellings that people type."""
+"""The value types of a policy, and the parsers for the forms in which users write them."""
 
 import re
 from collections.abc import Mapping
@@ -49,13 +49,13 @@ def _path(value: str) -> str:
         raise ValueError(_("the path is empty; write . for the notebook's folder"))
     if any(character < " " for character in value):
         raise ValueError(
-            _("{value!r} holds a control character; in double quotes a backslash is an escape, so use /").format(
+            _("{value!r} contains a control character; in double quotes a backslash is an escape, so use /").format(
                 value=value
             )
         )
     if "*" in value:
         raise ValueError(
-            _("{value!r} is a pattern; name a file, or a folder for all that is below it").format(value=value)
+            _("{value!r} is a pattern; name a file, or name a folder to include everything in it").format(value=value)
         )
     return value.replace("\\", "/")
 

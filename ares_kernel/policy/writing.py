@@ -10,7 +10,7 @@ from ares_kernel.util.models import KeyPath
 
 
 def flow(entry: object) -> str:
-    """A policy entry on one line."""
+    """Formats a policy entry on one line."""
     return yaml.safe_dump([entry], default_flow_style=True, sort_keys=False, allow_unicode=True, width=10**6)[1:-2]
 
 

@@ -25,9 +25,9 @@ def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
             raise SetupError.at(
                 path,
                 line,
-                _("more than {max_values:,} values or {max_depth} levels, aliases counted").format(
-                    max_values=MAX_VALUES, max_depth=MAX_DEPTH
-                ),
+                _(
+                    "the file has more than {max_values:,} values or {max_depth} levels, including aliases; simplify it"
+                ).format(max_values=MAX_VALUES, max_depth=MAX_DEPTH),
             )
         if isinstance(node, yaml.ScalarNode):
             return None if node.value in ("", "null") and not node.style else node.value
@@ -54,7 +54,7 @@ def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
         root = yaml.compose(data, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         if (at := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-            cause = _("there is a no-break space here, as in text copied from a page; type a plain one")
+            cause = _("there is a no-break space here, probably copied from a web page; replace it with a normal space")
             raise SetupError.at(path, data.count(b"\n", 0, at) + 1, cause) from None
         mark = error.problem_mark or error.context_mark
         raise SetupError.at(path, mark.line + 1 if mark else None, _syntax_cause(error)) from None

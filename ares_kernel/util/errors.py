@@ -1,4 +1,4 @@
-"""The one error for input that people have to mend."""
+"""The error for input that the user has to fix, and a size-limited file reader that raises it."""
 
 import os
 import sys
@@ -22,13 +22,13 @@ def _without_waiting(path: str, flags: int) -> int:
 
 
 def read_bounded(path: Path, most: int, through_links: bool = True) -> bytes:
-    """The bytes of a regular file of at most `most` bytes."""
+    """Returns the contents of a regular file of at most `most` bytes."""
     try:
         if path.exists() and not path.is_file():
             cause = _("this is a folder, not a regular file") if path.is_dir() else _("this is not a regular file")
             raise SetupError.at(path, None, cause)
         with open(path, "rb", opener=_without_waiting) as file:
-            # Asked of the open file, because the folder's owner can swap a link in at any moment.
+            # Check the open file, because the folder's owner can replace the path with a link at any time.
             if (
                 not through_links
                 and sys.platform == "linux"

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, and names a place that is full or read-only."""
+"""Writes files atomically, and reports folders that are full or read-only."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ _TRIAL_BYTES = 2**18
 
 
 class CannotWrite(SetupError):
-    """It ends a run of the grader, since every submission would meet it."""
+    """A location is full or read-only. This ends a grading run, because every submission would fail too."""
 
     @classmethod
     def to(cls, place: Path | str, reason: str | None, is_full: bool) -> "CannotWrite":
@@ -23,7 +23,7 @@ class CannotWrite(SetupError):
         return cls(f"{place}: cannot be written ({reason}); {remedy}, and run this again")
 
 
-def _refusal(place: Path | str, error: OSError) -> CannotWrite:
+def _write_error(place: Path | str, error: OSError) -> CannotWrite:
     return CannotWrite.to(place, error.strerror, error.errno in FULL)
 
 
@@ -34,38 +34,38 @@ def save(path: Path, text: str) -> None:
         real.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             if real.exists():
-                shutil.copymode(real, draft)  # before it holds a secret
+                shutil.copymode(real, draft)  # before any secret is written to it
             file.write(text.encode(errors="replace"))
         draft.replace(real)
     except OSError as error:
         if os.path.exists(draft):
             draft.unlink()
-        raise _refusal(path, error) from None
+        raise _write_error(path, error) from None
 
 
 @contextlib.contextmanager
 def writing_to(place: Path | str) -> Iterator[None]:
-    """A write that fails does not say to which file. Other errors pass, since they may be about one file only."""
+    """Names `place` if the disk is full or read-only. Other errors propagate, as they may affect one file only."""
     try:
         yield
     except OSError as error:
         if error.errno in (*FULL, errno.EROFS):
-            raise _refusal(place, error) from None
+            raise _write_error(place, error) from None
         raise
 
 
 def require_writable(folder: Path | str, name: str | None = None) -> None:
-    """Tries it, since no query covers quotas and network drives. A missing folder's nearest parent stands in."""
+    """Writes a test file, as no query covers quotas and network drives. For a missing folder, tests its parent."""
     there = next(place for place in (Path(folder), *Path(folder).parents) if os.path.exists(place))
     try:
         with tempfile.TemporaryFile(dir=there) as file:
             file.write(bytes(_TRIAL_BYTES))
     except OSError as error:
-        raise _refusal(name or folder, error) from None
+        raise _write_error(name or folder, error) from None
 
 
 def require_temp_folder() -> None:
-    """Python would pass over a TMPDIR that it cannot write, and say nothing."""
+    """Checks that TMPDIR is writable, because Python would silently use another folder if it is not."""
     folder = os.environ.get("TMPDIR", "")
     if not os.path.isdir(folder):
         folder = tempfile.gettempdir()

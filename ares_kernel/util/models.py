@@ -1,7 +1,7 @@
-"""The base of what is read from a file: frozen dataclasses, which pydantic checks where the file is read.
+"""The base class for data that is read from files: frozen dataclasses, which pydantic validates on reading.
 
-Kernels and their supervisors only use these values. Nothing here imports pydantic before it is asked to check, so they
-are spared its time and memory.
+Kernels and their supervisors only use these values. pydantic is imported only when data is validated, so they
+avoid its import time and memory.
 """
 
 import functools
@@ -19,13 +19,13 @@ KeyPath = tuple[str, ...]  # the keys that lead to a value, such as ("limits", "
 
 @dataclass(frozen=True)
 class Model:
-    """A part of a file, with no unknown keys. A field's `metadata` takes the arguments of `pydantic.Field`."""
+    """A section of a file, which rejects unknown keys. Field `metadata` holds arguments for `pydantic.Field`."""
 
     __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid"}
 
     @classmethod
     def key_of(cls, field: Field[object]) -> str:
-        """The field's name in a file."""
+        """Returns the key under which the field is stored in a file."""
         return str(field.metadata.get("alias", field.name))
 
     @classmethod
@@ -72,7 +72,7 @@ def _adapter(kind: type) -> object:
 
 @dataclass(frozen=True)
 class Before:
-    """In `Annotated`: turns what was written into what the type takes, or raises ValueError."""
+    """An `Annotated` marker that converts the raw value before validation, or raises ValueError."""
 
     convert: Callable[[object], object]
 
@@ -84,7 +84,7 @@ class Before:
 
 @dataclass(frozen=True)
 class After:
-    """In `Annotated`: is given the value and those of the earlier keys named in `beside`, and returns the value."""
+    """An `Annotated` marker that checks a validated value. `check` also gets the earlier keys named in `beside`."""
 
     check: Callable[..., object]
     beside: tuple[str, ...] = ()
@@ -93,7 +93,7 @@ class After:
         from pydantic_core import core_schema
 
         def check(value: object, info: core_schema.ValidationInfo) -> object:
-            if not all(key in info.data for key in self.beside):  # that mistake is reported already
+            if not all(key in info.data for key in self.beside):  # the invalid key has been reported already
                 return value
             return self.check(value, *(info.data[key] for key in self.beside))
 
@@ -102,7 +102,7 @@ class After:
 
 @dataclass(frozen=True)
 class Quantity:
-    """In `Annotated`: a number above 0, which may be written as text with a unit."""
+    """An `Annotated` marker for a positive number, which may be written as text with a unit."""
 
     convert: Callable[[object], object]
     most: int

@@ -1,4 +1,4 @@
-"""Saves a slow import in Ares's own programs."""
+"""Avoids a slow import in Ares's own programs."""
 
 import sys
 

@@ -8,7 +8,7 @@ from ares_kernel.violations.record import Violation
 
 
 class Reported(BaseException):
-    """Carries a violation, and so shows as a card and one line in place of a traceback."""
+    """An exception that carries a violation. It is shown as a card and one line instead of a traceback."""
 
     violation: Violation | None = None
 
@@ -42,7 +42,7 @@ class BlockedMissingFile(BlockedOperation, FileNotFoundError):
 
 
 class BlockedImport(ModuleNotFoundError, PolicyViolation):
-    """A fallback in `except ImportError` runs whether or not the package is installed."""
+    """A blocked import. A fallback in `except ImportError` runs whether or not the package is installed."""
 
 
 # Jupyter, tracebacks and stored records identify an error by the name of its class.
@@ -68,32 +68,32 @@ class CellCrashed(Reported):
 
 
 class RuleBroken(AssertionError):
-    """An answer has broken a code rule. It is an ordinary failed test, so its card is no record for the report."""
+    """An answer broke a code rule. This is an ordinary failed test, so its card is not recorded for the report."""
 
     __module__ = "ares_kernel"
     card: Violation | None = None
 
 
 class PolicyError(Reported):
-    """No cell can run, because the policy, the seal or the folder is at fault."""
+    """No cell can run, because of a problem with the policy, the seal or the folder."""
 
 
 class GraderFault(Reported):
-    """Ares could not carry out a test, so a person has to judge it."""
+    """Ares could not run a test, so the instructor has to review it."""
 
 
 _KINDS = {kind.__name__: kind for kind in (CellTimeout, LimitExceeded, CellCrashed, PolicyError, GraderFault)}
 
 
 def error_line(violation: Violation) -> str:
-    """What stands after the error's name, below the card."""
+    """Returns the text that follows the error's name, below the card."""
     if violation.kind == "PolicyViolation":
         return _("blocked: {summary}").format(summary=violation.summary)
     return violation.target if violation.kind == "PolicyError" else violation.summary
 
 
 def error_for(violation: Violation, missing: bool = False) -> Reported:
-    """Its text is English, as that of Python's own errors is, so a test that reads it scores alike in any language."""
+    """Builds the exception. Like Python's own, its text is English, so tests score the same in every language."""
     error: Reported
     if violation.kind != "PolicyViolation":
         error = _KINDS[violation.kind](english(violation.summary))
@@ -116,5 +116,5 @@ class ErrorContent(TypedDict):
 
 
 def error_content(name: str, text: str) -> ErrorContent:
-    """An error that has no frames. People read its traceback, and programs its value."""
+    """Builds an error without frames. The traceback is translated for users, and the value stays English."""
     return {"ename": name, "evalue": english(text), "traceback": [f"\x1b[31m{name}\x1b[0m: {text}"]}

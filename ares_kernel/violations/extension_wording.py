@@ -1,4 +1,4 @@
-"""The words of `%load_ext ares`."""
+"""The messages of `%load_ext ares`."""
 
 from ares_kernel.language import _, joined
 from ares_kernel.violations.record import Violation
@@ -6,7 +6,7 @@ from ares_kernel.violations.record import Violation
 
 def greeting(policy_file: str | None, folder: str, wants_isolation: bool) -> str:
     if policy_file is None:
-        return _("Ares is on. No ares.yaml was found in {folder}, so little is allowed.").format(folder=folder)
+        return _("Ares is on. No ares.yaml was found in {folder}, so almost nothing is allowed.").format(folder=folder)
     line = _("Ares is on, with the policy {path}.").format(path=policy_file)
     if wants_isolation:
         line += " " + _('It runs the tests in its own process; the "Ares sandboxed" kernel isolates them.')

@@ -1,4 +1,4 @@
-"""Why no grant is advised for something that was blocked. The words name no file, so that like cases read alike."""
+"""The reasons for not suggesting a grant. The messages name no file, so that similar cases can be grouped."""
 
 import re
 from enum import Enum
@@ -15,7 +15,7 @@ INSTALLS = re.compile(r"\b(pip3?|conda|mamba|apt|apt-get|brew)\b[^#;]{0,40}\bins
 
 
 class NoGrant(Enum):
-    """What the report calls the whole kind, and what a card tells instructors in place of a grant."""
+    """Each reason has a heading for the report, and the advice that a card gives instructors instead of a grant."""
 
     OTHER_COMPUTER = (
         "using a path on the student's own computer",
@@ -66,7 +66,7 @@ class NoGrant(Enum):
 
     def __init__(self, doing: str, remedy: str) -> None:
         self.doing = doing
-        self.english_remedy = remedy  # as records have it
+        self.english_remedy = remedy  # as it is stored in records
 
     @property
     def remedy(self) -> str:
@@ -74,7 +74,7 @@ class NoGrant(Enum):
 
 
 def by_name_alone(path: str) -> NoGrant | None:
-    """What the text of a path gives away, with no look at the disk."""
+    """Returns the reason that follows from the path's text alone, without accessing the disk."""
     if _OTHER_COMPUTER.search(path):
         return NoGrant.OTHER_COMPUTER
     if _HOME.match(path):

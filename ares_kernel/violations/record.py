@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 MIME: Final = "application/vnd.ares.violation.v1+json"
 KINDS = ("PolicyViolation", "CellTimeout", "LimitExceeded", "CellCrashed", "PolicyError", "GraderFault", "Notice")
-_WORDS = ("target", "summary", "explanation", "remedy", "path")  # the fields that may be translated
+_TEXT_FIELDS = ("target", "summary", "explanation", "remedy", "path")  # the fields that may be translated
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,19 @@ class Place:
     trusted: bool = False
 
     def __str__(self) -> str:
-        words = _("{origin}, line {line}, in {function}()") if self.function else _("{origin}, line {line}")
-        return words.format(origin=show_origin(self.origin), line=self.line, function=self.function)
+        template = _("{origin}, line {line}, in {function}()") if self.function else _("{origin}, line {line}")
+        return template.format(origin=show_origin(self.origin), line=self.line, function=self.function)
 
 
 def show_origin(origin: str) -> str:
-    """An origin identifies a cell, so it is the same in every language until it is shown."""
+    """Translates an origin for display. Stored origins identify cells, so they are always English."""
     cell = re.fullmatch(r"Cell (\d+)", origin)
     return _("Cell {number}").format(number=cell[1]) if cell else origin
 
 
 @dataclass
 class Violation:
-    """What one card says. It is made in a kernel or its supervisor, and travels as JSON under `MIME`."""
+    """The contents of one card. A kernel or its supervisor creates it, and sends it as JSON under `MIME`."""
 
     kind: str  # the name of its exception
     domain: str  # files, network, commands, threads, imports, denied, limits, setup or examiner
@@ -52,34 +52,34 @@ class Violation:
     explanation: str = ""  # for the student: what is allowed, or what to do now
     remedy: str = ""  # for the instructor
     place: Place | None = None
-    path: str = ""  # how the static check got there
+    path: str = ""  # the call chain that led the static check here
     grant: object = None  # the policy entry that would allow it
     trusted: bool = False  # whether trusted code was responsible
     count: int = 1
-    others: list[str] = field(default_factory=list)  # further targets that were folded into this one
+    others: list[str] = field(default_factory=list)  # further targets that were merged into this card
 
     def in_english(self) -> "Violation":
         record = replace(self, others=[english(other) for other in self.others])
-        for name in _WORDS:
+        for name in _TEXT_FIELDS:
             setattr(record, name, english(getattr(self, name)))
         return record
 
     def pack(self) -> bytes:
-        """For a stop on its way from the supervisor to its kernel, which needs the words in both languages."""
-        return json.dumps([self.to_json(), {name: getattr(self, name) for name in _WORDS}]).encode()
+        """Serialises a stop that the supervisor sends to its kernel, which needs the messages in both languages."""
+        return json.dumps([self.to_json(), {name: getattr(self, name) for name in _TEXT_FIELDS}]).encode()
 
     @staticmethod
     def unpack(data: bytes) -> "Violation":
         record, shown = json.loads(data)
-        return Violation(**record | {name: translated(shown[name], record[name]) for name in _WORDS})
+        return Violation(**record | {name: translated(shown[name], record[name]) for name in _TEXT_FIELDS})
 
     def to_json(self) -> dict[str, object]:
-        """For programs, grading among them, and so the same in every language."""
+        """Returns the record for programs such as the grader. It is always in English."""
         return asdict(self.in_english())
 
     @staticmethod
     def from_json(data: object) -> "Violation | None":
-        """None for all that is no record. It comes from a kernel, where a cell can display anything."""
+        """Returns None if the data is not a valid record. It is untrusted, because a cell can display anything."""
         from pydantic import ValidationError
 
         if not data:
@@ -87,7 +87,7 @@ class Violation:
         try:
             violation = _adapter().validate_python(data)
         except ValidationError:
-            log.debug("what was displayed as a violation is none", exc_info=True)
+            log.debug("The displayed data is not a valid violation record", exc_info=True)
             return None
         return violation if violation.kind in KINDS else None
 

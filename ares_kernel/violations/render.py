@@ -1,4 +1,4 @@
-"""A violation as a card: HTML for any theme, plain text, and JSON for programs."""
+"""Renders a violation as a card: HTML for any theme, plain text, and JSON for programs."""
 
 from html import escape
 from typing import NamedTuple, TypedDict
@@ -31,23 +31,23 @@ _CODE = "font-family:var(--jp-code-font-family,monospace);background:#8882;color
 
 
 def visible(text: str, most: int = 600) -> str:
-    """Text of bounded length, in which no character can move a terminal's cursor or turn the line around."""
+    """Truncates text, and escapes characters that could move a terminal's cursor or reverse the text direction."""
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:most])
     return shown + ("…" if len(text) > most else "")
 
 
 def headline(violation: Violation) -> str:
-    words = _(_LABELS[violation.kind][0]).format(summary=violation.summary)
+    text = _(_LABELS[violation.kind][0]).format(summary=violation.summary)
     if violation.count <= 1:
-        return words
+        return text
     repeated = ngettext("{headline} ({count} time)", "{headline} ({count} times)", violation.count)
-    return repeated.format(headline=words, count=violation.count)
+    return repeated.format(headline=text, count=violation.count)
 
 
 class _Row(NamedTuple):
     """One line of a card."""
 
-    words: str
+    text: str
     code: str = ""
     style: str = ""
 
@@ -63,16 +63,16 @@ def _rows(violation: Violation) -> list[_Row]:
     rows += [_Row(line) for line in violation.explanation.split("\n") if line]
     if violation.remedy:
         rows.append(_Row(_("Instructors: {remedy}").format(remedy=violation.remedy), style="opacity:.75;font-size:92%"))
-    return [_Row(visible(row.words), visible(row.code, 200), row.style) for row in rows]
+    return [_Row(visible(row.text), visible(row.code, 200), row.style) for row in rows]
 
 
 def as_text(violation: Violation) -> str:
-    return "\n  ".join(row.words + row.code for row in _rows(violation))
+    return "\n  ".join(row.text + row.code for row in _rows(violation))
 
 
 def _row_as_html(row: _Row) -> str:
     code = f'<code style="{_CODE}">{escape(row.code)}</code>' if row.code else ""
-    return f'<div style="{row.style}">{_inert(row.words)}{code}</div>'
+    return f'<div style="{row.style}">{_inert(row.text)}{code}</div>'
 
 
 def as_html(violation: Violation) -> str:
@@ -81,13 +81,13 @@ def as_html(violation: Violation) -> str:
     return f'<div class="ares-card tex2jax_ignore mathjax_ignore" role="alert" style="{style}">{body}</div>'
 
 
-def _inert(words: str) -> str:
+def _inert(text: str) -> str:
     # MathJax does not match its delimiters across elements.
-    return escape(words).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
+    return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 
 def as_notice(violation: Violation) -> Notice:
-    """For what is worth saying, though nothing was blocked."""
+    """Renders a card without its record, for information when nothing was blocked."""
     return {"text/plain": as_text(violation), "text/html": as_html(violation)}
 
 

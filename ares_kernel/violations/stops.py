@@ -1,4 +1,4 @@
-"""The words for what only the supervisor can see."""
+"""The cards for events that only the supervisor can detect, such as a crash."""
 
 import signal
 
@@ -6,9 +6,11 @@ from ares_kernel.language import N_, _
 from ares_kernel.policy.model import Limits
 from ares_kernel.violations.record import Violation
 
-LOST = N_("The kernel was restarted, so all variables are gone. Run %ares restore to get back those of earlier cells.")
+LOST = N_(
+    "The kernel was restarted, so all variables are gone. Run %ares restore to get back the variables of earlier cells."
+)
 REPLAYED = N_("The kernel was restarted, and the earlier cells were run again.")
-# The two reasons of room/support.py that a student meets. That package imports nothing of ours, not even gettext.
+# The two reasons from room/support.py that students see. They are marked here, as room/ cannot import gettext.
 _NOT_CONFINED = (N_("it needs Linux"), N_("it was switched off"))
 
 
@@ -31,8 +33,8 @@ def deaf() -> Violation:
 
 
 def left_running(limits: Limits) -> Violation:
-    words = _("work left running after the cell used more than {seconds:g} seconds of processor time")
-    summary = words.format(seconds=limits.timeout)
+    template = _("work left running after the cell used more than {seconds:g} seconds of processor time")
+    summary = template.format(seconds=limits.timeout)
     hint = _("Look for a thread or process that never ends.")
     remedy = _("to allow more, raise {key} in the policy").format(key="limits.timeout")
     return Violation("LimitExceeded", "limits", "background", f"{limits.timeout:g} s", summary, hint, remedy)
@@ -46,31 +48,33 @@ def too_many_processes() -> Violation:
 
 
 def machine_too_busy(seconds: float) -> Violation:
-    words = _("the machine was so busy that the cell had not had its time after {seconds:.0f} seconds")
-    explanation = _("That is no mistake in the code. Run it again later.")
+    template = _("the machine was overloaded, so the cell was stopped after {seconds:.0f} seconds")
+    explanation = _("This is not a mistake in your code. Run the cell again later.")
     remedy = _("grade with fewer jobs at once")
-    return Violation("GraderFault", "limits", "busy", "machine", words.format(seconds=seconds), explanation, remedy)
+    return Violation("GraderFault", "limits", "busy", "machine", template.format(seconds=seconds), explanation, remedy)
 
 
 def killed_from_outside(status: int) -> Violation:
     violation = crashed(_("the kernel's process was ended by a signal ({signal})").format(signal=_signal_name(status)))
     violation.action = "killed"
-    violation.explanation = _("The machine may have run out of memory, or somebody has ended it.")
+    violation.explanation = _("The machine may have run out of memory, or someone may have ended the process.")
     return violation
 
 
 def replay_differs(cell: int, before: str | None, after: str | None) -> Violation:
     summary = _("cell {number} ended differently when it was run again").format(number=cell)
     if before and after:
-        words = _("It had ended with {before}, and now with {after}.")
+        template = _("The first run ended with {before}, but this run ended with {after}.")
     elif before:
-        words = _("It had ended with {before}, and now with no error.")
+        template = _("The first run ended with {before}, but this run had no error.")
     else:
-        words = _("It had ended with no error, and now with {after}.")
-    return Violation("Notice", "limits", "replay", f"Cell {cell}", summary, words.format(before=before, after=after))
+        template = _("The first run had no error, but this run ended with {after}.")
+    return Violation("Notice", "limits", "replay", f"Cell {cell}", summary, template.format(before=before, after=after))
 
 
 def no_room(why: str) -> Violation:
-    summary = _("the operating system's protection is off for this kernel ({reason})").format(reason=_(why))
-    explanation = _("Ares still checks the policy inside Python. That stops accidents, but is no security boundary.")
+    summary = _("the OS sandbox is off for this kernel ({reason})").format(reason=_(why))
+    explanation = _(
+        "Ares still checks the policy inside Python. This prevents accidents, but it is not a security boundary."
+    )
     return Violation("Notice", "setup", "room", why, summary, explanation)

@@ -1,4 +1,4 @@
-"""The words of each kind of card."""
+"""Builds each kind of card. The cards for exceeded limits take their text from policy/limits.py."""
 
 import os
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ _DOING = {
 }
 _NO_PROGRAMS = N_("This exercise may not run programs.")
 _NO_THREADS = N_("This exercise may not start threads or processes.")
-# By action: the sentence with what is granted, and the one for when nothing is.
+# For each action: the sentence that lists the grants, and the sentence to use if there are none.
 _ALLOWED = {
     "read": (N_("This exercise may read: {granted}"), N_("This exercise may not read files.")),
     "overwrite": (N_("This exercise may overwrite: {granted}"), N_("This exercise may not overwrite files.")),
@@ -50,7 +50,7 @@ def blocked(domain: str, action: str, target: str, grant: str | Mapping[str, obj
 
 
 def closed_domain(domain: str, call: str, literal: str | None) -> Violation:
-    """The static check's card. It does not know what the call would do, only that the domain has no allowance."""
+    """Builds the static check's card. The check knows only that the call's domain has no grants at all."""
     doing, closed = _CLOSED[domain]
     name = _("a ! line") if call.startswith("get_ipython()") else call.removeprefix("io.")
     violation = Violation("PolicyViolation", domain, "use", name, _(doing).format(file=literal, call=name), _(closed))
@@ -61,7 +61,7 @@ def closed_domain(domain: str, call: str, literal: str | None) -> Violation:
 
 
 def never(domain: str, action: str, summary: str, explanation: str = "") -> Violation:
-    """Something that no grant can allow."""
+    """Builds the card for an operation that no grant can allow."""
     return Violation("PolicyViolation", domain, action, summary, summary, explanation or _("No exercise allows this."))
 
 
@@ -82,7 +82,7 @@ def explain(
 
 
 def no_policy(folder: str, needed_folder: str | None) -> str:
-    """Why nothing is allowed, and what to do. `needed_folder` is where the notebook belongs, if that is known."""
+    """Explains why nothing is allowed. `needed_folder` is the folder where the notebook belongs, if it is known."""
     cause = _("No ares.yaml was found in {folder}, so almost nothing is allowed.").format(folder=folder)
     if needed_folder:
         advice = _("This notebook belongs in the folder {folder}. Move it back there, and open it again.")
@@ -93,12 +93,12 @@ def no_policy(folder: str, needed_folder: str | None) -> str:
 
 def policy_changed() -> Violation:
     summary = _("the policy has changed since this kernel started")
-    explanation = _("The earlier one still holds. Restart the kernel to load the new one.")
+    explanation = _("The old policy still applies. Restart the kernel to load the new one.")
     return Violation("Notice", "setup", "policy", "policy", summary, explanation)
 
 
 def to_allow(violation: Violation, grant: object, policy_file: str | None, policy: str | None) -> str:
-    from ares_kernel.policy.writing import flow  # a kernel has it loaded, and its supervisor never needs YAML
+    from ares_kernel.policy.writing import flow  # imported late, because the supervisor never needs YAML
 
     section = _section(policy) + ("trusted." if violation.trusted else "") + f"allow.{violation.domain}"
     sentence = _("to allow it, add {grant} under {section} in {file}")
@@ -137,8 +137,8 @@ def _show_address(grant: NetworkGrant) -> str:
 
 
 def _show_threads(grant: ThreadGrant) -> str:
-    words = _("{count} of any kind") if grant.kind == "*" else _("{count} of {kind}")
-    return words.format(count=grant.count, kind=grant.kind)
+    template = _("{count} of any kind") if grant.kind == "*" else _("{count} of {kind}")
+    return template.format(count=grant.count, kind=grant.kind)
 
 
 def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place | None = None) -> Violation:
@@ -151,38 +151,41 @@ def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place
 
 def refused_by_system(error: OSError) -> Violation:
     target = str(error.filename or "")
-    words = _("using {target}") if target else _("an operation that the system refused ({reason})")
-    summary = words.format(target=target, reason=error.strerror)
+    template = _("using {target}") if target else _("an operation that the system refused ({reason})")
+    summary = template.format(target=target, reason=error.strerror)
     return Violation("PolicyViolation", "files" if target else "denied", "use", target, summary)
 
 
 def left_out(origin: str, lines: list[int]) -> Violation:
     numbers = [str(line) for line in dict.fromkeys(lines)]
-    words = ngettext(
-        "{origin}: the statement on line {lines} was left out",
-        "{origin}: these lines' statements were left out: {lines}",
+    template = ngettext(
+        "{origin}: the statement on line {lines} was skipped",
+        "{origin}: the statements on these lines were skipped: {lines}",
         len(numbers),
     )
-    summary = words.format(origin=show_origin(origin), lines=", ".join(numbers))
-    explanation = _("What is blocked or stopped is left out, with what needs its names. The rest runs.")
+    summary = template.format(origin=show_origin(origin), lines=", ".join(numbers))
+    explanation = _(
+        "A statement that is blocked or stopped is skipped, and so are the statements that use its variables. "
+        "The rest of the code still runs."
+    )
     return Violation("Notice", "limits", "left out", origin, summary, explanation)
 
 
 def input_skipped() -> Violation:
     summary = _("a statement was skipped because it asks for input")
-    explanation = _("Nobody can type an answer during this run. The rest of the cell still runs.")
+    explanation = _("This run is automatic, so no one can type an answer. The rest of the cell still runs.")
     return Violation("Notice", "limits", "input", "input()", summary, explanation)
 
 
 def output_dropped(size: int, limits: Limits) -> Violation:
-    words = _("{size:,} bytes of output are left out here, because a cell shows at most {limit}")
-    summary = words.format(size=size, limit=show_size(limits.output))
-    return Violation("Notice", "limits", "output", show_size(limits.output), summary, _("The code ran on."))
+    template = _("{size:,} bytes of output are left out here, because a cell shows at most {limit}")
+    summary = template.format(size=size, limit=show_size(limits.output))
+    return Violation("Notice", "limits", "output", show_size(limits.output), summary, _("The code continued to run."))
 
 
 def cannot_cross(what: str) -> Violation:
     summary = _("this cannot cross between the test and the answer: {what}").format(what=what)
-    explanation = _("That need not be a mistake in the answer. In grading, a person judges this test.")
+    explanation = _("Your answer may still be correct. During grading, an instructor reviews this test.")
     remedy = _("change the test, or set trusted.isolated to auto; `ares check --run` compares both ways")
     return Violation("GraderFault", "examiner", "cross", what, summary, explanation, remedy)
 
@@ -190,13 +193,18 @@ def cannot_cross(what: str) -> Violation:
 def too_large(most: int) -> Violation:
     summary = _("this cell has more than {most:,} parts, too many for the static check").format(most=most)
     return Violation(
-        "Notice", "setup", "static", "cell", summary, _("It runs, and each step is checked as it happens.")
+        "Notice",
+        "setup",
+        "static",
+        "cell",
+        summary,
+        _("The cell still runs, and each operation is checked when it happens."),
     )
 
 
 def refusal(cause: str) -> Violation:
     first = cause.partition("\n")[0]
-    explanation = joined("\n", [cause, _("No cell runs until this is mended and the kernel is restarted.")])
+    explanation = joined("\n", [cause, _("No cell can run until this is fixed and the kernel is restarted.")])
     return Violation("PolicyError", "setup", "start", first, _("the sandbox cannot start"), explanation)
 
 
@@ -208,13 +216,13 @@ def _name(policy_file: str | None) -> str:
     return os.path.basename(policy_file) if policy_file else _("a new file ares.yaml (`ares init` writes one)")
 
 
-# The words for a cell that shows much.
+# The cards for a cell with too much output.
 
 
 def too_much(limits: Limits, policy: str | None, is_pictures: bool) -> Violation:
     violation = over_limit("output", limits, policy)
     if is_pictures:
-        violation.explanation = _("Most of it was pictures. Show fewer or smaller ones, or use several cells.")
+        violation.explanation = _("Most of the output was images. Show fewer or smaller images, or use several cells.")
     return violation
 
 
@@ -224,12 +232,14 @@ def folded(lines: int, characters: int) -> Violation:
     else:
         summary = _("{count} characters of output are folded away here")
         summary = summary.format(count=f"{characters:_}".replace("_", " "))
-    explanation = _("Folding does not change what the code does. To see it all, print less at a time.")
+    explanation = _("Hiding output does not change what the code does. To see all of it, print less at a time.")
     return Violation("Notice", "limits", "folded", "output", summary, explanation)
 
 
 def folding(lines: int, characters: int, newest: list[str]) -> Violation:
-    """While the cell runs."""
+    """Builds the notice about hidden output that is shown while the cell is still running."""
     notice = folded(lines, characters)
-    notice.explanation = "\n".join([_("If it should have ended by now, press Interrupt. The newest lines:"), *newest])
+    notice.explanation = "\n".join(
+        [_("If the cell should have finished by now, press Interrupt. The latest lines are:"), *newest]
+    )
     return notice

@@ -1,7 +1,7 @@
-"""`ares learn`: runs the instructor's solutions, and writes the least policies under which they pass.
+"""`ares learn`: runs the instructor's solutions, and writes the minimal policies under which they pass.
 
 Each folder of notebooks gets a policy of its own, so that no assignment has another's grants. The nearest policy wins
-and nothing merges, so a new one starts as a copy of the one that held there before.
+and policies are never merged, so a new one starts as a copy of the one that applied there before.
 """
 
 import contextlib
@@ -40,10 +40,10 @@ Notebooks = dict[Path, NotebookNode]
 
 @dataclass(frozen=True)
 class Draft:
-    """One policy file to write, and all that is read for it before any notebook runs."""
+    """A policy file to write, with all the inputs that are read before any notebook runs."""
 
     target: Path
-    base: Path | None  # whose comments and settings it keeps
+    base: Path | None  # the file whose comments and settings are kept
     old: Policy
     old_keys: frozenset[KeyPath]  # the keys that `base` sets
     folders: list[tuple[SandboxConfig, Notebooks]]
@@ -57,17 +57,17 @@ def learn(paths: list[Path], output: Path | None, modules: list[str], timeout: f
     folders = _read(find_solutions(paths))
     targets = {output: folders} if output else {policy_target(folder): {folder: folders[folder]} for folder in folders}
     if not force and (there := [shown(target) for target in targets if target.exists()]):
-        cause = "there already; --force replaces the grants, and keeps the comments and settings"
+        cause = "already exists; use --force to replace the grants and keep the comments and settings"
         raise SetupError(f"{', '.join(there)}: {cause}")
     drafts = [_draft(target, served, modules, timeout) for target, served in targets.items()]
     all_paths = [path for draft in drafts for path in draft.paths]
     what = all_paths[0] if len(all_paths) == 1 else counted(len(all_paths), "notebook")
     warn(f"this runs {what} unconfined, with all your rights. Use it on your own solution, never on a student's.")
     with contextlib.closing(launcher(room=False)) as starter:
-        troubles = [trouble for draft in drafts for trouble in _learn(draft, starter)]
-    for trouble in troubles:
-        warn(trouble)
-    return int(bool(troubles))
+        problems = [problem for draft in drafts for problem in _learn(draft, starter)]
+    for problem in problems:
+        warn(problem)
+    return int(bool(problems))
 
 
 def _read(solutions: dict[Path, list[Path]]) -> dict[Path, Notebooks]:
@@ -79,7 +79,7 @@ def _read(solutions: dict[Path, list[Path]]) -> dict[Path, Notebooks]:
             if "python" in language.lower():
                 folders.setdefault(folder, {})[path] = notebook
             else:
-                warn(f"{shown(path)} is left out: Ares runs Python only, and it is in {language}")
+                warn(f"{shown(path)} was skipped: it is written in {language}, and Ares runs only Python")
     if not folders:
         raise SetupError("there is no Python notebook to learn from")
     return folders
@@ -94,7 +94,7 @@ def _base(target: Path, folders: list[Path]) -> Path | None:
         return target
     present = {_policy_of(folder) for folder in folders}
     if len(present) > 1:
-        cause = "the notebooks have different policies, and nothing merges; leave out -o, or write this file first"
+        cause = "the notebooks have different policies, which cannot be merged; omit -o, or write this file first"
         raise SetupError.at(target, None, cause)
     return present.pop()
 
@@ -113,14 +113,14 @@ def _draft(target: Path, folders: dict[Path, Notebooks], modules: list[str], tim
             read_modules(old, target.parent, target)
         except SetupError as error:
             advice = f"to keep one policy for all, add `-o {shown(base)} --force`"
-            raise SetupError(f"{error}. It would take the place of {shown(base)} there; {advice}") from None
+            raise SetupError(f"{error}. The new file would override {shown(base)} there; {advice}") from None
     return Draft(
         target, base, old, old_file.keys, [(configs[folder], notebooks) for folder, notebooks in folders.items()]
     )
 
 
 def _learn(draft: Draft, starter: Launcher) -> list[str]:
-    """Writes one policy, and returns what may have left it incomplete."""
+    """Writes one policy, and returns the problems that may have left it incomplete."""
     seen = Observation(bool(draft.old.trusted.isolated))
     top = os.path.commonpath([config.folder for config, _ in draft.folders])
     warnings = []
@@ -131,7 +131,7 @@ def _learn(draft: Draft, starter: Launcher) -> list[str]:
             seen.run(path, notebook, config, starter, title=f"{name}, " if len(draft.paths) > 1 else "")
         if left := ", ".join(sorted(_files_in(config.folder) - there_before)):
             warnings.append(
-                f"your solution left {left:.300} in {shown(config.folder)}; remove what students must not get"
+                f"your solution left {left:.300} in {shown(config.folder)}; remove any file that students must not get"
             )
     update = PolicyUpdate(draft.old, draft.old_keys, seen, [config for config, _ in draft.folders])
     text = edited(draft.base, update.policy, update.comments, OWN_COMMENT, update.limit_keys)
@@ -146,24 +146,26 @@ def _learn(draft: Draft, starter: Launcher) -> list[str]:
     for config, notebooks in draft.folders:
         if config.has_trusted_code and not is_course_source(Path(config.folder)):
             say(f"Run `ares seal {shlex.join(map(str, notebooks))}` next.")
-        warnings += _reach_warnings(draft.target, Path(config.folder), notebooks)
-    for words in warnings:
-        warn(words)
+        warnings += _scope_warnings(draft.target, Path(config.folder), notebooks)
+    for warning in warnings:
+        warn(warning)
     say()
-    return seen.troubles
+    return seen.problems
 
 
-def _reach_warnings(target: Path, folder: Path, learned: Notebooks) -> list[str]:
-    """Where the policy holds for fewer notebooks than it was learned from, or for more."""
-    holding = _policy_of(folder)
-    if holding is None or holding.resolve() != target.resolve():
+def _scope_warnings(target: Path, folder: Path, learned: Notebooks) -> list[str]:
+    """Warns if the policy applies to fewer or more notebooks than it was learned from."""
+    applying = _policy_of(folder)
+    if applying is None or applying.resolve() != target.resolve():
         if target.name not in POLICY_NAMES or not folder.is_relative_to(target.resolve().parent):
-            return []  # a copy, to look at or to pin
-        instead = f"{shown(holding)} does" if holding else "there is no project's root above them"
-        return [f"{shown(target)} does not hold for the notebooks in {shown(folder)}: {instead}"]
+            return []  # the file is a copy, for review or for pinning
+        instead = f"{shown(applying)} does" if applying else "they are not inside a project or course"
+        return [f"{shown(target)} does not apply to the notebooks in {shown(folder)}: {instead}"]
     names = {path.name for path in learned}
     if others := ", ".join(path.name for path in notebooks_in(folder) if path.name not in names):
-        return [f"this policy also holds for {others}, which may need more; give {shown(folder)} to learn from all"]
+        return [
+            f"this policy also applies to {others}, which may need more grants; pass {shown(folder)} to include them"
+        ]
     return []
 
 

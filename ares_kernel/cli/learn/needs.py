@@ -1,4 +1,4 @@
-"""For `ares learn`: gathers the grants that a solution needs, and reduces them to the fewest."""
+"""Collects the grants that a solution needs, and reduces them to a minimal set."""
 
 import os
 from collections import Counter
@@ -12,7 +12,7 @@ _MAX_FILES_BY_NAME = 8  # in one folder; with more, the folder is granted
 
 @dataclass(frozen=True)
 class GrantTarget:
-    """What one grant is about."""
+    """The resource that one grant applies to."""
 
     domain: str
     name: str  # a path, a host, a program, a class of threads, a module or a variable
@@ -20,7 +20,7 @@ class GrantTarget:
     args: tuple[str, ...] | str = ()
 
     def folders(self) -> list["GrantTarget"]:
-        """Those that hold this file, the nearest first."""
+        """Returns the folders that contain this file, nearest first."""
         parents = PurePath(self.name).parents if self.domain == "files" else ()
         return [GrantTarget("files", parent.as_posix()) for parent in parents]
 
@@ -29,19 +29,19 @@ class GrantTarget:
 class GrantUse:
     """How a target was used."""
 
-    cell: str  # the name of the first that needed it
+    cell: str  # the first cell that needed it
     access: set[str] = field(default_factory=set)
-    count: int = 0  # of threads
+    count: int = 0  # the number of threads
 
 
 class Needs:
-    """What one party, the student or the trusted code, has used under one policy."""
+    """The resources that either student code or trusted code has used under one policy."""
 
     def __init__(self) -> None:
         self._uses: dict[GrantTarget, GrantUse] = {}
 
     def add(self, domain: str, grant: object, cell: str) -> None:
-        """`grant` is an entry as a policy file would have it. It is checked later, as it may yet be merged away."""
+        """Records a policy entry. It is validated later, because merging may still remove it."""
         if not isinstance(grant, dict):
             self._use(GrantTarget(domain, str(grant)), cell)
         elif domain == "files":
@@ -82,10 +82,10 @@ class Needs:
         self._use(into, use.cell).access.update(use.access)
 
     def subtract(self, other: "Needs") -> None:
-        """Drops what a grant further up, or one of `other`, gives already."""
+        """Drops the access that a grant on a parent folder, or a grant in `other`, already gives."""
         for target, use in list(self._uses.items()):
             theirs = other._uses.get(target)
-            if target.domain == "threads":  # the two parties' counts add up
+            if target.domain == "threads":  # the student's count and the trusted count add up
                 use.count -= theirs.count if theirs else 0
                 is_needed = use.count > 0
             elif target.domain in ("files", "network"):
@@ -99,7 +99,7 @@ class Needs:
                 del self._uses[target]
 
     def grants(self) -> Iterator[tuple[str, object, str]]:
-        """The domain, the entry for the policy file, and the first cell that needed it."""
+        """Yields the domain, the policy entry, and the first cell that needed it."""
         for target, use in self._uses.items():
             yield target.domain, _entry(target, use), use.cell
 

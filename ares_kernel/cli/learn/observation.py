@@ -1,4 +1,4 @@
-"""For `ares learn`: runs the instructor's solution unconfined, and notes what it uses."""
+"""Runs the instructor's solution without restrictions, and records what it uses."""
 
 import ast
 import os
@@ -47,7 +47,7 @@ class Usage:
 def observing_config(
     folder: Path, notebooks: Mapping[Path, NotebookNode], old: Policy, old_file: Path | None, timeout: float
 ) -> SandboxConfig:
-    """Allows nothing, so that all is reported. It keeps the modules, sources and `stdlib` of the old policy."""
+    """Returns a config with no grants, so that every use is reported. It keeps the modules, sources and `stdlib`."""
 
     def part(old_part: CellPolicy) -> dict[str, object]:
         return {
@@ -74,18 +74,20 @@ def observing_config(
 
 @dataclass
 class Observation:
-    """What the notebooks under one policy file have shown."""
+    """The resource use of the notebooks that share one policy file."""
 
     isolated: bool
     usage: dict[str | None, Usage] = field(default_factory=dict)  # by the policy's name
-    troubles: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
     def run(self, path: Path, notebook: NotebookNode, config: SandboxConfig, starter: Launcher, title: str) -> None:
-        """`title` comes before a cell's number, where the policy says which cell needs a grant."""
+        """Runs one notebook. `title` prefixes the cell number in the comment that says which cell needs a grant."""
         for name in config.rules:
             self.usage.setdefault(name, Usage())
         for cell in notebook.cells:
-            if "raises-exception" in cell.metadata.get("tags", ()):  # it shows a failure, and needs no grant
+            if "raises-exception" in cell.metadata.get(
+                "tags", ()
+            ):  # the cell demonstrates a failure, so it needs no grant
                 cell.source = "pass"
         modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
         running = NotebookRun(
@@ -105,14 +107,14 @@ class Observation:
                     if card.grant is not None:
                         usage.needs(card.trusted and not has_students_rights).add(card.domain, card.grant, origin)
                     elif not run.result.error:
-                        self.troubles.append(f"{where}: {headline(card)}; no grant allows that")
+                        self.problems.append(f"{where}: {headline(card)}; no grant allows that")
                 for variable in _variables_in(cell.source):
                     usage.needs(sealed is not None and not has_students_rights).add("env", variable, origin)
-                if is_set_up:  # students take these packages as given, and import them again
+                if is_set_up:  # students assume that these packages are allowed, and import them again
                     for package in _blocked_packages(cell.source, config, modules):
                         self.usage[None].student.add("imports", package, origin)
                 if run.result.error:
-                    self.troubles.append(f"{where} ended with {run.result.error}, so its needs may be incomplete")
+                    self.problems.append(f"{where} ended with {run.result.error}, so some grants may be missing")
                 meter = running.session.children[0].meter
                 meter.measure()
                 seconds += run.result.seconds
@@ -128,7 +130,7 @@ def _variables_in(text: str) -> list[str]:
 
 
 def _blocked_packages(text: str, config: SandboxConfig, modules: Modules) -> Iterator[str]:
-    """The packages that a cell imports outside its functions, and that a student would need a grant for."""
+    """Yields the packages that a cell imports outside functions, and that a student would need a grant for."""
     names = []
     for node in own_nodes(parse_cell(text).body):
         if isinstance(node, ast.Import):

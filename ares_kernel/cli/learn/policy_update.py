@@ -1,4 +1,4 @@
-"""For `ares learn`: fits a policy to what was observed. Its grants become the fewest, and its settings stay."""
+"""Replaces a policy's grants with the minimal set that was observed, and keeps its settings."""
 
 import math
 import re
@@ -13,16 +13,16 @@ from ares_kernel.policy.model import Allow, CellPolicy, Limits, Policy
 from ares_kernel.policy.writing import flow
 from ares_kernel.util.models import KeyPath
 
-# The comments that `PolicyUpdate` writes, which the next run writes anew.
+# Matches the comments that `PolicyUpdate` writes. The next run replaces them.
 OWN_COMMENT = re.compile(
     r"(.+\.ipynb, )?cell \d+|the slowest cell took [\d.]+ s|\d+ MB were used|Learned from .+\.ipynb'?\."
 )
-_HEADROOM = 4  # of a learned limit
-_MIN_HEADROOM = 2  # for which a limit of the instructor's stays
+_HEADROOM = 4  # a learned limit is at least this multiple of the measured peak
+_MIN_HEADROOM = 2  # the instructor's limit is kept if it is at least this multiple of the peak
 
 
 class PolicyUpdate:
-    """The new policy, the comments for its lines, and in words what it changes of the instructor's."""
+    """The new policy, the comments for its lines, and a description of the changes to the instructor's file."""
 
     def __init__(
         self, old: Policy, old_keys: Collection[KeyPath], seen: Observation, configs: list[SandboxConfig]
@@ -54,7 +54,7 @@ class PolicyUpdate:
         part["limits"] = self._limits(old.limits, usage.peaks, (*at, "limits"))
         if self._has_trusted_code:
             allow = self._allow(old.trusted.allow, usage.trusted, (*at, "trusted", "allow"))
-            # The empty lists take the place of what trusted code gets by default.
+            # The empty lists replace the default rights of trusted code.
             part.setdefault("trusted", {})["allow"] = {"files": [], "threads": [], **allow}
         return part
 

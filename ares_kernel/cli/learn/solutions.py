@@ -1,4 +1,4 @@
-"""For `ares learn`: finds the instructor's notebooks. They run unconfined, so none may be a student's."""
+"""Finds the instructor's notebooks. They run without restrictions, so students' notebooks are refused."""
 
 import os
 from collections.abc import Iterator
@@ -12,13 +12,13 @@ _STUDENTS_FOLDERS = {*_STUDENTS_STEPS, "downloaded"}
 
 
 def find_solutions(paths: list[Path]) -> dict[Path, list[Path]]:
-    """The notebooks, by their folder."""
+    """Returns the notebooks, grouped by folder."""
     found: dict[Path, dict[str, Path]] = {}
     for path in paths:
         _refuse_students_work(path)
         notebooks = list(_walk(path)) if path.is_dir() else [path]
         if not notebooks:
-            cause = "found no notebook of yours; in a course, only those in source/ASSIGNMENT count unless named"
+            cause = "no solution notebook was found; in a course, put it in source/ASSIGNMENT or pass its path"
             raise SetupError.at(path, None, cause)
         for notebook in notebooks:
             _refuse_students_work(notebook)  # it may be a link
@@ -31,7 +31,7 @@ def notebooks_in(folder: Path) -> list[Path]:
 
 
 def _course_at(folder: Path) -> Course | None:
-    """A course's config can live where it is not found, so its layout counts too."""
+    """Returns the course rooted at this folder. Its config may be elsewhere, so the folder layout counts too."""
     course = course_of(folder)
     if course and course.root == folder:
         return course
@@ -40,7 +40,7 @@ def _course_at(folder: Path) -> Course | None:
 
 
 def _courses_around(real: Path) -> list[Course]:
-    """The nearest first. A submission can look like a course."""
+    """Returns all enclosing courses, nearest first, because a submission can itself look like a course."""
     return list(filter(None, map(_course_at, (real, *real.parents))))
 
 
@@ -51,7 +51,7 @@ def _refuse_students_work(path: Path) -> None:
         for folder in folders:
             if real.is_relative_to(folder):
                 cause = f"this is in a course's {folder.name}/, and would run unconfined"
-                raise SetupError.at(path, None, f"{cause}; give your own solution, from source/")
+                raise SetupError.at(path, None, f"{cause}; pass your own solution from source/ instead")
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -63,7 +63,7 @@ def _walk(folder: Path) -> Iterator[Path]:
             if inner.name not in _STUDENTS_FOLDERS and not inner.is_symlink():
                 yield from _walk(inner)
         return
-    # A config can give the students' folders any name, so all but the source is left out.
+    # A config can give the students' folders any name, so only the source folder is searched.
     below = [each for each in courses[0].assignments() if each.is_relative_to(real) and not _is_environment(each)]
     if not below and courses[0].step_of(real) == "source" and real not in courses[0].folders("source"):
         below = [real]
@@ -76,6 +76,6 @@ def _is_environment(folder: Path) -> bool:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    """Without checkpoints, other hidden folders and Python environments."""
+    """Returns the subfolders, except checkpoints, other hidden folders and Python environments."""
     inner = (path for path in sorted(folder.glob("[!.]*")) if os.path.isdir(path))
     return [path for path in inner if not _is_environment(path)]

@@ -84,7 +84,7 @@ def test_a_policy_as_people_save_it_reads_like_a_clean_one(read, typed):
         ("version: 1\nsources: [..]", "leaves the notebook's folder"),
         ("version: 1\n# é".encode("latin-1"), "not UTF-8"),
         ("version: 1\n#" + "x" * 100_000, "larger than the limit"),
-        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases counted"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "including aliases"),
         (ARES2.replace("readAllFiles: true,", "readAllFile: true,"), "line 7: unknown key 'readAllFile'"),
     ],
     ids=lambda value: repr(value)[:30],

@@ -23,5 +23,5 @@ def test_what_is_no_record_is_passed_over(data):
 def test_one_and_many_are_worded_apart():
     assert "more than 1 second\n" in as_text(wording.over_limit("timeout", Limits(timeout=1)))
     assert "more than 2 seconds\n" in as_text(wording.over_limit("timeout", Limits(timeout=2)))
-    assert wording.left_out("Cell 1", [3, 3]).summary == "Cell 1: the statement on line 3 was left out"
-    assert wording.left_out("Cell 1", [3, 5]).summary == "Cell 1: these lines' statements were left out: 3, 5"
+    assert wording.left_out("Cell 1", [3, 3]).summary == "Cell 1: the statement on line 3 was skipped"
+    assert wording.left_out("Cell 1", [3, 5]).summary == "Cell 1: the statements on these lines were skipped: 3, 5"

@@ -51,7 +51,9 @@ def test_the_policy_wins_over_the_locale(work, locale):
     assert lay_out(work, {"language": "de-CH"}).language == "de"
     locale("LANG", "de_DE.UTF-8")
     assert [lay_out(work, policy).language for policy in ({}, {"language": "en"})] == ["de", "en"]
-    with pytest.raises(SetupError, match=r"line 1: language: Ares does not speak 'Deutsch'; write one of de, en"):
+    with pytest.raises(
+        SetupError, match=r"line 1: language: the language 'Deutsch' is not available; write one of de, en"
+    ):
         lay_out(work, {"language": "Deutsch"})
 
 
