@@ -23,11 +23,11 @@ def notes(source, **flags):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("# DO NOT EDIT!\nimport os", "says not to edit"),
-        ("# Don't change or delete this cell, please\nx = 1", "says not to edit"),
+        ("# DO NOT EDIT!\nimport os", "is marked 'do not edit'"),
+        ("# Don't change or delete this cell, please\nx = 1", "is marked 'do not edit'"),
         ("### BEGIN HIDDEN TESTS\nassert mean()\n### END HIDDEN TESTS", "looks like a test"),
         ("# Test 1 (2 points)\nassert mean() == 2", "looks like a test"),
-        ("def close(a, b, c): return a == b", "only the tests use its close"),
+        ("def close(a, b, c): return a == b", "close, which only the tests use"),
     ],
 )
 def test_an_instructors_cell_is_named_until_it_is_locked(source, words):
