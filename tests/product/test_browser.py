@@ -12,6 +12,8 @@ from helpers import BIN, ENVIRONMENT, PROJECT, eventually
 from playwright.sync_api import expect, sync_playwright
 from preloaded import command
 
+pytestmark = pytest.mark.slow
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 SETTINGS = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},

@@ -1,7 +1,10 @@
 """JupyterLab's debugger in a real browser."""
 
+import pytest
 from playwright.sync_api import expect
 from test_browser import lab, page, picture, samples  # noqa: F401  (fixtures)
+
+pytestmark = pytest.mark.slow
 
 CELL = "def area(width):\n    height = width + 1\n    return width * height\nprint('area', area(6))"
 

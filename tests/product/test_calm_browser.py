@@ -1,7 +1,10 @@
 """An endless print in JupyterLab."""
 
+import pytest
 from playwright.sync_api import expect
 from test_browser import lab, page, picture, samples  # noqa: F401  (fixtures)
+
+pytestmark = pytest.mark.slow
 
 
 def test_after_an_endless_print_the_tab_answers_and_the_card_is_in_view(lab, samples):  # noqa: F811

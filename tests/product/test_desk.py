@@ -2,10 +2,13 @@
 
 import shlex
 
+import pytest
 import yaml
 from courses import RIGHT, WRONG, Course
 from playwright.sync_api import expect
 from test_browser import page, picture  # noqa: F401
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "# </script><img src=x onerror=alert(1)>"
 

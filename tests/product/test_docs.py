@@ -18,9 +18,9 @@ from ares_kernel.examiner.codec import standard_types
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.policy.matching import THREAD_KINDS
-from ares_kernel.policy.model import Allow, Policy
+from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import _model_in, read_policy
-from ares_kernel.supervisor.command_line import AresKernel
+from ares_kernel.supervisor.command_line import KernelOptions
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")), PROJECT / "notebooks/course/README.md"]
 COMMANDS = typer.main.get_command(app).commands
@@ -42,7 +42,7 @@ def first_two_columns(text, heading):
 def keys_of(model, prefix=""):
     for name, field in model.fields_by_key().items():
         key, inner = prefix + name, _model_in(field.type)
-        if inner and key != "policies" and not (prefix and inner is Allow):
+        if inner and key != "policies" and key != "trusted.allow":
             yield from keys_of(inner, f"{key}.")
         else:
             yield key, field
@@ -81,7 +81,7 @@ def test_the_settings_and_the_types_that_cross_are_listed():
     settings = first_two_columns(text_of("grading.md"), "# Grading")
     traits = Ares.class_own_traits(config=True)
     assert settings == {f"c.Ares.{n}": f"`{trait.default()!r}`".replace("'", '"') for n, trait in traits.items()}
-    for name in AresKernel.class_own_traits(config=True).keys() - {"connection_file"}:
+    for name in KernelOptions.class_own_traits(config=True).keys() - {"connection_file"}:
         assert f"--AresKernel.{name}=" in text_of("deployment.md")
     names = {kind.__name__ for kind in (*standard_types.ATOMS, *standard_types.STANDARD)}
     unlisted = {name for name in names if f"`{name}`" not in text_of("examiner.md")}

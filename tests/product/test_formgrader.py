@@ -2,10 +2,13 @@
 
 import contextlib
 
+import pytest
 from courses import RIGHT, Course
 from playwright.sync_api import expect
 from test_browser import page, picture  # noqa: F401
 from test_two_servers import Server
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_dialogs_name_the_cause_and_the_report_opens_the_submission(page, work, secret):  # noqa: F811

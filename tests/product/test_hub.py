@@ -11,6 +11,8 @@ import pytest
 from helpers import eventually, files, is_alive, lay_out
 from hub import COURSE, Hub, HubKernel, why_no_hub
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("one", "two")
 # The guard does not judge what these programs do, so only the room can refuse it.
 POLICY = {

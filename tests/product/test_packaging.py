@@ -7,6 +7,8 @@ import sys
 import pytest
 from helpers import ENVIRONMENT, PROJECT, command, files, lay_out, write_notebook
 
+pytestmark = pytest.mark.slow
+
 CELLS = ["open('data.txt').read()", "open('new.txt', 'w')"]
 
 

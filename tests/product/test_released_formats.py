@@ -1,4 +1,7 @@
-"""Files that version 0.1.0 wrote open whole today. The fixtures came from that version, and are never made again."""
+"""Files from earlier releases still open completely. The fixtures were written by those releases, and never change.
+
+`version1` is from commit a19eb49, and `version1_extended` from commit 3708ef8.
+"""
 
 import json
 import shutil
@@ -6,10 +9,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+from preloaded import command
 
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import read_config
+from ares_kernel.grading.assignment import stored_seed
 from ares_kernel.grading.records import Record, Records
+from ares_kernel.nbgrader.kernel_choice import is_released
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 from ares_kernel.report.rows import class_rows
@@ -18,6 +24,7 @@ from ares_kernel.violations.record import MIME, Violation
 from ares_kernel.violations.render import as_bundle
 
 RELEASED = Path(__file__).parent.parent / "fixtures/version1"
+EXTENDED = RELEASED.with_name("version1_extended")
 LONG_ID = "学" * 30
 LONG_IDS_FILE = "%E5%AD%A6" * 26 + "%E5%AD.json"  # too long a name for a checkout on Windows
 
@@ -97,3 +104,26 @@ def test_a_violation_in_a_saved_notebook():
     assert_kept(old[MIME], new[MIME])
     assert old.keys() <= new.keys()
     assert "Blocked: reading /outside" in new["text/plain"]
+
+
+def test_the_extended_records_the_seed_and_the_mark():
+    records = Records(str(EXTENDED), "ps1")
+    for path in records.folder.glob("*.json"):
+        assert_kept(json.loads(path.read_bytes()), records.read(path.stem).model_dump(mode="json"))
+    assert stored_seed(records.folder, keep=False) == int((records.folder / "seed").read_text())
+    notebook = read_notebook(EXTENDED / "release/ps1/p.ipynb")
+    assert is_released(notebook, EXTENDED / "release/ps1")
+    assert read_config(EXTENDED / "release/ps1").trust_of(notebook.cells[0].source).role == "setup"
+
+
+def test_grading_the_same_class_again_gives_the_same_points_and_ids_of_causes(tmp_path):
+    def summary(path):
+        report = json.loads(path.read_bytes())
+        students = [(row["student"], row["points"], row["status"]) for row in report["students"]]
+        return students, {cause["id"]: cause["students"] for cause in report["causes"]}
+
+    course = shutil.copytree(EXTENDED, tmp_path / "course")
+    command(course, "nbgrader", "generate_assignment", "ps1", "--force")
+    command(course, "ares", "grade", status=1)
+    assert summary(course / "ares-report/ps1/report.json") == summary(EXTENDED / "report.json")
+    assert (course / ".ares/ps1/seed").read_text() == (EXTENDED / ".ares/ps1/seed").read_text()

@@ -14,6 +14,8 @@ from test_browser import SETTINGS, Lab, page, picture  # noqa: F401  (page is a 
 
 from ares_kernel.cli.init import SNIPPET, init
 
+pytestmark = pytest.mark.slow
+
 CELLS = [
     graded(SOLUTION, "mean", solution=True),
     graded("assert mean([1, 2, 6]) == 3", "mean_is_right", 2),

@@ -18,10 +18,23 @@ _FILE_GRANT = re.compile(r"""\{path: ['"]?(?P<path>.*?)['"]?, access: \[(?P<acce
 _NAMING = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError", "KeyError", "RuleBroken")
 
 
+# An id is a hash of the text, and must not change. This maps each reworded text back to the released one.
+_RELEASED_WORDINGS = {
+    "a raised value that is not an exception": "an exception that is none",
+    "the machine was overloaded, so the cell was stopped after": (
+        "the machine was so busy that the cell had not had its time after"
+    ),
+    "an exception whose class is not an exception class": "an exception whose class is none",
+}
+
+
 def _cause(words: str, kind: str, remedy: str = "") -> Cause:
     """The id has a letter in front, so that neither a spreadsheet nor YAML takes it for a number."""
-    words = words[:_MAX_LENGTH].encode(errors="replace").decode()
-    return Cause(id="c" + hashlib.sha256(words.encode()).hexdigest()[:6], cause=words, kind=kind, remedy=remedy)
+    key = words
+    for wording, released in _RELEASED_WORDINGS.items():
+        key = key.replace(wording, released)
+    key, words = (text[:_MAX_LENGTH].encode(errors="replace").decode() for text in (key, words))
+    return Cause(id="c" + hashlib.sha256(key.encode()).hexdigest()[:6], cause=words, kind=kind, remedy=remedy)
 
 
 def of_incident(incident: Incident) -> Cause:

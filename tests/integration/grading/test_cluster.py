@@ -10,6 +10,8 @@ import pytest
 from courses import RIGHT, WRONG, Course, waiting_for
 from helpers import BIN, ENVIRONMENT, eventually
 
+pytestmark = pytest.mark.slow
+
 NO_ROOM = "import ares_kernel.room.support as s; s.probe = lambda: s.Support(0, 'it needs Linux')"
 NO_ARES = "import sys; sys.modules['ares_kernel'] = None"
 OTHER_ARES = "import ares_kernel.grading.run.dask_workers as r; r.code_digest = lambda: 'other'"
@@ -72,7 +74,7 @@ def test_no_submission_is_lost_whatever_happens_to_the_cluster(work, tmp_path, c
 
     unfit = [cluster.worker(NO_ROOM)]
     assert cluster.grade(course).wait(90) == 2
-    cluster.require_said("no worker at", "needs the room", "it needs Linux")
+    cluster.require_said("no worker at", "requires the OS sandbox", "it needs Linux")
 
     # The one worker that the jobs are meant for is killed. Of those who join late, one can grade.
     doomed = cluster.worker()
@@ -81,7 +83,9 @@ def test_no_submission_is_lost_whatever_happens_to_the_cluster(work, tmp_path, c
     assert eventually(lambda: graded() == 1, 90), cluster.log.read_text()
     doomed.kill()
     unfit += [cluster.worker(NO_ARES), cluster.worker(OTHER_ARES)]
-    cluster.require_said("needs the room", "is missing or", "is another version", "no worker that can grade is left")
+    cluster.require_said(
+        "requires the OS sandbox", "is missing or", "is another version", "no worker that can grade is left"
+    )
     gates[1].touch()
     cluster.worker()
     assert eventually(lambda: graded() == 2, 90), cluster.log.read_text()

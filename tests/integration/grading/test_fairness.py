@@ -70,6 +70,7 @@ def mean(xs):
 
 
 @pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.load
 def test_load_costs_no_points_and_saves_no_runaway(work, isolated):
     test = "from ares_kernel import time_limit\nwith time_limit(0.6): assert mean([1, 3]) == 2"
     policy = {"limits": {"timeout": 0.6}, "trusted": {"isolated": isolated}}

@@ -91,7 +91,7 @@ def test_no_marker_reaches_a_student_and_what_is_granted_does(tmp_path, work):
     assert MARKER in (work / "autograded/curious/ps1/p.ipynb").read_text()  # which the Formgrader shows
     assert not (work / "autograded/curious/ps1/answers").exists()
     checked = course.run("ares", "check", env=environment, status=None)
-    assert "of the course's own from a room, and each is closed" in checked and "will be released" not in checked
+    assert "of the course that were tested" in checked and "will be released" not in checked
 
 
 def test_a_students_kernel_works_without_the_private_files(work):

@@ -14,6 +14,8 @@ from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
 from ares_kernel.grading.run.scheduling import PoolLost
 from ares_kernel.grading.shared_files import find_shared
 
+pytestmark = pytest.mark.slow
+
 
 def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work, tmp_path, monkeypatch):
     contents = {"data/long": b"0123456789" * 3, "data/deep/empty": b""}

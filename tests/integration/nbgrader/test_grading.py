@@ -266,11 +266,11 @@ def test_it_fails_closed(work):
     config.write_text(
         "import ares_kernel.room.support as s; s.probe = lambda: s.Support(0, 'it needs Linux')\n" + plugged
     )
-    assert "needs the room" in course.run("ares", "grade", "ps1", status=2)
+    assert "requires the OS sandbox" in course.run("ares", "grade", "ps1", status=2)
     policy.write_text("version: 1\nalow: {}")
     assert "line 2" in course.run("ares", "grade", "ps1", "--no-room", status=2) and not course.grades()
     policy.write_text("version: 1")
-    assert "WITHOUT THE ROOM" in course.run("ares", "grade", "ps1", "--no-room")
+    assert "WITHOUT THE OS SANDBOX" in course.run("ares", "grade", "ps1", "--no-room")
     assert course.points() == {"s": 3} and "not active" in course.report()["layers"]["room"]
 
 

@@ -50,7 +50,7 @@ def test_a_landlock_that_lacks_what_its_number_promises_still_makes_a_room(tmp_p
 def test_where_the_broker_could_not_read_no_cell_runs_unless_that_is_asked_for(tmp_path, work, start):
     yama = environment(tmp_path, YAMA)
     shown = start("kernel", {"allow": files(".")}, env=yama).run(WRITE)
-    assert shown.error and "ptrace_scope" in shown.text and "protection is off" not in shown.text
+    assert shown.error and "ptrace_scope" in shown.text and "OS sandbox is off" not in shown.text
     write_notebook(work / "n.ipynb", [WRITE])
     assert "ptrace_scope" in command(work, "ares", "run", "n.ipynb", env=yama, status=2)
     assert not (work / "ran").exists()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import eventually, files, is_alive
+from helpers import cell, eventually, files, is_alive
 
 QUICK = {"limits": {"timeout": 0.5, "memory": "300MB", "output": "100KB", "disk": "5MB"}}
 CRASH = "import faulthandler\nfaulthandler._sigsegv()"
@@ -54,7 +54,7 @@ def test_nothing_outlives_a_killed_supervisor(either):
 
 def test_a_kernel_with_no_room_says_so_once(start):
     kernel = start("kernel", {}, arguments=["--no-room"])
-    assert "protection is off" in kernel.run("1").text and kernel.ok("2") == "2"
+    assert "OS sandbox is off" in kernel.run("1").text and kernel.ok("2") == "2"
     assert re.search("OS sandbox +not active", kernel.ok("%ares"))
 
 
@@ -155,8 +155,12 @@ def test_the_supervisor_survives_what_a_kernel_sends(supervised, code):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.load
 def test_two_hundred_mixed_cells_leak_nothing(start):
-    kernel = start("kernel", {"limits": QUICK["limits"] | {"timeout": 0.3}})
+    # Only the endless cells get a short timeout, so a slow machine cannot turn another error into a timeout.
+    policy = {"limits": QUICK["limits"] | {"timeout": 60}, "policies": {"quick": {"limits": {"timeout": 0.3}}}}
+    endless = [cell(code, "ares-trusted", "ares-policy:quick") for code in ("while True: pass", "sum(range(10**14))")]
+    kernel = start("kernel", policy, trusted=endless)
     cells = {
         ("x = 6 * 7", None): 80,
         ("1 / 0", "ZeroDivisionError"): 20,
@@ -182,6 +186,6 @@ def test_two_hundred_mixed_cells_leak_nothing(start):
 
     *before, memory = used()
     for code, error in order:
-        assert kernel.run(code).error in (error, error and "CellTimeout")  # a traceback can be slow on a busy machine
+        assert kernel.run(code).error == error
     *after, memory_after = used()
     assert len(order) == 200 and after == before and memory_after < memory + 15 * 10**6

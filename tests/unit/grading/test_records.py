@@ -37,5 +37,5 @@ def test_a_damaged_record_counts_as_none(tmp_path):
 def test_the_seed_is_drawn_once(tmp_path):
     assert stored_seed(tmp_path) == stored_seed(tmp_path) != stored_seed(tmp_path / "other")
     (tmp_path / "seed").write_text("none")
-    with pytest.raises(SetupError, match="holds no number"):
+    with pytest.raises(SetupError, match="does not contain a number"):
         stored_seed(tmp_path)
