@@ -66,7 +66,8 @@ class Resolver:
                     end.sendall(len(answer).to_bytes(2) + answer)
         except (OSError, IndexError, struct.error):
             log.debug("A DNS query is incomplete or malformed", exc_info=True)
-        self._free_threads.release()
+        finally:
+            self._free_threads.release()
 
     def answer(self, query: bytes) -> bytes:
         labels = []
