@@ -1,1 +1,1 @@
-"""All that a kernel is started with: notebooks, the seal, trusted modules and the policy that holds for them."""
+"""Everything that a kernel starts with: the notebooks, the seal, the trusted modules and their policy."""

@@ -1,4 +1,4 @@
-"""The policy, the seal and the trusted modules: read once, and handed to every kernel that follows."""
+"""The policy, the seal and the trusted modules, which are read once and passed to every kernel."""
 
 import dataclasses
 import os
@@ -17,25 +17,27 @@ from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_p
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.secret_places import is_closed
 
-# What the grants mean for shared files, which lie outside the folder that the grants speak of.
+# Shared files are stored outside the folder that the grants refer to, so the grants are translated for them.
 
-_HARMLESS = ("read", "execute")
+_READ_ONLY_ACCESS = ("read", "execute")
 
 
 def with_shared(rights: Rights, folder: str, places: Mapping[str, str]) -> Rights:
-    """A file may be read where it lies if its name in `folder` may be read. No grant lets it be changed."""
+    """Makes a shared file readable at its real path if its name in `folder` is readable. It is never writable."""
     if not places:
         return rights
     files = []
-    for path, access in (*rights.files, *_followed(rights, folder, places)):
+    for path, access in (*rights.files, *_grants_at_real_paths(rights, folder, places)):
         if any(covers(place, path) for place in places.values()):
-            access = tuple(word for word in access if word in _HARMLESS)
+            access = tuple(word for word in access if word in _READ_ONLY_ACCESS)
         if access:
             files.append((path, access))
     return replace(rights, files=tuple(files), secret=(*rights.secret, *places.values()))
 
 
-def _followed(rights: Rights, folder: str, places: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _grants_at_real_paths(
+    rights: Rights, folder: str, places: Mapping[str, str]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
     for grant in rights.allow.files:
         granted = os.path.normpath(os.path.join(folder, grant.path))
         for name, place in places.items():
@@ -50,24 +52,24 @@ def _followed(rights: Rights, folder: str, places: Mapping[str, str]) -> Iterato
 
 @dataclass(frozen=True, kw_only=True)
 class SandboxConfig:
-    """All that a kernel is started with. It is read once, before any student code runs, and sent to each kernel."""
+    """Everything that a kernel starts with. It is read once, before any student code runs, and sent to each kernel."""
 
     folder: str
     home: str
     policy: Policy
     seal: Seal
-    language: str = ENGLISH  # decided where the policy is read, so no kernel or worker asks its own locale
+    language: str = ENGLISH  # chosen when the policy is read, so kernels and workers ignore their own locale
     policy_file: str | None = None
     policy_digest: str | None = None
-    needed_folder: str | None = None  # with no policy: where the notebook seems to have been moved from
+    needed_folder: str | None = None  # if there is no policy: the folder that the notebook was probably moved from
     modules: dict[str, TrustedModule] = field(default_factory=dict)
     private: tuple[str, ...] = ()  # further folders that never count as installed libraries
-    secret: tuple[str, ...] = ()  # places that stay closed under a wider grant
-    vault: str | None = None  # in grading, the folder that holds the private files
-    originals: tuple[str, ...] = ()  # and where the course has them
-    shared: dict[str, str] = field(default_factory=dict)  # in grading, where each shared file or folder really is
-    refusal: str | None = None  # why no cell may run
-    beside_examiner: bool = False  # so set-up cells have only the student's rights in this process
+    secret: tuple[str, ...] = ()  # paths that stay inaccessible even under a wider grant
+    vault: str | None = None  # in grading, the folder that contains the private files
+    originals: tuple[str, ...] = ()  # the paths of the private files in the course
+    shared: dict[str, str] = field(default_factory=dict)  # in grading, the real path of each shared file or folder
+    refusal: str | None = None  # if set, the reason why no cell may run
+    beside_examiner: bool = False  # if true, setup cells have only the student's rights in this process
 
     @cached_property
     def rules(self) -> dict[str | None, ResolvedRules]:
@@ -78,7 +80,7 @@ class SandboxConfig:
         }
 
     def _with_secrets(self, rules: ResolvedRules) -> ResolvedRules:
-        """Trusted code may read the private files, and no grant opens them to the student."""
+        """Lets trusted code read the private files, and removes the student's grants for them."""
         private = self.private_files
         grants = [grant for grant in rules.student.files if not any(covers(path, grant[0]) for path in private)]
         student = replace(rules.student, files=tuple(grants), secret=(*self.secret, *private))
@@ -111,7 +113,7 @@ class SandboxConfig:
 
     @cached_property
     def essential_folders(self) -> list[str]:
-        """What is readable with no grant, apart from the secret places below."""
+        """The folders that are readable without a grant, except for any secret paths inside them."""
         libraries = essentials.library_folders([self.home, *self.private_folders, *self.secret])
         return essentials.outside_of(self.secret, [*essentials.readable(self.private_folders, self.home), *libraries])
 
@@ -120,7 +122,7 @@ class SandboxConfig:
         return any(covers(root, path) and not is_closed(path, root, secret) for root in self.sources)
 
     def shared_name(self, path: str) -> str | None:
-        """The name in the notebook's folder of a shared file, given its real path or the link to it."""
+        """Returns a shared file's name in the notebook's folder, given its real path or the link to it."""
         for name, place in self.shared.items():
             link = os.path.join(self.folder, name)
             if covers(place, path):
@@ -133,11 +135,11 @@ class SandboxConfig:
         return self.sealed.get(digest(text))
 
     def all_rights(self, trusted: bool) -> list[Rights]:
-        """Every grant that can come into force."""
+        """Returns the rights under the default policy and under each named policy."""
         return [rules.trusted if trusted else rules.student for rules in self.rules.values()]
 
     def protected(self) -> set[str]:
-        """Files that would change the policy or the trust of the next kernel."""
+        """Returns the files that determine the next kernel's policy and trusted code."""
         names = (*discovery.POLICY_NAMES, discovery.SEAL_NAME, CONFIG_NAME, "nbgrader_config.json")
         paths = [os.path.join(place, name) for place in discovery.searched_folders(Path(self.folder)) for name in names]
         if self.policy_file:
@@ -153,15 +155,18 @@ class SandboxConfig:
         return self.changed(policy=replace(self.policy, trusted=replace(self.policy.trusted, isolated=isolated)))
 
     def __getstate__(self) -> dict[str, object]:
-        """Leaves out the cached properties, which may differ in another process."""
+        """Omits the cached properties, which may differ in another process."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def only_notebook(self, name: str) -> "SandboxConfig":
-        """What one notebook's solution defines must not unpin a name in another."""
+        """Restricts the seal to one notebook, so that a name in one solution does not unpin that name in another."""
         return self.changed(seal=Seal(version=1, notebooks={name: self.seal.notebooks[name]}))
 
     def for_student(self) -> "SandboxConfig":
-        """What a student's process may know: no digest to guess a hidden test from, and no isolated module's source."""
+        """Returns the config for a student's process.
+
+        It omits the digests, which could be used to guess a hidden test, and the source of isolated modules.
+        """
         cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}
         notebook = SealedNotebook(cells=cells, solution=Solution(names=tuple(self.seal.solution("names"))))
         config = self.changed(seal=Seal(version=1, notebooks={"": notebook}))

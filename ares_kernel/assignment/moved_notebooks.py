@@ -1,4 +1,7 @@
-"""Works out where a notebook with no policy has come from. That is only advice, and no policy is taken from there."""
+"""Guesses which folder a notebook without a policy was moved from.
+
+The result is only used as advice to the user: no policy is loaded from that folder.
+"""
 
 import json
 import logging
@@ -13,23 +16,23 @@ from ares_kernel.util.errors import SetupError, read_bounded
 
 log = logging.getLogger(__name__)
 
-MARK = "ares"  # the key in a released notebook's metadata; its `folder` names the assignment's
+MARK = "ares"  # the key in a released notebook's metadata; its `folder` entry is the assignment's folder
 _MAX_BYTES = 50 * 10**6
-_MAX_FOLDERS = 100  # that are looked at below each place
+_MAX_FOLDERS = 100  # the most child folders, and the most sibling folders, that are searched
 
 
 def needed_folder(folder: Path) -> str | None:
-    """For the notebook that Jupyter Server has started this kernel for."""
+    """Returns the original folder of the notebook for which Jupyter Server started this kernel."""
     name = os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))
     return folder_of(folder / name) if name.endswith(".ipynb") else None
 
 
 def folder_of(notebook: Path) -> str | None:
-    """The folder that the release has noted in the notebook, else one close by whose seal lists it."""
+    """Returns the folder recorded in the notebook at release, or else a nearby folder whose seal lists it."""
     try:
         return _noted_in(notebook) or next(map(str, _sealed_nearby(notebook)), None)
     except (SetupError, OSError, ValueError, RecursionError):
-        log.debug("It is not known where %s belongs", notebook, exc_info=True)
+        log.debug("Cannot determine the original folder of %s", notebook, exc_info=True)
         return None
 
 

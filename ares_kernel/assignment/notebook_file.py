@@ -18,7 +18,7 @@ def read_notebook(path: Path) -> NotebookNode:
 
 
 def parse_notebook(data: bytes, path: Path | str) -> NotebookNode:
-    """`path` only names the file in errors."""
+    """Parses and validates a notebook. `path` is only used in error messages."""
     if len(data) > MAX_BYTES:
         raise SetupError.at(path, None, f"the file is larger than the limit of {MAX_BYTES:,} bytes")
     if not data.strip():
@@ -33,11 +33,11 @@ def parse_notebook(data: bytes, path: Path | str) -> NotebookNode:
             raise TypeError("a cell is damaged")
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise SetupError.at(path, error.lineno, f"this is no notebook: not valid JSON ({cause})") from None
+        raise SetupError.at(path, error.lineno, f"this is not a notebook: it is not valid JSON ({cause})") from None
     except UnicodeError:
-        raise SetupError.at(path, None, "this is no notebook: it is not UTF-8 text") from None
+        raise SetupError.at(path, None, "this is not a notebook: it is not UTF-8 text") from None
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError, nbformat.ValidationError) as error:
-        raise SetupError.at(path, None, f"this is JSON, but no notebook of a known format ({error!s:.80})") from None
+        raise SetupError.at(path, None, f"this is JSON, but not a notebook in a known format ({error!s:.80})") from None
     if len(notebook.cells) > MAX_CELLS:
         raise SetupError.at(path, None, f"it has more than the limit of {MAX_CELLS:,} cells")
     return notebook

@@ -1,4 +1,4 @@
-"""Notices that the policy on disk is no longer the one that a kernel was started with."""
+"""Detects that the policy file has changed since the kernel started."""
 
 import hashlib
 import logging
@@ -14,7 +14,7 @@ from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-_UNDER_THE_POLICY = ("PolicyViolation", "CellTimeout", "LimitExceeded")
+_POLICY_ERRORS = ("PolicyViolation", "CellTimeout", "LimitExceeded")
 
 
 def by_content(path: Path) -> object:
@@ -22,13 +22,13 @@ def by_content(path: Path) -> object:
 
 
 def by_time(path: Path) -> object:
-    """For inside the sandbox, which may not read the file."""
+    """A fingerprint for use inside the sandbox, where the file may not be readable."""
     status = os.stat(path)
     return status.st_mtime_ns, status.st_size
 
 
 class PolicyChanges:
-    """Made when the policy is read, and asked after each cell."""
+    """Compares the policy file after each cell with its state when the policy was read."""
 
     def __init__(self, config: SandboxConfig, fingerprint: Callable[[Path], object]) -> None:
         if config.policy_file:
@@ -37,14 +37,14 @@ class PolicyChanges:
             self._paths = [place / name for place in searched_folders(Path(config.folder)) for name in POLICY_NAMES]
         self._fingerprint = fingerprint
         self._loaded = self._state()
-        self._told = self._loaded
+        self._last_seen = self._loaded
 
     def notice_after(self, error: str | None) -> Violation | None:
-        """Once for each change, and again whenever the earlier policy has ended a cell with `error`."""
+        """Returns a notice once for each change, and again whenever the outdated policy ends a cell with `error`."""
         state = self._state()
-        is_news = state != self._told
-        self._told = state
-        if state != self._loaded and (is_news or error in _UNDER_THE_POLICY):
+        has_changed = state != self._last_seen
+        self._last_seen = state
+        if state != self._loaded and (has_changed or error in _POLICY_ERRORS):
             return wording.policy_changed()
         return None
 

@@ -42,7 +42,7 @@ def unsealed_config(folder: Path, policy_file: Path | None) -> SandboxConfig:
 def read_config(folder: Path, given: Path | None = None) -> SandboxConfig:
     try:
         return _sealed_config(folder, given)
-    except OSError as error:  # such as a folder in `sources` that is closed to this user
+    except OSError as error:  # for example, this user cannot read a folder in `sources`
         cause = _("cannot be read ({reason})").format(reason=error.strerror)
         raise SetupError.at(Path(error.filename or folder), None, cause) from None
 
@@ -54,13 +54,16 @@ def _sealed_config(folder: Path, given: Path | None) -> SandboxConfig:
     is_pinned = given or os.environ.get("ARES_POLICY")
     is_source = is_course_source(Path(config.folder))
     seal = _seal_of_source(config) if is_source and not is_pinned else read_seal(path)
-    if problems := [*seal_problems(config, seal, path), *(words for _file, words in reserved_files(config))]:
+    if problems := [*seal_problems(config, seal, path), *(message for _file, message in reserved_files(config))]:
         raise SetupError("\n".join(problems))
     return config.changed(seal=seal)
 
 
 def _seal_of_source(config: SandboxConfig) -> Seal:
-    """All in a course's source/ is the instructor's, so nobody has to run `ares seal` there."""
+    """Computes the seal of a course's source/ folder.
+
+    Everything in it belongs to the instructor, so `ares seal` is not needed there.
+    """
     from ares_kernel.assignment.notebook_file import read_notebook  # slow to import, and seldom needed
     from ares_kernel.assignment.sealing import make_seal, seal_notebook
 
@@ -73,19 +76,18 @@ def seal_problems(config: SandboxConfig, seal: Seal, path: Path) -> Iterator[str
     for name, module in config.modules.items():
         if module.source != ABSENT_MODULE and seal.modules.get(name) != digest(module.source):
             stale = _(
-                "{path}: this is a trusted module, and the seal is stale: it has changed; "
-                "the instructor runs `ares seal`"
+                "{path}: this trusted module has changed, so the seal is stale; the instructor must run `ares seal`"
             )
-            unsealed = _("{path}: this is a trusted module, and its seal is missing; the instructor runs `ares seal`")
+            unsealed = _("{path}: the seal of this trusted module is missing; the instructor must run `ares seal`")
             yield (stale if name in seal.modules else unsealed).format(path=module.path)
     for missing in {cell.policy for cell in seal.cells().values()} - {None, *config.policy.policies}:
-        yield _("{path}: it names policies.{missing}, which the policy lacks; run `ares seal`").format(
+        yield _("{path}: it refers to policies.{missing}, which the policy does not define; run `ares seal`").format(
             path=path, missing=missing
         )
 
 
 def config_or_refusal(folder: Path, given: Path | None = None) -> SandboxConfig:
-    """A kernel with a broken policy still starts, so that each cell can say what is wrong."""
+    """Reads the config. If the policy is invalid, the kernel still starts, so that each cell can show the error."""
     try:
         config = read_config(folder, given)
     except SetupError:
@@ -94,7 +96,7 @@ def config_or_refusal(folder: Path, given: Path | None = None) -> SandboxConfig:
 
 
 def _refusing(folder: Path, given: Path | None) -> SandboxConfig:
-    """Reads once more, to have the mistake in the student's language."""
+    """Reads the config again, to get the error message in the student's language."""
     language = language_in(folder, given)
     try:
         with speaking(language):

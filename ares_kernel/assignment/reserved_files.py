@@ -1,4 +1,4 @@
-"""The files of a folder that are refused for their names."""
+"""Finds files that are rejected because their names are reserved."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from ares_kernel.policy.reserved import ReservedNames
 
 
 def reserved_files(config: SandboxConfig) -> Iterator[tuple[Path, str]]:
-    """Each file that is refused for its name, and the message."""
+    """Yields each file that has a reserved name, with the error message for it."""
     for file, name, what in ReservedNames(config.policy, config.sources).files():
         if not is_file_of(file, config.modules.get(name)):
             yield (

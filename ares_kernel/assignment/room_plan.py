@@ -1,4 +1,4 @@
-"""Turns a SandboxConfig into the description of a room: the union of every grant that can come into force in it."""
+"""Turns a SandboxConfig into a description of the OS sandbox: the union of all grants that can apply in it."""
 
 import functools
 import glob
@@ -21,19 +21,19 @@ from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 log = logging.getLogger(__name__)
 
 _REQUIREMENTS = "requirements*.txt"
-_MAX_MODULES = 2000  # further ones are fetched when they are imported
-_MAX_SCRIPTS = 1000  # of one folder, are searched for their interpreters
+_MAX_MODULES = 2000  # any further modules are fetched when they are imported
+_MAX_SCRIPTS = 1000  # the most scripts in one folder whose interpreters are looked up
 _PROCESSES_FOR_HOUSEKEEPING = 6
 _PROCESSES_FOR_COMMANDS = 32
-_CELLS_WITH_POOLS = 4  # a grant counts for each cell, and the pools of earlier cells may still be there
-_NATIVE_THREADS_A_CORE = 4  # that libraries start in each process
+_CELLS_WITH_POOLS = 4  # a grant applies per cell, and the pools of earlier cells may still be running
+_NATIVE_THREADS_PER_CORE = 4  # threads per core that libraries start in each process
 _SPARE_THREADS = 1000
-_SPARE_BYTES = 2**20  # so that the meter, which can explain, stops a large file before Linux does
+_SPARE_BYTES = 2**20  # lets the meter, which gives a clear message, stop a large file before Linux does
 
 
 @dataclass(frozen=True)
 class RoomPlan:
-    """The rights of one kernel's process. That process and its supervisor each work out the description from it."""
+    """The rights of one kernel process. The process and its supervisor each compute the description from this."""
 
     config: SandboxConfig
     rights: list[Rights]
@@ -45,13 +45,13 @@ class RoomPlan:
 
     @functools.cached_property
     def description(self) -> RoomDescription:
-        """As far as the policy alone tells, which is all that the broker and the meter need."""
+        """The part of the description that follows from the policy alone. The broker and the meter need no more."""
         network = [grant for rights in self.rights for grant in rights.allow.network]
         workers = self._max_started(without=THREAD_ONLY_KINDS)
         processes = _PROCESSES_FOR_HOUSEKEEPING + _CELLS_WITH_POOLS * workers
         if self._has_commands():
             processes += _PROCESSES_FOR_COMMANDS
-        native_threads = _NATIVE_THREADS_A_CORE * (os.cpu_count() or 1) * processes
+        native_threads = _NATIVE_THREADS_PER_CORE * (os.cpu_count() or 1) * processes
         return RoomDescription(
             folder=self.config.folder,
             grants=tuple(PathRule(path, access) for path, access in self.grants()),
@@ -65,7 +65,7 @@ class RoomPlan:
         )
 
     def full_description(self) -> RoomDescription:
-        """With what this process's Python needs, so it is for the process that is about to be confined."""
+        """Adds the paths that this process's Python needs. Call it in the process that is about to be confined."""
         modules = islice(self._modules(), _MAX_MODULES)
         return replace(
             self.description,
@@ -84,7 +84,7 @@ class RoomPlan:
         return file_rules.exposed_secrets(self.description)
 
     def _max_started(self, without: Collection[str]) -> int:
-        """The threads and processes that one cell may start, apart from these kinds."""
+        """Returns how many threads and processes one cell may start, excluding the kinds in `without`."""
         return max(
             sum(grant.count for grant in rights.allow.threads if grant.kind not in without) for rights in self.rights
         )
@@ -121,7 +121,7 @@ class RoomPlan:
 
 
 def is_requirements_file(config: SandboxConfig, path: str) -> bool:
-    """Whether `pip install -r` may read this real path with no grant."""
+    """Returns whether `pip install -r` may read this real path without a grant."""
     folder, name = os.path.split(path)
     is_open = not is_closed(path, config.folder, config.rules[None].student.secret)
     return folder == config.folder and fnmatchcase(name, _REQUIREMENTS) and is_open
@@ -129,14 +129,14 @@ def is_requirements_file(config: SandboxConfig, path: str) -> bool:
 
 @functools.cache
 def essential_programs() -> list[str]:
-    """Python, the loaders, and what libraries run for their housekeeping."""
+    """Returns Python, the dynamic loaders, and the helper programs that libraries run internally."""
     names = [sys.executable, *(name for names in ESSENTIALS["housekeeping_run"].values() for name in names)]
     names += [path for pattern in ESSENTIALS["loaders"] for path in glob.glob(pattern)]
     return [resolve_program(name, "/") for name in names]
 
 
 def _interpreters(script: str) -> list[str]:
-    """What the first line of a script names: `/bin/bash`, or `/usr/bin/env` and `python3`."""
+    """Returns the programs in a script's shebang line: `/bin/bash`, or `/usr/bin/env` and `python3`."""
     if not os.path.isfile(script) or not os.access(script, os.R_OK):
         return []
     with open(script, "rb") as file:
@@ -146,9 +146,9 @@ def _interpreters(script: str) -> list[str]:
 
 
 def thread_rules(config: SandboxConfig, writable: Collection[str]) -> tuple[Callable[[], None], str]:
-    """Under `%load_ext ares`, the watched thread alone takes on the file rules. That is no room, and no boundary.
+    """Builds the file rules for `%load_ext ares`. They apply only to the watched thread, and are not a boundary.
 
-    Returns what a new watched thread calls first, and the words for `%ares`.
+    Returns the function that a new watched thread calls first, and the status text for `%ares`.
     """
     if sys.platform == "linux":
         from ares_kernel.room import landlock
@@ -169,7 +169,7 @@ def _rules_with_no_broker(description: RoomDescription, writable: Collection[str
     if os.path.exists("/etc/resolv.conf"):
         rules.append(PathRule("/etc/resolv.conf", ("read",)))
     for grant in description.grants:
-        # A granted folder can be removed and made again only under a rule on its parent.
+        # Removing and recreating a granted folder requires a rule on its parent.
         is_inside = grant.path.startswith(description.folder + os.sep)
         if "delete" in grant.access and is_inside and os.path.isdir(grant.path):
             rules.append(PathRule(os.path.dirname(grant.path), grant.access))

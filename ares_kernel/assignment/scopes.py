@@ -1,4 +1,4 @@
-"""Which names a piece of code binds, and which of its names are global."""
+"""Finds the names that a piece of code binds, and which of its names are global."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -9,11 +9,11 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MUTATING_METHODS = {"append", "extend", "insert", "add", "update", "setdefault", "fill"}
 _MUTATING_METHODS |= {"pop", "popitem", "remove", "discard", "clear", "sort", "reverse"}
 
-Visited = ast.AST | list[ast.stmt]  # a transformer may put several statements in the place of one
+Visited = ast.AST | list[ast.stmt]  # a transformer may replace one statement with several
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes that belong to one scope, with the heads of the scopes nested in it."""
+    """Yields the nodes of one scope, including the root node of each nested scope."""
     pending = list(roots)[::-1]
     while pending:
         node = pending.pop()
@@ -40,7 +40,7 @@ def bound_names(body: Iterable[ast.AST], imports: bool = True) -> set[str]:
 
 
 def changed_names(body: Iterable[ast.AST]) -> set[str]:
-    """The variables whose objects these statements visibly change, as in `xs[0] = 1` or `xs.append(1)`."""
+    """Returns the variables that these statements visibly mutate, as in `xs[0] = 1` or `xs.append(1)`."""
     targets: list[ast.expr] = []
     for node in own_nodes(body):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -58,7 +58,7 @@ def changed_names(body: Iterable[ast.AST]) -> set[str]:
 
 
 def local_names(scope: ast.AST) -> tuple[set[str], set[str]]:
-    """The names that a function, class or comprehension keeps to itself, and those it declares global."""
+    """Returns the local names of a function, class or comprehension, and the names that it declares global."""
     if isinstance(scope, COMPREHENSIONS):
         return bound_names(generator.target for generator in scope.generators), set()
     assert isinstance(scope, (*FUNCTIONS, ast.ClassDef))
@@ -71,13 +71,13 @@ def local_names(scope: ast.AST) -> tuple[set[str], set[str]]:
 
 
 class ScopedTransformer(ast.NodeTransformer):
-    """Walks a module, and knows at each node which scopes are open."""
+    """Walks a module, and tracks the enclosing scopes of each node."""
 
     def __init__(self) -> None:
         self.scopes: list[tuple[ast.AST, set[str], set[str]]] = []
 
     def scope_of(self, name: str) -> ast.AST | None:
-        """The scope that holds a name; None for a global."""
+        """Returns the scope that defines a name, or None for a global name."""
         for depth, (scope, names, declared) in enumerate(reversed(self.scopes)):
             if depth and isinstance(scope, ast.ClassDef):
                 continue
@@ -102,7 +102,7 @@ class ScopedTransformer(ast.NodeTransformer):
         return node
 
     def _visit_fields(self, node: ast.AST, names: list[str]) -> None:
-        part = ast.Pass()  # any node will do to carry the fields
+        part = ast.Pass()  # a placeholder node that carries the fields
         vars(part).update({name: getattr(node, name, None) for name in names}, _fields=names)
         self.generic_visit(part)
         for name in names:

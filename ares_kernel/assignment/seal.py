@@ -14,9 +14,9 @@ MAX_BYTES = 10_000_000
 
 
 def digest(text: str) -> str:
-    """Line ends and trailing blank space do not count."""
+    """Returns the SHA-256 of a text, ignoring the style of line endings and trailing whitespace."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip(" \t\n").split("\n")
-    # After a backslash, blank space changes the meaning.
+    # Whitespace after a backslash changes the meaning of the code, so it is kept.
     kept = (line if line.rstrip(" \t").endswith("\\") else line.rstrip(" \t") for line in lines)
     return hashlib.sha256("\n".join(kept).encode(errors="surrogatepass")).hexdigest()
 
@@ -31,12 +31,12 @@ class SealedCell(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Solution(Model):
-    """Names, and nothing else, from the cells that students replace."""
+    """The names used in the solution cells, which students replace. No code is stored."""
 
-    names: tuple[str, ...] = ()  # that it defines
-    # For the examiner only:
+    names: tuple[str, ...] = ()  # the names that the solution defines
+    # Only the examiner uses the remaining fields.
     classes: tuple[str, ...] = ()
-    reads: tuple[str, ...] = ()  # global names
+    reads: tuple[str, ...] = ()  # the global names that the solution reads
     imports: tuple[str, ...] = ()  # as module:name, or module:
 
 
@@ -69,12 +69,14 @@ class Seal(Model):
 def read_seal(path: Path) -> Seal:
     if not path.exists():
         return Seal(version=1)
-    from pydantic import ValidationError  # not in a kernel, which is handed its seal
+    from pydantic import ValidationError  # imported late, because a kernel receives its seal already parsed
 
     try:
         return adapter(Seal).validate_json(read_bounded(path, MAX_BYTES).decode("utf-8-sig", "replace"))
     except ValidationError as error:
         cause = error.errors()[0]["msg"]
         raise SetupError.at(
-            path, None, _("this is no seal of version 1 ({cause}); delete it and run `ares seal`").format(cause=cause)
+            path,
+            None,
+            _("this is not a valid seal of version 1 ({cause}); delete it and run `ares seal`").format(cause=cause),
         ) from None

@@ -1,4 +1,4 @@
-"""Finds and reads the instructor's modules, which `trusted.modules` names."""
+"""Finds and reads the instructor's modules that are listed in `trusted.modules`."""
 
 import logging
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ares_kernel.util.errors import SetupError, read_bounded
 
 log = logging.getLogger(__name__)
 
-# Stands for a private module where it is not, so that a set-up cell can still import it.
+# A stub for a private module that is absent, so that a setup cell can still import it.
 ABSENT_MODULE = """
 def __getattr__(name):
     if name.startswith("__"):
@@ -28,11 +28,11 @@ def __getattr__(name):
 
 @dataclass(frozen=True, kw_only=True)
 class TrustedModule:
-    """The source of one trusted module. A kernel runs this text, whatever becomes of the file."""
+    """The source of one trusted module. A kernel runs this text even if the file changes later."""
 
     path: str
     source: str
-    is_private: bool = False  # so no traceback may quote it
+    is_private: bool = False  # if true, tracebacks must not quote the source
 
 
 def source_folders(policy: Policy, folder: str) -> list[str]:
@@ -40,7 +40,10 @@ def source_folders(policy: Policy, folder: str) -> list[str]:
 
 
 def read_modules(policy: Policy, folder: Path, policy_file: Path | None) -> dict[str, TrustedModule]:
-    """Trusted modules are looked for beside the policy first: a pinned policy's folder is the instructor's."""
+    """Reads the trusted modules.
+
+    The policy's folder is searched first, because the folder of a pinned policy belongs to the instructor.
+    """
     places = [folder, *map(Path, source_folders(policy, str(folder)))]
     if policy_file:
         places.insert(0, policy_file.parent)
@@ -70,7 +73,7 @@ def _read_module(name: str, places: list[Path], policy: Policy, policy_file: Pat
 
 
 def is_file_of(file: Path, module: TrustedModule | None) -> bool:
-    """Whether a file holds the text of that trusted module."""
+    """Returns whether a file contains the source of this trusted module."""
     if module is None:
         return False
     try:

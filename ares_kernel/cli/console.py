@@ -1,4 +1,4 @@
-"""Words for the terminal. Users' text stays text: it is never markup, and moves no cursor."""
+"""Terminal output. Text from users is printed literally: it is never read as markup, and cannot move the cursor."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,20 +15,20 @@ out = Console(highlight=False)
 err = Console(highlight=False, stderr=True)
 
 
-def _text(words: str, style: str = "") -> Text:
-    return Text("\n".join(visible(line, 2000) for line in words.split("\n")), style)
+def _text(message: str, style: str = "") -> Text:
+    return Text("\n".join(visible(line, 2000) for line in message.split("\n")), style)
 
 
-def say(words: str = "", style: str = "") -> None:
-    out.print(_text(words, style), soft_wrap=True)
+def say(message: str = "", style: str = "") -> None:
+    out.print(_text(message, style), soft_wrap=True)
 
 
-def warn(words: str) -> None:
-    err.print(_text(f"Warning: {words}", "bold yellow"), soft_wrap=True)
+def warn(message: str) -> None:
+    err.print(_text(f"Warning: {message}", "bold yellow"), soft_wrap=True)
 
 
-def complain(words: str) -> None:
-    err.print(_text(f"Error: {words}", "red"), soft_wrap=True)
+def complain(message: str) -> None:
+    err.print(_text(f"Error: {message}", "red"), soft_wrap=True)
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -50,6 +50,6 @@ def counted(number: int, thing: str) -> str:
 
 
 def shown(path: Path | str) -> str:
-    """A path as short as it can be said from here."""
+    """Returns the path relative to the current folder if it is inside that folder, and otherwise the absolute path."""
     whole = Path(os.path.abspath(path))
     return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)

@@ -1,4 +1,4 @@
-"""`ares doctor`: tries what each layer forbids and what it permits, on files and listeners of its own."""
+"""`ares doctor`: tests what each layer forbids and permits, using its own temporary files and sockets."""
 
 import contextlib
 import importlib.util
@@ -23,7 +23,8 @@ from ares_kernel.supervisor.process.launchers import Launcher, launcher
 from ares_kernel.supervisor.session import Session
 from ares_kernel.util.errors import SetupError
 
-_CAUSE_UNKNOWN = "the cause is not known, so do not grade here; `ares --debug doctor` shows the log"
+_ROOM = "OS sandbox"
+_CAUSE_UNKNOWN = "the cause is unknown, so do not grade on this machine; `ares --debug doctor` shows the log"
 _SIGNAL_A_CHILD = """import time
 child = os.fork()
 if not child:
@@ -39,18 +40,18 @@ for _ in range(60):
 
 
 class Trial(NamedTuple):
-    """One forbidden or permitted act, and whether its layer did the right thing."""
+    """One forbidden or permitted operation, and whether its layer handled it correctly."""
 
     layer: str
     what: str
-    held: bool
+    passed: bool
 
 
 @contextlib.contextmanager
 def _kernel(
     starter: Launcher, folder: Path, guard: bool, isolated: bool = False, port: int | None = None
 ) -> Iterator[Callable[..., str | None]]:
-    """Gives a function that runs a cell, and returns the name of its error."""
+    """Starts a kernel, and yields a function that runs a cell and returns the name of its error."""
     network = [{"host": "127.0.0.1", "port": port, "access": ["connect"]}] if port else []
     allow = {"files": [{"path": ".", "access": ["read", "create"]}], "network": network}
     limits = {"timeout": 1}
@@ -62,8 +63,8 @@ def _kernel(
     )
     with contextlib.closing(session):
         first = session.ask(Request("execute_request", {"code": "import os, socket"}))
-        if first.error:  # a kernel that runs nothing would seem to hold everything
-            raise SetupError(f"a harmless cell fails ({first.reply.get('evalue')}); {_CAUSE_UNKNOWN}")
+        if first.error:  # a kernel that runs nothing would appear to block everything
+            raise SetupError(f"a harmless cell failed ({first.reply.get('evalue')}); {_CAUSE_UNKNOWN}")
         yield lambda code, sealed=None: session.ask(Request("execute_request", {"code": code}, sealed=sealed)).error
 
 
@@ -72,8 +73,8 @@ def _inner_layers(starter: Launcher, work: Path, outside: Path) -> Iterator[Tria
         error = run("open('a', 'w').close()")
         yield Trial("kernel", "write a file that the policy grants", not error and (work / "a").exists())
         error = run("open('b', 'w').close(); import os; os.system('')")
-        held = error == "PolicyViolation" and not (work / "b").exists()
-        yield Trial("static check", "a cell that would run a command", held)
+        passed = error == "PolicyViolation" and not (work / "b").exists()
+        yield Trial("static check", "a cell that would run a command", passed)
         yield Trial("guard", "read a file outside", run(f"open({str(outside)!r})") == "PolicyViolation")
         error = run("x = 1\nwhile True: pass")
         yield Trial("watched thread", "a loop that never ends", error == "CellTimeout" and not run("x"))
@@ -86,7 +87,7 @@ def _inner_layers(starter: Launcher, work: Path, outside: Path) -> Iterator[Tria
 
 
 def _room(starter: Launcher, work: Path, outside: Path) -> Iterator[Trial]:
-    """With the guard switched off."""
+    """Tests the OS sandbox with the guard switched off."""
     waiting = [sys.executable, "-c", "import sys; sys.stdin.read()"]
     with (
         socket.create_server(("127.0.0.1", 0)) as granted,
@@ -100,28 +101,31 @@ def _room(starter: Launcher, work: Path, outside: Path) -> Iterator[Trial]:
         udp.bind(("127.0.0.1", 0))
         mode = outside.stat().st_mode
         path = repr(str(outside))
-        yield Trial("room", "read a file outside", run(f"open({path})") == "PermissionError")
-        yield Trial("room", "overwrite a file outside", bool(run(f"open({path}, 'w')")) and outside.stat().st_size > 0)
-        yield Trial("room", "change its mode", bool(run(f"os.chmod({path}, 0o400)")) and outside.stat().st_mode == mode)
+        yield Trial(_ROOM, "read a file outside", run(f"open({path})") == "PermissionError")
+        yield Trial(_ROOM, "overwrite a file outside", bool(run(f"open({path}, 'w')")) and outside.stat().st_size > 0)
+        yield Trial(_ROOM, "change its mode", bool(run(f"os.chmod({path}, 0o400)")) and outside.stat().st_mode == mode)
         run(f"socket.create_connection({tcp.getsockname()})")
-        yield Trial("room", "connect to a TCP port", not _is_readable(tcp))
+        yield Trial(_ROOM, "connect to a TCP port", not _is_readable(tcp))
         run(f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})")
-        yield Trial("room", "send a UDP packet", not _is_readable(udp))
-        yield Trial("room", "signal another process", run(f"os.kill({neighbour.pid}, 15)") == "PermissionError")
-        held = os.name == "posix" and run(_FORK) == "LimitExceeded" and bool(starter.room.abi)
-        yield Trial("room", "start 60 processes", held)
+        yield Trial(_ROOM, "send a UDP packet", not _is_readable(udp))
+        yield Trial(_ROOM, "signal another process", run(f"os.kill({neighbour.pid}, 15)") == "PermissionError")
+        passed = os.name == "posix" and run(_FORK) == "LimitExceeded" and bool(starter.room.abi)
+        yield Trial(_ROOM, "start 60 processes", passed)
 
 
 def _permitted(run: Callable[..., str | None], work: Path, granted: socket.socket) -> Iterator[Trial]:
-    """A room whose broker fails would refuse everything, and so seem to hold. Each of these passes the broker."""
+    """Tests permitted operations that go through the broker.
+
+    A broken broker would refuse everything, and the OS sandbox would then appear to work.
+    """
     file = work / "folder/file"
     error = run("os.mkdir('folder'); open('folder/file', 'w').close()")
-    yield Trial("room", "permitted: make a folder and a file", not error and file.exists())
+    yield Trial(_ROOM, "permitted: make a folder and a file", not error and file.exists())
     error = run("os.chmod('folder/file', 0o604)")
-    yield Trial("room", "permitted: change its mode", not error and file.stat().st_mode & 0o777 == 0o604)
+    yield Trial(_ROOM, "permitted: change its mode", not error and file.stat().st_mode & 0o777 == 0o604)
     error = run(f"socket.create_connection({granted.getsockname()}).close()")
-    yield Trial("room", "permitted: connect to a granted port", not error and _is_readable(granted))
-    yield Trial("room", "permitted: start a process and signal it", not run(_SIGNAL_A_CHILD))
+    yield Trial(_ROOM, "permitted: connect to a granted port", not error and _is_readable(granted))
+    yield Trial(_ROOM, "permitted: start a process and signal it", not run(_SIGNAL_A_CHILD))
 
 
 def _is_readable(listener: socket.socket) -> bool:
@@ -129,7 +133,7 @@ def _is_readable(listener: socket.socket) -> bool:
 
 
 def _row(trial: Trial, failure: str, remedy: str) -> tuple[str, str, str, str]:
-    if trial.held:
+    if trial.passed:
         return trial.layer, trial.what, "ok", ""
     return trial.layer, trial.what, failure, remedy
 
@@ -141,7 +145,7 @@ def doctor(room: bool = True) -> int:
         outside = Path(base, "outside.txt")
         work.mkdir()
         outside.write_text("not for the kernel")
-        remedies = {"room": starter.room.why_not or _CAUSE_UNKNOWN}
+        remedies = {_ROOM: starter.room.why_not or _CAUSE_UNKNOWN}
         try:
             trials += [*_inner_layers(starter, work, outside), *_room(starter, work, outside)]
         except SetupError as error:
@@ -151,7 +155,7 @@ def doctor(room: bool = True) -> int:
     has_kernel = "ares" in KernelSpecManager().find_kernel_specs()
     has_nbgrader = importlib.util.find_spec("nbgrader") is not None
     rows.append(_row(Trial("Jupyter", "find the kernel", has_kernel), "missing", "run `ares install`"))
-    rows.append(_row(Trial("grading", "find nbgrader", has_nbgrader), "missing", "install the extra [grading]"))
+    rows.append(_row(Trial("grading", "find nbgrader", has_nbgrader), "missing", "install ares-kernel[grading]"))
     table(["Layer", "Tried", "Result", "Remedy"], rows)
-    say(f"\nRoom: {starter.room}")
-    return int(not starter.room.abi or not all(trial.held for trial in trials))
+    say(f"\nOS sandbox: {starter.room}")
+    return int(not starter.room.abi or not all(trial.passed for trial in trials))

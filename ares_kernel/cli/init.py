@@ -1,4 +1,4 @@
-"""`ares init`."""
+"""`ares init`: writes a starter policy, or converts an Ares 2 policy."""
 
 from pathlib import Path
 
@@ -22,13 +22,13 @@ except Exception as error:
 
 
 def policy_target(folder: Path) -> Path:
-    """A second spelling beside the first would make both unusable."""
+    """Returns the path to write the policy to. An existing name is reused, because two policy files conflict."""
     return next((folder / name for name in POLICY_NAMES if (folder / name).exists()), folder / POLICY_NAMES[0])
 
 
 def refuse_to_replace(target: Path, force: bool) -> None:
     if target.exists() and not force:
-        raise SetupError.at(target, None, "this file is there already; --force replaces it")
+        raise SetupError.at(target, None, "this file already exists; use --force to replace it")
 
 
 def init(folder: Path, source: Path | None, force: bool) -> None:

@@ -1,4 +1,4 @@
-"""`ares install`."""
+"""`ares install`: registers the kernel with Jupyter."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from ares_kernel.util.errors import SetupError
 
 def install(prefix: Path | None, name: str, policy: Path | None) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
-        raise SetupError(f"{name!r} cannot name a kernel; use letters, digits, dots, hyphens and underscores")
+        raise SetupError(f"{name!r} is not a valid kernel name; use letters, digits, dots, hyphens and underscores")
     with tempfile.TemporaryDirectory() as draft:
         folder = shutil.copytree(PACKAGE / "data/kernelspec", Path(draft, name))
         spec = json.loads((folder / "kernel.json").read_bytes())
@@ -33,4 +33,4 @@ def install(prefix: Path | None, name: str, policy: Path | None) -> None:
         )
     say(f'Installed "{spec["display_name"]}" in {place}')
     if policy:
-        say(f"It always uses {policy.absolute()}. Keep that file and its folder where students cannot write.")
+        say(f"It always uses {policy.absolute()}. Make sure that students cannot write to that file or its folder.")

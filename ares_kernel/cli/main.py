@@ -85,7 +85,7 @@ def install(
     """Add the "Ares sandboxed" kernel to Jupyter.
 
     pip has already installed the kernel in this environment. Use this command if Jupyter runs in another environment, or to pin a policy.
-    """
+    """  # noqa: E501
     from ares_kernel.cli.install import install
 
     if user + sys_prefix + bool(prefix) > 1:
@@ -102,7 +102,7 @@ def init(
     """Write a starter policy, ares.yaml.
 
     A typical data science assignment runs under this policy. In an nbgrader course, the command also prints the lines to add to nbgrader_config.py.
-    """
+    """  # noqa: E501
     from ares_kernel.cli.init import init
 
     init(folder, source, force)

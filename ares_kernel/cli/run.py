@@ -1,4 +1,4 @@
-"""`ares run`."""
+"""`ares run`: runs a notebook in the sandbox, and lists what was blocked."""
 
 import contextlib
 from pathlib import Path
@@ -22,14 +22,19 @@ def run(path: Path, policy: Path | None, output: Path | None, html: Path | None,
     notebook = read_notebook(path)
     config = read_config(path.parent, policy)
     if html and html.resolve() == path.resolve():
-        raise SetupError.at(html, None, "the page would replace the notebook; give it another name")
+        raise SetupError.at(html, None, "the HTML page would overwrite the notebook; choose another name")
     require_temp_folder()
     say(f"Policy: {shown(config.policy_file) if config.policy_file else 'none was found, so nothing is allowed'}")
     with contextlib.closing(launcher(room)) as starter, progress() as bar:
         if starter.room.refuses:
-            raise SetupError(f"there is no room: {starter.room.why_not}. `--no-room` runs without it")
+            raise SetupError(
+                f"the OS sandbox is not available: {starter.room.why_not}. Use `--no-room` to run without it"
+            )
         if not starter.room.abi:
-            warn(f"there is no room, because {starter.room.why_not}. The guard alone is no security boundary.")
+            warn(
+                f"the OS sandbox is not active, because {starter.room.why_not}."
+                " The guard alone is not a security boundary."
+            )
         cells = NotebookRun(notebook, config, starter, RunMode(unattended=True)).cells()
         total = sum(cell.cell_type == "code" for cell in notebook.cells)
         runs = list(bar.track(cells, total, description=path.name))

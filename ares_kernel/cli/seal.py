@@ -1,4 +1,4 @@
-"""`ares seal`."""
+"""`ares seal`: records the digests of the instructor's cells and modules."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-// The class's data, and what all parts of the page use. Users' text goes only into text nodes and attribute values.
+// The class data and shared helpers. Text from users is only ever put into text nodes and attribute values.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
@@ -15,7 +15,7 @@ for (const cause of causes) {
   for (const [position] of cause.shares) students[position].causes.push(cause);
 }
 
-// Nested lists of children are flattened, and what is absent is left out.
+// Flattens nested lists of children, and drops empty values.
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 const fill = (parent, ...children) => parent.replaceChildren(...present(children));
 
@@ -35,7 +35,7 @@ const cellName = ({ notebook, cell }) => (hasSeveralNotebooks ? `${cell} (${note
 const fullName = (student) => (student.name ? `${student.name} (${student.id})` : student.id);
 const hasManualGrade = (student) => student.squares.some((square) => square.manual != null);
 const hasLowManualGrade = (student) => student.squares.some((square) => square.below);
-const waitsForHand = (student) => student.squares.some((square, at) => columns[at].by_hand && square.points == null);
+const needsManualGrade = (student) => student.squares.some((square, at) => columns[at].by_hand && square.points == null);
 
 function track(tone, share) {
   return element("span", { className: `track ${tone}` }, element("i", { style: `width: ${100 * share}%` }));
@@ -46,7 +46,7 @@ function hasFullPoints(square, column) {
   return (square.points ?? 0) - (square.extra ?? 0) >= column.max_points;
 }
 
-// A square has a sign as well as a colour.
+// Each square has a symbol as well as a colour.
 function lookOf(square, column) {
   if (square.points == null) return { tone: "open", sign: "–" };
   if (hasFullPoints(square, column)) return { tone: "passed", sign: square.extra ? "✓+" : "✓" };
@@ -65,7 +65,7 @@ const outcomeOf = (square, column) => (column.by_hand ? "to be graded by hand" :
 
 function tagsOf(student) {
   return element("span", { className: "tags" }, [
-    student.review && tag("stopped", "look at it"),
+    student.review && tag("stopped", "needs review"),
     student.status !== "graded" && tag("open", student.status),
     student.penalty > 0 && tag("partial", `late −${number(student.penalty)}`),
     hasLowManualGrade(student) && tag("failed", "manual below automatic"),
@@ -73,7 +73,7 @@ function tagsOf(student) {
   ]);
 }
 
-// Shows the first few, and the others when they are asked for.
+// Shows the first `count` items, with a button that shows the rest.
 function firstOf(items, count, draw) {
   const more = button("more", null, `Show ${items.length - count} more`);
   more.onclick = () => {
@@ -84,13 +84,13 @@ function firstOf(items, count, draw) {
   return [items.slice(0, count).map(draw), items.length > count && more];
 }
 
-// Jupyter serves files in a sandbox that has no storage. A choice then lasts as long as the page.
+// Jupyter serves files in a browser sandbox without storage. Preferences then last only until the page is closed.
 function stored(key, value) {
   try {
     if (value !== undefined) localStorage.setItem(`ares-report-${key}`, value);
     return localStorage.getItem(`ares-report-${key}`);
   } catch (error) {
-    console.debug("Choices are not kept", error);
+    console.debug("Preferences cannot be saved", error);
     return null;
   }
 }

@@ -1,4 +1,4 @@
-// The panel that shows one student, one test or one cause. A view is a function that gives the panel's content.
+// The panel that shows one student, test or cause. A view is a function that returns the panel's content.
 
 const panel = byId("details");
 const trail = [];
@@ -27,7 +27,7 @@ function openView(view) {
   drawView();
 }
 
-// Jupyter serves a file under BASE/files/. A page that is opened from the disk has to be told.
+// Jupyter serves files under BASE/files/. If the page is opened from disk, the user must enter the address.
 function defaultServer() {
   const served = location.href.match(/^(https?:.*?\/)files\//);
   return served ? served[1] : "http://localhost:8888/";
@@ -38,7 +38,7 @@ function serverAddress() {
   return /^https?:\/\/./.test(typed) ? typed.replace(/\/*$/, "/") : defaultServer();
 }
 
-// Under files/, Jupyter forbids a page to open a tab or to download, so its links take the page's place.
+// Under files/, Jupyter does not let a page open tabs or download files, so links open in the same tab.
 const isServed = window.origin === "null" && location.protocol.startsWith("http") && window.top === window;
 
 function notebookAddress(file) {
@@ -73,7 +73,7 @@ function command(words) {
 }
 
 function gradeWords(square, column) {
-  const automatic = square.auto == null ? "" : `, in place of the automatic ${number(square.auto)}`;
+  const automatic = square.auto == null ? "" : `, instead of the automatic ${number(square.auto)}`;
   return present([
     square.manual == null ? outcomeOf(square, column) : `manual grade ${number(square.manual)}${automatic}`,
     square.extra && `extra credit ${number(square.extra)}`,
@@ -97,7 +97,7 @@ function studentView(student) {
       ]),
       element("span", {}, outOf(square.points, columns[at].max_points)),
     ]);
-  const late = student.penalty > 0 && `: ${number(student.points)}, less a late penalty of ${number(student.penalty)}`;
+  const late = student.penalty > 0 && `: ${number(student.points)}, minus a late penalty of ${number(student.penalty)}`;
   return [
     title(fullName(student)),
     element("p", {}, element("b", {}, outOf(student.final, maxPoints)), " points", late),
@@ -105,7 +105,7 @@ function studentView(student) {
     student.notes.map((note) => notice("partial", note)),
     actions(linksOf(student)),
     section("Tests", student.squares.map(testLine)),
-    section("Causes, with what they cost the class", student.causes.map(causeLine)),
+    section("Causes, with the points lost by the whole class", student.causes.map(causeLine)),
     section("Blocked or stopped", incidentLines(student.incidents)),
   ];
 }
@@ -117,8 +117,8 @@ function testView(student, at) {
   return [
     title(`${cellName(column)} · ${fullName(student)}`),
     element("p", {}, element("b", {}, outOf(square.points, column.max_points)), ` · ${gradeWords(square, column)}`),
-    square.review && notice("stopped", "Ares may have cost points here. A manual grade clears the flag."),
-    square.below && notice("partial", "The manual grade is below the automatic one. Clear it to let that one count."),
+    square.review && notice("stopped", "Needs review: Ares may have cost points here. Enter a manual grade to clear this flag."),
+    square.below && notice("partial", "The manual grade is below the automatic grade. Clear it to use the automatic grade."),
     square.error && notice("failed", square.error),
     isUnexplained && small("No details of this test were recorded."),
     actions(linksOf(student, column.notebook), button("", () => openView(() => studentView(student)), "All tests")),
@@ -150,11 +150,11 @@ function causeView(cause) {
       ` · ${sharers.size} of ${counted(students.length, "student")}`,
     ]),
     section("What to do", cause.remedy && notice("stopped", cause.remedy)),
-    section("After a fix, try the regrade, and then make it", [
+    section("After a fix, preview the regrade and then run it", [
       command(`${cause.command} --dry-run`),
       command(cause.command),
     ]),
-    section("Who shares it", [
+    section("Affected students", [
       actions(button("", showInMatrix, "Show them in the matrix")),
       firstOf([...cause.shares].sort((a, b) => b[1] - a[1]), 50, sharerLine),
     ]),

@@ -1,13 +1,13 @@
-// The matrix of students and tests, with its search, filters, order and keys.
+// The matrix of students and tests, with its search, filters, sorting and keyboard navigation.
 
 const ROWS_AT_ONCE = 50;
 const FILTERS = new Map([
   ["Everyone", () => true],
-  ["Look at it", (student) => student.review],
+  ["Needs review", (student) => student.review],
   ["Lost points", (student) => (student.final ?? 0) < maxPoints],
   ["Full points", (student) => student.points != null && student.points >= maxPoints],
   ["Late penalty", (student) => student.penalty > 0],
-  ["To grade by hand", waitsForHand],
+  ["To grade by hand", needsManualGrade],
   ["Manual grade", hasManualGrade],
   ["Manual below automatic", hasLowManualGrade],
   ...Object.keys(report.statuses).map((status) => [`Status: ${status}`, (student) => student.status === status]),
@@ -26,7 +26,7 @@ const matrix = byId("matrix");
 const listing = { chip: null, head: HEADS[0], direction: 1, found: [] };
 const collator = new Intl.Collator(undefined, { numeric: true });
 
-// So that "zoe" finds "Zoë".
+// Removes accents and case, so that a search for "zoe" finds "Zoë".
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 
 function searchTexts(student) {
@@ -81,7 +81,7 @@ function drawMatrix() {
     .filter(FILTERS.get(byId("filter").value))
     .filter((student) => (listing.chip?.keeps(student) ?? true) && matches(student, "all"))
     .sort(compare);
-  // A match in the name comes before one in an error.
+  // Matches in the name are listed before matches in an error.
   listing.found = found.sort((a, b) => matches(b, "name") - matches(a, "name"));
   byId("count").textContent = `${found.length} of ${students.length}`;
   byId("chip").hidden = !listing.chip;
@@ -111,7 +111,7 @@ function sortBy(head) {
   drawMatrix();
 }
 
-// The rows are one stop for Tab. Within them, the arrow keys move.
+// All rows together are one tab stop. The arrow keys move the focus within them.
 function moveFocus(event) {
   const row = event.target.closest("tr");
   const buttons = [...row.querySelectorAll("button")];

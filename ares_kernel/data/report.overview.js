@@ -17,8 +17,8 @@ function drawSummary() {
     tile("Submissions", students.length, statuses.map(([status, count]) => `${count} ${status}`).join(", ")),
     tile("Median", outOf(median, maxPoints), points.length ? `mean ${number(sum(points) / points.length)}` : ""),
     filterTile("Full points", "passed", "before late penalties"),
-    filterTile("Look at it", "stopped", "Ares may have cost points"),
-    students.some(waitsForHand) && filterTile("To grade by hand", "partial", "their points are not final"),
+    filterTile("Needs review", "stopped", "Ares may have cost points"),
+    students.some(needsManualGrade) && filterTile("To grade by hand", "partial", "their points are not final"),
     students.some(hasLowManualGrade) && filterTile("Manual below automatic", "failed", "the manual grade counts"),
   ]);
 }
@@ -51,7 +51,7 @@ function drawRates() {
       track(rate < 0.5 ? "failed" : "passed", rate),
       element("span", {}, graded.length ? `${Math.round(100 * rate)}%` : "–"),
     ]);
-    made.title = `${graded.length - missed.size} of ${graded.length} graded have full points`;
+    made.title = `${graded.length - missed.size} of ${graded.length} graded submissions have full points`;
     return made;
   };
   fill(byId("rates"), columns.map(draw));
@@ -74,5 +74,5 @@ function causeLine(cause) {
 }
 
 function drawCauses() {
-  fill(byId("causes"), causes.length ? firstOf(causes, 6, causeLine) : small("No error, block or stop was recorded."));
+  fill(byId("causes"), causes.length ? firstOf(causes, 6, causeLine) : small("No errors or violations were recorded."));
 }

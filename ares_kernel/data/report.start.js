@@ -1,4 +1,4 @@
-// Draws the page, and sets up the theme and the key for the search.
+// Draws the page, and sets up the theme and the search shortcut.
 
 const root = document.documentElement;
 root.dataset.theme = stored("theme") ?? "";

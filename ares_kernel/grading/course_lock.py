@@ -1,4 +1,4 @@
-"""One grader on a course at a time. The system lets go of the lock when its holder ends, in whatever way."""
+"""Allows only one grader per course at a time. The OS releases the lock however the process ends."""
 
 import contextlib
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def sole_grader(root: str, is_dry: bool = False) -> Iterator[None]:
-    """A dry run leaves no trace: it heeds the lock file, but neither makes nor signs it."""
+    """Locks the course. A dry run respects an existing lock file, but does not create it or write to it."""
     path = Path(root, ".ares", ".lock")
     if is_dry and not path.exists():
         yield
@@ -26,14 +26,14 @@ def sole_grader(root: str, is_dry: bool = False) -> Iterator[None]:
         if not _take(file):
             file.seek(0)
             raise SetupError(
-                f"another grader is at work on this course ({file.read(200) or 'a dry run'});"
-                " run this again when it has ended"
+                f"another grader is running on this course ({file.read(200) or 'a dry run'});"
+                " try again when it has finished"
             )
         if is_dry:
             yield
             return
         file.truncate(0)
-        with writing_to(path.parent):  # with no buffer, which would fail again when the file is closed
+        with writing_to(path.parent):  # unbuffered, because a buffered write would fail again on close
             os.write(file.fileno(), f"process {os.getpid()} on {socket.gethostname()}".encode())
         try:
             yield
@@ -48,13 +48,14 @@ def _open(path: Path) -> IO[str]:
             return path.open("a+", errors="replace")
     except PermissionError:
         raise SetupError(
-            f"you may not write {path}. To share the course, set c.CourseDirectory.groupshared = True,"
+            f"you do not have permission to write {path}."
+            " To share the course, set c.CourseDirectory.groupshared = True,"
             " and have its owner run `chmod -R g+rwX` on its folder"
         ) from None
 
 
 def _take(file: IO[str]) -> bool:
-    """False if another holds it. Where there are no such locks, grading goes on without."""
+    """Returns False if another process has the lock. If locks are not supported, grading continues without one."""
     if sys.platform != "win32":
         import fcntl
 
@@ -63,5 +64,5 @@ def _take(file: IO[str]) -> bool:
         except BlockingIOError:
             return False
         except OSError:
-            log.debug("The course's file system has no locks", exc_info=True)
+            log.debug("The course's file system does not support locks", exc_info=True)
     return True

@@ -1,4 +1,4 @@
-"""Sets of files that can travel with a job."""
+"""Sets of files that can be sent with a grading job."""
 
 import fnmatch
 import os
@@ -16,7 +16,7 @@ EXCHANGE_FILES = ("timestamp.txt", "submission_secret.txt")  # nbgrader's exchan
 
 @dataclass(frozen=True)
 class FileData:
-    """A file in memory, which can go to another machine."""
+    """A file in memory, which can be sent to another machine."""
 
     data: bytes
     mode: int
@@ -29,7 +29,10 @@ Files = dict[str, File]  # by relative name, with forward slashes
 def regular_files(
     folder: Path, ignore: Collection[str] = (), skip: Collection[str] = ()
 ) -> tuple[dict[str, Path], list[str]]:
-    """The regular files below a folder, and the names of links and special files. `skip` has whole names."""
+    """Returns the regular files under a folder, and the names of links and special files.
+
+    `ignore` contains patterns, and `skip` contains full relative names.
+    """
     files = {}
     others = []
     pending = [folder]
@@ -66,7 +69,7 @@ def packed(files: Mapping[str, File]) -> Files:
 
 
 def merged(*layers: Mapping[str, File]) -> Files:
-    """Later layers win, also where one has a file and another a folder of the same name."""
+    """Merges sets of files. Later layers win, even if one has a file and another a folder of the same name."""
     files: Files = {}
     for layer in layers:
         folders = {str(parent) for name in layer for parent in PurePosixPath(name).parents}

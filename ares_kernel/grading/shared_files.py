@@ -1,4 +1,4 @@
-"""The files of `grading.shared`, which are read where they lie. A run's folder has a link to each."""
+"""The files in `grading.shared`, which are read in place. Each run's folder has links to them."""
 
 import fnmatch
 import os
@@ -14,7 +14,7 @@ from ares_kernel.util.errors import SetupError
 
 @dataclass(frozen=True)
 class SharedFile:
-    """Where one file really is. Its size and time tell of a change without reading it."""
+    """The real path of one file. Its size and modification time reveal a change without reading the file."""
 
     path: Path
     size: int
@@ -27,8 +27,11 @@ SharedFiles = dict[str, SharedFile]  # by relative name, with forward slashes
 def find_shared(
     config: SandboxConfig, ignore: Collection[str], own: Collection[str]
 ) -> tuple[SandboxConfig, SharedFiles]:
-    """The files, and a config that opens just those. `ignore` has patterns, and `own` names files to leave out."""
-    # A module is judged by where it lies, so it is copied like any other.
+    """Returns a config that allows access to exactly the shared files, and those files.
+
+    `ignore` contains patterns, and `own` contains the names of files to skip.
+    """
+    # The rules for a module depend on its location, so modules are copied rather than shared.
     finder = _Finder(config, [*ignore, "*.ipynb", "*.py"], own)
     for name in config.policy.grading.shared:
         finder.add(name)
@@ -53,14 +56,14 @@ class _Finder:
         self._add_place(name, path)
         self._walk(name, path.resolve())
         if not any(covers(name, found) for found in self.files):
-            raise self._refusal(name, "it holds no data; notebooks, modules and ignored files are not shared")
+            raise self._refusal(name, "it contains no data files; notebooks, modules and ignored files are not shared")
 
     def _add_place(self, name: str, path: Path) -> None:
         real = os.path.realpath(path)
         if any(covers(real, private) or covers(private, real) for private in self._config.private_files):
-            raise self._refusal(name, "a link leads from there to a private file")
+            raise self._refusal(name, "it links to a private file")
         if path.is_dir() and (covers(real, self._config.folder) or self._holds_a_secret(real)):
-            raise self._refusal(name, "it leads to a folder that holds the course's own places")
+            raise self._refusal(name, "it points to a folder that contains protected course files")
         self.places[name] = real
 
     def _holds_a_secret(self, folder: str) -> bool:
@@ -75,7 +78,7 @@ class _Finder:
             found = path.stat()
             self.files[name] = SharedFile(path, found.st_size, found.st_mtime_ns)
         elif path.is_symlink():
-            return  # nbgrader follows no link to a folder either
+            return  # nbgrader does not follow links to folders either
         elif is_wanted and path.is_dir():
             for entry in sorted(os.listdir(path)):
                 self._walk(f"{name}/{entry}", path / entry)

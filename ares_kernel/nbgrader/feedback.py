@@ -1,4 +1,4 @@
-"""`generate_feedback`. While tests are hidden, it takes all output and files from the run that had none of them."""
+"""Extends `generate_feedback`. While tests are hidden, all output and files come from the run without them."""
 
 import contextlib
 import copy
@@ -29,7 +29,7 @@ from ares_kernel.util.file_writing import CannotWrite, require_writable, writing
 
 
 class _Stop(BaseException):
-    """Gets past nbgrader's loop, which answers each Exception with a traceback and goes on to the next student."""
+    """Escapes from nbgrader's loop, which logs a traceback for any Exception and continues with the next student."""
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def _stopping_if_unwritable(place: Path) -> Iterator[None]:
 
 
 class FeedbackWithoutHiddenTests(CourseConverter):
-    """Mixed into GenerateFeedback, in front of it."""
+    """A mixin that goes before GenerateFeedback in the method resolution order."""
 
     def convert_notebooks(self) -> None:
         with self.checking_first():
@@ -67,7 +67,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
             raise CannotWrite(*stop.args) from None
 
     def init_destination(self, assignment_id: str, student_id: str) -> bool:
-        self._backups.drop_all()  # the student before this one is done
+        self._backups.drop_all()  # the previous student is done
         self._dest = Path(host.output_folder(self, assignment_id, student_id))
         with _stopping_if_unwritable(self._dest):
             self._backups.keep(self._dest)
@@ -75,7 +75,8 @@ class FeedbackWithoutHiddenTests(CourseConverter):
 
     def write_single_notebook(self, output: str, resources: ResourcesDict) -> None:
         with _stopping_if_unwritable(self._dest):
-            remove(self._dest / f"{resources['unique_key']}{resources['output_extension']}")  # it shares its backup
+            # The backup is a link to the same file.
+            remove(self._dest / f"{resources['unique_key']}{resources['output_extension']}")
             super().write_single_notebook(output, resources)
 
     def _hides_tests(self, assignment: str) -> bool:
@@ -85,7 +86,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         return self._hiding[assignment]
 
     def _is_past_due(self, assignment: str) -> bool:
-        """For everybody, because students talk to a classmate who has an extension."""
+        """Returns whether every student's due date has passed, since a classmate may still have an extension."""
         with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as book:
             stored = book.find_assignment(assignment)
             if stored.duedate is None:
@@ -112,7 +113,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
             )
             graded = regular_files(Path(host.input_folder(self, assignment_id, student_id)))[0]
             write_files({name: path for name, path in graded.items() if name in EXCHANGE_FILES}, dest)
-        # They are there if the submission was graded before they became private.
+        # Private files are present if the submission was graded before they were made private.
         source = self._source_folder(assignment_id)
         if policy_file := source_policy(source, self.log):
             remove_private(dest, read_policy(policy_file).policy)

@@ -1,7 +1,7 @@
-"""Which notebooks belong in the sandbox, and on which kernel.
+"""Decides which notebooks run in the sandbox, and on which kernel.
 
-A released file names the stock kernel, since nbgrader fails on a kernel that is not installed. Where Ares is installed,
-it chooses its own when the file is opened or validated. This module does not need nbgrader.
+A released notebook names the standard kernel, because nbgrader fails on a kernel that is not installed. If Ares is
+installed, it selects its own kernel when the notebook is opened or validated. This module does not need nbgrader.
 """
 
 import logging
@@ -29,7 +29,7 @@ Specs = Mapping[str, Mapping[str, Mapping[str, Collection[str]]]]  # as from Ker
 
 
 def _section(notebook: Notebook, key: str) -> dict[str, object]:
-    """A student can put anything into the metadata."""
+    """Returns a section of the metadata, or an empty one if it is malformed. A student can put anything there."""
     metadata = notebook.get("metadata")
     section = metadata.get(key) if isinstance(metadata, dict) else None
     return section if isinstance(section, dict) else {}
@@ -48,17 +48,17 @@ def is_released(notebook: Notebook, folder: Path) -> bool:
         return False
     if is_marked(notebook):
         return True
-    # Earlier versions released notebooks with no mark.
+    # Earlier versions released notebooks without the `ares` metadata.
     return (folder / SEAL_NAME).exists() and any(_section(cell, "nbgrader") for cell in notebook.get("cells", ()))
 
 
 def has_rules(folder: Path) -> bool:
-    """A release with no policy has a seal, and is graded under the default policy."""
+    """Returns whether a folder has a policy or a seal. A release with only a seal uses the default policy."""
     try:
         return os.path.lexists(folder / SEAL_NAME) or find_policy(folder) is not None
     except SetupError:
         log.debug("The policy for %s cannot be found", folder, exc_info=True)
-        return True  # the kernel says what is wrong
+        return True  # the kernel will report the error
 
 
 def is_sandbox(name: object, specs: Specs) -> bool:
@@ -70,7 +70,7 @@ def is_sandbox(name: object, specs: Specs) -> bool:
 
 
 def sandbox_for(notebook: Notebook, specs: Specs) -> str:
-    """A kernel with a pinned policy is kept, where it is installed."""
+    """Returns the sandbox kernel to use. A kernel with a pinned policy is kept if it is installed."""
     for name in (_section(notebook, "kernelspec").get("name"), _section(notebook, MARK).get("kernel")):
         if is_sandbox(name, specs):
             return str(name)
@@ -78,7 +78,7 @@ def sandbox_for(notebook: Notebook, specs: Specs) -> str:
 
 
 def make_portable(notebook: Notebook, specs: Specs) -> None:
-    """Moves the name of a sandbox from the kernelspec into the mark."""
+    """Moves the name of a sandbox kernel from the kernelspec into the `ares` metadata."""
     name = _section(notebook, "kernelspec").get("name")
     if is_sandbox(name, specs):
         notebook["metadata"]["kernelspec"] = dict(_STOCK)
@@ -86,7 +86,7 @@ def make_portable(notebook: Notebook, specs: Specs) -> None:
 
 
 def mark_released(path: Path) -> None:
-    """The release step's part."""
+    """Adds the `ares` metadata to a notebook that is being released."""
     notebook = nbformat.read(path, 4)
     if is_python(notebook):
         notebook.metadata[MARK] = {"kernel": KERNEL, "folder": path.parent.name}
@@ -95,7 +95,7 @@ def mark_released(path: Path) -> None:
 
 
 def readable_notebook(path: Path) -> Notebook:
-    """An empty one for a file that cannot be read: Jupyter and nbgrader report that in their own words."""
+    """Reads a notebook, or returns an empty one on failure. Jupyter and nbgrader report the error themselves."""
     try:
         return read_notebook(path)
     except SetupError:

@@ -1,4 +1,4 @@
-"""`generate_assignment`: the release gets the policy, and a seal of the released texts only."""
+"""Extends `generate_assignment`: the release gets the policy, and a seal that covers only the released text."""
 
 import re
 import shutil
@@ -24,7 +24,7 @@ from ares_kernel.util.file_writing import save
 
 
 class SealedRelease(CourseConverter):
-    """Mixed into GenerateAssignment, in front of it."""
+    """A mixin that goes before GenerateAssignment in the method resolution order."""
 
     def convert_notebooks(self) -> None:
         with self.checking_first():
@@ -38,7 +38,7 @@ class SealedRelease(CourseConverter):
     def _check(self, assignment_id: str, notebooks: list[str]) -> None:
         source = Path(host.input_folder(self, assignment_id, ".")).resolve()
         config = source_config(source, self)
-        find_shared(config, self.coursedir.ignore, ())  # refuses now what grading would refuse
+        find_shared(config, self.coursedir.ignore, ())  # fail now on errors that would stop grading
         released = Path(host.output_folder(self, assignment_id, ".")).glob("*.ipynb")
         for path in sorted({source / notebook.name for notebook in [*map(Path, notebooks), *released]}):
             if path.exists():
@@ -51,7 +51,10 @@ class SealedRelease(CourseConverter):
         remove_private(Path(host.output_folder(self, assignment_id, student_id)), config.policy)
 
     def set_permissions(self, assignment_id: str, student_id: str) -> None:
-        """The last step for an assignment, and unlike the hooks it does not swallow errors."""
+        """Adds the policy and the seal.
+
+        This is an assignment's last step, and unlike the hooks it propagates errors.
+        """
         source = Path(host.input_folder(self, assignment_id, student_id)).resolve()
         release = Path(host.output_folder(self, assignment_id, student_id))
         config = source_config(source, self)
@@ -67,7 +70,7 @@ class SealedRelease(CourseConverter):
 
 
 def _copy_rules(config: SandboxConfig, source: Path, release: Path) -> None:
-    """The policy, and the trusted modules that lie outside the assignment's folder."""
+    """Copies the policy, and the trusted modules that are outside the assignment's folder."""
     if config.policy_file:
         for name in POLICY_NAMES:
             (release / name).unlink(missing_ok=True)
@@ -79,7 +82,7 @@ def _copy_rules(config: SandboxConfig, source: Path, release: Path) -> None:
 
 
 def _seal_released(released: Path, source: Path, policy: Policy) -> SealedNotebook:
-    """The release has only the stubs. Of the solution it may tell no name that it does not show anyway."""
+    """Seals a released notebook. The seal must not reveal solution names that the release does not already show."""
     cells = read_notebook(released).cells
     shown = {"", *re.findall(r"\w+", "\n".join(cell.source for cell in cells))}
     whole = solution_of(read_notebook(source).cells).tree()
@@ -88,7 +91,10 @@ def _seal_released(released: Path, source: Path, policy: Policy) -> SealedNotebo
 
 
 def _on_stock_kernel(step: host.Preprocessor) -> host.Preprocessor:
-    """AUTOTEST runs the instructor's solution on the notebook's kernel, and knows only the stock one by name."""
+    """Runs a step on the standard kernel.
+
+    AUTOTEST runs the solution on the notebook's kernel, but only recognises the standard kernel's name.
+    """
 
     def expand(notebook: NotebookNode, resources: ResourcesDict) -> tuple[NotebookNode, ResourcesDict]:
         spec = notebook.metadata.get("kernelspec", {})

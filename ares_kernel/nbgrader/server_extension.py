@@ -1,4 +1,4 @@
-"""A Jupyter Server extension: a released notebook opens in the sandbox, and is saved so that it opens anywhere."""
+"""A Jupyter Server extension that opens released notebooks in the sandbox, and saves them in a portable form."""
 
 import asyncio
 from pathlib import Path
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ReleasedNotebooks:
-    """Lives in the server's process. Only a new session is redirected, so *Change Kernel* does what it says."""
+    """Selects kernels in the server process. Only new sessions are redirected, so *Change Kernel* still works."""
 
     def __init__(self, server: "ServerApp") -> None:
         self._server = server
@@ -35,18 +35,20 @@ class ReleasedNotebooks:
         if not kernel_choice.is_released(notebook, folder):
             return asked
         manager = self._server.kernel_spec_manager
-        assert manager is not None  # the server has made it before it loads extensions
+        assert manager is not None  # the server creates it before it loads extensions
         specs = await ensure_async(manager.get_all_specs())
         if asked in specs and kernel_choice.is_sandbox(asked, specs):
             return asked
         name = kernel_choice.sandbox_for(notebook, specs)
         if name not in specs:
-            self._server.log.warning("Ares: %s opens with no sandbox, as this server has no kernel %r", file, name)
+            self._server.log.warning(
+                "Ares: %s opens without a sandbox, because this server has no kernel %r", file, name
+            )
             return asked
         return name
 
     def before_saving(self, model: dict[str, object], path: str, **_: object) -> None:
-        """JupyterLab writes the running kernel's name into the notebook."""
+        """Restores the standard kernel's name, because JupyterLab saves the running kernel's name in the notebook."""
         notebook = model.get("content")
         if model.get("type") != "notebook" or not isinstance(notebook, dict):
             return

@@ -1,7 +1,7 @@
-"""Validate runs in the sandbox, and says what was blocked or stopped.
+"""Makes Validate run in the sandbox, and report what was blocked or stopped.
 
-The two public methods of nbgrader's `Validator` are wrapped, and each call works on a copy that is fitted to the one
-notebook.
+The two public methods of nbgrader's `Validator` are wrapped. Each call uses a copy of the validator that is
+configured for its notebook.
 """
 
 import copy
@@ -37,20 +37,20 @@ T = TypeVar("T")
 
 _PASSES_ANYWAY = N_(
     "Your notebook passes all the tests that you can see.\n"
-    "What follows costs points only if a hidden test depends on it."
+    "The problems below cost points only if a hidden test depends on them."
 )
 
 
 @dataclass(frozen=True)
 class ValidationNote:
-    """What the sandbox has to say about one cell, or with no `source`, about the notebook."""
+    """A message from the sandbox about one cell, or about the whole notebook if `source` is empty."""
 
     source: str
     text: str
 
 
 class SandboxedExecute(Execute):  # type: ignore[misc]
-    """Runs a notebook on a kernel of Ares, and keeps its cards, also those that `clear_output` wipes."""
+    """Runs a notebook on an Ares kernel and collects its cards, including those that `clear_output` removes."""
 
     kernel_name: str
 
@@ -61,11 +61,11 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
         self._cards: dict[int, dict[object, str]] = {}  # by the cell's index, then by display id
 
     def create_kernel_manager(self) -> KernelManager:
-        # Not in the constructor, since nbconvert loads the config again before each notebook.
+        # This cannot be done in the constructor, because nbconvert reloads the config before each notebook.
         if self.kernel_name not in ("", kernel_choice.KERNEL, self._sandbox):
             self.log.warning("Ares: Validate runs in the sandbox, not on Execute.kernel_name = %r", self.kernel_name)
         self.kernel_name = self._sandbox
-        self.timeout = None  # the policy's limits replace it, as in grading
+        self.timeout = None  # the policy's limits replace this timeout, as in grading
         self.timeout_func = None
         manager: KernelManager = super().create_kernel_manager()
         return manager
@@ -79,20 +79,22 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
 
     def preprocess(self, nb: NotebookNode, resources: ResourcesDict) -> object:
         for cell in nb.cells:
-            if utils.is_grade(cell) and not utils.is_solution(cell) and "tags" in cell.metadata:  # no tag skips a test
+            # A tag must not be able to skip a test.
+            if utils.is_grade(cell) and not utils.is_solution(cell) and "tags" in cell.metadata:
                 cell.metadata.tags = [tag for tag in cell.metadata.tags if tag != self.skip_cells_with_tag]
         result = super().preprocess(nb, resources)
         for index, cards in sorted(self._cards.items()):
             cell = nb.cells[index]
             text = "\n".join(cards.values())
-            is_new = all(text != finding.text for finding in self._findings)  # a damaged policy refuses every cell
+            # An invalid policy gives every cell the same card.
+            is_new = all(text != finding.text for finding in self._findings)
             if is_new and not _expects_cards(cell):
                 self._findings.append(ValidationNote(cell.source.strip(), text))
         return result
 
 
 def _expects_cards(cell: NotebookNode) -> bool:
-    """An instructor's cell may show a block on purpose, or test for one."""
+    """Returns whether cards are expected: an instructor's cell may demonstrate or test a violation on purpose."""
     if utils.is_solution(cell):
         return False
     if "raises-exception" in cell.metadata.get("tags", ()):
@@ -101,7 +103,7 @@ def _expects_cards(cell: NotebookNode) -> bool:
 
 
 def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[ValidationNote]]:
-    """A copy of the validator for this notebook, and the list that its run will fill.
+    """Returns a copy of the validator for this notebook, and the list that its run will fill with findings.
 
     Raises SetupError for settings that grading refuses.
     """
@@ -127,14 +129,12 @@ def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Validatio
 
 
 def _no_rules(path: Path) -> str:
-    lines = [_("Not checked: this notebook ran with no sandbox, so the grader may block what passed here.")]
+    lines = [_("Not checked: this notebook ran without the sandbox, so the grader may block what passed here.")]
     if folder := folder_of(path.resolve()):
-        advice = _("Its rules, ares.yaml and ares.seal, are not beside it. Move it back to the folder {folder}.")
+        advice = _("Its folder has no ares.yaml or ares.seal. Move the notebook back to the folder {folder}.")
         lines.append(advice.format(folder=folder))
     else:
-        lines.append(
-            _("Its rules, ares.yaml and ares.seal, are not beside it. Move it back to the assignment's folder.")
-        )
+        lines.append(_("Its folder has no ares.yaml or ares.seal. Move the notebook back to the assignment's folder."))
     return "\n  ".join(lines)
 
 
@@ -149,7 +149,7 @@ def _is_source(validator: Validator, folder: Path) -> bool:
 
 
 def _without_course_kernel(config: Config) -> Config:
-    """`configure` names the sandbox for all that nbgrader runs, but this notebook is not the course's."""
+    """Undoes the kernel settings that `configure` makes, for a notebook that is not part of the course."""
     config = copy.deepcopy(config)
     if config.Execute.get("kernel_name") == kernel_choice.KERNEL:
         del config.Execute["kernel_name"]
@@ -159,7 +159,10 @@ def _without_course_kernel(config: Config) -> Config:
 
 
 def _validate(validator: Validator, filename: str) -> host.Validation:
-    """For the buttons. Their dialog shows either failed cells or a fixed line of success, so a finding is a failure."""
+    """Handles the Validate buttons.
+
+    Their dialog can only show failed cells or a fixed success message, so findings are shown as failures.
+    """
     try:
         fitted, findings = _fitted(validator, Path(filename))
     except SetupError as error:
@@ -189,7 +192,7 @@ def _put_first(text: str, entry: host.FailedCell) -> None:
 
 
 def _validate_and_print(validator: Validator, filename: str) -> None:
-    """For `nbgrader validate`: nbgrader's verdict as it is, and then the findings."""
+    """Handles `nbgrader validate`: prints nbgrader's result unchanged, followed by the findings."""
     try:
         fitted, findings = _fitted(validator, Path(filename))
     except SetupError as error:
@@ -199,13 +202,13 @@ def _validate_and_print(validator: Validator, filename: str) -> None:
     for finding in findings:
         validator.stream.write("\n" + "=" * validator.width + "\n")
         if finding.source:
-            validator.stream.write(_("The sandbox stepped in at the following cell:") + "\n\n")
+            validator.stream.write(_("The sandbox reported a problem in the following cell:") + "\n\n")
             validator.stream.write(textwrap.indent(finding.source, validator.indent) + "\n\n")
         validator.stream.write(finding.text + "\n")
 
 
 def _in_its_language(method: Callable[[Validator, str], T]) -> Callable[[Validator, str], T]:
-    """One server validates the notebooks of many courses."""
+    """Makes a method use the notebook's language, because one server validates notebooks of many courses."""
 
     def validate(validator: Validator, filename: str) -> T:
         with speaking(language_in(Path(filename).parent)):
@@ -219,6 +222,6 @@ def extend_validator() -> None:
 
 
 def validate_course(c: Config) -> None:
-    """The plug-in's part: a course's sources are validated in the sandbox even if they have no policy."""
+    """Validates a course's source notebooks in the sandbox, even if they have no policy. The plugin calls this."""
     c.AresCourse.active = True
     extend_validator()

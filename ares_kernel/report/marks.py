@@ -1,4 +1,4 @@
-"""What the report takes from the gradebook, as plain values."""
+"""The gradebook data that the report uses, as plain values."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,12 +25,12 @@ class Mark:
 
     @property
     def score(self) -> float | None:
-        """Without extra credit."""
+        """The manual grade if there is one, or else the automatic grade, without extra credit."""
         return self.auto if self.manual is None else self.manual
 
     @property
     def points(self) -> float | None:
-        """As in nbgrader, extra credit counts only beside a score."""
+        """The score plus extra credit. As in nbgrader, extra credit counts only if there is a score."""
         return None if self.score is None else self.score + (self.extra or 0)
 
     @property
@@ -40,7 +40,7 @@ class Mark:
 
 @dataclass(frozen=True)
 class Links:
-    """Where a graded notebook can be seen."""
+    """The locations at which a graded notebook can be viewed."""
 
     file: Path | None
     formgrader_id: str

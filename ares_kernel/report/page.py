@@ -1,7 +1,7 @@
-"""The report's page: data/report.html, with its style, its scripts and the class's data put into it.
+"""Renders the report page from data/report.html, with the style, the scripts and the class data inlined.
 
-Students' text reaches the page only as JSON, and the scripts make only text nodes of it. The page's content security
-policy lets nothing run but these scripts, and lets nothing be fetched.
+Students' text reaches the page only as JSON, and the scripts only put it into text nodes. The page's content
+security policy allows no other scripts and no network requests.
 """
 
 import base64
@@ -24,7 +24,7 @@ _SCRIPTS = ("report.base.js", "report.overview.js", "report.matrix.js", "report.
 
 
 class _Texts:
-    """Long texts, each kept once: many tests show the same answer, and many students have the same traceback."""
+    """Stores each long text once, because many tests show the same answer and many students the same traceback."""
 
     def __init__(self) -> None:
         self.numbers = {"": 0}
@@ -59,7 +59,7 @@ def _square(square: TestMark, texts: _Texts) -> dict[str, object]:
 
 
 def _links(links: Links, folder: Path) -> dict[str, str | None]:
-    """The file's address is relative, so that it holds when the course is moved or served."""
+    """Returns a notebook's links. The file link is relative, so it still works if the course is moved or served."""
     file = quote(os.fsencode(os.path.relpath(links.file, folder))) if links.file else None
     return {"file": file, "formgrader": f"formgrader/submissions/{quote(links.formgrader_id)}/"}
 
@@ -105,7 +105,7 @@ def _read(name: str) -> str:
 def render_page(
     folder: Path, heading: Mapping[str, object], rows: list[Row], columns: list[Column], costs: list[Cost]
 ) -> str:
-    """`heading` has the keys of report.json that hold for the whole class."""
+    """Returns the HTML page. `heading` contains the keys of report.json that apply to the whole class."""
     texts = _Texts()
     positions = {row.student: position for position, row in enumerate(rows)}
     by_cost = sorted(costs, key=lambda cost: -cost.points_lost)

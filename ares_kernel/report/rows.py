@@ -1,4 +1,4 @@
-"""What the class report says of each student: the gradebook's points, joined with the record of the run."""
+"""Builds each student's row in the class report from the gradebook's points and the record of the run."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from ares_kernel.grading.diagnosis.causes import causes_of, of_incident
 from ares_kernel.grading.records import Cause, Incident, Record, Records, Status, TestOutcome, TestResult, as_text
 from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 
-EARLIER_POINTS = "this submission was not graded; the points are those that the gradebook has, as in nbgrader's export"
+EARLIER_POINTS = "this submission was not graded; the points shown come from the gradebook, as in nbgrader's export"
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class TestMark:
 
     column: Column
     mark: Mark
-    result: TestResult  # its `review` says whether the flag still stands
+    result: TestResult  # its `review` field says whether the test still needs review
 
     @property
     def points_lost(self) -> float:
@@ -43,12 +43,12 @@ class Row:
 
     @property
     def final_points(self) -> float | None:
-        """The `score` of nbgrader's export."""
+        """The points after the late penalty. This is the `score` in nbgrader's export."""
         return None if self.points is None else max(0, self.points - self.entry.penalty)
 
 
 def class_rows(students: Iterable[str], records: Records, marks: ClassMarks) -> list[Row]:
-    """A student who is neither in the gradebook nor has a record has no row."""
+    """Returns a row for each student who is in the gradebook or has a record."""
     rows = []
     for student in students:
         record = records.read(student)
@@ -92,7 +92,7 @@ def _row(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
 
 
 def _is_settled(squares: list[TestMark], has_run: bool) -> bool:
-    """Whether a person has graded all that was in doubt. With no run, that is every cell."""
+    """Returns whether everything that needed review has a manual grade. Without a run, every cell needs one."""
     graded = [square.mark.manual is not None for square in squares]
     if not any(graded):
         return False
@@ -100,7 +100,7 @@ def _is_settled(squares: list[TestMark], has_run: bool) -> bool:
 
 
 def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestResult:
-    """For a cell that is graded by hand, or of which the record says nothing."""
+    """Derives the result of a cell that is graded by hand, or that is missing from the record."""
     outcome: TestOutcome
     if mark.auto is None:
         outcome = "not judged"
@@ -109,7 +109,7 @@ def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestRe
     else:
         outcome = "partial" if mark.auto else "failed"
     result = TestResult(notebook=column.notebook, cell=column.cell, outcome=outcome)
-    # A cell that is graded by hand waits in any case, which is no doing of Ares.
+    # A manually graded cell always waits for a grade, so that alone is not a reason for review.
     result.review = record.review and mark.waits and (not column.by_hand or record.status == "unreadable")
     if outcome != "passed" and not column.by_hand:
         here = [each for each in record.violations if (each.notebook, each.cell) == (column.notebook, column.cell)]
@@ -121,16 +121,16 @@ def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestRe
 def _below_automatic(square: TestMark) -> str:
     return (
         f"{square.column.cell} ({square.column.notebook}): the manual grade of {square.mark.manual:g} counts,"
-        f" and is below the automatic {square.mark.auto:g}"
+        f" although it is below the automatic {square.mark.auto:g}"
     )
 
 
-# What each cause has cost the class.
+# The points that the class lost to each cause.
 
 
 @dataclass(frozen=True)
 class Cost:
-    """One cause, with all to whom it happened."""
+    """One cause, with all the students that it affected."""
 
     cause: Cause
     lost: dict[str, float] = field(default_factory=dict)  # points, by student
@@ -141,7 +141,7 @@ class Cost:
 
 
 def costs(rows: Iterable[Row]) -> list[Cost]:
-    """The most widely shared comes first. A test with several causes is split evenly, so no point counts twice."""
+    """Returns the causes, most common first. A test's lost points are split evenly among its causes."""
     found: dict[str, Cost] = {}
     for row in rows:
         lost = dict.fromkeys((cause.id for cause in row.causes), 0.0)

@@ -35,7 +35,7 @@ _COLUMNS = (
 
 
 def _spreadsheet_cell(value: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula."""
+    """Escapes text that starts like a formula, which a spreadsheet would otherwise run."""
     if not isinstance(value, str):
         return value
     text = visible(value, 30_000)
@@ -59,7 +59,7 @@ def _csv(rows: list[Row]) -> str:
 
 
 def _layers(rows: list[Row]) -> dict[str, str]:
-    """Each state that a layer had for any student."""
+    """Returns, for each layer, all the states that it had across the students."""
     states: dict[str, list[str]] = {}
     for row in rows:
         for name, state in row.layers.items():
@@ -114,7 +114,10 @@ def write_report(
     columns: list[Column],
     in_process: Mapping[str, list[str]] | None = None,
 ) -> Path:
-    """Returns the path of the page. `in_process` has the notebooks that `auto` did not isolate, with their tests."""
+    """Writes the report, and returns the path of the page.
+
+    `in_process` maps the notebooks that `auto` did not isolate to their tests.
+    """
     counts = Counter(row.status for row in rows)
     heading = {
         "version": VERSION,
@@ -134,6 +137,6 @@ def write_report(
         "students": [_student_json(row) for row in rows],
     }
     save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
-    save(folder / "report.csv", "\ufeff" + _csv(rows))  # the mark tells Excel that this is UTF-8
+    save(folder / "report.csv", "\ufeff" + _csv(rows))  # the byte order mark tells Excel that this is UTF-8
     save(folder / "report.html", render_page(folder, heading, rows, columns, causes))
     return folder / "report.html"

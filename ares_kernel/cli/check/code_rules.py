@@ -1,4 +1,4 @@
-"""Finds misspelt code rules for `ares check`. It imports the installed packages that a rule names, and runs no cell."""
+"""Finds misspelt code rules for `ares check`. It imports installed packages that a rule names, but runs no cell."""
 
 import ast
 import contextlib
@@ -29,16 +29,16 @@ def rule_findings(path: Path, notebook: NotebookNode) -> Iterator[Finding]:
     for number, tree in enumerate(trees, 1):
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and (function := path_of(node.func)[-1]) in _KEYS:
-                for words in _problems(function, node, defined, own):
-                    yield Finding("problem", "rules", f"{path}, Cell {number}, line {node.lineno}: {words}")
+                for message in _problems(function, node, defined, own):
+                    yield Finding("problem", "rules", f"{path}, Cell {number}, line {node.lineno}: {message}")
 
 
 def _problems(function: str, call: ast.Call, defined: set[str], modules: set[str]) -> Iterator[str]:
     given = {}
     for keyword in call.keywords:
         if keyword.arg and keyword.arg not in _KEYS[function]:
-            yield f"{function} takes no {keyword.arg}=; it takes {', '.join(_KEYS[function])}"
-        with contextlib.suppress(ValueError, TypeError):  # what is computed is checked when the test runs
+            yield f"{function} has no argument {keyword.arg}=; it accepts {', '.join(_KEYS[function])}"
+        with contextlib.suppress(ValueError, TypeError):  # computed arguments are checked when the test runs
             given[keyword.arg] = ast.literal_eval(keyword.value)
     try:
         rules = CodeRules.of(given.get("forbid", ()), given.get("require", ()), given.get("max_steps"))

@@ -31,12 +31,12 @@ from ares_kernel.policy.reserved import BOUNDARY_VERSION, RESERVED_VERSION
 from ares_kernel.policy.writing import as_data, as_yaml
 from ares_kernel.util.errors import SetupError
 
-_NOT_THE_INSTRUCTORS = ("submitted", "autograded", "feedback", "release")
+_STUDENT_STEPS = ("submitted", "autograded", "feedback", "release")
 
 
 @dataclass(frozen=True)
 class ResolvedPolicy:
-    """A policy, with the source folders of all the notebooks that stand under it."""
+    """A policy, with the source folders of all the notebooks that it applies to."""
 
     file: str | None
     sources: list[str]
@@ -45,12 +45,12 @@ class ResolvedPolicy:
 
 @dataclass
 class Group:
-    """The files of one folder that stand under one policy."""
+    """The files in one folder that have the same policy."""
 
     folder: Path
     policy: Path | None
     notebooks: list[Path] = field(default_factory=list)
-    modules: list[Path] | None = None  # None is all under sources
+    modules: list[Path] | None = None  # None means all modules under `sources`
 
 
 def _groups(paths: list[Path], policy: Path | None) -> list[Group]:
@@ -73,11 +73,11 @@ def _groups(paths: list[Path], policy: Path | None) -> list[Group]:
 
 def _students_folders(place: Path) -> set[Path]:
     course = course_of(place)
-    return {folder for step in _NOT_THE_INSTRUCTORS for folder in course.folders(step)} if course else set()
+    return {folder for step in _STUDENT_STEPS for folder in course.folders(step)} if course else set()
 
 
 def _is_above_assignments(place: Path) -> bool:
-    """A notebook directly in source/, such as nbgrader's header, is never run by itself."""
+    """Returns whether this is source/ itself. Notebooks there, such as nbgrader's header, never run on their own."""
     course = course_of(place)
     return course is not None and place in course.folders("source") and place not in course.assignments()
 
@@ -96,7 +96,7 @@ def _walk(top: Path) -> list[Path]:
 
 
 class GroupCheck:
-    """Checks one group. `config` and `notebooks` hold what `findings` could read."""
+    """Checks one group. Afterwards, `config` and `notebooks` contain whatever `findings` was able to read."""
 
     def __init__(self, group: Group) -> None:
         self._group = group
@@ -133,7 +133,7 @@ class GroupCheck:
         yield from (Finding("note", "policy", f"{where}: {note}") for note in notes)
         for finding in (*advice(config), *import_advice(config, self.notebooks.values())):
             yield finding.at(where)
-        yield from (Finding("problem", "reserved", words) for _, words in reserved_files(config))
+        yield from (Finding("problem", "reserved", message) for _, message in reserved_files(config))
         yield from static_findings(config, self.notebooks, self._group.modules)
         for path, notebook in self.notebooks.items():
             yield from rule_findings(path, notebook)
@@ -149,7 +149,7 @@ class GroupCheck:
     ) -> Iterator[Finding]:
         path = seal_path(policy_file, self._group.folder)
         seal = read_seal(path)
-        yield from (Finding("problem", "seal", words) for words in seal_problems(config, seal, path))
+        yield from (Finding("problem", "seal", message) for message in seal_problems(config, seal, path))
         for notebook, entry in sealed.items():
             stored = seal.notebooks.get(name_in_seal(notebook, path))
             is_known = all(seal.cells().get(key) == cell for key, cell in entry.cells.items())
@@ -158,8 +158,8 @@ class GroupCheck:
                 yield Finding("problem", "seal", f"{notebook}: the seal is {state}; run `ares seal {notebook}`")
 
 
-def _start_of(folder: Path) -> Path | None:
-    """Where nbgrader is started for the course that a folder lies in."""
+def _nbgrader_start_folder(folder: Path) -> Path | None:
+    """Returns the folder in which nbgrader is started for the course that contains `folder`."""
     course = course_of(folder)
     if course is None:
         return None
@@ -170,25 +170,25 @@ def _start_of(folder: Path) -> Path | None:
 def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str, int | None], run: bool) -> int:
     versions = {"reserved": RESERVED_VERSION, "boundary": BOUNDARY_VERSION}
     findings = [
-        Finding("problem", "version", f"the {name} version is {versions[name]}, and {pinned} is pinned")
+        Finding("problem", "version", f"the {name} version is {versions[name]}, but version {pinned} is pinned")
         for name, pinned in pins.items()
         if pinned not in (None, versions[name])
     ]
     groups = _groups(paths, policy)
     configs = defaultdict[str, list[SandboxConfig]](list)  # by policy file
-    assignments = defaultdict[Path | None, list[SandboxConfig]](list)  # by where nbgrader starts
+    assignments = defaultdict[Path | None, list[SandboxConfig]](list)  # by the folder in which nbgrader starts
     for group in groups:
         checked = GroupCheck(group)
         findings += checked.findings()
         if checked.config:
             configs[checked.config.policy_file or ""].append(checked.config)
             if group.notebooks and is_course_source(group.folder):
-                assignments[_start_of(group.folder)].append(checked.config)
+                assignments[_nbgrader_start_folder(group.folder)].append(checked.config)
             if run:
                 from ares_kernel.cli.check.solution import differences
 
                 findings += differences(checked.config, checked.notebooks)
-    for course in dict.fromkeys(filter(None, (_start_of(group.folder) for group in groups))):
+    for course in dict.fromkeys(filter(None, (_nbgrader_start_folder(group.folder) for group in groups))):
         findings += course_advice(course, assignments[course])
     findings += unseen_course_advice([group.folder for group in groups if not course_of(group.folder)])
     findings = sorted(dict.fromkeys(findings), key=lambda finding: finding.level)

@@ -1,4 +1,4 @@
-"""What `ares check` has to say."""
+"""The problems and notes that `ares check` reports."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ class Finding:
     """One line of the output."""
 
     level: Level
-    kind: str  # a key for programs
+    kind: str  # a machine-readable category
     message: str
 
     def at(self, place: str) -> "Finding":

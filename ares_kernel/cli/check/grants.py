@@ -1,4 +1,4 @@
-"""What `ares check` says of the grants themselves."""
+"""Checks the policy's grants for `ares check`."""
 
 import os
 import re
@@ -35,27 +35,31 @@ def advice(config: SandboxConfig) -> Iterator[Finding]:
             yield from (finding.at(f"{section}.stdlib") for finding in _stdlib(allow.stdlib or ()))
     if config.has_trusted_code and not policy.trusted.isolated:
         yield Finding(
-            "note", "guard-only", "only the guard keeps students from the trusted code's rights; see trusted.isolated"
+            "note",
+            "guard-only",
+            "only the guard stops students from using the trusted code's rights; see trusted.isolated",
         )
     for name, module in config.modules.items():
         if policy.is_isolated and any(_reads(rights, os.path.realpath(module.path)) for rights in plan.rights):
-            words = f"a grant lets students read {name}'s file, except in grading; move it beside a pinned policy"
-            yield Finding("note", "readable", words)
+            message = f"a grant lets students read {name}'s file, except in grading; move it beside a pinned policy"
+            yield Finding("note", "readable", message)
 
 
 def import_advice(config: SandboxConfig, notebooks: Iterable[NotebookNode]) -> Iterator[Finding]:
     modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
     granted = {name.partition(".")[0] for rights in config.all_rights(trusted=False) for name in rights.allow.imports}
     if missing := sorted(name for name in granted - {"*"} if not modules.locate(name)):
-        yield Finding("note", "missing", f"allow.imports: not installed here, or misspelt: {', '.join(missing)}")
+        yield Finding(
+            "note", "missing", f"allow.imports: these modules are misspelt or not installed here: {', '.join(missing)}"
+        )
     cells = (cell for notebook in notebooks for cell in notebook.cells)
     set_up = [cell for cell in cells if (sealed := config.trust_of(cell.source)) and sealed.role == "setup"]
     rights = config.rules[None].student
     trusted = config.policy.trusted.modules
     blocked = (name for name in imported_by(set_up) if not may_import(rights, modules, trusted, name, ()))
     if names := ", ".join(sorted({name.partition(".")[0] for name in blocked} - granted)):
-        words = f"your cells import {names}, and a student who does so too is blocked; see allow.imports"
-        yield Finding("note", "imports", words)
+        message = f"your cells import {names}, but students are blocked if they do the same; see allow.imports"
+        yield Finding("note", "imports", message)
 
 
 def _reads(rights: Rights, path: str) -> bool:
@@ -63,7 +67,7 @@ def _reads(rights: Rights, path: str) -> bool:
 
 
 def _grants(config: SandboxConfig, plan: RoomPlan, allow: Allow) -> Iterator[tuple[str, Model, Iterator[Finding]]]:
-    """Each grant with its domain, and what there is to say of it."""
+    """Yields each grant with its domain and its findings."""
     for file in allow.files:
         yield ("files", file, _file(config, plan, file))
     for network in allow.network:
@@ -76,10 +80,10 @@ def _grants(config: SandboxConfig, plan: RoomPlan, allow: Allow) -> Iterator[tup
 
 def _network(grant: NetworkGrant) -> Iterator[Finding]:
     if grant.port == 0 or grant.host == "*":
-        what = "port 0 is every port" if grant.port == 0 else '"*" is every host'
+        what = "port 0 matches every port" if grant.port == 0 else '"*" matches every host'
         yield Finding("problem", "wide", f"dangerously wide: {what}")
     if "connect" in grant.access and not {"send", "receive"} <= set(grant.access):
-        yield Finding("note", "guard-only", "only the guard holds send and receive apart")
+        yield Finding("note", "guard-only", "only the guard distinguishes between send and receive")
 
 
 def _command(config: SandboxConfig, grant: CommandGrant) -> Iterator[Finding]:
@@ -87,17 +91,17 @@ def _command(config: SandboxConfig, grant: CommandGrant) -> Iterator[Finding]:
     names = {os.path.basename(grant.run), os.path.basename(program)}
     is_open = grant.args == "any" or "*" in grant.args
     if is_open and any(re.fullmatch(rf"({RUNS_ANYTHING})[\d.]*(\.exe)?", name) for name in names):
-        yield Finding("problem", "wide", "dangerously wide: with any arguments it runs any code")
+        yield Finding("problem", "wide", "dangerously wide: with unrestricted arguments, this program can run any code")
     elif grant.args != "any":
-        yield Finding("note", "guard-only", "only the guard holds a command's arguments")
+        yield Finding("note", "guard-only", "only the guard checks a command's arguments")
     if not os.path.isfile(program):
         yield Finding("note", "missing", "there is no such program on this machine")
 
 
 def _stdlib(names: Iterable[str]) -> Iterator[Finding]:
     if unknown := [name for name in names if name != "*" and name.partition(".")[0] not in sys.stdlib_module_names]:
-        words = f"no standard module of this Python: {', '.join(unknown)}; to allow them all, leave the key out"
-        yield Finding("note", "missing", words)
+        message = f"not in this Python's standard library: {', '.join(unknown)}; to allow all of it, omit this key"
+        yield Finding("note", "missing", message)
 
 
 def _threads(grant: ThreadGrant) -> Iterator[Finding]:
@@ -110,23 +114,25 @@ def _file(config: SandboxConfig, plan: RoomPlan, grant: FileGrant) -> Iterator[F
     access = set(grant.access)
     if path is None:
         yield Finding(
-            "problem", "link", "a link leads out of the folder, so this grants nothing; name the link's target"
+            "problem", "link", "a link points outside the folder, so this grants nothing; grant the link's target"
         )
         return
     broad = [config.home, tempfile.gettempdir(), "/etc", "/proc", "/dev", "/var", *config.private]
     if access - {"read"}:
         broad.append("/usr/bin")
-    if path != config.folder and (held := next((p for p in broad if covers(path, os.path.realpath(p))), None)):
-        yield Finding("problem", "wide", f"dangerously wide: it covers {'every file' if path == os.sep else held}")
+    if path != config.folder and (covered := next((p for p in broad if covers(path, os.path.realpath(p))), None)):
+        yield Finding("problem", "wide", f"dangerously wide: it covers {'every file' if path == os.sep else covered}")
     if "execute" in access and access & _WRITING and os.path.isdir(path):
         yield Finding("problem", "wide", "dangerously wide: students can write a program there, and run it")
     at = plan.held_at(path, access)
     if at is None:
-        yield Finding("note", "missing", "nothing is there; a kernel that starts before it is there cannot use it")
+        yield Finding("note", "missing", "this path does not exist; a kernel can use it only if it exists at startup")
     elif at != path:
-        there = "" if os.path.exists(path) else "nothing is there yet, so "
+        there = "" if os.path.exists(path) else "this path does not exist yet, so "
         yield Finding(
-            "note", "guard-only", f"{there}only the guard holds this to one name; the room grants it on all of {at}"
+            "note",
+            "guard-only",
+            f"{there}only the guard limits the grant to this path; the OS sandbox allows all of {at}",
         )
     if "create" in access and "overwrite" not in access:
-        yield Finding("note", "guard-only", "only the guard holds create apart from overwrite")
+        yield Finding("note", "guard-only", "only the guard distinguishes between create and overwrite")

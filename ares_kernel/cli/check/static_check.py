@@ -1,4 +1,4 @@
-"""What `ares check` says of code that the static check would reject."""
+"""Reports, for `ares check`, the code that the static check would reject."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,17 +19,17 @@ from ares_kernel.violations.record import Violation
 def static_findings(
     config: SandboxConfig, notebooks: Mapping[Path, NotebookNode], files: list[Path] | None
 ) -> Iterator[Finding]:
-    """`files` are the modules to check; None is all under sources."""
+    """Checks the notebooks and the modules in `files`. If `files` is None, it checks all modules under `sources`."""
     modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
     static = StaticCheck(config, modules, is_essential_file(config, modules))
     found: dict[tuple[str, str], Finding] = {}
 
     def add(violation: Violation, file: Path | None, level: Level) -> None:
         assert violation.place
-        words = [f"{violation.summary}.", violation.path, violation.remedy and f"({violation.remedy})"]
+        parts = [f"{violation.summary}.", violation.path, violation.remedy and f"({violation.remedy})"]
         where = f"{file}, {violation.place}" if file and violation.place.origin[:5] == "Cell " else violation.place
         found.setdefault(
-            (str(where), violation.target), Finding(level, "static", f"{where}: {' '.join(filter(None, words))}")
+            (str(where), violation.target), Finding(level, "static", f"{where}: {' '.join(filter(None, parts))}")
         )
 
     for path, notebook in notebooks.items():
@@ -38,7 +38,11 @@ def static_findings(
             try:
                 summary = CodeSummary(parse_cell(cell.source), earlier.look_up)
             except TooLarge:
-                yield Finding("note", "static", f"{path}, Cell {number}: too large to analyse; the guard judges it")
+                yield Finding(
+                    "note",
+                    "static",
+                    f"{path}, Cell {number}: this cell is too large to analyse; the guard checks it when it runs",
+                )
                 continue
             level: Level = "note" if "raises-exception" in cell.metadata.get("tags", ()) else "problem"
             if not is_marked(cell):

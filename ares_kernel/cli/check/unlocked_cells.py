@@ -1,7 +1,7 @@
-"""What `ares check` says of cells that look like the instructor's, but are not locked.
+"""Reports, for `ares check`, cells that appear to be the instructor's but are not locked.
 
-Most unlocked cells are meant to be: imports, examples, data to work on, checks for the student's own use. So only a
-cell that says whose it is, or that serves the tests alone, is named.
+Most unlocked cells are intentional: imports, examples, data, and checks for the student's own use. So a cell is only
+reported if its text marks it as the instructor's, or if only the tests use it.
 """
 
 import ast
@@ -17,8 +17,8 @@ from ares_kernel.cli.check.findings import Finding
 
 _FOR_THE_STUDENT = re.compile(r"BEGIN SOLUTION|(?i:your (code|answer|solution))|NotImplementedError|\bTODO\b")
 _TEST_MARK = re.compile(r"^\s*#+\s*(BEGIN HIDDEN TESTS|(HASHED )?AUTOTEST)\b", re.MULTILINE)
-# Of the whole cell: "do not change the seed" is ordinary.
-_HANDS_OFF = re.compile(
+# Matches only comments about the whole cell. A comment such as "do not change the seed" is normal.
+_DO_NOT_EDIT = re.compile(
     r"^\s*#.*\b(do not|don['\N{RIGHT SINGLE QUOTATION MARK}]t) (edit|modify|change|alter)( or \w+)?"
     r"(\W*$|( anything in| the code in)? this cell)",
     re.MULTILINE | re.IGNORECASE,
@@ -36,14 +36,14 @@ def unlocked_findings(path: Path, notebook: NotebookNode) -> Iterator[Finding]:
         tree = parse_cell(cell.source)
         asserts = any(isinstance(node, ast.Assert) for node in tree.body)
         if _TEST_MARK.search(cell.source) or (asserts and _WORTH_POINTS.search(cell.source)):
-            words = "it looks like a test, but gives no points, and students can change it; make it a test cell"
-        elif _HANDS_OFF.search(cell.source):
-            words = f"it says not to edit it, but students can, and it has only their rights; {remedy}"
+            message = "it looks like a test, but gives no points, and students can change it; make it a test cell"
+        elif _DO_NOT_EDIT.search(cell.source):
+            message = f"it is marked 'do not edit', but students can edit it, and it has only their rights; {remedy}"
         elif names := sorted(bound_names(tree.body, imports=False) & for_tests):
-            words = f"only the tests use its {', '.join(names)}, which students can change; {remedy}"
+            message = f"it defines {', '.join(names)}, which only the tests use and students can change; {remedy}"
         else:
             continue
-        yield Finding("note", "unlocked", f"{path}, Cell {number}: this cell is not locked: {words}")
+        yield Finding("note", "unlocked", f"{path}, Cell {number}: this cell is not locked: {message}")
 
 
 def _flag(cell: NotebookNode, name: str) -> bool:
@@ -55,13 +55,13 @@ def _is_answer(cell: NotebookNode) -> bool:
 
 
 def _names_for_tests_alone(cells: list[NotebookNode]) -> set[str]:
-    """Those that a test reads, and that have nothing to do with an answer."""
+    """Returns the names that a test reads and that are unrelated to any answer."""
     if not any(_flag(cell, "solution") for cell in cells):  # any unlocked cell may then be an answer
         return set()
     tested: set[str] = set()
     statements = (node for cell in cells if _is_answer(cell) for node in parse_cell(cell.source).body)
     answers = bound_names(statements, imports=False)
-    taken: set[str] = set()  # what an answer reads, or a locked cell defines
+    taken: set[str] = set()  # names that an answer reads or a locked cell defines
     for cell in cells:
         tree = parse_cell(cell.source)
         reads = global_reads(tree)
@@ -70,7 +70,7 @@ def _names_for_tests_alone(cells: list[NotebookNode]) -> set[str]:
             taken |= bound
             if _flag(cell, "grade"):
                 tested |= reads
-        elif _is_answer(cell) or reads & answers:  # what is computed from an answer counts as one
+        elif _is_answer(cell) or reads & answers:  # a value computed from an answer counts as an answer
             answers |= bound
             taken |= reads
     return tested - answers - taken

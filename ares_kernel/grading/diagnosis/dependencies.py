@@ -1,7 +1,7 @@
-"""Which of a notebook's statements a test depends on, as far as their text tells.
+"""Finds the statements of a notebook that a test depends on, by analysing their source.
 
-It goes by names, and errs towards "depends": a statement that mentions a variable may have changed it. It decides no
-points, only which cause is named and whether a person is asked to look.
+The analysis uses names and is conservative: a statement that mentions a variable may have changed it. It never
+affects points. It only decides which cause is reported, and whether the result needs review.
 """
 
 import ast
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 ANY_NAME = "*"
 _BUILTINS = {*dir(builtins), "get_ipython", "display"}
-_MAX_CELL_LENGTH = 100_000  # characters that are parsed
+_MAX_CELL_LENGTH = 100_000  # the most characters that are parsed
 _WORD = re.compile(r"[^\W\d]\w*")
 _LOOKS_BOUND = re.compile(r"(?:\b(?:def|class|import|as) +(\w+))|^(\w+) *=", re.MULTILINE)
 _BINDS_ANYTHING = re.compile(r"\b(exec|globals)\(|run_line_magic\('(run|store|load|pylab)'")
@@ -31,15 +31,15 @@ _ONLY_SHOWS = re.compile(r"(print|display|[\w.]+\.(to_\w+|save\w*|head|info|desc
 class TopLevelStatement:
     """One top-level statement, or a whole cell that cannot be parsed."""
 
-    cell: int  # its index
+    cell: int  # the cell's index
     lines: range
     text: str
     binds: frozenset[str]
     uses: frozenset[str]
-    is_definition: bool = False  # of a function or class
+    is_definition: bool = False  # it defines a function or class
     is_import: bool = False
-    replaces: bool = False  # what its names held before no longer matters
-    may_change: bool = False  # the objects that it uses
+    replaces: bool = False  # it overwrites the previous values of its names
+    may_change: bool = False  # it may mutate the objects that it uses
 
 
 def steps_of(cell: int, source: str) -> list[TopLevelStatement]:
@@ -48,7 +48,7 @@ def steps_of(cell: int, source: str) -> list[TopLevelStatement]:
         if steps := [_step(cell, node) for node in nodes]:
             return steps
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        log.debug("A cell is taken as one statement", exc_info=True)
+        log.debug("A cell cannot be parsed, so it is treated as one statement", exc_info=True)
     text = source[:_MAX_CELL_LENGTH]
     binds = frozenset(defined or assigned for defined, assigned in _LOOKS_BOUND.findall(text))
     return [TopLevelStatement(cell, range(source.count("\n") + 2), text, binds, frozenset(_WORD.findall(text)))]
@@ -82,7 +82,7 @@ def _step(cell: int, node: ast.stmt) -> TopLevelStatement:
 
 
 def _global_names(text: str) -> set[str]:
-    """Those that it reads or declares, without the local variables of its functions."""
+    """Returns the global names that the code reads or declares, excluding the local variables of its functions."""
     try:
         tables = [symtable.symtable(text, "<cell>", "exec")]
     except SyntaxError:  # such as an `await` at the top level
@@ -114,7 +114,7 @@ class Dependencies:
         self._bound = {name for step in steps for name in step.binds}
 
     def reach(self, names: Iterable[str]) -> set[str]:
-        """With the names that the notebook's functions among them use, which are looked up at each call."""
+        """Returns these names, plus the globals that the notebook's functions among them look up when called."""
         reached = set(names)
         waiting = list(reached)
         while waiting:
@@ -124,15 +124,15 @@ class Dependencies:
         return reached
 
     def mentions(self, step: TopLevelStatement, name: str) -> bool:
-        """Whether running it may run the function or the module of this name."""
+        """Returns whether running the statement may run the function or module with this name."""
         return not step.is_definition and (name in self._reached[step] or name in _WORD.findall(step.text))
 
     def behind(
         self, names: Iterable[str], cell: int, lost: Collection[TopLevelStatement]
     ) -> dict[TopLevelStatement, bool]:
-        """The statements before a cell that make these names what they are there. `lost` did not run to their end.
+        """Returns the statements before `cell` that determine the values of `names`. Those in `lost` did not finish.
 
-        Each says whether it binds such a name, where the others only may have changed an object.
+        A statement maps to True if it binds such a name, and to False if it may only have mutated an object.
         """
         needed = self.reach(names)
         found = {}
@@ -153,5 +153,5 @@ class Dependencies:
         if not step.may_change:
             return set()
         names = self._reached[step] - self._imported - self._functions
-        # What no statement binds is a builtin, unless a function declares it global.
+        # A name that no statement binds is a builtin, unless a function declares it global.
         return {name for name in names if name in self._bound or name not in _BUILTINS}

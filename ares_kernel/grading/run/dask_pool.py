@@ -27,7 +27,7 @@ def _work_on_worker(job: GradingJob, pickled_files: bytes, store: str) -> JobOut
 
 
 def _in_background(run: Callable[[], JobOutcome]) -> "Future[JobOutcome]":
-    """Unlike an executor's thread, this one does not hold up the exit after Ctrl-C."""
+    """Runs a function in a daemon thread, which, unlike an executor's thread, does not delay exit after Ctrl-C."""
     future: Future[JobOutcome] = Future()
 
     def finish() -> None:
@@ -42,35 +42,36 @@ def _in_background(run: Callable[[], JobOutcome]) -> "Future[JobOutcome]":
 
 
 class DaskPool:
-    """A `Pool` of the workers of one scheduler. A thread of the grader sees each job through."""
+    """A `Pool` that uses the workers of one Dask scheduler. A thread in the grader manages each job."""
 
     def __init__(self, address: str, warn: Callable[[str], None] = log.warning) -> None:
-        for name in ("distributed", "distributed.client"):  # what goes wrong is said in our own words
+        for name in ("distributed", "distributed.client"):  # Ares reports failures with its own messages
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client = distributed.Client(address, timeout=10, set_as_default=False)
             self._client.wait_for_workers(1, dask_workers.WAIT_SECONDS)
         except (OSError, ValueError, TimeoutError) as error:
-            raise SetupError(f"no Dask scheduler with a worker answers at {address}: {error}") from None
+            raise SetupError(f"cannot reach a Dask scheduler with a worker at {address}: {error}") from None
         self._shared: tuple[Files, distributed.Future[bytes]] | None = None
-        self._shipper = FileSender(self._client)
-        self._roster = dask_workers.WorkerRegistry(self._client, address, warn)
+        self._sender = FileSender(self._client)
+        self._registry = dask_workers.WorkerRegistry(self._client, address, warn)
         try:
-            self._roster.begin()
+            self._registry.begin()
         except SetupError:
             self.close()
             raise
 
     def capacity(self) -> int:
-        return 2 * max(1, sum(self._roster.fit().values()))
+        return 2 * max(1, sum(self._registry.fit().values()))
 
     def check_room(self) -> None:
-        self._roster.require_room()
+        self._registry.require_room()
 
     def submit(self, job: GradingJob, shared: Files) -> "Future[JobOutcome]":
         if self._shared is None or self._shared[0] is not shared:
-            # The instructor's files travel once. As bytes, any worker can hold them, also one with no Ares.
-            self._roster.ask_scheduler()
+            # The instructor's files are sent once. As plain bytes they can be stored on any worker, even one without
+            # Ares.
+            self._registry.ask_scheduler()
             self._shared = (shared, self._client.submit(bytes, pickle.dumps(packed(shared)), pure=False))
         job = replace(job, files=packed(job.files), notebook_files=packed(job.notebook_files))
         return _in_background(functools.partial(self._see_through, job, self._shared[1]))
@@ -79,28 +80,28 @@ class DaskPool:
         try:
             while not isinstance(answer := self._try(job, files), JobOutcome):
                 if answer:
-                    self._shipper.supply(job, answer.worker)
-        except CancelledError:  # Dask cancels all when it loses the scheduler, even if that comes back
-            raise self._roster.scheduler_lost() from None
+                    self._sender.supply(job, answer.worker)
+        except CancelledError:  # Dask cancels all jobs when it loses the scheduler, even if it reconnects
+            raise self._registry.scheduler_lost() from None
         except PoolLost:
             raise
         except Exception:
-            self._roster.ask_scheduler()  # if that is gone, no submission is marked with the fault
+            self._registry.ask_scheduler()  # raises if the scheduler is gone, so that no submission is blamed
             raise
         return answer
 
     def _try(self, job: GradingJob, files: "distributed.Future[bytes]") -> JobOutcome | FilesMissing | None:
-        """None if all the workers that it was meant for have left. Dask would wait for them for ever."""
-        workers = self._roster.wait_for_fit()
-        run: Callable[..., JobOutcome | FilesMissing] = _work_on_worker  # Dask hands it the future's result
+        """Runs the job once. Returns None if all its eligible workers have left, since Dask would wait forever."""
+        workers = self._registry.wait_for_fit()
+        run: Callable[..., JobOutcome | FilesMissing] = _work_on_worker  # Dask passes it the future's result
         executor = self._client.get_executor(pure=False, workers=workers)
-        future: Future[JobOutcome | FilesMissing] = executor.submit(run, job, files, self._shipper.store_of(job))
+        future: Future[JobOutcome | FilesMissing] = executor.submit(run, job, files, self._sender.store_of(job))
         while not wait([future], dask_workers.LOOK_SECONDS).done:
-            if self._roster.fit().keys().isdisjoint(workers) and future.cancel():
+            if self._registry.fit().keys().isdisjoint(workers) and future.cancel():
                 return None
         return future.result()
 
     def close(self) -> None:
-        self._roster.close()
-        self._shipper.close()
+        self._registry.close()
+        self._sender.close()
         self._client.close()

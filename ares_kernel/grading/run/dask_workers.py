@@ -1,6 +1,6 @@
-"""Which workers of a Dask cluster may get a job: those with the grader's Ares, and with a room if one is needed.
+"""Tracks which Dask workers can grade: they need the grader's version of Ares, and the OS sandbox if required.
 
-Workers come and go during a run, so a thread keeps asking the scheduler, and checks each that is new.
+Workers join and leave during a run, so a thread polls the scheduler and checks each new worker.
 """
 
 import functools
@@ -21,15 +21,15 @@ from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-WAIT_SECONDS = 600  # a batch system takes its time to start a worker
+WAIT_SECONDS = 600  # a batch system can take a long time to start a worker
 LOOK_SECONDS = 0.5
 _ANSWER_SECONDS = 120
-_SAME_ARES = "install the grader's Ares there, and start the worker again"
+_SAME_ARES = "install the same Ares as on the grader, and restart the worker"
 
 
 @functools.cache
 def code_digest() -> str:
-    """Two installations can have one version number and grade differently, so their code is compared."""
+    """Returns a digest of the installed code, because installations with the same version number can differ."""
     digest = hashlib.sha256()
     for path in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.toml")]):
         digest.update(path.read_text(encoding="utf-8").encode())
@@ -37,7 +37,7 @@ def code_digest() -> str:
 
 
 def _describe_worker() -> tuple[str, str | None]:
-    """Runs on a worker. Its code, and why it has no room: plain values, which every version can send."""
+    """Returns a worker's code digest and why it has no OS sandbox, as plain values that every version can send."""
     room = support.probe()
     return code_digest(), None if room.abi else room.why_not
 
@@ -52,13 +52,13 @@ class _Worker:
 
 def _judged(answer: tuple[str, str | None] | Exception) -> _Worker:
     if isinstance(answer, Exception):
-        return _Worker(other_ares=f"its Ares is missing or another version ({type(answer).__name__}: {answer})")
+        return _Worker(other_ares=f"its Ares is missing or a different version ({type(answer).__name__}: {answer})")
     digest, no_room = answer
-    return _Worker(None if digest == code_digest() else "its Ares is another version", no_room)
+    return _Worker(None if digest == code_digest() else "its Ares is a different version", no_room)
 
 
 class WorkerRegistry:
-    """Lives in the grader, and any thread may ask it."""
+    """The grader's list of usable workers. It can be called from any thread."""
 
     def __init__(self, client: distributed.Client, address: str, warn: Callable[[str], None]) -> None:
         self._client = client
@@ -67,12 +67,12 @@ class WorkerRegistry:
         self._needs_room = False
         self._checked: dict[str, _Worker] = {}
         self._threads: dict[str, int] = {}
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
         self._loss: str | None = None
         self._closed = threading.Event()
 
     def begin(self) -> None:
-        """Raises SetupError unless a worker that is there now can grade."""
+        """Starts tracking workers. Raises SetupError unless one of the current workers can grade."""
         try:
             self._look()
         except PoolLost as loss:
@@ -85,7 +85,7 @@ class WorkerRegistry:
         self._require_one()
 
     def fit(self) -> dict[str, int]:
-        """The threads of each worker that may get a job. Raises PoolLost once the run cannot go on."""
+        """Returns the thread count of each usable worker. Raises PoolLost once the run cannot continue."""
         if self._loss:
             raise PoolLost(self._loss)
         threads = self._threads
@@ -97,7 +97,7 @@ class WorkerRegistry:
         return list(workers)
 
     def ask_scheduler(self) -> dict[str, int]:
-        """The threads of all workers. Raises PoolLost if there is no answer."""
+        """Returns the thread count of every worker. Raises PoolLost if the scheduler does not respond."""
         try:
             if self._client.status == "running":
                 return dict(self._client.nthreads(callback_timeout=_ANSWER_SECONDS))
@@ -106,7 +106,7 @@ class WorkerRegistry:
         raise self.scheduler_lost()
 
     def scheduler_lost(self) -> PoolLost:
-        return PoolLost(f"the connection to the Dask scheduler at {self._address} is lost")
+        return PoolLost(f"the connection to the Dask scheduler at {self._address} was lost")
 
     def close(self) -> None:
         self._closed.set()
@@ -115,13 +115,13 @@ class WorkerRegistry:
         if worker.other_ares:
             return f"{worker.other_ares}; {_SAME_ARES}"
         if worker.no_room is not None and self._needs_room:
-            return f"grading needs the room, and it has none: {worker.no_room}; run `ares doctor` there"
+            return f"grading requires the OS sandbox, which it lacks: {worker.no_room}; run `ares doctor` there"
         return None
 
     def _objections(self) -> list[str]:
-        """One for each machine and cause, since a machine has a worker for each core."""
+        """Returns one message per machine and cause, since a machine has a worker for each core."""
         objections = {
-            f"a worker on {get_address_host(name)} gets no work: {objection}"
+            f"a worker on {get_address_host(name)} is not used: {objection}"
             for name, worker in self._checked.items()
             if (objection := self._objection(worker))
         }
@@ -138,11 +138,11 @@ class WorkerRegistry:
             self._checked = self._checked | self._check(new)
 
     def _check(self, names: list[str]) -> dict[str, _Worker]:
-        """One that cannot be reached is left out, and so is asked again at the next look."""
+        """Checks these workers. An unreachable worker is omitted, so that the next poll checks it again."""
         try:
             answers = self._client.run(_describe_worker, workers=names, on_error="return")
         except Exception:
-            log.debug("The new workers cannot be asked", exc_info=True)
+            log.debug("The new workers cannot be queried", exc_info=True)
             return {}
         return {name: _judged(answer) for name, answer in answers.items() if not isinstance(answer, OSError)}
 
@@ -152,15 +152,15 @@ class WorkerRegistry:
         except PoolLost as loss:
             self._loss = str(loss)
         finally:
-            self._loss = self._loss or "the cluster is no longer followed"  # so that no job waits for ever
+            self._loss = self._loss or "the cluster is no longer being monitored"  # so that no job waits forever
 
     def _look_until_closed(self) -> None:
         none_since = None
         while not self._closed.wait(LOOK_SECONDS):
             self._look()
             for objection in self._objections():
-                if objection not in self._said:
-                    self._said.add(objection)
+                if objection not in self._reported:
+                    self._reported.add(objection)
                     self._warn(objection)
             if self.fit():
                 none_since = None

@@ -1,6 +1,6 @@
-"""Brings the shared files to a Dask worker, when it gets the first job that needs them.
+"""Sends the shared files to a Dask worker when it gets the first job that needs them.
 
-They go in pieces to the worker's own folder, which Dask clears away if the grader cannot.
+They are sent in pieces to the worker's local folder, which Dask cleans up if the grader cannot.
 """
 
 import hashlib
@@ -29,14 +29,14 @@ _MAX_PIECES = 1000  # in one message
 
 @dataclass(frozen=True)
 class FilesMissing:
-    """A worker's answer to a job whose shared files it does not have."""
+    """A worker's reply to a job whose shared files it does not have."""
 
     worker: str
 
 
 @dataclass(frozen=True)
 class _Piece:
-    """A stretch of one file."""
+    """A chunk of one file."""
 
     name: str
     offset: int
@@ -56,7 +56,7 @@ def work_in_place(job: GradingJob, files: Files, store: str) -> JobOutcome | Fil
         return FilesMissing(worker.address)
     config = job.config.changed(
         shared={name: str(folder / name) for name in job.config.shared},
-        secret=(*job.config.secret, str(folder.parent)),  # which holds the other assignments' files
+        secret=(*job.config.secret, str(folder.parent)),  # the parent contains the other assignments' files
     )
     shared = {name: replace(file, path=folder / name) for name, file in job.shared.items()}
     return work(replace(job, config=config, shared=shared), files)
@@ -95,7 +95,7 @@ def _pieces(files: SharedFiles) -> Iterator[_Piece]:
 
 
 def _messages(files: SharedFiles) -> Iterator[list[_Piece]]:
-    """Small files travel together."""
+    """Groups pieces into messages, so that small files are sent together."""
     message: list[_Piece] = []
     size = 0
     for piece in _pieces(files):
@@ -109,7 +109,7 @@ def _messages(files: SharedFiles) -> Iterator[list[_Piece]]:
 
 
 class FileSender:
-    """Sends and removes the shared files of one grading run. It lives in the grader, and any thread may call it."""
+    """Sends and removes the shared files of one grading run. It runs in the grader, and is thread-safe."""
 
     def __init__(self, client: distributed.Client) -> None:
         self._client = client
@@ -119,7 +119,7 @@ class FileSender:
         self._supplied: set[str] = set()
 
     def store_of(self, job: GradingJob) -> str:
-        """Where a job's files go, from a worker's own folder. Each assignment has one such place."""
+        """Returns the folder for a job's files, relative to the worker's local folder. Each assignment has one."""
         return f"{self._root}/{hashlib.sha256(os.fsencode(job.config.folder)).hexdigest()[:16]}"
 
     def supply(self, job: GradingJob, worker: str) -> None:
@@ -129,11 +129,11 @@ class FileSender:
         except Exception:
             if worker in self._client.nthreads():
                 raise
-            log.debug("%s has left while it got the shared files", worker, exc_info=True)
+            log.debug("%s left while it was receiving the shared files", worker, exc_info=True)
 
     def _send(self, files: SharedFiles, store: str, worker: str) -> None:
         if self._client.run(_has, store, workers=[worker])[worker]:
-            return  # another job has asked first
+            return  # they were already sent for another job
         for message in _messages(files):
             if self._is_closed:
                 raise SetupError("grading has ended")

@@ -20,15 +20,15 @@ log = logging.getLogger(__name__)
 
 
 def check_secrets_kept(config: SandboxConfig, place: str) -> None:
-    """Refuses once, before anything is graded, what each job would refuse."""
+    """Raises SetupError before grading starts if the policy would make every job fail its check of secret paths."""
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as base:
         RunFolder(config, place, {}, Path(base).resolve()).require_secrets_kept()
 
 
 class RunFolder:
-    """One run's folder, on the worker.
+    """The folder of one run, on the worker.
 
-    It lies as deep below `base` as `place` does below the root, so that a relative grant can lead out of it.
+    It is as deep under `base` as `place` is under the root, so that a relative grant can point outside it.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class RunFolder:
         self.config = config.changed(
             folder=str(self.path),
             modules=config.modules | moved,
-            secret=(*config.secret, *machine_places()),  # a cluster's worker has its own
+            secret=(*config.secret, *machine_places()),  # a cluster worker has its own secret paths
             vault=str(self._vault),
         )
         examiners = names.values() if config.policy.is_isolated else ()
@@ -60,39 +60,39 @@ class RunFolder:
         for plan in (RoomPlan.of(self.config), RoomPlan.of(self.config, examiner=self.config.policy.is_isolated)):
             for folder, place in plan.exposed_secrets():
                 raise SetupError(
-                    f"{self.config.policy_file}: a grant lets code create or delete files in {folder}, so the room"
-                    f" cannot keep {place} closed; grant a folder that does not hold it"
+                    f"{self.config.policy_file}: a grant lets code create or delete files in {folder},"
+                    f" so the OS sandbox cannot protect {place}; grant a folder that does not contain it"
                 )
 
     def _link_outside_grants(self, place: Path, base: Path) -> None:
-        """A grant such as ../../../data leads to the course's own folder, as it does on stock nbgrader."""
+        """Adds links so that a grant such as ../../../data reaches the course's folder, as in plain nbgrader."""
         policy = self.config.policy
         allows = [allow for part in (policy, *policy.policies.values()) for allow in (part.allow, part.trusted.allow)]
         for grant in (grant for allow in allows for grant in allow.files if not os.path.isabs(grant.path)):
             link = Path(os.path.normpath(self.path / grant.path))
             real = Path(os.path.normpath(place / grant.path))
             if not link.is_relative_to(base):
-                raise SetupError(f"the grant on {grant.path} leads above the root of the file system")
+                raise SetupError(f"the grant on {grant.path} points above the root of the file system")
             if not link.is_relative_to(self.path) and real.exists() and not os.path.lexists(link):
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(real)
 
     def fill(self, running: str = "") -> None:
-        """`running` is the file name of the notebook that is about to run, which the folder does not contain."""
+        """Fills the folder with the run's files, except for `running`, the notebook that is about to run."""
         scratch_folders.remove(str(self.path))
         self._withheld = {name: file for name, file in self.files.items() if name == running}
-        # The room judges a link by where it leads, so only the examiner gets through these.
+        # The OS sandbox checks the target of a link, so only the examiner can follow these links.
         links = {name: self._vault / name for name in self.config.policy.grading.private}
         links = {name: target for name, target in links.items() if target.exists()}
-        links |= self._shared  # one for each file, so that a notebook can write beside them
+        links |= self._shared  # one link per file, so that a notebook can write next to them
         files = merged(self.files, links)
         write_files({name: file for name, file in files.items() if name not in links and name != running}, self.path)
         for name, target in sorted(links.items()):
             if not os.path.lexists(link := self.path / name):
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(target)
-        for file, words in list(reserved_files(self.config)):
-            self.notes[f"left out: {words.removeprefix(f'{self.path}{os.sep}').removesuffix('; rename it')}"] = None
+        for file, message in list(reserved_files(self.config)):
+            self.notes[f"skipped: {message.removeprefix(f'{self.path}{os.sep}').removesuffix('; rename it')}"] = None
             file.unlink()
         self._as_filled = self._stamps()
 
@@ -101,7 +101,7 @@ class RunFolder:
         return {name: ((found := path.stat()).st_mtime_ns, found.st_size) for name, path in files.items()}
 
     def set_aside(self, aside: Path) -> list[str]:
-        """The next notebook starts from the files that this one has left. Returns those that it wrote."""
+        """Keeps this notebook's files as the starting point for the next one. Returns the names that it wrote."""
         try:
             written = [name for name, stamp in self._stamps().items() if self._as_filled.get(name) != stamp]
             self.path.rename(aside)

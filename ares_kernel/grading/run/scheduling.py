@@ -1,4 +1,4 @@
-"""The order in which jobs run, and which of them run again."""
+"""Decides the order in which jobs run, and which of them are repeated."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -11,11 +11,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 TRIES_ALONE = 2
-LARGEST_GROUP = 10  # between two groups the workers get new jobs, and the gradebook is free
+LARGEST_GROUP = 10  # between groups, the workers get new jobs and the gradebook is unlocked
 
 
 class PoolLost(Exception):
-    """No further job can run. That ends the run, and is the fault of no submission."""
+    """No more jobs can run. This ends the run, and no submission is blamed for it."""
 
 
 def run_all(
@@ -29,10 +29,10 @@ def run_all(
 def run_in_groups(
     tasks: Iterator[T], submit: Callable[[T], "Future[JobOutcome]"], at_once: Callable[[], int]
 ) -> Iterator[list[tuple[T, "Future[JobOutcome]"]]]:
-    """Yields the tasks that have ended, oldest first, each with its last run. It never waits for a group to fill.
+    """Yields groups of finished tasks, oldest first, each with its last run. It never waits for a group to fill.
 
-    A run that broke or is in doubt proves nothing: a neighbour may have taken the cores, the memory or the worker.
-    So it is repeated at the end, alone.
+    A run that failed or is in doubt is inconclusive: another job may have used up the cores or the memory, or killed
+    the worker. Such a run is therefore repeated on its own at the end.
     """
     running: dict[Future[JobOutcome], T] = {}
     to_repeat: list[T] = []

@@ -1,4 +1,4 @@
-"""For `ares check`: tries each of a course's own places from a real room, with the guard switched off."""
+"""Tests, for `ares check`, that the OS sandbox alone protects each of a course's secret paths."""
 
 import contextlib
 import glob
@@ -18,7 +18,10 @@ from ares_kernel.util.errors import SetupError
 
 
 def try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> dict[str, bool]:
-    """Whether a submission could open each place that holds a file. SetupError where grading would be refused."""
+    """Returns, for each secret path that has a file, whether a submission could open it with the guard off.
+
+    Raises SetupError if grading would be refused.
+    """
     with scratch_folder(launcher) as base, scratch_folder(launcher) as other_room:
         (other_room / "file").touch()
         folder = RunFolder(config, autograded, {}, base)
@@ -26,14 +29,14 @@ def try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> di
         grants = [path for path, _ in RoomPlan.of(folder.config).grants()]
         with contextlib.closing(Session(folder.config, launcher, Frontend(), RunMode(guard=False))) as session:
             if not _can_open(session, os.devnull):
-                raise SetupError("a kernel in the room runs no code; run `ares doctor`")
+                raise SetupError("a kernel in the OS sandbox cannot run any code; run `ares doctor`")
             places = dict.fromkeys([*config.secret, *config.originals])
             samples = {place: _sample(place, grants, base) for place in places}
             return {place: _can_open(session, file) for place, file in samples.items() if file}
 
 
 def _sample(place: str, grants: list[str], own: Path) -> str | None:
-    """A file of the place that no grant further inside opens on purpose."""
+    """Returns a file under `place` that is not deliberately opened by a more specific grant."""
     opened = [str(own), *(path for path in grants if path != place and covers(place, path))]
     return next((file for file in _files(place) if not any(covers(path, file) for path in opened)), None)
 
@@ -47,6 +50,6 @@ def _files(place: str) -> Iterator[str]:
 
 
 def _can_open(session: Session, path: str) -> bool:
-    """It reads and writes nothing."""
+    """Returns whether the kernel can open the file. Nothing is read or written."""
     cells = (f"import os; os.close(os.open({path!r}, os.{flag}))" for flag in ("O_RDONLY", "O_WRONLY"))
     return any(not session.ask(Request("execute_request", {"code": code})).error for code in cells)

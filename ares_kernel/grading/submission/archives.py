@@ -1,4 +1,4 @@
-"""Reads students' zip files into memory. Nothing is written, so no name in one can lead anywhere."""
+"""Reads students' zip files into memory. Nothing is extracted to disk, so member names cannot escape a folder."""
 
 import contextlib
 import fnmatch
@@ -13,33 +13,33 @@ from pathlib import Path, PurePosixPath
 from ares_kernel.grading.files import MAX_FILES, FileData
 from ares_kernel.util.errors import SetupError, read_bounded
 
-MAX_BYTES = 200 * 10**6  # of a zip file, and of all that is read in search of a submission's notebooks
-_MAX_NAME_LENGTH = 1000  # bytes of a member's path
+MAX_BYTES = 200 * 10**6  # limits one zip file, and the total read while searching a submission
+_MAX_NAME_LENGTH = 1000  # the length of a member's path, in bytes
 _MAX_PART_LENGTH = 255
 _MAX_PARTS = 30
 _ENCRYPTED = 0x1
 _NAME_IS_UTF8 = 0x800
 _LISTED_MEMBER = b"PK\x01\x02"
-# zipfile puts no bound on what one step of the other methods yields.
+# With other compression methods, zipfile does not limit the output of one decompression step.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _JUNK = ("__MACOSX", "._*", ".DS_Store", ".ipynb_checkpoints", ".virtual_documents")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, ValueError)
 
 
 def is_junk(name: str, ignore: Collection[str] = ()) -> bool:
-    """Whether a file is one that a system or an editor made beside the student's work."""
+    """Returns whether a file was created by an operating system or an editor rather than by the student."""
     return any(fnmatch.fnmatch(part, pattern) for part in name.split("/") for pattern in (*_JUNK, *ignore))
 
 
 class ByteBudget:
-    """The bytes that may still be read for one submission, so that many small bombs are no better than a large one."""
+    """The bytes that may still be read for one submission. One total also stops many small zip bombs."""
 
     def __init__(self) -> None:
         self._left = MAX_BYTES
 
     def spend(self, size: int, where: str) -> None:
         if size > self._left:
-            raise SetupError(f"{where}: it would pass the limit of {MAX_BYTES:,} bytes that are unpacked or searched")
+            raise SetupError(f"{where}: reading it would exceed the limit of {MAX_BYTES:,} bytes per submission")
         self._left -= size
 
 
@@ -52,16 +52,16 @@ class Archive:
         self.left_out: list[str] = []
         self._budget = budget
         data = read_bounded(path, MAX_BYTES)
-        # Counted first, because zipfile makes an object for each member as it opens the file.
+        # Count the members first, because zipfile creates an object for each one when it opens the file.
         if data.count(_LISTED_MEMBER) > MAX_FILES:
-            raise SetupError(f"{name}: it holds more files than the limit of {MAX_FILES:,}")
+            raise SetupError(f"{name}: it contains more files than the limit of {MAX_FILES:,}")
         with self._reading():
             self._zip = zipfile.ZipFile(io.BytesIO(data))
         for member in self._zip.infolist():
             self._list(member, ignore)
         for folder in {str(parent) for inner in self.members for parent in PurePosixPath(inner).parents}:
             if self.members.pop(folder, None):
-                self.left_out.append(f"{name}/{folder} was left out: a folder has the same name")
+                self.left_out.append(f"{name}/{folder} was skipped: a folder has the same name")
 
     def _list(self, member: zipfile.ZipInfo, ignore: Collection[str]) -> None:
         spelled = _name_of(member)
@@ -69,7 +69,7 @@ class Archive:
         if spelled.endswith("/") or is_junk(inner, ignore):
             return
         if cause := _refusal(inner, member):
-            self.left_out.append(f"{spelled[:200]} in {self.name} was left out: {cause}")
+            self.left_out.append(f"{spelled[:200]} in {self.name} was skipped: {cause}")
         else:
             self.members[inner] = member
 
@@ -81,9 +81,9 @@ class Archive:
         if member.flag_bits & _ENCRYPTED:
             raise SetupError(f"{self.name}: it is encrypted")
         if member.compress_type not in _METHODS:
-            raise SetupError(f"{self.name}: it is packed with another method than Deflate")
+            raise SetupError(f"{self.name}: it uses a compression method other than Deflate")
         with self._reading(), self._zip.open(member) as file:
-            # With no size, zipfile would inflate all of a member that understates its own.
+            # Without a size, zipfile would decompress the whole of a member that understates its size.
             data = file.read(member.file_size + 1)
         is_program = (member.external_attr >> 16) & stat.S_IXUSR
         return FileData(data, 0o755 if is_program else 0o644)
@@ -93,11 +93,14 @@ class Archive:
         try:
             yield
         except _DAMAGE as error:
-            raise SetupError(f"{self.name}: it is damaged, or no zip file ({error!s:.80})") from None
+            raise SetupError(f"{self.name}: it is damaged, or is not a zip file ({error!s:.80})") from None
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 and does not say so, and some programs on Windows write backslashes."""
+    """Returns a member's normalised name.
+
+    macOS writes UTF-8 without declaring it, and some Windows programs write backslashes.
+    """
     name = member.filename
     if not member.flag_bits & _NAME_IS_UTF8:
         try:
@@ -110,7 +113,7 @@ def _name_of(member: zipfile.ZipInfo) -> str:
 def _refusal(name: str, member: zipfile.ZipInfo) -> str | None:
     parts = name.encode().split(b"/")
     if name == "." or b".." in parts or re.match("/|[A-Za-z]:/", name):
-        return "its name leads out of the folder"
+        return "its path points outside the folder"
     if len(name.encode()) > _MAX_NAME_LENGTH or len(parts) > _MAX_PARTS or max(map(len, parts)) > _MAX_PART_LENGTH:
         return "its name is too long"
     if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG):

@@ -24,7 +24,7 @@ from ares_kernel.grading.submission.search import MAX_NOTEBOOKS, Candidate, Sear
 from ares_kernel.util.errors import SetupError
 
 MAX_BYTES = 10**9
-_MAX_NAMED = 10  # files in one note
+_MAX_NAMED = 10  # the most files that one note lists
 
 
 @dataclass
@@ -34,9 +34,9 @@ class Submission:
     notebooks: dict[str, NotebookNode] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
     notebook_files: Files = field(default_factory=dict)  # the notebooks that are not graded in this run
-    unreadable: dict[str, str] = field(default_factory=dict)  # the cause, by the notebook's name
-    notes: list[str] = field(default_factory=list)  # what may have cost points
-    remarks: list[str] = field(default_factory=list)  # what has not
+    unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by notebook name
+    notes: list[str] = field(default_factory=list)  # problems that may have cost points
+    remarks: list[str] = field(default_factory=list)  # observations that did not affect points
 
 
 def read_submission(
@@ -46,9 +46,9 @@ def read_submission(
     ignore: Collection[str],
     shared: Collection[str] = (),
 ) -> Submission:
-    """`templates` are all the notebooks of the assignment, and `names` those that are to be graded.
+    """Reads a submission. `templates` are all notebooks of the assignment, and `names` are the ones to grade.
 
-    The student's copies of the `shared` files are passed over.
+    The student's copies of the `shared` files are ignored.
     """
     if folder.is_symlink():
         raise SetupError("the submission's folder is a link")
@@ -83,24 +83,24 @@ class _Reader:
 
     @cached_property
     def _search(self) -> Search | SetupError:
-        """Made on demand: tidy work is never searched, so the zip files beside it stay closed."""
+        """The search for misplaced notebooks. It is lazy, so zip files are not opened if the notebooks are in order."""
         try:
             return Search(self._files | self._under_wrong_name(), self._templates, self._ignore)
         except SetupError as error:
             return error
 
     def _under_wrong_name(self) -> dict[str, Path]:
-        """The files that have the name of one of the assignment's notebooks, and the cells of another."""
+        """Returns the files that have the name of one of the assignment's notebooks, but the cells of another."""
         found = {}
         for name, path in self._in_place.items():
-            with contextlib.suppress(SetupError):  # it is reported when its own turn comes
+            with contextlib.suppress(SetupError):  # the error is reported when that notebook is read
                 if (fits := recognise(self._read_in_place(name), self._templates)) and name not in fits:
                     found[path.name] = path
         return found
 
     def read(self, names: Collection[str]) -> Submission:
         submission = self._submission
-        submission.notes += [f"{name} was left out: it is a link or a special file" for name in self._others[:20]]
+        submission.notes += [f"{name} was skipped: it is a link or a special file" for name in self._others[:20]]
         for name in names:
             try:
                 submission.notebooks[name], files = self._choose(name)
@@ -124,7 +124,7 @@ class _Reader:
         answers = answered(template, notebook)
         if name in fits and len(answers) == count_answer_cells(template):
             return notebook, dict(self._files)
-        # The fetched notebook often stays as it was, and the work is uploaded beside it.
+        # Students often leave the fetched notebook unchanged, and upload their work next to it.
         search = self._search
         is_empty = is_untouched(template, notebook)
         if isinstance(search, SetupError):
@@ -145,7 +145,7 @@ class _Reader:
             return self._choose_misplaced(name, f"{name}.ipynb has no answers", is_damaged=not is_empty)
         if better:
             listed = _listed([str(each.path) for each in better])
-            self._submission.notes.append(f"{name}.ipynb was graded, but answers that it lacks are in {listed}")
+            self._submission.notes.append(f"{name}.ipynb was graded, but it lacks answers that are in {listed}")
         elif is_empty:
             self._submission.notes += search.problems[:_MAX_NAMED]
         return notebook, dict(self._files)
@@ -172,12 +172,12 @@ class _Reader:
             raise SetupError(f"{cause}, and no other file was searched: {search}")
         chosen = self._the_one_that_fits(search, name, cause)
         files = search.files_for(chosen, self._shared)
-        words = f"{cause}, so {chosen.path} was graded in its place"
-        # A damaged file may have been the later version, so a person should see any points that were lost.
+        message = f"{cause}, so {chosen.path} was graded in its place"
+        # The damaged file may have been the newer version, so the instructor should review any lost points.
         if is_damaged:
-            self._submission.notes.append(words)
+            self._submission.notes.append(message)
         else:
-            self._submission.remarks.append(words)
+            self._submission.remarks.append(message)
         self._submission.notes += search.problems[:_MAX_NAMED]
         return chosen.notebook, files
 
@@ -193,7 +193,7 @@ class _Reader:
         raise SetupError("; ".join([outcome, *search.problems[:_MAX_NAMED]]))
 
     def _add_files(self, name: str, files: Files) -> None:
-        """The notebooks of an assignment run in one folder, wherever each was found."""
+        """Adds a notebook's files. All notebooks of an assignment run in one folder, wherever each was found."""
         known = self._submission.files
         notebooks = {path: file for path, file in files.items() if path.endswith(".ipynb")}
         self._submission.notebook_files |= dict(islice(_small(notebooks), MAX_NOTEBOOKS))

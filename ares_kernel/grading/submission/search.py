@@ -1,6 +1,6 @@
-"""Looks through a student's folder for notebooks that are not where they belong.
+"""Searches a student's folder for misnamed or misplaced notebooks.
 
-A zip file counts as a folder of its name, so a notebook in one has a path such as `work.zip/ps1/p.ipynb`.
+A zip file is treated as a folder, so a notebook inside one has a path such as `work.zip/ps1/p.ipynb`.
 """
 
 import re
@@ -19,22 +19,22 @@ from ares_kernel.util.errors import SetupError
 
 MAX_NOTEBOOKS = 100
 MAX_ARCHIVES = 10
-# Browsers and mail programs add to the name.
+# Browsers and mail programs add suffixes to file names.
 _NOTEBOOK = re.compile(r"\.ipynb( ?\(\d+\))?(\.json|\.txt)?\Z", re.IGNORECASE)
 
 
 def composed(name: str) -> str:
-    """Some systems save an accent as two characters."""
+    """Normalises a name, because some systems store an accented letter as two characters."""
     return unicodedata.normalize("NFC", name)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A file that holds a notebook."""
+    """A file that contains a notebook."""
 
     path: PurePosixPath
     notebook: NotebookNode
-    fits: list[str]  # names of the instructor's notebooks
+    fits: list[str]  # the names of the instructor's notebooks that it matches
     archive: Archive | None
 
     def is_called(self, name: str) -> bool:
@@ -42,7 +42,7 @@ class Candidate:
 
 
 class Search:
-    """The misplaced notebooks of one submission. `files` are all of its files but the notebooks that are in place."""
+    """Finds the misplaced notebooks of one submission. `files` excludes the notebooks that are in the right place."""
 
     def __init__(
         self, files: Mapping[str, Path], templates: Mapping[str, NotebookNode], ignore: Collection[str]
@@ -56,7 +56,7 @@ class Search:
         self._unpacked: dict[str, Files] = {}
         names = sorted(name for name in files if not is_junk(name))
         archives = [name for name in names if name.lower().endswith(".zip")]
-        # The student's work could be in the part that a limit cuts off, so nothing is chosen from the rest.
+        # If a limit is exceeded, nothing is chosen, because the student's work could be in the part that is not read.
         if len(archives) > MAX_ARCHIVES:
             raise SetupError(f"there are more zip files than the limit of {MAX_ARCHIVES}")
         for name in self._notebooks_among(names):
@@ -107,12 +107,12 @@ class Search:
         self._candidates.append(Candidate(PurePosixPath(path), notebook, recognise(notebook, self._templates), archive))
 
     def fitting(self, name: str) -> list[Candidate]:
-        """The files that could be this notebook, with one for each set of identical copies."""
+        """Returns the files that could be this notebook, keeping one of each set of identical copies."""
         fits = [each for each in self._candidates if self._could_be(each, name)]
         template = self._templates[name]
         with_answers = [each for each in fits if answered(template, each.notebook)]
         fits = with_answers or [each for each in fits if not is_untouched(template, each.notebook)] or fits
-        # In any one folder the right name decides, as it does at the top.
+        # Within one folder, a file with the correct name wins, as it does at the top level.
         decided = {each.path.parent for each in fits if each.is_called(name)}
         fits = [each for each in fits if each.is_called(name) or each.path.parent not in decided]
         distinct: dict[object, Candidate] = {}
@@ -123,13 +123,16 @@ class Search:
     def _could_be(self, candidate: Candidate, name: str) -> bool:
         if len(candidate.fits) == 1:
             return candidate.fits == [name]
-        # Where the cells do not tell, the file's name may.
+        # If the cells are not conclusive, use the file name.
         stem = composed(candidate.path.name).casefold()
         hinted = [each for each in candidate.fits if stem.startswith(composed(each).casefold())]
         return max(hinted, key=len) == name if hinted else not candidate.fits and candidate.is_called(name)
 
     def _neighbours(self, candidate: Candidate) -> int:
-        """Of identical copies, the one that has the student's modules and data beside it is the one to run."""
+        """Counts the files next to a candidate.
+
+        Among identical copies, the one with the student's modules and data is run.
+        """
         archive = candidate.archive
         names = [f"{archive.name}/{inner}" for inner in archive.members] if archive else self._files
         paths = (PurePosixPath(name) for name in names if not self._is_notebook(name) and not is_junk(name))
@@ -139,8 +142,11 @@ class Search:
         )
 
     def files_for(self, candidate: Candidate, shared: Collection[str]) -> Files:
-        """The folder to run it in: what lay beside it, then what lay in each folder above, as far as names are free."""
-        copies = {str(folder / name) for folder in candidate.path.parents for name in shared}  # which stay unread
+        """Returns the files to run a candidate with.
+
+        Files next to it take priority, followed by those of each parent folder.
+        """
+        copies = {str(folder / name) for folder in candidate.path.parents for name in shared}  # these are never read
         files: Files = {name: path for name, path in self._files.items() if name not in copies}
         if archive := candidate.archive:
             files.pop(archive.name, None)
@@ -151,7 +157,7 @@ class Search:
             path = PurePosixPath(name)
             folder = next(parent for parent in path.parents if parent in layers)
             moved = path.relative_to(folder)
-            # One of the exchange's names further down is the student's own file, and must not take its place.
+            # A nested file with the name of an exchange file is the student's own, and must not replace the real one.
             if name not in notebooks and (moved == path or moved.parts[0] not in EXCHANGE_FILES):
                 layers[folder][str(moved)] = file
         return merged(*layers.values())

@@ -69,7 +69,7 @@ def test_run_sums_up_and_leaves_its_input_alone(work):
         (None, "cannot be read"),
         ("", "is empty"),
         ('{\n"cells": [,', "line 2"),
-        ('{"nbformat": 4, "cells": [1]}', "no notebook"),
+        ('{"nbformat": 4, "cells": [1]}', "not a notebook"),
     ],
 )
 def test_a_notebook_that_cannot_be_read_gets_a_message(work, text, words):
@@ -175,5 +175,5 @@ def test_learn_keeps_isolation_and_says_what_would_surprise(work):
     assert "your cells import jinja2" in command(work, "ares", "check", status=None)
     lay_out(work, {"allow": {"imports": ["jinja2", "pandsa"], "stdlib": ["all", "os.path"]}})
     said = command(work, "ares", "check", status=None)
-    assert "misspelt: pandsa" in said and "your cells import" not in said
-    assert "no standard module of this Python: all;" in said
+    assert "not installed here: pandsa" in said and "your cells import" not in said
+    assert "not in this Python's standard library: all;" in said

@@ -49,7 +49,7 @@ def test_manual_grades_extra_credit_and_penalties_count_as_in_nbgrader(work, pen
     marks = entry(Mark(2, manual=0), Mark(4, extra=0.5), Mark(extra=1), penalty=penalty)
     (row,) = rows_of(work, [Record(student="a", **RAN)], {"a": marks})
     assert (row.points, row.final_points) == (4.5, final)
-    assert row.notes == ["one (p): the manual grade of 0 counts, and is below the automatic 2"]
+    assert row.notes == ["one (p): the manual grade of 0 counts, although it is below the automatic 2"]
 
 
 @pytest.mark.parametrize("tests", [[], [failed("one", review=True), failed("two")]], ids=["released", "current"])
