@@ -12,10 +12,10 @@ jobs:
   ci:
     runs-on: ubuntu-latest
     timeout-minutes: 60
-    # The script is written for Debian, as root. Docker's own filter would stand in front of the room's.
+    # The script is written for Debian, as root. Docker's default seccomp profile applies, as on most hubs.
     container:
       image: python:3.11-bookworm
-      options: --init --security-opt seccomp=unconfined
+      options: --init
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

@@ -15,7 +15,7 @@ from ares_kernel.assignment.trusted_modules import (
 from ares_kernel.language import _, language_of_locale, speaking
 from ares_kernel.policy import discovery
 from ares_kernel.policy.chosen_language import language_in
-from ares_kernel.policy.course import is_course_source
+from ares_kernel.policy.course import is_course_source, source_of_submission
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.secret_places import usual_places
@@ -41,19 +41,22 @@ def unsealed_config(folder: Path, policy_file: Path | None) -> SandboxConfig:
 
 def read_config(folder: Path, given: Path | None = None) -> SandboxConfig:
     try:
-        return _sealed_config(folder, given)
+        return _sealed_config(folder.resolve(), given)
     except OSError as error:  # for example, this user cannot read a folder in `sources`
         cause = _("cannot be read ({reason})").format(reason=error.strerror)
         raise SetupError.at(Path(error.filename or folder), None, cause) from None
 
 
 def _sealed_config(folder: Path, given: Path | None) -> SandboxConfig:
-    policy_file = discovery.find_policy(folder.resolve(), given)
-    config = unsealed_config(folder, policy_file)
-    path = seal_path(policy_file, folder)
+    # A submission gets its policy, its seal and its trusted modules from the assignment's source.
+    origin = source_of_submission(folder) or folder
+    policy_file = discovery.find_policy(origin, given)
+    config = unsealed_config(origin, policy_file)
+    path = seal_path(policy_file, origin)
     is_pinned = given or os.environ.get("ARES_POLICY")
     is_source = is_course_source(Path(config.folder))
     seal = _seal_of_source(config) if is_source and not is_pinned else read_seal(path)
+    config = config.changed(folder=str(folder))
     if problems := [*seal_problems(config, seal, path), *(message for _file, message in reserved_files(config))]:
         raise SetupError("\n".join(problems))
     return config.changed(seal=seal)
@@ -92,7 +95,9 @@ def config_or_refusal(folder: Path, given: Path | None = None) -> SandboxConfig:
         config = read_config(folder, given)
     except SetupError:
         config = _refusing(folder, given)
-    return config if config.policy_file else config.changed(needed_folder=needed_folder(Path(config.folder)))
+    if config.policy_file or source_of_submission(Path(config.folder)):
+        return config
+    return config.changed(needed_folder=needed_folder(Path(config.folder)))
 
 
 def _refusing(folder: Path, given: Path | None) -> SandboxConfig:

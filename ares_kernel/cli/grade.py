@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from ares_kernel.cli.console import progress, say, shown, warn
 from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.run.capacity import default_workers
 from ares_kernel.grading.run.pools import Pool, ProcessPool
 from ares_kernel.policy.course import course_of
-from ares_kernel.supervisor.limits.cpu_waits import usable_cores
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 
@@ -33,7 +33,7 @@ def _is_first_grading(assignments: list[str]) -> bool:
 
 def _pool(jobs: int | None, scheduler: str | None, room: bool, expects_work: bool) -> Pool:
     if scheduler is None:
-        pool = ProcessPool(jobs or usable_cores(), room)
+        pool = ProcessPool(jobs or default_workers(), room)
         if expects_work:
             pool.start_early()  # the workers warm up while nbgrader is imported
         return pool
@@ -103,7 +103,7 @@ def grade(
     _require("nbgrader", "grading", "ares grade")
     require_temp_folder()
     if students and len(assignments) == 1:
-        jobs = min(jobs or usable_cores(), len(students))
+        jobs = min(jobs or default_workers(), len(students))
     expects_work = force or bool(order.only or order.policy) or _is_first_grading(assignments)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work)) as pool:
         converter = _converter(force, report, room)

@@ -177,7 +177,7 @@ def grade(
             metavar="N",
             min=1,
             max=1024,
-            help="How many submissions to grade in parallel. Default: one per core.",
+            help="How many submissions to grade in parallel. Default: one per core, within CPU and memory limits.",
         ),
     ] = None,
     student: Annotated[list[str] | None, Option(metavar="ID", help="Grade only this student. Can be repeated.")] = None,

@@ -15,7 +15,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 
 from ares_kernel.assignment.moved_notebooks import MARK
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.policy.course import is_course_source
+from ares_kernel.policy.course import is_course_source, source_of_submission
 from ares_kernel.policy.discovery import SEAL_NAME, find_policy
 from ares_kernel.util.errors import SetupError
 
@@ -50,6 +50,18 @@ def is_released(notebook: Notebook, folder: Path) -> bool:
         return True
     # Earlier versions released notebooks without the `ares` metadata.
     return (folder / SEAL_NAME).exists() and any(_section(cell, "nbgrader") for cell in notebook.get("cells", ()))
+
+
+def is_submission(folder: Path) -> bool:
+    """Returns whether a folder contains a student's work on a Python assignment, as submitted or as graded.
+
+    Such a notebook always runs on `KERNEL`. Its metadata comes from the student, so only the source is consulted.
+    """
+    source = source_of_submission(folder)
+    if source is None:
+        return False
+    notebooks = list(source.glob("*.ipynb"))
+    return not notebooks or any(is_python(readable_notebook(path)) for path in notebooks)
 
 
 def has_rules(folder: Path) -> bool:

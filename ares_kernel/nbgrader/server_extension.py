@@ -1,6 +1,10 @@
-"""A Jupyter Server extension that opens released notebooks in the sandbox, and saves them in a portable form."""
+"""A Jupyter Server extension that opens and validates a course's notebooks in the sandbox.
+
+It also saves released notebooks in a portable form.
+"""
 
 import asyncio
+import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +12,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_core.utils import ensure_async
 
 from ares_kernel.hosts.jupyter_server import choose_kernels
-from ares_kernel.nbgrader import kernel_choice
+from ares_kernel.nbgrader import kernel_choice, sandbox_validate
 
 if TYPE_CHECKING:
     from jupyter_server.serverapp import ServerApp
@@ -29,6 +33,8 @@ class ReleasedNotebooks:
         if file.suffix != ".ipynb" and session_name:
             file = file.parent / Path(session_name).name
         folder = file.parent.resolve()
+        if await asyncio.to_thread(kernel_choice.is_submission, folder):
+            return kernel_choice.KERNEL  # if it is not installed, no kernel starts
         if not kernel_choice.has_rules(folder):
             return asked
         notebook = await asyncio.to_thread(kernel_choice.readable_notebook, file)
@@ -65,3 +71,5 @@ def _load_jupyter_server_extension(server: "ServerApp") -> None:
     notebooks = ReleasedNotebooks(server)
     choose_kernels(server.session_manager, notebooks.kernel_for)
     server.contents_manager.register_pre_save_hook(notebooks.before_saving)
+    if importlib.util.find_spec("nbgrader"):  # both Validate buttons run in this process
+        sandbox_validate()

@@ -114,10 +114,12 @@ def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Validatio
     notebook = kernel_choice.readable_notebook(path)
     has_course = validator.config.AresCourse.get("active", False)
     has_rules = kernel_choice.has_rules(folder) or (has_course and _is_source(validator, folder))
-    if has_rules and kernel_choice.is_python(notebook):
+    is_submission = kernel_choice.is_submission(folder)
+    if is_submission or (has_rules and kernel_choice.is_python(notebook)):
         if refusals := list(refusals_of(configured_executor(Execute, validator))):
             raise SetupError("\n".join(refusals))
-        sandbox = kernel_choice.sandbox_for(notebook, KernelSpecManager(parent=validator).get_all_specs())
+        specs = KernelSpecManager(parent=validator).get_all_specs()
+        sandbox = kernel_choice.KERNEL if is_submission else kernel_choice.sandbox_for(notebook, specs)
         execute = functools.partial(SandboxedExecute, sandbox, findings)
         fitted.preprocessors = [execute if issubclass(step, NotebookClient) else step for step in fitted.preprocessors]
         return fitted, findings

@@ -10,6 +10,7 @@ import glob
 import json
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,13 +69,28 @@ class Course:
         containing = [(folder, step) for step in STEPS for folder in self.folders(step) if path.is_relative_to(folder)]
         return max(containing)[1] if containing else None
 
+    def source_for(self, folder: Path) -> Path | None:
+        """Returns the assignment's source for a real path in `submitted/` or `autograded/`, and None for any other."""
+        step = self.step_of(folder)
+        sources = [place for place in self.folders("source") if os.path.isdir(place)]
+        if step not in ("submitted", "autograded") or not sources:
+            return None
+        shape = re.escape(os.path.realpath(self._path(self._structure, step, "<student>", str, "<assignment>")))
+        pattern = shape.replace("<student>", r"[^/\\]+").replace("<assignment>", r"([^/\\]+)")
+        found = re.match(pattern + r"(?:[/\\]|$)", str(folder))
+        if not found or not found.groups():
+            return sources[0]
+        return Path(os.path.realpath(self._path(self._structure, "source", ".", str, found[1])))
+
     @property
     def _structure(self) -> tuple[str, ...]:
         return Path(self._text("directory_structure", _STRUCTURE)).parts
 
-    def _path(self, parts: tuple[str, ...], step: str, student: str, escape: Callable[[str], str]) -> str:
-        """Works like nbgrader's `format_path`, with a wildcard for the assignment."""
-        shape = escape(str(Path(*parts))).replace("{student_id}", student).replace("{assignment_id}", "*")
+    def _path(
+        self, parts: tuple[str, ...], step: str, student: str, escape: Callable[[str], str], assignment: str = "*"
+    ) -> str:
+        """Works like nbgrader's `format_path`. By default, the assignment is a wildcard."""
+        shape = escape(str(Path(*parts))).replace("{student_id}", student).replace("{assignment_id}", assignment)
         shape = shape.replace("{nbgrader_step}", escape(self._text(f"{step}_directory", step)))
         return os.path.normpath(os.path.join(escape(str(self.root)), shape))
 
@@ -117,6 +133,15 @@ def course_of(folder: Path) -> Course | None:
 def is_course_source(folder: Path) -> bool:
     course = course_of(folder)
     return course is not None and course.step_of(folder) == "source"
+
+
+def source_of_submission(folder: Path) -> Path | None:
+    """Returns the source of the assignment if this real path contains a student's submitted or graded work.
+
+    The outermost course decides, because a submission can contain files that make it look like a course or a project.
+    """
+    courses = filter(None, map(course_of, (*reversed(folder.parents), folder)))
+    return next(filter(None, (course.source_for(folder) for course in courses)), None)
 
 
 def _root(start: Path, settings: Mapping[str, object]) -> Path:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ares_kernel.language import _
-from ares_kernel.policy.course import course_of, marked_root
+from ares_kernel.policy.course import course_of, marked_root, source_of_submission
 from ares_kernel.util.errors import SetupError
 
 POLICY_NAMES = ("ares.yaml", "ares.yml")
@@ -13,10 +13,13 @@ SEAL_NAME = "ares.seal"
 
 
 def find_policy(folder: Path, given: Path | None = None) -> Path | None:
-    """Returns the given file, or else the one named by ARES_POLICY, or else the nearest one."""
+    """Returns the given file, or else the one named by ARES_POLICY, or else the nearest one.
+
+    For a submission, the search starts at the assignment's source, so a policy from the student is never used.
+    """
     if named := given or os.environ.get("ARES_POLICY"):
         return Path(os.path.abspath(os.path.expanduser(named)))
-    return nearest_policy(folder)
+    return nearest_policy(source_of_submission(folder) or folder)
 
 
 def nearest_policy(folder: Path) -> Path | None:

@@ -22,7 +22,8 @@ _FILTERED = f"a seccomp profile, such as a container's, blocks a required system
 _LANDLOCK_CAUSES = {
     errno.ENOSYS: (
         "this Linux kernel has no Landlock, or a container hides it; use Linux 5.13 or later, built with Landlock "
-        f"(RHEL has it from 9.6), and in a container's seccomp profile {_PROFILE}"
+        "(RHEL has it from 9.6; on GKE, use Ubuntu nodes instead of Container-Optimized OS), "
+        f"and in a container's seccomp profile {_PROFILE}"
     ),
     errno.EOPNOTSUPP: "Landlock is disabled in this Linux kernel; add landlock to the lsm= boot option, and reboot",
     errno.EPERM: _FILTERED,

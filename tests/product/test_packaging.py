@@ -26,6 +26,11 @@ def test_a_fresh_install_is_all_that_is_needed(tmp_path, work, source):
             subprocess.run(["git", *words], cwd=clone, check=True, capture_output=True)
         package = f"git+{clone.as_uri()}"
     command(tmp_path, "uv", "venv", "--python", sys.executable, environment)
+    settings = "c.ServerApp.terminals_enabled = False\n"
+    own_files = [environment / "etc/jupyter" / name for name in ("jupyter_config.py", "nbgrader_config.py")]
+    for path in own_files:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(settings)
     command(tmp_path, "uv", "pip", "install", "--python", environment, package)
     shutil.rmtree(clone)
 
@@ -36,11 +41,25 @@ def test_a_fresh_install_is_all_that_is_needed(tmp_path, work, source):
     lay_out(work, {"allow": files(".", "read")}, {"data.txt": "permitted"})
     write_notebook(work / "n.ipynb", CELLS)
     assert f"{environment}/share/jupyter/kernels/ares" in installed("jupyter-kernelspec", "list")
-    for name in ("jupyter_config.py", "jupyter_server_config.d/ares-kernel.json"):
-        assert (environment / "etc/jupyter" / name).exists()
+    extension = environment / "etc/jupyter/jupyter_server_config.d/ares-kernel.json"
+    assert extension.exists() and all(path.read_text() == settings for path in own_files)
     said = installed("ipython", "--simple-prompt", input="\n".join(["%load_ext ares", *CELLS, ""]))
     assert "'permitted'" in said and "Blocked: creating new.txt" in said
     assert "2 cells ran: 1 violation, 0 other errors" in installed("ares", "run", "n.ipynb", status=1)
     installed("jupyter-execute", "--kernel_name=ares", "--allow-errors", "--inplace", "n.ipynb")
     assert "Blocked: creating new.txt" in (work / "n.ipynb").read_text() and not (work / "new.txt").exists()
     assert 'pip install ".[grading]"' in installed("ares", "grade", "ps1", status=2)
+    command(tmp_path, "uv", "pip", "uninstall", "--python", environment, "ares-kernel")
+    assert not extension.exists() and all(path.read_text() == settings for path in own_files)
+
+
+def test_a_server_without_ares_starts_with_the_installed_config(work):
+    script = """import sys
+sys.modules["ares_kernel"] = None
+from jupyter_server.serverapp import ServerApp
+server = ServerApp()
+server.initialize([], new_httpserver=False)
+print("ready:", sorted(server.extension_manager.extensions))"""
+    variables = {"HOME": str(work), "JUPYTER_CONFIG_PATH": str(PROJECT / "ares_kernel/data/jupyter")}
+    said = command(work, "python", "-c", script, env=ENVIRONMENT | variables)
+    assert "'jupyterlab'" in said.partition("ready:")[2]

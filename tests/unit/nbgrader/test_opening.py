@@ -22,12 +22,34 @@ SPECS = {"python3": {"spec": {"argv": []}}, "ares": {"spec": {"argv": ["ares_ker
     ],
 )
 def test_only_a_released_notebook_is_redirected(work, session, kernel):
-    async def create_session(**options):
-        return options["kernel_name"]
-
     (work / "ares.seal").touch()
     notebook = {"nbformat": 4, "cells": [], "metadata": {"ares": {"kernel": "ares"}}}
     (work / "p.ipynb").write_text(json.dumps(notebook))
+    assert kernel_of(work, session) == kernel
+
+
+@pytest.mark.parametrize("step", ["submitted", "autograded"])
+@pytest.mark.parametrize(("language", "kernel"), [("python", "ares"), ("R", "python3")])
+def test_the_source_decides_the_kernel_of_a_submission(work, step, language, kernel):
+    for folder, claimed in [("source/ps1", language), (f"{step}/ann/ps1", "R")]:
+        (work / folder).mkdir(parents=True)
+        notebook = {"nbformat": 4, "cells": [], "metadata": {"kernelspec": {"language": claimed}}}
+        (work / folder / "p.ipynb").write_text(json.dumps(notebook))
+        (work / folder / "nbgrader_config.py").touch()
+    (work / "nbgrader_config.py").touch()
+    assert kernel_of(work, {"path": f"{step}/ann/ps1/p.ipynb"}) == kernel
+    assert kernel_of(work, {"path": "source/ps1/p.ipynb"}) == "python3"
+
+
+@pytest.fixture(autouse=True)
+def stock_validator(monkeypatch):
+    monkeypatch.setattr(server_extension, "sandbox_validate", lambda: None)
+
+
+def kernel_of(work, session):
+    async def create_session(**options):
+        return options["kernel_name"]
+
     server = SimpleNamespace(
         session_manager=SimpleNamespace(create_session=create_session),
         contents_manager=SimpleNamespace(root_dir=str(work), register_pre_save_hook=lambda hook: None),
@@ -35,4 +57,4 @@ def test_only_a_released_notebook_is_redirected(work, session, kernel):
     )
     server_extension._load_jupyter_server_extension(server)
     options = {"type": "notebook", "kernel_name": "python3"} | session
-    assert asyncio.run(server.session_manager.create_session(**options)) == kernel
+    return asyncio.run(server.session_manager.create_session(**options))
