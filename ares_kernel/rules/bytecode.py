@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import sys
 from itertools import takewhile
 from types import CodeType
 
@@ -62,6 +63,21 @@ def contents_of_code(code: CodeType) -> Contents:
         if step.offset >= inlined:
             inlined = 0
     return contents
+
+
+def is_annotation_scope(code: CodeType) -> bool:
+    """Whether the compiler generated this function to evaluate annotations or a type alias, as it does since 3.14.
+
+    A student can reuse the name `__annotate__`, but only the compiler loads this exception as a constant.
+    """
+    steps = dis.get_instructions(code)
+    return any((step.opname, step.argrepr) == ("LOAD_COMMON_CONSTANT", "NotImplementedError") for step in steps)
+
+
+def silent_jumps(code: CodeType) -> set[int]:
+    """Returns the offsets of jumps to themselves, as in `while True: pass`. Python 3.11 reports no line for them."""
+    steps = dis.get_instructions(code) if sys.version_info < (3, 12) else ()
+    return {step.offset for step in steps if step.opname == "JUMP_BACKWARD" and step.argval == step.offset}
 
 
 def _first_line_under(handler: dis.Instruction, code: CodeType) -> int | None:

@@ -24,7 +24,7 @@ from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
 from ares_kernel.rules.authors import Authors, is_dataclass_method, source_of
-from ares_kernel.rules.bytecode import contents_of_code
+from ares_kernel.rules.bytecode import contents_of_code, is_annotation_scope, silent_jumps
 from ares_kernel.rules.names import MISSING, RuleTarget, target_for
 from ares_kernel.rules.syntax import Contents, contents_of, parse, roots_of
 from ares_kernel.rules.verdict import Action, Breach, Verdict
@@ -50,6 +50,7 @@ class _Function:
     weight: int  # the depth that a call adds, which is 0 for a comprehension
     required: dict[int, list[str]]  # by line, until that line has run
     hides_callees: bool
+    silent_jumps: set[int]  # each counts as a step, so a function that has one is traced by instruction
 
 
 class Recording:
@@ -123,7 +124,7 @@ class Recording:
 
         def on_line(frame: FrameType, event: str, argument: object) -> Tracer | None:
             nonlocal steps
-            if event == "line":
+            if event == "line" or (event == "opcode" and frame.f_lasti in functions[id(frame.f_code)].silent_jumps):
                 steps += 1
                 if steps > limit:
                     self._stop(frame)
@@ -160,6 +161,8 @@ class Recording:
                 self._look_for_recursion(frame)
             if function.hides_callees and self._is_open and sys.getprofile() is not _on_native_call:
                 sys.setprofile(_on_native_call)
+            if function.silent_jumps:
+                frame.f_trace_opcodes = True
             return on_line_with_requirements if function.required and missing else on_line
 
         def finish() -> tuple[int, int]:
@@ -172,7 +175,7 @@ class Recording:
     def _analyse(self, frame: FrameType) -> _Function | None:
         """Analyses a code object on its first call. Returns None if it is not to be traced."""
         code = frame.f_code
-        if not self._is_open or not self._authors.is_students_frame(frame):
+        if not self._is_open or not self._authors.is_students_frame(frame) or is_annotation_scope(code):
             self._others[id(code)] = code
             if is_dataclass_method(code) and frame.f_globals is self._authors.namespace:
                 self._missing.discard("class")
@@ -193,7 +196,7 @@ class Recording:
             elif word in self._missing and word not in called:
                 required.setdefault(line, []).append(word)
         is_call = code.co_name == "<lambda>" or not code.co_name.startswith("<")
-        function = _Function(code, int(is_call), required, self._hides_callees(contents, outer))
+        function = _Function(code, int(is_call), required, self._hides_callees(contents, outer), silent_jumps(code))
         self._functions[id(code)] = function
         return function
 

@@ -185,6 +185,33 @@ def test_a_spent_budget_cannot_be_swallowed(judge):
         judge(function("while True:\n  try:\n    while True: xs = 1\n  except BaseException: pass"), max_steps=50)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "while True: pass",
+        "while True: continue",
+        "while True:\n  try:\n    while True: pass\n  except BaseException: pass",
+        "exec('while True: pass')",
+    ],
+)
+def test_the_budget_stops_a_loop_of_one_instruction(judge, body):
+    with pytest.raises(RuleBroken, match="at most 50 steps"):
+        judge(function(body), "with time_limit(5): f([])", max_steps=50)
+
+
+def test_such_a_loop_adds_no_steps_unless_it_runs(judge):
+    assert judge(function("if not xs:\n  while True: pass\nreturn xs[0] + xs[1]"), max_steps=2).steps == 2
+
+
+def test_the_function_that_evaluates_annotations_is_not_the_students(judge):
+    answer = "def f(xs: list) -> int | None:\n    return f.__annotations__"
+    seen = judge(answer, forbid=[">", "|", "NotImplementedError"])
+    assert (seen.steps, seen.depth) == (1, 1)
+    judge(function("import dataclasses\n@dataclasses.dataclass\nclass Point:\n  x: int"), forbid=[">"])
+    with pytest.raises(RuleBroken, match="`>`"):
+        judge("def __annotate__(format, /): return format > 2", "__annotate__(1)", forbid=[">"])
+
+
 def test_the_error_names_the_line_and_carries_the_message(judge):
     with pytest.raises(RuleBroken, match=r"`sorted`\n.*line 3, in f\(\): +return sorted\(xs\)\n +By hand\."):
         judge(function("pass\nreturn sorted(xs)"), forbid="sorted", message="By hand.")
