@@ -1,4 +1,4 @@
-"""The room (the OS sandbox): the whole security boundary around a student's process.
+"""The room (the OS sandbox): confines a student's process.
 
 This package imports nothing else from Ares. A process in a room, and every process that it starts, may
 
@@ -20,6 +20,20 @@ code that it can read, and that code is confined to the room too.
 There are three kinds of process. The *supervisor* is trusted and stays outside the room. The *fork server* is an
 interpreter that is already running, also outside. A *kernel* is a fork of it that has entered a room. An *examiner* is
 a second kernel, in its own room, that runs the tests.
+
+The security boundary also includes the code that handles a student's data outside the room, with the user's full
+rights. A bug there can bypass the room, so an audit must cover these places too (paths are relative to ares_kernel/):
+
+   room/broker/                        system call arguments, and DNS queries (dns.py)
+   room/limits/                        the room's processes and files, which it measures
+   room/lifecycle/scratch_folders.py   the files that a room leaves behind, which it removes
+   protocol/link.py, messages.py       the framing and decoding of a kernel's messages
+   supervisor/relay.py, outputs.py     the content of those messages; the relay also reads student modules on request
+   supervisor/restore/file_access.py   the files that `%ares restore` reads and replaces
+   grading/submission/                 submitted folders, archives and notebooks
+   grading/run/run_folder.py           the folder in which a submission runs
+
+The examiner's decoder (examiner/codec/, examiner/rpc/) runs inside a room, but it protects the tests and their results.
 
 Read the modules in this order:
 

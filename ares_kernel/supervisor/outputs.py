@@ -29,15 +29,26 @@ RESERVE = 200_000  # for cards and errors, which must get through after a flood
 _STOP_ERRORS = ("CellTimeout", "LimitExceeded", "CellCrashed")
 _HOLD_SECONDS = 0.2
 _MAX_REMEMBERED = 200
+_MAX_DEPTH = 200  # of JSON, which is later copied, printed and serialised by recursive functions
 
 
 def parse(data: bytes) -> dict[str, object]:
-    """Parses untrusted JSON. Returns an empty dict for anything that is not a valid JSON object."""
+    """Parses untrusted JSON. Returns an empty dict for anything that is not a JSON object of limited depth."""
     try:
         value = json.loads(data.decode(errors="replace"), parse_constant=lambda name: None)
     except (ValueError, RecursionError):
         return {}
-    return value if isinstance(value, dict) else {}
+    return value if isinstance(value, dict) and not _is_too_deep(value) else {}
+
+
+def _is_too_deep(document: dict[str, object]) -> bool:
+    level: list[dict[str, object] | list[object]] = [document]
+    for _ in range(_MAX_DEPTH):
+        groups = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for group in groups for item in group if isinstance(item, (dict, list))]
+        if not level:
+            return False
+    return True
 
 
 def card_in(output: Output) -> Mapping[str, object] | None:

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 DNS_PORT = 53
 _IP_VERSION_OF_TYPE = {1: 4, 28: 6}  # the A and AAAA record types
 _HEADER_SIZE = 12
+_MAX_LABEL_SIZE = 63  # larger values mark a pointer, which a query has no use for
+_MAX_NAME_SIZE = 255
 _ANSWER = 0x8180
 _NO_SUCH_NAME = 0x8183
 _NAME_AS_ASKED = 0xC00C  # a pointer to the name in the query
@@ -64,7 +66,7 @@ class Resolver:
                 while size := int.from_bytes(questions.read(2)):
                     answer = self.answer(questions.read(size))
                     end.sendall(len(answer).to_bytes(2) + answer)
-        except (OSError, IndexError, struct.error):
+        except (OSError, IndexError, ValueError, struct.error):
             log.debug("A DNS query is incomplete or malformed", exc_info=True)
         finally:
             self._free_threads.release()
@@ -75,8 +77,10 @@ class Resolver:
         while size := query[at]:
             labels.append(query[at + 1 : at + 1 + size].decode("latin-1"))
             at += 1 + size
+            if size > _MAX_LABEL_SIZE or at - _HEADER_SIZE >= _MAX_NAME_SIZE:
+                raise ValueError("the name is too long")
         name = plain_host(".".join(labels))
-        (kind,) = struct.unpack_from("!H", query, at + 1)
+        kind, _class = struct.unpack_from("!HH", query, at + 1)
         question = query[_HEADER_SIZE : at + 5]
         found = self._look_up(name) if {name, "*"} & self._granted else set()
         packed = [ip.packed for ip in map(ipaddress.ip_address, found) if ip.version == _IP_VERSION_OF_TYPE.get(kind)]
