@@ -70,6 +70,7 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 def _load_jupyter_server_extension(server: "ServerApp") -> None:
     notebooks = ReleasedNotebooks(server)
     choose_kernels(server.session_manager, notebooks.kernel_for)
-    server.contents_manager.register_pre_save_hook(notebooks.before_saving)
+    # An extension that loads later, such as Jupytext, can replace the contents manager.
+    server.io_loop.add_callback(lambda: server.contents_manager.register_pre_save_hook(notebooks.before_saving))
     if importlib.util.find_spec("nbgrader"):  # both Validate buttons run in this process
         sandbox_validate()

@@ -53,6 +53,7 @@ def kernel_of(work, session):
     server = SimpleNamespace(
         session_manager=SimpleNamespace(create_session=create_session),
         contents_manager=SimpleNamespace(root_dir=str(work), register_pre_save_hook=lambda hook: None),
+        io_loop=SimpleNamespace(add_callback=lambda callback: callback()),
         kernel_spec_manager=SimpleNamespace(get_all_specs=lambda: SPECS),
     )
     server_extension._load_jupyter_server_extension(server)
