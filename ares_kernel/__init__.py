@@ -6,6 +6,7 @@ from ares_kernel.debug_log import set_up_log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ares_kernel.programs.api import run_cell
     from ares_kernel.rules.api import check_rules, code_rules
     from ares_kernel.trust.attribution import callback
     from ares_kernel.violations.errors import CellCrashed, CellTimeout, LimitExceeded, PolicyViolation, RuleBroken
@@ -20,12 +21,14 @@ __all__ = [
     "callback",
     "check_rules",
     "code_rules",
+    "run_cell",
     "time_limit",
 ]
 _HOMES = {
     "callback": "trust.attribution",
     "check_rules": "rules.api",
     "code_rules": "rules.api",
+    "run_cell": "programs.api",
     "time_limit": "watch.limit",
 }
 
@@ -37,7 +40,10 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'ares_kernel' has no attribute {name!r}")
     home = _HOMES.get(name, "violations.errors")
-    return getattr(importlib.import_module(f"ares_kernel.{home}"), name)
+    module = importlib.import_module(f"ares_kernel.{home}")
+    if name == "run_cell":
+        module.follow_notebook()  # on a stock kernel, nothing else records which cell ran which text
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -94,10 +94,12 @@ class ExaminerSide:
     def ask(self, verb: str, /, *args: object, **options: object) -> object:
         if verb not in _BOOKKEEPING:
             self._calls += 1
-            is_plain = verb in ("__call__", "getattr") and is_function_or_module(type(args[0]))
+            is_plain = verb == "run cell" or (verb in ("__call__", "getattr") and is_function_or_module(type(args[0])))
             self.objects.is_imitating |= not is_plain
             if self._tree:
                 self._share(self._visible.unsent())
+        if verb == "run cell":
+            self._share(self._visible.unsent(self._visible.read_by(str(args[0]))))
         return self.bridge.ask(verb, *args, **options)
 
     def _share(self, values: dict[str, object]) -> None:
@@ -245,7 +247,7 @@ class ExaminerSide:
         return None
 
     def take_update(self, parts: Parts) -> None:
-        """Applies the student's update. It returns no environment, because the student's process may not set one."""
+        """Applies the changes that the student's process sent. That process may not set the examiner's environment."""
         update = StudentUpdate.decode(parts)
         self._streams.apply(update.generators, may_add=False)
         if self._tree is None:
@@ -282,7 +284,7 @@ class ExaminerSide:
         if member == "__all__":
             return tuple(members)
         if member not in members:
-            raise AttributeError(f"{name}.{member:.80} is no callback, so a student's code cannot reach it")
+            raise AttributeError(f"{name}.{member:.80} is not marked @callback, so a student's code cannot reach it")
         return members[member]
 
     def cannot_cross(self, error: CannotCross) -> BaseException:

@@ -115,7 +115,9 @@ class TrustedModuleFinder(MetaPathFinder, Loader):
 def _unreachable(name: str) -> Callable[..., NoReturn]:
     def refuse(*_args: object, **_options: object) -> NoReturn:
         raise error_for(
-            wording.cannot_cross(_("{name}, which is no callback and so stays in the examiner").format(name=name))
+            wording.cannot_cross(
+                _("{name}, which is not marked @callback, so only tests can call it").format(name=name)
+            )
         )
 
     return refuse

@@ -20,6 +20,7 @@ from ares_kernel.examiner.rpc.environment import Environment
 from ares_kernel.examiner.rpc.updates import ABSENT, RESTORED, ExaminerUpdate, StudentUpdate, bind
 from ares_kernel.examiner.visible_names import words_of
 from ares_kernel.kernel.sandbox import Sandbox
+from ares_kernel.programs.execution import execute
 from ares_kernel.protocol.state import Doubt
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
@@ -56,6 +57,7 @@ class StudentSide:
             "signature": operations.encode_signature,
             "forward": _forward,
             "rules": self._serve_rules,
+            "run cell": lambda *arguments: tuple(execute(*arguments)),
         }
 
     def ask(self, verb: str, /, *args: object, **options: object) -> object:

@@ -1,4 +1,4 @@
-"""Wires a shell and its process to a sandbox, for good."""
+"""Permanently connects a shell and its process to a sandbox."""
 
 import sys
 import textwrap
@@ -14,26 +14,25 @@ from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.shell import take_over
 from ares_kernel.language import _
 from ares_kernel.policy.writing import as_yaml
+from ares_kernel.programs import execution
 from ares_kernel.trust.pristine import give_own_builtins
 from ares_kernel.violations.errors import Reported
 from ares_kernel.violations.render import as_text
 from ares_kernel.watch import blocking, limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
-
-# The `%ares` magic.
 
 
 def register_magic(sandbox: Sandbox) -> None:
     def ares(line: str) -> None:
         """Shows the sandbox's state.
 
-        %ares              what is active, and the policy
-        %ares violations   what was blocked or stopped so far
-        %ares restore      after a crash, runs the earlier cells again, silently
+        %ares              shows the active protections and the policy
+        %ares violations   lists what has been blocked or stopped so far
+        %ares restore      runs the earlier cells again after a crash, without showing their output
         """
         actions = {"": _status, "violations": _violations, "restore": _restore}
         word = line.partition("#")[0].strip()
         if word not in actions:
-            raise UsageError(_("write %ares, %ares violations or %ares restore"))
+            raise UsageError(_("Unknown argument. Use %ares, %ares violations or %ares restore."))
         print(actions[word](sandbox))
 
     sandbox.shell.register_magic_function(ares, "line")
@@ -46,13 +45,13 @@ def _status(sandbox: Sandbox) -> str:
     rows = {
         _("policy"): config.policy_file or _("none was found, so nothing is allowed"),
         _("your modules"): ", ".join(config.sources) or _("none"),
-        _("the instructor's"): sealed,
-        _("checks before a cell"): _("active"),
-        _("checks while it runs"): _("active"),
+        _("instructor's code"): sealed,
+        _("checks before a cell runs"): _("active"),
+        _("checks while a cell runs"): _("active"),
         _("time limit"): _("active"),
         _("recovery from a crash"): _state(layers["supervisor"]),
-        _("protection by the system"): _state(layers["room"]),
-        _("tests run apart"): _state(layers["examiner"]),
+        _("OS sandbox"): _state(layers["room"]),
+        _("tests in a separate process"): _state(layers["examiner"]),
     }
     width = max(map(len, rows)) + 2
     table = "\n".join(f"  {name:<{width}}{value}" for name, value in rows.items())
@@ -60,7 +59,7 @@ def _status(sandbox: Sandbox) -> str:
 
 
 def _state(state: str) -> str:
-    """What follows the first words is for an administrator, and stays as it is."""
+    """Translates the start of a layer's state. The details after it are for administrators, and stay in English."""
     beginnings = {"active": _("active"), "not active": _("not active")}
     for english, translated in beginnings.items():
         if state.startswith(english):
@@ -75,9 +74,9 @@ def _violations(sandbox: Sandbox) -> str:
 
 
 def _restore(sandbox: Sandbox) -> str:
-    # The supervisor answers a cell that holds this line alone.
+    # The supervisor handles a cell that contains only this line.
     if sandbox.options.layers.get("supervisor") == "active":
-        raise UsageError(_("put %ares restore in a cell of its own"))
+        raise UsageError(_("Put %ares restore in a cell that contains nothing else."))
     return _("This kernel cannot restore. If your variables are gone, run your cells again from the top.")
 
 
@@ -92,11 +91,12 @@ def install(sandbox: Sandbox) -> None:
     _quiet_thread_errors()
     if sandbox.is_lenient:
         _show_warnings_on_stdout()
+        execution.is_skipped_block = sandbox.by_statement.show_block
     sandbox.start_guarding()
 
 
 def note_policy_changes(sandbox: Sandbox) -> None:
-    """For the extension. A supervisor does this from outside."""
+    """Tells the user when the policy file has changed. Only the extension needs this; a supervisor does it itself."""
     changes = PolicyChanges(sandbox.config, by_time)
 
     def after_cell(_result: object) -> None:
@@ -128,7 +128,7 @@ def _show_warnings_on_stdout() -> None:
 
 
 def _quiet_thread_errors() -> None:
-    """A blocked or stopped thread has its card. A traceback on stderr would cost the cell its points."""
+    """Hides the traceback of a blocked or stopped thread. It has a card, and stderr would cost the cell its points."""
     thread_hook = threading.excepthook
     unraisable_hook = sys.unraisablehook
 

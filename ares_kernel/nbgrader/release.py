@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
-from nbgrader.preprocessors import InstantiateTests
+from nbgrader.preprocessors import InstantiateTests, SaveCells
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
@@ -16,6 +16,7 @@ from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.converters import CourseConverter
+from ares_kernel.nbgrader.gradebook.added_tests import enter_added_tests
 from ares_kernel.nbgrader.kernel_choice import mark_released
 from ares_kernel.nbgrader.source import remove_private, source_config
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
@@ -32,6 +33,8 @@ class SealedRelease(CourseConverter):
                 self._check(self.assignment_of(notebooks[0]), notebooks)
         steps = host.preprocessors_of(self.exporter)
         steps = [_on_stock_kernel(step) if isinstance(step, InstantiateTests) else step for step in steps]
+        for position in [at for at, step in enumerate(steps) if isinstance(step, SaveCells) and step.enabled][:1]:
+            steps.insert(position, enter_added_tests)
         host.set_preprocessors(self.exporter, steps)
         super().convert_notebooks()
 

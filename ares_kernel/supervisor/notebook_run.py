@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from nbclient import NotebookClient
 from nbformat import NotebookNode
 
+from ares_kernel.assignment import cell_index
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.language import speaking
@@ -65,6 +66,8 @@ class NotebookRun(Frontend):
         self._client.kc = _NoChannels()  # type: ignore[assignment]
         self._cell = CellRun(0)
         self._parent = ""
+        texts = [*(cell.source for cell in notebook.cells), *(module.source for module in config.modules.values())]
+        self._may_run_cells = any(cell_index.FUNCTION in text for text in texts)
         self._seconds_left = config.policy.limits.notebook_timeout if mode.grading else float("inf")
 
     def cells(
@@ -97,6 +100,8 @@ class NotebookRun(Frontend):
         request = Request(
             "execute_request", content, sealed=sealed, visible_text=visible_text, seconds_left=self._seconds_left
         )
+        if self._may_run_cells:
+            request.metadata = {cell_index.METADATA_KEY: cell_index.index_of(self.notebook.cells, run.index)}
         self._cell = run
         self._parent = request.id
         self._client.clear_before_next_output = False

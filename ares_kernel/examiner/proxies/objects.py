@@ -116,7 +116,7 @@ class Objects:
     # Methods that each side overrides.
 
     def shared_classes(self) -> Mapping[str, object]:
-        """Returns a mapping that contains the classes of set-up cells, which both sides have."""
+        """Maps names to objects, including the classes that set-up cells define in both processes."""
         raise NotImplementedError
 
     def by_name(self, module: str, qualname: str) -> object:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from nbformat import NotebookNode, from_dict
 
-from ares_kernel.assignment.cells import cell_id, is_answer, spec_of
+from ares_kernel.assignment.cells import cell_id, is_answer, spec_of, tags_of
 from ares_kernel.assignment.seal import digest
 from ares_kernel.grading.submission.recognition import RELEASED_STUB, is_stub, opening
 
@@ -104,11 +104,11 @@ def _with_text_of(cell: NotebookNode, theirs: NotebookNode | None) -> NotebookNo
     return cell
 
 
-def _added(theirs: NotebookNode, skip_tag: str) -> NotebookNode:
+def _added(theirs: NotebookNode, kept_tags: set[str]) -> NotebookNode:
     kind = theirs.cell_type if theirs.cell_type in ("code", "markdown") else "raw"
     cell = from_dict({"cell_type": kind, "metadata": {}})
-    if skip_tag in theirs.metadata.get("tags", ()):
-        cell.metadata.tags = [skip_tag]
+    if tags := [tag for tag in tags_of(theirs) if tag in kept_tags]:
+        cell.metadata.tags = tags
     if kind == "code":
         cell.outputs = []
         cell.execution_count = None
@@ -121,6 +121,8 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
     own = [cell for cell in notebook.cells if _is_fixed(cell) or is_answer(cell)]
     matches, stubs = _matches(own, submitted.cells)
     bare_stubs = _bare_stubs(template)
+    # A test may refer to an editable cell by its tag.
+    kept_tags = {skip_tag, *(tag for cell in template.cells if spec_of(cell).role == "free" for tag in tags_of(cell))}
     answers: dict[int, NotebookNode] = {}
     added = defaultdict[int, list[NotebookNode]](list)
     anchor = -1
@@ -129,7 +131,7 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
             anchor = matches[index]
             answers[anchor] = theirs
         elif index not in stubs and _text(theirs) not in bare_stubs:
-            added[anchor].append(_added(theirs, skip_tag))
+            added[anchor].append(_added(theirs, kept_tags))
     notebook.cells = added[-1]
     for position, cell in enumerate(own):
         notebook.cells += [cell if _is_fixed(cell) else _with_text_of(cell, answers.get(position)), *added[position]]

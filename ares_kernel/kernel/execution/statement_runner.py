@@ -1,4 +1,4 @@
-"""Runs a student's cell, a magic's body or a module one statement at a time. statements.py has the idea."""
+"""Runs a student's cell, a magic's body or a module one statement at a time. `statements.py` explains why."""
 
 import __future__
 
@@ -29,15 +29,15 @@ from ares_kernel.watch.watcher import Watcher
 
 # The first three events come with a statement's key. `supervisor/progress.py` records all of them.
 Event = Literal["begins", "ends", "skips", "writes", "starts", "stale", "rebinds", "guesses", "asks"]
-Objection = Callable[[list[ast.stmt], str], Violation | None]  # the static check, on statements of a file
+StatementCheck = Callable[[list[ast.stmt], str], Violation | None]  # runs the static check on a file's statements
 
 EXECUTING_MAGICS = ("%%time", "%%prun")  # these `exec` their body; %%capture runs it as a cell
 _MAX_REFUSED_INPUTS = 1000  # in one statement; more means a loop that catches the error and asks again
-_METER_SECONDS = 0.3  # in which the supervisor is sure to look at the memory
+_METER_SECONDS = 0.3  # long enough for the supervisor to measure the memory
 
 
 class StatementRunner:
-    """Lives on the watched thread, though any thread may import a module."""
+    """Runs statements on the watched thread, although any thread may call `run_module` by importing a module."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class StatementRunner:
         watcher: Watcher,
         cards: Cards,
         places: Places,
-        objection: Objection,
+        check: StatementCheck,
         report: Callable[[Event, str], None],
         max_memory: int,
         is_lenient: bool,
@@ -57,15 +57,15 @@ class StatementRunner:
         self._watcher = watcher
         self._cards = cards
         self._places = places
-        self._objection = objection
+        self._check = check
         self._report = report
         self._max_memory = max_memory
         self._is_lenient = is_lenient
-        self._has_ended = False  # at the resumption's `end_at`
-        self._written: set[str] = set()  # during this request
+        self._has_ended = False  # whether the resumption's `end_at` was reached
+        self._written: set[str] = set()  # the paths written during this request
         self._process = psutil.Process()
         self._missing = MissingNames()
-        self._open: list[Statement] = []  # of the student's cell that is running, outermost first
+        self._open: list[Statement] = []  # the running statements of the student's cell, outermost first
 
     @property
     def is_in_cell(self) -> bool:
@@ -74,25 +74,25 @@ class StatementRunner:
     async def run_cell(
         self, body: list[ast.stmt], filename: str, run: Callable[[Statement], Awaitable[BaseException | None]]
     ) -> BaseException | None:
-        """`run` is the shell's way to run a statement. It returns the error, and has shown it unless `forgives`."""
+        """`run` executes one statement. It returns the error, and has already shown it unless `forgives` is true."""
         for statement in self._to_run(self._inner_unit(body, filename)):
             with self._running(statement) as errors:
                 error = await run(statement)
                 errors.append(error)
-            if error is not None and not self._leave_out_for(error, statement):
+            if error is not None and not self._skip_if_recoverable(error, statement):
                 return error
         return None
 
     def forgives(self, error: BaseException) -> bool:
-        """Whether an error costs only the statement that is running."""
-        return self.is_in_cell and self._is_forgiven(error, self._open[-1])
+        """Whether an error skips only the running statement instead of ending the cell."""
+        return self.is_in_cell and self._is_recoverable(error, self._open[-1])
 
     def run_body(self, body: list[ast.stmt], filename: str, namespace: dict[str, object], flags: int) -> object:
         """Returns the value of a last expression, as the magic would."""
         return self._execute(self._inner_unit(body, filename), namespace, flags)
 
     def run_module(self, source: str, path: str, namespace: dict[str, object]) -> None:
-        with warnings.catch_warnings(action="ignore"):  # it was compiled whole, and warned of, already
+        with warnings.catch_warnings(action="ignore"):  # its warnings were shown when it was compiled as a whole
             body = ast.parse(source, path).body
         self._execute(Unit(f"{self._places.origin(path)}:", path, body, namespace, is_module=True), namespace, 0)
 
@@ -115,38 +115,38 @@ class StatementRunner:
                     result = eval(code, namespace)
                 value = result if statement.is_last else None
             except Exception as error:
-                if not self._leave_out_for(error, statement):
+                if not self._skip_if_recoverable(error, statement):
                     raise
         return value
 
     def _to_run(self, unit: Unit) -> Iterator[Statement]:
-        is_suspect = self._is_lenient and not unit.is_module and self._objection(unit.body, unit.filename) is not None
+        is_suspect = self._is_lenient and not unit.is_module and self._check(unit.body, unit.filename) is not None
         for statement in unit.statements():
             self._has_ended |= statement.key == self.resumption.end_at
             if self._has_ended or self._is_stopped():
                 return
             if statement.key in self.resumption.stopped:
                 self._tell_supervisor("skips", statement)
-                self._leave_out(statement)
+                self._skip(statement)
             elif statement.key in self.resumption.finished and not unit.is_module:
                 continue
             elif is_suspect and (violation := self._rejection(statement)):
                 self._cards.show(violation)
-                self._leave_out(statement)
+                self._skip(statement)
                 self._tell_supervisor("ends", statement)
             else:
-                skipped = len(unit.left_out)
+                skipped = len(unit.skipped_lines)
                 yield statement
-                if unit.stale_names and len(unit.left_out) == skipped and isinstance(statement.node, ast.Assign):
+                if unit.stale_names and len(unit.skipped_lines) == skipped and isinstance(statement.node, ast.Assign):
                     self._tell_names("rebinds", unit, bound_names([statement.node]) - _names_read(statement.node))
-        if unit.left_out:
-            self._cards.note(wording.left_out(self._places.origin(unit.filename), unit.left_out))
+        if unit.skipped_lines:
+            self._cards.note(wording.left_out(self._places.origin(unit.filename), unit.skipped_lines))
 
     def _rejection(self, statement: Statement) -> Violation | None:
         magic = magic_call(statement.node)
         if isinstance(statement.node, DEFINITIONS) or (magic and magic[0] in (*EXECUTING_MAGICS, "%%capture")):
             return None
-        return self._objection([statement.node], statement.unit.filename)
+        return self._check([statement.node], statement.unit.filename)
 
     @contextlib.contextmanager
     def _running(self, statement: Statement) -> Iterator[list[BaseException | None]]:
@@ -165,7 +165,7 @@ class StatementRunner:
             yield errors
             is_cut_off = any(isinstance(error, KeyboardInterrupt) for error in errors) and not self._is_lenient
         except BaseException as error:
-            is_cut_off = not isinstance(error, Exception)  # as when the examiner, whose time is up, cancels an import
+            is_cut_off = not isinstance(error, Exception)  # e.g. the examiner timed out and cancelled an import
             raise
         finally:
             if self._input_stop:
@@ -184,13 +184,13 @@ class StatementRunner:
         self._open.clear()  # a retired thread never closes its statements
 
     def note_write(self, path: str) -> None:
-        """From any thread. So a restore can tell the cells' files from those that the person edits meanwhile."""
+        """Reports a write from any thread, so that a restore can tell the cells' changes from the user's own edits."""
         if not self._is_lenient and path not in self._written:
             self._written.add(path)
             self._report("writes", path)
 
     def note_refused_input(self, error: BaseException) -> None:
-        """Ends a statement that keeps asking for input although nobody can type, even if it catches the error."""
+        """Ends a statement that keeps asking for input in an unattended run, even if it catches the error."""
         self._refused_inputs += 1
         if self._is_lenient and self.is_in_cell and self._refused_inputs == _MAX_REFUSED_INPUTS:
             self._input_stop = Relentless(threading.get_ident(), error, lambda frame: bool(kind_of(frame.f_code)))
@@ -200,7 +200,7 @@ class StatementRunner:
         self._report("starts", "")
 
     def _wait_if_over_memory(self) -> None:
-        """Or the kill would hit the next statement, which has done nothing."""
+        """Waits for the supervisor's kill, which would otherwise hit the next statement instead of this one."""
         if self._process.memory_info().rss > self._max_memory:
             time.sleep(_METER_SECONDS)
 
@@ -212,21 +212,27 @@ class StatementRunner:
         job = self._watcher.job
         return job is not None and job.stop is not None and self._watcher.on_worker()
 
-    def _is_forgiven(self, error: BaseException, statement: Statement) -> bool:
+    def _is_recoverable(self, error: BaseException, statement: Statement) -> bool:
         if self._is_stopped() or not self._is_lenient:
             return False
         if isinstance(error, StdinNotImplementedError):
             return True
         return self._block_behind(error) is not None or self._missing.explain(error, statement.node)
 
+    def show_block(self, error: BaseException) -> bool:
+        """Returns whether a blocked operation caused the error, and makes sure that its card is shown."""
+        if violation := self._block_behind(error):
+            self._cards.ensure_shown(violation)
+        return violation is not None
+
     def _block_behind(self, error: BaseException) -> Violation | None:
         violation = violation_behind(error, self._cards.history)
         if violation is None and isinstance(error, OSError) and is_refused_by_room(error):
-            return wording.refused_by_system(error)  # the room refuses native code with no word from the guard
+            return wording.refused_by_system(error)  # the OS sandbox blocked native code that the guard cannot see
         return violation if violation and violation.kind == "PolicyViolation" else None
 
-    def _leave_out_for(self, error: BaseException, statement: Statement) -> bool:
-        if not self._is_forgiven(error, statement):
+    def _skip_if_recoverable(self, error: BaseException, statement: Statement) -> bool:
+        if not self._is_recoverable(error, statement):
             return False
         if violation := self._block_behind(error):
             violation.place = violation.place or self._places.at(statement.unit.filename, statement.node.lineno)
@@ -241,13 +247,13 @@ class StatementRunner:
             self._report("guesses", "0" if statement.unit.is_module else str(statement.node.lineno))
         frames = traceback.walk_tb(error.__traceback__)
         lines = (line for frame, line in frames if frame.f_code.co_filename == statement.unit.filename)
-        self._leave_out(statement, failed_at=next(lines, 0))
+        self._skip(statement, failed_at=next(lines, 0))
         return True
 
-    def _leave_out(self, statement: Statement, failed_at: int = 0) -> None:
+    def _skip(self, statement: Statement, failed_at: int = 0) -> None:
         self._missing.add(statement.node)
         unit = statement.unit
-        unit.left_out.append(statement.node.lineno)
+        unit.skipped_lines.append(statement.node.lineno)
         code = unfinished_parts(statement.node, failed_at)
         stale = (bound_names(code, imports=False) | changed_names(code)) & unit.namespace.keys()
         stale = {name for name in stale if not isinstance(unit.namespace[name], ModuleType)}

@@ -21,6 +21,7 @@ from ares_kernel.kernel.install import install, note_policy_changes
 from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.kernel.shell import is_sandboxed
 from ares_kernel.language import use_language
+from ares_kernel.programs.api import follow_notebook
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.violations import extension_wording
@@ -34,13 +35,13 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     config = config_or_refusal(Path.cwd())
     use_language(config.language)
     sys.path[:] = [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]  # `sources` replaces these
-    # The file holds what was typed in other notebooks, and the watched thread may not touch it.
+    # The history file contains what was typed in other notebooks, so the watched thread may not access it.
     ipython.keep_history_in_memory(shell)
     scratch = os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
     atexit.register(_remove, scratch, os.getpid())
     scratch_folders.make(scratch)
     scratch_folders.move_in(scratch)
-    # The shell's profile holds start-up scripts, so only its small database is handed on.
+    # The shell's profile contains start-up scripts, so only its small database is writable.
     assert shell.profile_dir
     writable = [scratch, os.path.realpath(os.path.join(shell.profile_dir.location, "db"))]
     # Without an examiner, the watched thread needs the rights of trusted code too.
@@ -61,6 +62,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     layers = {"supervisor": "not active", "room": state, "examiner": "not active"}
     sandbox = Sandbox(shell, config, Options(writable, fetch, layers, watcher, "NBGRADER_EXECUTION" in os.environ))
     sandbox.adopt_earlier_cells()
+    follow_notebook(lambda path: fetch(str(path)))
     if kernel:
         requests.watch_kernel(kernel, sandbox, config.trust_of)
         refuse_debugger(kernel)
@@ -72,7 +74,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
         note_policy_changes(sandbox)
     try:
         install(sandbox)
-    except Exception as error:  # half a sandbox must not pass for one
+    except Exception as error:  # a partly installed sandbox must not run cells
         sandbox.refusal_cause = f"the sandbox could not be installed: {error!r}"
     if not getattr(sys, "_is_gil_enabled", lambda: True)():  # the watcher would wait for the cell that it watches
         sandbox.refusal_cause = extension_wording.needs_gil()

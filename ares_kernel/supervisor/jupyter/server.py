@@ -10,6 +10,7 @@ from pathlib import Path
 
 import zmq
 
+from ares_kernel.assignment import cell_index
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.policy_changes import PolicyChanges, by_content
 from ares_kernel.debug_log import show_log
@@ -25,7 +26,7 @@ from ares_kernel.supervisor.process.launchers import Launcher, launcher, require
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 from ares_kernel.supervisor.session import Session
 from ares_kernel.supervisor.startup import StartupSettings
-from ares_kernel.util.errors import SetupError
+from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.render import as_notice
@@ -42,6 +43,10 @@ _INFO_WITH_NO_KERNEL = {
     "language_info": {"name": "python", "mimetype": "text/x-python", "file_extension": ".py"},
     "banner": "",
 }
+
+
+def _read_notebook(path: Path) -> bytes:
+    return read_bounded(path, cell_index.MAX_NOTEBOOK_BYTES, through_links=False)
 
 
 class Server(Frontend):
@@ -61,6 +66,8 @@ class Server(Frontend):
         self._parents: dict[str, Received] = {}
         self._current: Received | None = None
         self._answer: str | None = None
+        self._cells = cell_index.CellLog(config.folder, _read_notebook)
+        self._may_run_cells = any(cell_index.FUNCTION in module.source for module in config.modules.values())
         self._hidden_request: str | None = None  # the id of a request whose output is dropped
         self._info: Mapping[str, object] = _INFO_WITH_NO_KERNEL
 
@@ -146,6 +153,7 @@ class Server(Frontend):
             request.sealed = self._session.config.trust_of(request.code)
             if not request.content.get("silent"):
                 self._announce_input(request)
+                self._index_cells(request)
         outputs = self._session.outputs
         try:
             return self._session.ask(request)
@@ -153,6 +161,13 @@ class Server(Frontend):
             outputs.begin(request.id, 0)
             content = outputs.fail(wording.refusal(str(error)))
             return RequestResult({"status": "error", "execution_count": request.count, **content})
+
+    def _index_cells(self, request: Request) -> None:
+        """The kernel may not read the notebook file, so it is told here which cells `run_cell` can refer to."""
+        self._cells.add(request.code, self._session.count, request.metadata)
+        self._may_run_cells |= cell_index.FUNCTION in request.code
+        if self._may_run_cells:
+            request.metadata = request.metadata | {cell_index.METADATA_KEY: self._cells.index()}
 
     def _relay_for_debugger(self, pending: Pending) -> None:
         """Runs a debugger request between cells. Output is hidden, or JupyterLab would request variables forever."""

@@ -1,0 +1,188 @@
+"""`run_cell` and its result."""
+
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.core.interactiveshell import ExecutionResult
+
+from ares_kernel.assignment.cell_index import ABOVE, METADATA_KEY, CellIndex, CellLog
+from ares_kernel.language import _, ngettext
+from ares_kernel.programs.execution import MAX_OUTPUT, Execution, execute
+from ares_kernel.programs.numbers import numbers_in
+from ares_kernel.rules import host
+from ares_kernel.trust.attribution import stack
+from ares_kernel.violations.record import Violation
+from ares_kernel.violations.render import as_notice
+
+_MAX_SHOWN_LINES = 40
+
+
+class _Variables(Mapping[str, Any]):
+    """The notebook's variables after a run. Under isolation, each one is fetched when the test reads it."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._execution.names:
+            raise KeyError(name)
+        return self._execution.fetch("variable", name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._execution.names)
+
+    def __len__(self) -> int:
+        return len(self._execution.names)
+
+
+class ProgramRun:
+    """What a cell printed, asked for and computed in one run."""
+
+    def __init__(self, execution: Execution) -> None:
+        self.output = str(execution.output)
+        self.prompts = [str(prompt) for prompt in execution.prompts]
+        self.numbers = numbers_in(self.output)
+        self.variables: Mapping[str, Any] = _Variables(execution)
+        self._fetch = execution.fetch
+
+    @functools.cached_property
+    def value(self) -> Any:
+        return self._fetch("value", "")
+
+    @functools.cached_property
+    def figures(self) -> Any:
+        return self._fetch("figures", "")
+
+    def __repr__(self) -> str:
+        return f"<run of a cell with the output {self.output!r:.200}>"
+
+
+def run_cell(
+    name: str | None = None, *, input: Iterable[object] = (), given: Mapping[str, object] = MappingProxyType({})
+) -> ProgramRun:
+    """Runs a cell of the student's again, with these lines of input and these values of variables.
+
+    `name` is the cell's nbgrader id or one of its tags. By default, it is the answer cell above the test.
+    """
+    notebook = _notebook()
+    text, count = _find(name, notebook.index())
+    lines = input.splitlines() if isinstance(input, str) else [str(line) for line in input]
+    arguments = (text, count, tuple(lines), dict(given))
+    answer: Any = host.ask_student("run cell", *arguments) if host.ask_student else execute(*arguments)
+    execution = Execution(*answer)
+
+    notebook.last_run = None if _is_in_hidden_test() else _describe(str(execution.dialogue), given)
+    if execution.stopped_for == "input":
+        message = ngettext(
+            "Your cell asked for more input than the {count} line that the test has typed.",
+            "Your cell asked for more input than the {count} lines that the test has typed.",
+            len(lines),
+        )
+        raise AssertionError(message.format(count=len(lines)))
+    if execution.stopped_for:
+        message = _("Your cell printed more than {count} characters. Look for a loop that never ends.")
+        raise AssertionError(message.format(count=MAX_OUTPUT))
+    if execution.error is not None:
+        raise execution.error
+    return ProgramRun(execution)
+
+
+def _find(name: str | None, index: CellIndex) -> tuple[str, int]:
+    cells = index.get(ABOVE if name is None else name, [])
+    if not cells and name is None:
+        raise LookupError(
+            _("The answer cell above this test was not found. Save the notebook, and run the test again.")
+        )
+    if not cells:
+        message = _("No cell has the id or tag {name}. If you have deleted that cell, restore it from the assignment.")
+        raise LookupError(message.format(name=repr(name)))
+    if len(cells) > 1:
+        raise LookupError(
+            _("Several cells could be the answer to this test. Delete the copies, and save the notebook.")
+        )
+    ((text, count),) = cells
+    if text is None:
+        raise LookupError(_("Run your answer cell first, and then run this test again."))
+    return text, count
+
+
+def _is_in_hidden_test() -> bool:
+    for frame in stack(sys._getframe()):
+        entry = linecache.cache.get(frame.f_code.co_filename, ())
+        if len(entry) == 4 and not frame.f_globals.get("__name__", "").startswith("ares_kernel"):
+            above = "".join(entry[2][: frame.f_lineno])
+            if above.count("BEGIN HIDDEN TESTS") > above.count("END HIDDEN TESTS"):
+                return True
+    return False
+
+
+def _describe(dialogue: str, given: Mapping[str, object]) -> Violation:
+    lines = [line or " " for line in dialogue.splitlines()] or [_("(Your cell printed nothing.)")]
+    if len(lines) > _MAX_SHOWN_LINES:
+        lines[_MAX_SHOWN_LINES // 2 : -_MAX_SHOWN_LINES // 2] = ["…"]
+    summary = _("this is what happened when the test ran your cell")
+    card = Violation("Notice", "tests", "run_cell", "", summary, "\n".join(lines))
+    if given:
+        values = ", ".join(f"{name} = {value!r:.100}" for name, value in given.items())
+        card.path = _("The test has set: {values}").format(values=values)
+    return card
+
+
+class _Notebook:
+    """Follows the cells that the shell runs, and shows the dialogue of the last run below a test that fails."""
+
+    def __init__(self, shell: Any, read: Callable[[Path], bytes]) -> None:
+        self.last_run: Violation | None = None
+        self._shell = shell
+        self._log = CellLog(os.getcwd(), read)
+        # On a stock kernel, cells have run before this module was imported. Their ids are not known.
+        *earlier, current = shell.history_manager.input_hist_raw
+        for count, text in enumerate(earlier):
+            if text:
+                self._log.add(text, count, {})
+        self._log.add(current, len(earlier), self._metadata())
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
+
+    def _metadata(self) -> dict[str, Any]:
+        kernel = getattr(self._shell, "kernel", None)
+        return dict(kernel.get_parent("shell").get("metadata", {})) if kernel else {}
+
+    def index(self) -> CellIndex:
+        """A supervisor sends the index with the request."""
+        sent: CellIndex | None = self._metadata().get(METADATA_KEY)
+        return self._log.index() if sent is None else sent
+
+    def _before_cell(self, info: Any) -> None:
+        if info.store_history:
+            self.last_run = None
+            self._log.add(info.raw_cell, self._shell.execution_count, self._metadata())
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        if self.last_run and result and not result.success:
+            self._shell.display_pub.publish(dict(as_notice(self.last_run)))
+            self.last_run = None
+
+
+_current: _Notebook | None = None
+
+
+def follow_notebook(read: Callable[[Path], bytes] = Path.read_bytes) -> None:
+    """Starts to follow the cells of the running shell, if there is one. `read` reads a notebook file."""
+    global _current
+    if _current is None and (shell := get_ipython()):
+        _current = _Notebook(shell, read)
+
+
+def _notebook() -> _Notebook:
+    follow_notebook()
+    if _current is None:
+        raise RuntimeError("run_cell works only in a notebook")
+    return _current

@@ -1,0 +1,5 @@
+version: 1
+limits:
+  timeout: 5
+trusted:
+  isolated: auto

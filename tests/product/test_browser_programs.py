@@ -1,0 +1,38 @@
+import pytest
+from playwright.sync_api import expect
+from preloaded import command
+from test_browser import lab, page, picture, samples  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_student_solves_the_first_week(lab, samples):  # noqa: F811
+    command(samples / "course", "nbgrader", "generate_assignment", "week1")
+    lab.page.goto(lab.page.url.partition("/lab")[0] + "/lab/tree/course/release/week1/first_programs.ipynb")
+    lab.wait_for_kernel()
+    setup, answer, test = (lab.notebook.locator(".jp-CodeCell").nth(number) for number in range(3))
+
+    def run(cell, code=None):
+        cell.locator(".cm-content").click()
+        if code:
+            lab.page.keyboard.press("Control+A")
+            lab.page.keyboard.insert_text(code)
+        lab.page.keyboard.press("Control+Enter")
+
+    def answer_with(operator):
+        run(answer, f"w = float(input('Width: '))\nh = float(input('Height: '))\nprint('Area:', w {operator} h)")
+        for prompt in ("Width: ", "Height: "):
+            field = answer.locator(".jp-Stdin", has_text=prompt).locator("input")
+            field.fill("3")
+            field.press("Enter")
+        expect(answer).to_contain_text("Area: 6.0" if operator == "+" else "Area: 9.0")
+
+    run(setup)
+    answer_with("+")
+    run(test)
+    expect(test.locator(".ares-card")).to_contain_text("Width: 4Height: 2.5Area: 6.5")
+    picture(lab.notebook, "run_cell")
+
+    answer_with("*")  # without saving
+    run(test)
+    expect(test.locator(".jp-Cell-outputArea")).to_have_text("Correct!")
