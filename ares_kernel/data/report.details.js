@@ -50,9 +50,9 @@ function linksOf(student, only) {
   const link = (href, words) => element("a", { className: "action", href, target, rel: "noreferrer" }, words);
   const draw = ([notebook, { file, formgrader }]) => {
     const which = hasSeveralNotebooks && !only ? `: ${notebook}` : "";
-    const grading = link(serverAddress() + formgrader, `Formgrader${which}`);
-    grading.dataset.path = formgrader;
-    return file && [link(notebookAddress(file), `Graded notebook${which}`), grading];
+    const grading = formgrader && link(serverAddress() + formgrader, `Formgrader${which}`);
+    if (grading) grading.dataset.path = formgrader;
+    return file && present([link(notebookAddress(file), `Graded notebook${which}`), grading]);
   };
   return student.links.filter(([notebook]) => !only || notebook === only).map(draw);
 }
@@ -114,10 +114,11 @@ function testView(student, at) {
   const square = student.squares[at];
   const column = columns[at];
   const isUnexplained = !student.knowsCosts && !column.by_hand && square.outcome !== "passed";
+  const remedy = report.hasFormgrader ? "Enter a manual grade to clear this flag." : "Check the points before you publish them.";
   return [
     title(`${cellName(column)} · ${fullName(student)}`),
     element("p", {}, element("b", {}, outOf(square.points, column.max_points)), ` · ${gradeWords(square, column)}`),
-    square.review && notice("stopped", "Needs review: Ares may have cost points here. Enter a manual grade to clear this flag."),
+    square.review && notice("stopped", `Needs review: Ares may have cost points here. ${remedy}`),
     square.below && notice("partial", "The manual grade is below the automatic grade. Clear it to use the automatic grade."),
     square.error && notice("failed", square.error),
     isUnexplained && small("No details of this test were recorded."),

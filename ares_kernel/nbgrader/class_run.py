@@ -18,6 +18,7 @@ from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.executor import no_effect
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
+from ares_kernel.nbgrader.gradebook.exports import export
 from ares_kernel.nbgrader.gradebook.report import report
 from ares_kernel.nbgrader.gradebook.store import GradebookStore
 from ares_kernel.nbgrader.places import course_from
@@ -108,6 +109,8 @@ def _grade_assignment(
         graded.warnings[:0] = _setting_warnings(context)
     if not context.options.is_dry:
         graded.report = report(converter, context.gradebook, context.name, context.assignment.config, one_of_several)
+        if output := context.options.output:
+            graded.warnings += export(context, output / context.name if one_of_several else output)
     return graded
 
 

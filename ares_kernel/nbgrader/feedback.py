@@ -18,7 +18,7 @@ from ares_kernel.grading.student_view import StudentView
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
 from ares_kernel.nbgrader.converters import CourseConverter
-from ares_kernel.nbgrader.hidden_tests import remove_hidden_tests
+from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import no_other_kernels
 from ares_kernel.nbgrader.settings import Ares
@@ -126,9 +126,8 @@ class FeedbackWithoutHiddenTests(CourseConverter):
             return graded, resources
         bare = copy.deepcopy(graded)
         hidden = remove_hidden_tests(bare, self)
-        shown = StudentView(self.coursedir.root, names["assignment"], names["student"]).read(names["notebook"])
-        if shown is None or [cell.source for cell in shown.cells] != [cell.source for cell in bare.cells]:
-            shown = _without_output(bare)
+        view = StudentView(self.coursedir.root, names["assignment"], names["student"])
+        shown = feedback_notebook(bare, view.read(names["notebook"]))
         source = self._source_folder(names["assignment"])
         language = language_in(source, source_policy(source, self.log))
         for index in hidden:
@@ -142,14 +141,6 @@ class FeedbackWithoutHiddenTests(CourseConverter):
 
     def _source_folder(self, assignment: str) -> Path:
         return Path(self.coursedir.format_path(self.coursedir.source_directory, ".", assignment)).resolve()
-
-
-def _without_output(notebook: NotebookNode) -> NotebookNode:
-    notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs = []
-    return notebook
 
 
 def _verdict(graded: NotebookNode, visible_part: NotebookNode) -> str:

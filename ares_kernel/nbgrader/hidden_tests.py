@@ -22,6 +22,20 @@ def remove_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> lis
     return indexes
 
 
+def feedback_notebook(bare: NotebookNode, second_run: NotebookNode | None) -> NotebookNode:
+    """`bare` is a graded notebook whose hidden tests were removed. Any of its outputs could still reveal them.
+
+    Returns the run without hidden tests if it has the same cells, and otherwise `bare` with its outputs cleared.
+    """
+    if second_run and [cell.source for cell in second_run.cells] == [cell.source for cell in bare.cells]:
+        return second_run
+    bare.metadata.pop("widgets", None)
+    for cell in bare.cells:
+        if cell.cell_type == "code":
+            cell.outputs = []
+    return bare
+
+
 def visible_texts(notebook: NotebookNode, converter: BaseConverter) -> dict[int, str]:
     """Maps the index of each cell with hidden tests to its text without them."""
     cleared = copy.deepcopy(notebook)

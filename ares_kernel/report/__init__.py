@@ -1,1 +1,1 @@
-"""The class report."""
+"""The class report, grades.csv, and the files that each student receives."""

@@ -43,7 +43,7 @@ class Links:
     """The locations at which a graded notebook can be viewed."""
 
     file: Path | None
-    formgrader_id: str
+    formgrader_id: str | None = None  # None without an nbgrader course
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class StudentMarks:
     penalty: float = 0
     name: str = ""
     links: dict[str, Links] = field(default_factory=dict)  # by notebook
+    lms_id: str = ""
 
 
 @dataclass(frozen=True)

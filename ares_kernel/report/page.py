@@ -61,7 +61,8 @@ def _square(square: TestMark, texts: _Texts) -> dict[str, object]:
 def _links(links: Links, folder: Path) -> dict[str, str | None]:
     """Returns a notebook's links. The file link is relative, so it still works if the course is moved or served."""
     file = quote(os.fsencode(os.path.relpath(links.file, folder))) if links.file else None
-    return {"file": file, "formgrader": f"formgrader/submissions/{quote(links.formgrader_id)}/"}
+    formgrader = f"formgrader/submissions/{quote(links.formgrader_id)}/" if links.formgrader_id else None
+    return {"file": file, "formgrader": formgrader}
 
 
 def _student(row: Row, folder: Path, texts: _Texts) -> dict[str, object]:
@@ -86,7 +87,7 @@ def _student(row: Row, folder: Path, texts: _Texts) -> dict[str, object]:
     }
 
 
-def _cause(cost: Cost, assignment: str, positions: Mapping[str, int]) -> dict[str, object]:
+def _cause(cost: Cost, command: str, positions: Mapping[str, int]) -> dict[str, object]:
     return {
         "id": cost.cause.id,
         "words": _line(cost.cause.cause),
@@ -94,7 +95,7 @@ def _cause(cost: Cost, assignment: str, positions: Mapping[str, int]) -> dict[st
         "remedy": _line(cost.cause.remedy),
         "lost": cost.points_lost,
         "shares": [[positions[student], lost] for student, lost in cost.lost.items()],
-        "command": shlex.join(["ares", "grade", assignment, "--only", cost.cause.id]),
+        "command": f"{command} --only {shlex.quote(cost.cause.id)}",
     }
 
 
@@ -103,17 +104,26 @@ def _read(name: str) -> str:
 
 
 def render_page(
-    folder: Path, heading: Mapping[str, object], rows: list[Row], columns: list[Column], costs: list[Cost]
+    folder: Path,
+    heading: Mapping[str, object],
+    rows: list[Row],
+    columns: list[Column],
+    costs: list[Cost],
+    command: str | None,
 ) -> str:
     """Returns the HTML page. `heading` contains the keys of report.json that apply to the whole class."""
     texts = _Texts()
+    # Only a course is graded by the assignment's name, and only a course has a Formgrader.
+    has_formgrader = command is None
+    command = command or shlex.join(["ares", "grade", str(heading["assignment"])])
     positions = {row.student: position for position, row in enumerate(rows)}
     by_cost = sorted(costs, key=lambda cost: -cost.points_lost)
     data = {
         **heading,
         "columns": [asdict(column) for column in columns],
         "students": [_student(row, folder, texts) for row in rows],
-        "causes": [_cause(cost, str(heading["assignment"]), positions) for cost in by_cost],
+        "causes": [_cause(cost, command, positions) for cost in by_cost],
+        "hasFormgrader": has_formgrader,
     }
     data["texts"] = texts.shown()
     script = "\n".join(map(_read, _SCRIPTS))

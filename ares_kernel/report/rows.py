@@ -55,11 +55,12 @@ def class_rows(students: Iterable[str], records: Records, marks: ClassMarks) -> 
         if record is None and student in marks.entries:
             record = Record(student=student, notes=["graded before Ares was set up"])
         if record is not None:
-            rows.append(_row(record, marks.entries.get(student, StudentMarks()), marks.columns))
+            rows.append(row_of(record, marks.entries.get(student, StudentMarks()), marks.columns))
     return rows
 
 
-def _row(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
+def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
+    """Combines the record of a student's run with their points."""
     has_run = not record.in_progress and bool(record.layers or record.status == "graded")
     results = {(test.notebook, test.cell): test for test in record.tests if has_run}
     squares = []

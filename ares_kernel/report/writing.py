@@ -34,7 +34,7 @@ _COLUMNS = (
 )
 
 
-def _spreadsheet_cell(value: object) -> object:
+def spreadsheet_cell(value: object) -> object:
     """Escapes text that starts like a formula, which a spreadsheet would otherwise run."""
     if not isinstance(value, str):
         return value
@@ -54,7 +54,7 @@ def _csv(rows: list[Row]) -> str:
             "penalty": row.entry.penalty,
             "final_points": row.final_points,
         }
-        writer.writerow(_spreadsheet_cell(flat[column]) for column in _COLUMNS)
+        writer.writerow(spreadsheet_cell(flat[column]) for column in _COLUMNS)
     return table.getvalue()
 
 
@@ -113,10 +113,13 @@ def write_report(
     rows: list[Row],
     columns: list[Column],
     in_process: Mapping[str, list[str]] | None = None,
+    *,
+    command: str | None = None,
 ) -> Path:
     """Writes the report, and returns the path of the page.
 
-    `in_process` maps the notebooks that `auto` did not isolate to their tests.
+    `in_process` maps the notebooks that `auto` did not isolate to their tests. `command` is the command line that
+    grades the class again, if it is not an nbgrader course.
     """
     counts = Counter(row.status for row in rows)
     heading = {
@@ -138,5 +141,5 @@ def write_report(
     }
     save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
     save(folder / "report.csv", "\ufeff" + _csv(rows))  # the byte order mark tells Excel that this is UTF-8
-    save(folder / "report.html", render_page(folder, heading, rows, columns, causes))
+    save(folder / "report.html", render_page(folder, heading, rows, columns, causes, command))
     return folder / "report.html"

@@ -1,6 +1,7 @@
 """Reads the gradebook for the class report."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from nbgrader.api import Assignment, Grade, Gradebook, Student, SubmittedAssignment, SubmittedNotebook
@@ -17,7 +18,7 @@ from ares_kernel.nbgrader.source import source_config
 from ares_kernel.nbgrader.submitted_folders import submissions
 from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.report.marks import ClassMarks, Column, Links, Mark, StudentMarks
-from ares_kernel.report.rows import class_rows
+from ares_kernel.report.rows import Row, class_rows
 from ares_kernel.report.writing import write_report
 from ares_kernel.util.errors import SetupError
 
@@ -31,19 +32,29 @@ def report(
 ) -> Path:
     """Returns the path of the page. Several reports in one chosen folder get a subfolder each."""
     root = converter.coursedir.root
-    with gradebook.transaction() as book:
-        marks = _read_marks(converter, book, book.find_assignment(assignment))
-    submitted = [student for _, student in submissions(converter, assignment, "*")]
-    rows = class_rows(sorted({*submitted, *marks.entries}), Records(root, assignment), marks)
-    decision = IsolationDecision.load(Records(root, assignment).folder)
-    in_process = decision.in_process if config.policy.solution_decides_isolation else {}
+    rows, columns = read_class(converter, gradebook, assignment)
     chosen = Ares(parent=converter).report
     folder = Path(root, chosen) if chosen and not one_of_several else Path(root, chosen or "ares-report", assignment)
     files = [folder / f"report.{ending}" for ending in ("html", "csv", "json")]
     with writing_for_group(course_from(converter.coursedir), *files):
-        page = write_report(folder, assignment, config, rows, marks.columns, in_process)
+        page = write_report(folder, assignment, config, rows, columns, not_isolated(root, assignment, config))
     converter.log.info("Wrote the class report %s", page)
     return page
+
+
+def read_class(converter: Autograde, gradebook: GradebookWriter, assignment: str) -> tuple[list[Row], list[Column]]:
+    """Returns a row for every student, including those whom this run has not graded."""
+    with gradebook.transaction() as book:
+        marks = _read_marks(converter, book, book.find_assignment(assignment))
+    submitted = [student for _, student in submissions(converter, assignment, "*")]
+    records = Records(converter.coursedir.root, assignment)
+    return class_rows(sorted({*submitted, *marks.entries}), records, marks), marks.columns
+
+
+def not_isolated(root: str, assignment: str, config: SandboxConfig) -> Mapping[str, list[str]]:
+    """Maps the notebooks that `auto` did not isolate to their tests."""
+    decision = IsolationDecision.load(Records(root, assignment).folder)
+    return decision.in_process if config.policy.solution_decides_isolation else {}
 
 
 def report_again(converter: Autograde, assignment: str | None) -> list[Path]:

@@ -1,0 +1,81 @@
+"""Writes the files of `ares grade --output` for a course: the grades, the report and a folder for each student."""
+
+import copy
+import logging
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.cells import cell_id
+from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.grading.student_view import StudentView
+from ares_kernel.language import speaking
+from ares_kernel.nbgrader.context import CourseContext
+from ares_kernel.nbgrader.gradebook.report import not_isolated, read_class
+from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
+from ares_kernel.nbgrader.places import course_from
+from ares_kernel.policy.group_sharing import writing_for_group
+from ares_kernel.report.grades import has_usable_run, write_grades
+from ares_kernel.report.rows import Row
+from ares_kernel.report.student_files import write_student_files
+from ares_kernel.report.writing import write_report
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import save
+
+log = logging.getLogger(__name__)
+
+_CellIds = set[tuple[str, str | None]]  # each with its notebook's name
+
+
+def export(context: CourseContext, folder: Path) -> list[str]:
+    """Covers every student, including those who were up to date. Returns the warnings for the instructor."""
+    name, config = context.name, context.assignment.config
+    rows, columns = read_class(context.converter, context.gradebook, name)
+    hidden = _remove_hidden(context, copy.deepcopy(context.assignment.templates))
+    with writing_for_group(course_from(context.converter.coursedir), folder):
+        write_grades(folder, rows, columns)
+        write_report(folder, name, config, rows, columns, not_isolated(context.root, name, config))
+        with speaking(config.language):
+            for row in rows:
+                _export_student(context, folder / "students" / row.student, row, hidden)
+    if hidden and not context.hides_tests:
+        return [
+            f"the feedback in {folder} shows no output of cells, because it could reveal the hidden tests;"
+            " to include it, set c.Ares.hide_hidden_tests = True in nbgrader_config.py and grade again"
+        ]
+    return []
+
+
+def _export_student(context: CourseContext, folder: Path, row: Row, hidden_in_source: _CellIds) -> None:
+    notebooks = _graded_notebooks(row)
+    hidden = hidden_in_source | _remove_hidden(context, notebooks)  # the source may have changed since the run
+    if hidden:
+        view = StudentView(context.root, context.name, row.student)
+        notebooks = {name: feedback_notebook(bare, view.read(name)) for name, bare in notebooks.items()}
+    columns = [square.column for square in row.squares if (square.column.notebook, square.column.cell) in hidden]
+    write_student_files(folder, context.name, row, notebooks, columns)
+    for name in context.assignment.templates.keys() - notebooks.keys():
+        (folder / f"{name}.ipynb").unlink(missing_ok=True)
+    for name, notebook in notebooks.items():
+        save(folder / f"{name}.ipynb", nbformat.v4.writes(notebook))
+
+
+def _graded_notebooks(row: Row) -> dict[str, NotebookNode]:
+    notebooks = {}
+    for name, links in sorted(row.entry.links.items()):
+        if links.file and has_usable_run(row):
+            try:
+                notebooks[name] = read_notebook(links.file)
+            except SetupError:
+                log.warning("%s cannot be read, so it is left out of the feedback", links.file)
+    return notebooks
+
+
+def _remove_hidden(context: CourseContext, notebooks: dict[str, NotebookNode]) -> _CellIds:
+    """Removes the hidden tests, and returns the cells that had some."""
+    return {
+        (name, cell_id(notebook.cells[index]))
+        for name, notebook in notebooks.items()
+        for index in remove_hidden_tests(notebook, context.converter)
+    }

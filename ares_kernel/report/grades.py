@@ -1,0 +1,50 @@
+"""The grades that leave Ares. Work that could not be judged has no grade, because a zero would be false."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from ares_kernel.report.marks import Column
+from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.report.writing import spreadsheet_cell
+from ares_kernel.util.file_writing import save
+
+
+def has_usable_run(row: Row) -> bool:
+    """Returns whether the marks belong to the current submission. If its run never ended, they are earlier ones."""
+    return bool(row.layers) or row.status not in ("unreadable", "grader fault")
+
+
+def points_of_test(row: Row, square: TestMark) -> float | None:
+    """Returns one test's points, or None if neither Ares nor a person has judged it."""
+    is_judged = has_usable_run(row) and square.result.outcome != "not judged"
+    return square.mark.points if is_judged or square.mark.manual is not None else None
+
+
+def judged_points(row: Row) -> float | None:
+    """Returns the points after the late penalty, or None while the work needs a person to judge it."""
+    if any(points_of_test(row, square) is None for square in row.squares if not square.column.by_hand):
+        return None
+    is_settled = not row.review and any(square.mark.manual is not None for square in row.squares)
+    if row.final_points is None or (row.status in ("unreadable", "grader fault") and not is_settled):
+        return None
+    return round(row.final_points, 6)
+
+
+def column_names(columns: Sequence[Column]) -> list[str]:
+    has_several_notebooks = len({column.notebook for column in columns}) > 1
+    return [f"{column.notebook}/{column.cell}" if has_several_notebooks else column.cell for column in columns]
+
+
+def write_grades(folder: Path, rows: Sequence[Row], columns: Sequence[Column]) -> None:
+    """Writes grades.csv."""
+    lines: list[list[object]] = [
+        ["student", "lms_id", "points", "max_points", "status", "review", *column_names(columns)]
+    ]
+    for row in rows:
+        summary = [row.student, row.entry.lms_id, judged_points(row), round(row.max_points, 6), row.status, row.review]
+        lines.append([*summary, *(points_of_test(row, square) for square in row.squares)])
+    table = io.StringIO()
+    csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(map(spreadsheet_cell, line) for line in lines)
+    save(folder / "grades.csv", "\ufeff" + table.getvalue())  # the byte order mark tells Excel that this is UTF-8

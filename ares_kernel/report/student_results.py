@@ -1,0 +1,141 @@
+"""What a student may know about their results. The feedback page, results.json and results.xml show nothing else.
+
+The record of the graded run could quote a hidden test in any of its texts, so only points and outcomes are taken from
+it. The text of a failure comes from the notebooks of the run without hidden tests.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.cells import spec_of
+from ares_kernel.language import N_, _
+from ares_kernel.report.grades import column_names, has_usable_run, judged_points, points_of_test
+from ares_kernel.report.marks import Column
+from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.violations.render import visible
+
+Verdict = Literal["passed", "partial", "failed", "not judged", "by hand"]
+_WORDS: dict[Verdict, str] = {
+    "passed": N_("passed"),
+    "partial": N_("partly passed"),
+    "failed": N_("failed"),
+    "not judged": N_("not graded"),
+    "by hand": N_("to be graded by hand"),
+}
+_ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_MAX_FAILURE_LENGTH = 10_000  # Artemis cuts a message at 20,000 characters
+
+
+@dataclass(frozen=True)
+class ShownTest:
+    """One test's result."""
+
+    name: str
+    points: float | None
+    max_points: float
+    verdict: Verdict
+    is_hidden: bool
+    failure: str
+
+    @property
+    def word(self) -> str:
+        return _(_WORDS[self.verdict])
+
+    @property
+    def message(self) -> str:
+        return self.failure or (_("Hidden test: {outcome}").format(outcome=self.word) if self.is_hidden else self.word)
+
+
+@dataclass(frozen=True)
+class StudentResults:
+    """One submission's result."""
+
+    assignment: str
+    student: str
+    points: float | None  # None if the work could not be judged
+    max_points: float
+    notices: list[str]
+    tests: list[ShownTest]
+
+    @property
+    def headline(self) -> str:
+        if self.points is None:
+            return _("Not graded")
+        return _("{points} of {most} points").format(points=number(self.points), most=number(self.max_points))
+
+
+def number(points: float) -> str:
+    return f"{round(points, 6):.12g}"
+
+
+def plain_text(text: object) -> str:
+    """Removes colours, and escapes the characters that XML forbids or that could reverse the text direction."""
+    lines = _ANSI.sub("", str(text)).expandtabs(4).replace("\r\n", "\n").rstrip("\n").split("\n")
+    last_drawn = (line.rstrip("\r").rpartition("\r")[2] for line in lines)  # a progress bar overwrites its line
+    return "\n".join(line if line.isprintable() else visible(line, len(line)) for line in last_drawn)
+
+
+def output_text(output: NotebookNode) -> str:
+    if output.output_type == "stream":
+        return plain_text(output.text)
+    if output.output_type == "error":
+        return plain_text("\n".join(map(str, output.traceback)) or f"{output.ename}: {output.evalue}")
+    return plain_text(output.get("data", {}).get("text/plain", ""))
+
+
+def shortened(text: str, most: int) -> str:
+    """Keeps both ends, because a traceback ends with its message."""
+    return text if len(text) <= most else f"{text[: most // 2]}\n…\n{text[-(most // 2) :]}"
+
+
+def student_results(
+    assignment: str, row: Row, notebooks: Mapping[str, NotebookNode], hidden: Collection[Column]
+) -> StudentResults:
+    cells = {
+        (name, spec.id): cell
+        for name, notebook in notebooks.items()
+        for cell in notebook.cells
+        if (spec := spec_of(cell)).role == "test"
+    }
+    tests = []
+    for name, square in zip(column_names([square.column for square in row.squares]), row.squares, strict=True):
+        column = square.column
+        points = points_of_test(row, square)
+        verdict = _verdict(square, points)
+        is_explained = verdict in ("failed", "partial") and column not in hidden
+        outputs = cells.get((column.notebook, column.cell), {}).get("outputs", []) if is_explained else []
+        failure = shortened("\n".join(filter(None, map(output_text, outputs))), _MAX_FAILURE_LENGTH)
+        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, column in hidden, failure))
+    student = plain_text(row.entry.name or row.student)
+    notices = _notices(row, tests, may_quote_notes=not hidden or not has_usable_run(row))
+    return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, notices, tests)
+
+
+def _verdict(square: TestMark, points: float | None) -> Verdict:
+    if points is None:
+        return "by hand" if square.column.by_hand else "not judged"
+    if square.mark.manual is None and not square.column.max_points:  # the points cannot tell
+        return "passed" if square.result.outcome == "passed" else "failed"
+    if points >= square.column.max_points:
+        return "passed"
+    return "partial" if points else "failed"
+
+
+def _notices(row: Row, tests: list[ShownTest], may_quote_notes: bool) -> list[str]:
+    if judged_points(row) is None:
+        if row.status != "unreadable":
+            return [_("The grader could not judge all of this submission. Please tell your instructor.")]
+        reasons = row.notes if may_quote_notes else []
+        return [_("This submission could not be read, so it has no grade yet."), *map(plain_text, reasons)]
+    notices = []
+    if row.review:
+        notices.append(_("These points may change, because your instructor has to review this submission."))
+    if any(test.verdict == "by hand" for test in tests):
+        notices.append(_("The parts that are graded by hand are not included yet."))
+    if row.entry.penalty:
+        notices.append(_("A late penalty of {points} was deducted.").format(points=number(row.entry.penalty)))
+    return notices
