@@ -1,4 +1,4 @@
-"""Ares's own log. It is silent unless asked for, and never passes to the root logger, which a cell may have set up."""
+"""Ares's debug log. It is off by default, and never propagates to the root logger, which a cell may have set up."""
 
 import logging
 import os
@@ -21,6 +21,6 @@ def set_up_log() -> None:
 
 
 def show_log() -> None:
-    """In this process, and in the workers that it starts from now on."""
+    """Turns the log on in this process, and in the workers that it starts from now on."""
     os.environ[VARIABLE] = "1"
     set_up_log()

@@ -1,11 +1,11 @@
-"""The language of what students read, through gettext.
+"""Translates the messages that students read, using gettext.
 
     _("reading {path}").format(path=path)
     ngettext("Ran {count} cell.", "Ran {count} cells.", count).format(count=count)
     LOST = N_("The kernel was restarted.")  # at import no language is chosen yet, so show it as _(LOST)
 
-A message is a whole sentence with named placeholders. A translation remembers its English, through `format`, `+` and
-`joined`. Grading goes by that, so points and causes are the same in every language.
+A message is a whole sentence with named placeholders. A translation keeps its English text, even through `format`, `+`
+and `joined`. Grading uses the English text, so points and causes are the same in every language.
 """
 
 import contextlib
@@ -23,12 +23,12 @@ ENGLISH = "en"
 CATALOGUES = os.path.join(os.path.dirname(__file__), "data", "locale")
 CATALOGUE_NAME = "ares"
 
-_of_process = ENGLISH
-_of_block: ContextVar[str | None] = ContextVar("language", default=None)
+_process_language = ENGLISH
+_block_language: ContextVar[str | None] = ContextVar("language", default=None)
 
 
 class Translated(str):
-    """A message in another language, with the same in English."""
+    """A translated message that also carries its English text."""
 
     english: str
 
@@ -58,7 +58,7 @@ def english(text: str) -> str:
 
 
 def joined(separator: str, parts: Iterable[str]) -> str:
-    """`separator.join(parts)`, which would forget the English."""
+    """Like `separator.join(parts)`, but it keeps the English text."""
     texts = list(parts)
     return translated(separator.join(texts), separator.join(map(english, texts)))
 
@@ -80,24 +80,24 @@ def N_(message: str) -> str:
 
 
 def current_language() -> str:
-    return _of_block.get() or _of_process
+    return _block_language.get() or _process_language
 
 
 def use_language(language: str) -> None:
-    """For a process that serves one notebook, in all its threads. The catalogue is read now, before any guard is up."""
-    global _of_process
+    """Sets the language for all threads of a one-notebook process. It reads the catalogue before the guard starts."""
+    global _process_language
     _catalogue(language)
-    _of_process = language
+    _process_language = language
 
 
 @contextlib.contextmanager
 def speaking(language: str) -> Iterator[None]:
-    """For this thread and this block, in a process that serves several assignments."""
-    token = _of_block.set(language)
+    """Sets the language for this thread inside a `with` block, in a process that serves several assignments."""
+    token = _block_language.set(language)
     try:
         yield
     finally:
-        _of_block.reset(token)
+        _block_language.reset(token)
 
 
 def languages() -> list[str]:
@@ -105,7 +105,7 @@ def languages() -> list[str]:
 
 
 def known_language(name: str) -> str | None:
-    """The language that Ares has for a name such as de, de-AT or de_DE.UTF-8."""
+    """Returns the supported language that matches a name such as de, de-AT or de_DE.UTF-8, or None."""
     if not (match := re.fullmatch(r"([a-z]{2,3})(?:[_-]([a-z0-9]+))?(?:[.@].*)?", name.lower())):
         return None
     language, region = match.groups()
@@ -114,9 +114,9 @@ def known_language(name: str) -> str | None:
 
 
 def language_of_locale() -> str:
-    """By the variables that gettext reads, in its order."""
-    wishes = next(filter(None, map(os.environ.get, ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"))), "")
-    return next(filter(None, map(known_language, wishes.split(":"))), ENGLISH)
+    """Returns the user's language from the environment variables that gettext reads, in the same order."""
+    preferences = next(filter(None, map(os.environ.get, ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"))), "")
+    return next(filter(None, map(known_language, preferences.split(":"))), ENGLISH)
 
 
 def _file_of(language: str) -> str:

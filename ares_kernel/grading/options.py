@@ -14,5 +14,6 @@ class GradingOptions:
     is_dry: bool = False
     checks_solution: bool = True
     policy: Path | None = None  # replaces the assignment's own
+    output: Path | None = None  # where grades.csv and the students' files are written
     # Another program, such as the Formgrader, has asked. It has its own rules for what to grade, and cannot be refused.
     is_embedded: bool = False

@@ -6,19 +6,19 @@ from types import SimpleNamespace
 
 from ipykernel.ipkernel import IPythonKernel
 
-# From the kernel.
+# These are attributes of the kernel.
 PRIVATE_NAMES = ("_parent_ident", "_input_request", "_execute_sleep", "_publish_execute_input", "_abort_queues")
 
 
 class SupervisedKernel(IPythonKernel):
-    """An ipykernel whose sockets, queue and announcements are another process's."""
+    """An ipykernel whose sockets, request queue and input broadcasts are handled by the supervisor."""
 
-    def take_no_pauses(self) -> None:
+    def disable_delays(self) -> None:
         self._execute_sleep = 0
-        self.shell_channel_thread = SimpleNamespace(parent_thread=None)  # no cell runs on the thread with signals
+        self.shell_channel_thread = SimpleNamespace(parent_thread=None)  # cells never run on the signal-handling thread
 
     def take_request(self, message: dict[str, object]) -> None:
-        """Makes this thread's output belong to it."""
+        """Attributes this thread's output to the given request."""
         _set_parent(self, [], message)
 
     def read_input(self, prompt: str, password: bool) -> str:
@@ -28,10 +28,10 @@ class SupervisedKernel(IPythonKernel):
         return self.read_input(prompt, password)
 
     def _publish_execute_input(self, *_: object, **__: object) -> None:
-        """The supervisor does this."""
+        """Does nothing, because the supervisor publishes this message."""
 
     def _abort_queues(self, *_: object, **__: object) -> None:
-        """The queue is the supervisor's."""
+        """Does nothing, because the supervisor owns the queue."""
 
 
 def _set_parent(kernel: IPythonKernel, ident: object, parent: object) -> None:
@@ -39,24 +39,24 @@ def _set_parent(kernel: IPythonKernel, ident: object, parent: object) -> None:
 
 
 def remember_parent(kernel: IPythonKernel) -> Callable[[], None]:
-    """Returns what makes another thread's output belong to the request that this thread has."""
+    """Returns a function that attributes another thread's output to this thread's current request."""
     ident = kernel._parent_ident["shell"]
     parent = kernel.get_parent("shell")
     return lambda: _set_parent(kernel, ident, parent)
 
 
 def wrap_input(kernel: IPythonKernel, wrap: Callable[[Callable[..., str]], Callable[..., str]]) -> None:
-    """Both `input` and `getpass` wait in this one method."""
+    """Wraps the one method in which both `input` and `getpass` wait."""
     vars(kernel)["_input_request"] = wrap(kernel._input_request)
 
 
 def real_stderr() -> int:
-    """The process's own descriptor, where ipykernel has put a pipe in its place."""
+    """Returns the process's original stderr descriptor, even if ipykernel has replaced it with a pipe."""
     return int(getattr(sys.stderr, "_original_stdstream_copy", 2))
 
 
 def output_address(kernel: IPythonKernel) -> str | None:
-    """Where the kernel publishes its output. None if that is encrypted, or has no port."""
+    """Returns the address on which the kernel publishes output, or None if it is encrypted or does not use TCP."""
     app = kernel.parent
     if getattr(app, "transport", None) != "tcp" or getattr(app, "curve_secretkey", None):
         return None

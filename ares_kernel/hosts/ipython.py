@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 from IPython.core.interactiveshell import InteractiveShell
 
-# What decides how a cell runs and how its error is shown.
+# The shell's attributes that decide how a cell runs and how its error is shown.
 MACHINERY = (
     *("run_cell", "_run_cell", "run_cell_async", "should_run_async", "run_ast_nodes", "run_code", "compile"),
     *("transform_cell", "transform_ast", "showtraceback", "_showtraceback", "user_expressions", "kernel"),
 )
-# From the shell.
+# These are attributes of the shell.
 PRIVATE_NAMES = (
     "_run_cell",
     "_showtraceback",
@@ -32,7 +32,10 @@ def show_error(shell: InteractiveShell, error: BaseException, lines: list[str]) 
 
 
 def change_class(shell: InteractiveShell, subclass: type[InteractiveShell]) -> None:
-    """A running shell has no hook for how it runs a cell. Libraries tell a notebook from a terminal by its name."""
+    """Swaps a running shell's class, since it has no hook for how it runs a cell.
+
+    The subclass takes the original name, which libraries use to tell a notebook from a terminal.
+    """
     base = type(shell)
     subclass.__name__ = base.__name__
     subclass.__qualname__ = base.__qualname__
@@ -41,7 +44,7 @@ def change_class(shell: InteractiveShell, subclass: type[InteractiveShell]) -> N
 
 
 def store_plainly(subclass: type[InteractiveShell], kind: type[BaseException]) -> None:
-    """IPython 9 formats each error a second time, for its history. Those of this kind are stored with no traceback."""
+    """Stores errors of type `kind` without a traceback. IPython 9 would format them a second time for its history."""
     format_error = getattr(subclass, "_format_exception_for_storage", None)
 
     def format_plainly(shell: InteractiveShell, error: BaseException) -> object:
@@ -53,7 +56,7 @@ def store_plainly(subclass: type[InteractiveShell], kind: type[BaseException]) -
 
 
 def remember_traps(shell: InteractiveShell) -> Callable[[], None]:
-    """Returns what leaves those of IPython's `with` blocks that a retired thread is still in."""
+    """Returns a function that exits the IPython `with` blocks that a retired thread is still inside."""
     levels = [(trap, trap._nested_level) for trap in (shell.builtin_trap, shell.display_trap) if trap]
     was_displaying = getattr(shell.displayhook, "_is_active", False)  # since IPython 8.31
 
@@ -67,7 +70,7 @@ def remember_traps(shell: InteractiveShell) -> Callable[[], None]:
 
 
 def count_from(shell: InteractiveShell, count: int) -> None:
-    """Cells that ran in another process leave gaps, and `In[7]` must stay cell 7."""
+    """Sets the execution count. It pads the history for cells that ran in another process, so `In[7]` stays cell 7."""
     shell.execution_count = count
     if history := shell.history_manager:
         for inputs in (history.input_hist_parsed, history.input_hist_raw):

@@ -1,4 +1,4 @@
-"""The one patch of the Jupyter Server in which released notebooks open. It works where nbgrader is not installed."""
+"""Ares's only patch of the Jupyter Server in which students open notebooks. It does not need nbgrader."""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol
@@ -13,7 +13,7 @@ class SessionManager(Protocol):
 def choose_kernels(manager: SessionManager, choose: Callable[[str, str, str | None], Awaitable[str | None]]) -> None:
     """`choose` gets the path, the name and the kernel that a notebook's new session asks for, and returns a kernel.
 
-    The supported way, `session_manager_class`, would take the place of a hub's own choice.
+    The supported way, `session_manager_class`, would override a hub's own choice.
     """
     stock = manager.create_session
 

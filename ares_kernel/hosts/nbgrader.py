@@ -1,6 +1,6 @@
 """Every private name of nbgrader, nbconvert and jupyter_client that Ares touches, and every patch of their classes.
 
-Each patch says why no supported hook will do. `test_nbgrader_names.py` holds these names against the installed
+Each patch says why no supported hook will do. `test_nbgrader_names.py` checks these names against the installed
 versions. Importing this module imports nbgrader, which takes seconds, so workers never do.
 """
 
@@ -64,7 +64,7 @@ def output_folder(converter: BaseConverter, assignment: str, student: str) -> st
 
 
 def mix_into(converter: BaseConverter, before: tuple[type, ...], after: tuple[type, ...]) -> None:
-    """Puts classes around a converter's own. nbgrader's applications and its API have no setting for that class."""
+    """Adds mixins around a converter's class. nbgrader's applications and its API have no setting for that class."""
     own = type(converter)
     converter.__class__ = type(own.__name__, (*before, own, *after), {})
 
@@ -95,13 +95,13 @@ def amend_answers(amend: Callable[[object, ApiResponse], ApiResponse]) -> None:
 def replace_validation(
     validate: Callable[[Validator, str], Validation], validate_and_print: Callable[[Validator, str], None]
 ) -> None:
-    """`Validator` has no setting for its steps or its class, and one for its kernel would hold for every notebook."""
+    """`Validator` has no setting for its steps or its class, and one for its kernel would apply to every notebook."""
     Validator.validate = validate
     Validator.validate_and_print = validate_and_print
 
 
 def remove_hidden_test_region(clearer: ClearHiddenTests, cell: NotebookNode) -> bool:
-    """Returns whether there was one. The public `preprocess_cell` does not tell, and refuses cells with no points."""
+    """Returns whether it removed a region. The public `preprocess_cell` does not say, and rejects ungraded cells."""
     return bool(clearer._remove_hidden_test_region(cell))
 
 
@@ -153,14 +153,14 @@ def forget_notebooks(exporter: Exporter) -> None:
 
 
 def complete_resources(exporter: Exporter, resources: Mapping[str, object]) -> ResourcesDict:
-    """The resources as the exporter would hand them to its preprocessors."""
+    """Returns the resources as the exporter would pass them to its preprocessors."""
     completed: ResourcesDict = exporter._init_resources(resources)
     return completed
 
 
 @contextlib.contextmanager
 def kernels_refused(error: Callable[[], Exception]) -> Iterator[None]:
-    """No kernel starts through jupyter_client. A provisioner of our own would miss a kernelspec that names another."""
+    """Stops jupyter_client from starting kernels. A custom provisioner would miss kernelspecs that name another one."""
 
     async def refuse(*_: object, **__: object) -> None:
         raise error()

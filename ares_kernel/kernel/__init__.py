@@ -1,1 +1,1 @@
-"""Wires the layers below into IPython: AresKernel, the extension and the magic."""
+"""Connects the lower layers to IPython: AresKernel, the extension and the `%ares` magic."""

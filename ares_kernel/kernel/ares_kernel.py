@@ -16,11 +16,9 @@ from ares_kernel.hosts.ipykernel import SupervisedKernel
 from ares_kernel.kernel.channel import PIECE, Channel
 from ares_kernel.protocol.messages import AskInput, Flush, Publish
 
-# A kernel's stdout and stderr.
-
 
 class Stream(io.TextIOBase):
-    """`sys.stdout` or `sys.stderr`. A forked worker writes to the descriptor instead."""
+    """The kernel's `sys.stdout` or `sys.stderr`. A forked worker writes to the file descriptor instead."""
 
     encoding = "UTF-8"
 
@@ -30,13 +28,13 @@ class Stream(io.TextIOBase):
         self._channel = channel
         self._parent = parent
         self._unflushed = False
-        self._line = b""  # of a forked worker
+        self._line = b""  # a forked worker's incomplete line
 
     def write(self, string: str) -> int:
         if not isinstance(string, str):
             raise TypeError(f"write() argument must be str, not {type(string)}")
         if self._channel.link.is_inherited:
-            self._line += string.encode(errors="replace")  # whole lines, so that workers do not cut into each other's
+            self._line += string.encode(errors="replace")  # write whole lines, so that workers' output does not mix
             if self._line.endswith(b"\n") or len(self._line) > PIECE:
                 self.flush()
         elif string:
@@ -52,7 +50,7 @@ class Stream(io.TextIOBase):
             self._channel.send(Flush(self._is_stderr))
 
     def close(self) -> None:
-        """Later cells still need it."""
+        """Does nothing, because later cells still need the stream."""
 
     def fileno(self) -> int:
         return 1 if self.name == "stdout" else 2
@@ -65,7 +63,7 @@ log = logging.getLogger(__name__)
 
 
 class LinkSession(Session):
-    """Sends the kernel's Jupyter messages to the supervisor, which writes the headers, and signs."""
+    """Sends the kernel's Jupyter messages to the supervisor, which adds the headers and signs them."""
 
     channel: Channel
 
@@ -89,18 +87,18 @@ class LinkSession(Session):
 
 
 class AresKernel(SupervisedKernel):
-    """Built once in the fork server, and connected in each kernel's process."""
+    """The Ares kernel. It is built once in the fork server, and connected in each kernel's process."""
 
     implementation = "ares"
 
     @classmethod
     def build(cls) -> "AresKernel":
-        """All that needs no policy, starts no thread, and so can be done before a fork."""
+        """Does the setup that needs no policy and starts no thread, and so can happen before a fork."""
         os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
         app = IPKernelApp.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
         app.init_pdb()
         kernel = cls.instance(parent=app, log=app.log, session=LinkSession(), profile_dir=_private_profile())
-        kernel.take_no_pauses()
+        kernel.disable_delays()
         app.kernel = kernel
         app.shell = kernel.shell
         assert kernel.shell
@@ -109,15 +107,15 @@ class AresKernel(SupervisedKernel):
         return kernel
 
     def rehearse_traceback(self) -> None:
-        """A process's first traceback takes longer than a small notebook, since it looks up every module's file."""
+        """Warms up tracebacks. The first one looks up every module's file, which takes longer than a small notebook."""
         shell: Any = self.shell
         try:
             exec(compile("1 / 0", "rehearsal.py", "exec"), {})
         except ZeroDivisionError:
             try:
                 shell.InteractiveTB.structured_traceback(*sys.exc_info(), tb_offset=0)
-            except Exception:  # a package's lazy module can raise anything when it is asked
-                log.debug("A traceback cannot be rehearsed", exc_info=True)
+            except Exception:  # a lazily loaded module can raise anything on attribute access
+                log.debug("The traceback warm-up failed", exc_info=True)
         shell.InteractiveTB.tb = None
 
     def connect(self, channel: Channel) -> None:

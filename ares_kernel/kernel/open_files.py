@@ -1,31 +1,31 @@
-"""The files that a notebook holds open, when it ends and when a restore changes them."""
+"""Handles the files that a notebook has open when it ends, or when a restore changes them."""
 
 import contextlib
 import gc
 import io
 import sqlite3
 
-# The outer layers first: text, then such as gzip, then the buffer in front of the file.
+# Outer layers are closed first: text wrappers, then wrappers such as gzip, then the file's buffer.
 _LAYERS = (io.TextIOWrapper, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom)
 
 
 def close_files(namespace: dict[str, object]) -> None:
-    """Writes out the files that the notebook has left open, as Python would and a killed kernel does not."""
-    for name in reversed(list(namespace)):  # an archive or a shelf writes its end when it is dropped
+    """Flushes and closes the files that the notebook left open. Python does this at exit; a killed kernel does not."""
+    for name in reversed(list(namespace)):  # an archive or a shelf writes its last bytes when it is deleted
         if not name.startswith("__"):
             del namespace[name]
     files = [value for value in gc.get_objects() if issubclass(type(value), _LAYERS)]
     for file in sorted(files, key=_depth):
-        with contextlib.suppress(OSError, ValueError):  # closed already, or no file at all
+        with contextlib.suppress(OSError, ValueError):  # it is already closed, or is not a real file
             if file.writable() and file.fileno() > 2:
                 file.close()
 
 
 def forget_cached_pages() -> None:
-    """SQLite takes a database for unchanged while its count of changes is, though a restore has swapped its bytes."""
+    """Clears SQLite's page caches. SQLite checks only a change counter, so it can miss that a file was restored."""
     for value in gc.get_objects():
         if issubclass(type(value), sqlite3.Connection):
-            with contextlib.suppress(sqlite3.Error):  # closed, or another thread's
+            with contextlib.suppress(sqlite3.Error):  # it is closed, or belongs to another thread
                 sqlite3.Connection.execute(value, "PRAGMA shrink_memory")
 
 

@@ -1,4 +1,4 @@
-"""Lets Ares answer a `!pip install` itself. `%pip` and aliases reach the shell by the same two methods."""
+"""Lets Ares handle `!pip install` itself. `%pip` and aliases reach the shell through the same two methods."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from ares_kernel.kernel.sandbox import Sandbox
 
 
 class _Expanded(str):
-    """A line that Python's values have been put into, which must happen only once."""
+    """A command line whose Python variables are already expanded. Expansion must happen only once."""
 
 
 def answer_installs(sandbox: Sandbox) -> None:
@@ -17,7 +17,7 @@ def answer_installs(sandbox: Sandbox) -> None:
     installs = sandbox.guard.installs
 
     class Shell(base):  # type: ignore[misc]
-        """Its methods run on the watched thread."""
+        """A shell that intercepts pip commands. Its methods run on the watched thread."""
 
         def var_expand(self, cmd: str, depth: int = 0, *args: object, **options: object) -> object:
             return str(cmd) if type(cmd) is _Expanded else super().var_expand(cmd, depth + 1, *args, **options)
@@ -28,8 +28,8 @@ def answer_installs(sandbox: Sandbox) -> None:
             if answer is None:
                 super().system(line)
                 return
-            for words in answer:
-                print(words)
+            for text in answer:
+                print(text)
             self.user_ns["_exit_code"] = 0
 
         def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> object:

@@ -1,4 +1,4 @@
-"""Seeds the global random generators, each as soon as its module is there, and those that are made with no seed."""
+"""Seeds each global random generator when its module is imported, and every generator created without a seed."""
 
 import base64
 import functools
@@ -15,7 +15,7 @@ from types import ModuleType
 from ares_kernel.policy.essentials import ESSENTIALS
 
 _SEED_FUNCTIONS: dict[str, str] = ESSENTIALS["generators"]
-ENTROPY: dict[str, random.Random] = {}  # what stands in for the system's, by module
+ENTROPY: dict[str, random.Random] = {}  # replaces the system's entropy source, by module name
 
 
 AFTER_SEEDING: list[Callable[[ModuleType], None]] = []  # each is called with every module that was seeded
@@ -33,7 +33,7 @@ def _seed(module: ModuleType, seed: int) -> None:
     if module is random:
         _seed_new_randoms(_entropy(module, seed))
     elif module.__name__ == "numpy.random":
-        vars(module.bit_generator)["randbits"] = _entropy(module, seed)  # which `default_rng()` asks
+        vars(module.bit_generator)["randbits"] = _entropy(module, seed)  # `default_rng()` calls this
     for hook in AFTER_SEEDING:
         hook(module)
 
@@ -42,7 +42,7 @@ def _entropy(module: ModuleType, seed: int) -> Callable[[int], int]:
     source = ENTROPY[module.__name__] = random.Random(f"{module.__name__} {seed}")
     system = random.SystemRandom()
     pid = os.getpid()
-    # Forked workers would all draw the same.
+    # Forked workers use the system's entropy, or they would all draw the same numbers.
     return lambda bits: (source if os.getpid() == pid else system).getrandbits(bits)
 
 
@@ -58,7 +58,7 @@ def _seed_new_randoms(entropy: Callable[[int], int]) -> None:
 
 
 class _SeedingFinder(MetaPathFinder):
-    """Finds such a module as Python would, and has it seeded before whoever imports it can draw."""
+    """Finds a module that has a global generator, and seeds it before the importing code can draw a number."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
@@ -78,7 +78,7 @@ class _SeedingFinder(MetaPathFinder):
 
 
 class _SeedingLoader(Loader):
-    """Stands in for a module's loader until the module runs."""
+    """Replaces a module's loader until the module is executed."""
 
     def __init__(self, real: Loader, seed: int) -> None:
         self._real = real
@@ -91,13 +91,13 @@ class _SeedingLoader(Loader):
         _seed(module, self._seed)
 
 
-# The states of the random generators, as text that a supervisor keeps for a restore.
+# The functions below save the generators' states as text, which the supervisor keeps for a restore.
 
 _MAX_GENERATORS = 20  # among the notebook's variables
 
 
 def _generators(namespace: Mapping[str, object]) -> dict[str, object]:
-    """The global ones, under names that no variable can have, and those that a variable holds."""
+    """Returns the global generators, under names that no variable can have, and those stored in variables."""
     found: dict[str, object] = {"<random>": random.random.__self__}  # type: ignore[attr-defined]
     found |= {f"<entropy {name}>": source for name, source in ENTROPY.items()}
     kinds: list[type] = [random.Random]

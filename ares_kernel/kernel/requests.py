@@ -31,7 +31,7 @@ def _error_fields(error: BaseException) -> dict[str, object]:
 def _pausing(sandbox: Sandbox, ask: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(ask)
     def paused(*args: P.args, **options: P.kwargs) -> T:
-        with sandbox.watcher.waiting_for_person():
+        with sandbox.watcher.waiting_for_user():
             return ask(*args, **options)
 
     return paused
@@ -59,7 +59,7 @@ def watch_kernel(
         set_parent = ipykernel.remember_parent(kernel)
 
         def work() -> object:
-            set_parent()  # or the output lands in an old cell
+            set_parent()  # otherwise the output would appear under an earlier cell
             return function()
 
         return sandbox.run(work, text, sealed)
@@ -84,7 +84,7 @@ def watch_kernel(
         async def answer(*args: object) -> object:
             if sandbox.refusal_cause:
                 return otherwise
-            sandbox.cards.muted = True  # completion looks around in ways that nobody asked for
+            sandbox.cards.muted = True  # completion inspects things that the user did not ask for
             try:
                 return run(lambda: handler(*args)).value or otherwise
             finally:

@@ -1,4 +1,4 @@
-"""One sandbox for one process: the guard, trust and the watcher around a shell. install.py wires the shell to it."""
+"""The sandbox of one process: the guard, the trust rules and the watcher. `install.py` connects it to the shell."""
 
 import ast
 import builtins
@@ -39,11 +39,12 @@ from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported, error_content, error_for, error_line
 from ares_kernel.watch.watcher import Watcher, WatcherOptions
 
-# Puts back what a retired thread had swapped. It never leaves its `with` blocks, such as those of `%%capture`.
-
 
 def remember_shell(shell: InteractiveShell) -> Callable[[], None]:
-    """Returns what restores it."""
+    """Returns a function that restores the shell's streams and hooks after a thread is retired.
+
+    A retired thread never leaves its `with` blocks, such as those of `%%capture`, so it cannot restore them itself.
+    """
     swappable: list[tuple[object, list[str]]] = [
         (sys, ["stdout", "stderr", "displayhook", "excepthook"]),
         (shell, ["display_pub", "showing_traceback"]),
@@ -67,19 +68,19 @@ def remember_shell(shell: InteractiveShell) -> Callable[[], None]:
 
 @dataclass(frozen=True)
 class Options:
-    """What differs between the extension and a supervised kernel."""
+    """The settings that differ between the extension and a supervised kernel."""
 
     writable: Sequence[str]
     fetch: Callable[[str], bytes]  # reads a student's module that the room has no rule for
     layers: Mapping[str, str]  # the outer layers, and the state of each
     watcher: WatcherOptions
-    unattended: bool  # no person is there, so exit() ends only its cell
+    unattended: bool  # no user is present, so exit() ends only its cell
     learning: bool = False
     guard: bool = True
-    earlier_cards: Callable[[], str] | None = None  # where a supervisor keeps them across restarts
-    report_file: Callable[[str], None] = lambda filename: None  # of each cell
+    earlier_cards: Callable[[], str] | None = None  # set if a supervisor keeps the cards across restarts
+    report_file: Callable[[str], None] = lambda filename: None  # called with each cell's file name
     report_statement: Callable[[Event, str], None] = lambda event, key: None
-    before_work: Callable[[], None] = lambda: None  # of each request, on the watched thread
+    before_work: Callable[[], None] = lambda: None  # called before each request, on the watched thread
     before_other_notebook: Callable[[], None] = lambda: None  # may refuse `%run other.ipynb`
     names: type[Names] = Names
     around_trusted_cell: AroundCell = contextlib.nullcontext
@@ -87,7 +88,7 @@ class Options:
 
 @dataclass
 class Cell:
-    """All that lives for one request."""
+    """The state of one request."""
 
     text: str = ""
     count: int = 0
@@ -98,16 +99,16 @@ class Cell:
 
 @dataclass(frozen=True)
 class CellOutcome:
-    """What became of one request."""
+    """How one request ended, with the shell's return value and the error for the reply."""
 
     ending: Ending
     value: object  # what the shell returned, if it did
-    error: BaseException | None  # for the reply, where it is not the shell's own
+    error: BaseException | None  # the error for the reply, if it differs from the shell's own
     trusted: TrustedCell | None
 
 
 class Sandbox:
-    """Made on the main thread, which then watches each request that `run` hands to the worker."""
+    """Runs requests under a policy. It is created on the main thread, which watches each request on the worker."""
 
     def __init__(self, shell: InteractiveShell, config: SandboxConfig, options: Options) -> None:
         use_language(config.language)
@@ -120,7 +121,7 @@ class Sandbox:
         self.cards = Cards(shell.display_pub, can_update=hasattr(shell, "kernel"), fold=not options.learning)
         self.places = Places(config.folder, lambda filename: ipython.cell_number(shell, filename))
         self.watcher = Watcher(options.watcher, on_stop=self._locate)
-        self.output = OutputLimit(config.policy.limits.output, self._on_flood)
+        self.output = OutputLimit(config.policy.limits.output, self._on_output_exceeded)
         hooks = LoadingHooks(
             self._before_own_module, self._before_trusted, self._run_module if self.is_lenient else None
         )
@@ -167,14 +168,14 @@ class Sandbox:
         if self.options.guard:
             self.guard.denied.shield(self.shell, label="get_ipython()", names=ipython.MACHINERY)
             self.guard.install()
-        # After the guard, whose wrappers must not be "put back".
+        # This comes after the guard, so that its wrappers count as the originals and are never undone.
         if self.config.has_trusted_code or self.config.policy.is_isolated:
             solution = self.config.seal.solution("names")
             names = self.options.names(self.shell.user_global_ns, solution, self.modules.is_own)
             self._runner = TrustedRunner(self.shell, names, self.options.around_trusted_cell)
 
     def adopt_earlier_cells(self) -> None:
-        """Functions from before `%load_ext ares` are the student's too."""
+        """Marks the functions that were defined before `%load_ext ares` as student code."""
         own = [name for name in list(sys.modules) if "." not in name and self.modules.is_own(name)]
         for function in (value for value in gc.get_objects() if type(value) is FunctionType):
             home = function.__globals__
@@ -189,28 +190,26 @@ class Sandbox:
         limits = self.config.rules[policy].limits
         self.output.budget = OutputBudget(limits.output)
         restore_shell = remember_shell(self.shell)
-        job = self.watcher.run(self._prepared(work), limits.timeout, lambda: self._over("timeout"))
+        job = self.watcher.run(self._prepared(work), limits.timeout, lambda: self._limit_error("timeout"))
         cell.trusted = None
         if job.retired:
             restore_shell()
         if job.stop is None and self.output.was_exceeded() and not self.is_lenient:
-            job.stop = self._over("output")
+            job.stop = self._limit_error("output")
         shell_saw_error = _is_error(job.result)
         ending = ending_of(job, shell_saw_error)
         error = job.stop or job.error
         if ending is Ending.RETIRED and isinstance(error, Reported) and error.violation:
-            error.violation.explanation += "\n" + _(
-                "Variables are kept, but open SQLite connections must be made again."
-            )
+            error.violation.explanation += "\n" + _("Variables are kept, but you must reopen any SQLite connections.")
         if error and cell.shown is None and not (ending is Ending.INTERRUPTED and shell_saw_error):
             self.report(error)
         self.cards.close_cell()
         return CellOutcome(ending, job.result, None if ending is Ending.FINISHED else cell.shown or job.stop, trusted)
 
     def assist(self, work: Callable[[], object], policy: str | None) -> Ending:
-        """This side's part in a request that the other side answers. The supervisor holds its time."""
+        """Does this process's part of a request that the other process answers. The supervisor enforces the timeout."""
         self._begin(Cell(policy=policy))
-        job = self.watcher.run(self._prepared(work), threading.TIMEOUT_MAX / 2, lambda: self._over("timeout"))
+        job = self.watcher.run(self._prepared(work), threading.TIMEOUT_MAX / 2, lambda: self._limit_error("timeout"))
         self.cards.close_cell()
         return ending_of(job, shell_saw_error=False)
 
@@ -230,14 +229,14 @@ class Sandbox:
         return error_for(wording.refusal(self.refusal_cause or ""))
 
     def refuse(self) -> BaseException:
-        """Answers a cell under a broken policy."""
+        """Refuses to run a cell, for example because the policy is invalid."""
         error = self.refusal()
         self.report(error)
         self.cards.close_cell()
         return error
 
     def report(self, error: BaseException) -> None:
-        """Ends a cell with the card, and an error of one line."""
+        """Ends a cell with the violation's card and a one-line error."""
         if error is self.cell.shown:
             return
         self.cell.shown = error
@@ -254,16 +253,16 @@ class Sandbox:
         if not self.options.unattended:
             keep_for_debugging(error)
 
-    def _over(self, key: str) -> BaseException:
+    def _limit_error(self, key: str) -> BaseException:
         policy = self.cell.policy
         limits = self.config.rules[policy].limits
         if key == "output":
             return error_for(wording.too_much(limits, policy, self.output.budget.is_mostly_pictures))
         return error_for(wording.over_limit(key, limits, policy))
 
-    def _on_flood(self) -> None:
+    def _on_output_exceeded(self) -> None:
         if not self.is_lenient:
-            self.watcher.stop(self._over("output"))
+            self.watcher.stop(self._limit_error("output"))
 
     def _locate(self, error: BaseException, frame: FrameType | None) -> None:
         if isinstance(error, Reported) and error.violation:
@@ -294,7 +293,7 @@ class Sandbox:
 
 
 def _is_error(result: object) -> bool:
-    """A kernel returns its reply, and a terminal an ExecutionResult."""
+    """Checks the shell's result, which is a reply in a kernel and an ExecutionResult in a terminal."""
     if isinstance(result, dict):
         return bool(result.get("status") == "error")
     return isinstance(result, ExecutionResult) and not result.success

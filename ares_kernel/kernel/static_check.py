@@ -1,4 +1,4 @@
-"""Asks the static check about code that is about to run."""
+"""Runs the static check on code that is about to be executed."""
 
 import ast
 import logging
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class CellChecker:
-    """Lives on the watched thread. With no `static`, it has none."""
+    """Checks cells on the watched thread. If `static` is None, it finds no violations."""
 
     def __init__(
         self, static: StaticCheck | None, namespace: Mapping[str, object], places: Places, cards: Cards
@@ -27,7 +27,7 @@ class CellChecker:
         self._cards = cards
 
     def to_cell(self, body: list[ast.stmt], filename: str, policy: str | None) -> Violation | None:
-        """Why a student's cell may not begin."""
+        """Returns the violation that prevents a student's cell from starting, if there is one."""
         if self._static and (summary := self._summary(self._static, body)):
             findings = self._static.findings(summary, self._places.origin(filename), self._typed(filename), policy)
             return next(findings, None)
@@ -48,6 +48,6 @@ class CellChecker:
             return CodeSummary(ast.Module(body, []), in_namespace(self._namespace))
         except TooLarge:
             self._cards.note(wording.too_large(MAX_NODES))
-        except (RecursionError, FileNotFoundError):  # scopes nested past all measure, or a folder that is gone
-            log.debug("The static check has left a cell to the guard", exc_info=True)
+        except (RecursionError, FileNotFoundError):  # scopes are nested too deeply, or the folder was deleted
+            log.debug("The static check failed, so only the guard checks this cell", exc_info=True)
         return None

@@ -22,7 +22,7 @@ from ares_kernel.supervisor.notebook_run import RunOptions
 from ares_kernel.util.errors import SetupError
 
 _NO_EXECUTE = (
-    "--no-execute (Execute.enabled = False) cannot be honoured: Ares scores only what it has run, since a student can"
+    "--no-execute (Execute.enabled = False) is not supported: Ares scores only what it has run, since a student can"
     " edit the outputs that a notebook has saved; grade without it"
 )
 _NO_EXECUTOR = (
@@ -49,7 +49,7 @@ class Steps:
 
 
 def steps_of(converter: Autograde) -> Steps:
-    """Raises SetupError for settings that cannot be honoured."""
+    """Raises SetupError for settings that is not supported."""
     sanitizing = _imported(converter.sanitize_preprocessors)
     steps = sanitizing + _imported(converter.autograde_preprocessors)
     executors = {i: configured_executor(step, converter.exporter) for i, step in enumerate(steps) if _is_executor(step)}

@@ -141,7 +141,7 @@ def _cause(problem: ErrorDetails, model: type[Model]) -> str:
     if name == "version":
         return _("version {given} is unknown; this release reads version 1").format(given=given)
     if name.endswith("stdlib") and given == "":
-        return _("{name} is empty; write [] for no standard module, or leave the key out for all of them").format(
+        return _("{name} has no value; write [] to allow no standard modules, or remove the key to allow all").format(
             name=name
         )
     if kind in ("dataclass_type", "dict_type"):

@@ -1,1 +1,1 @@
-"""Whose code is whose: the seal, attribution by stack, and the rule for names."""
+"""Separates student code from trusted code: attribution by stack, module loading and the protection of names."""

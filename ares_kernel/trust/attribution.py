@@ -1,4 +1,4 @@
-"""Who is responsible for what the running code does.
+"""Decides whether the student or the instructor is responsible for what the running code does.
 
 A test calls the student's function, which calls the instructor's helper, which calls a library. A flag that says
 "trusted code is running" cannot follow that, and would lend its rights to every thread left running. File names and
@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 class Kind(Enum):
-    """Whose a piece of code is. Code with no mark is a library's."""
+    """The owner of a piece of code. Unmarked code belongs to a library."""
 
     STUDENT = auto()
     GENERATED = auto()  # written by a library on the student's behalf
@@ -47,8 +47,8 @@ class _Mark(NamedTuple):
 
     kind: Kind
     code: "weakref.ref[CodeType]"
-    policy: str | None  # for TOP: the named policy that holds
-    globals: object  # for CALLBACK: those that the function was made with
+    policy: str | None  # for TOP: the named policy that applies
+    globals: object  # for CALLBACK: the globals that the function was defined with
 
 
 class Responsibility(NamedTuple):
@@ -71,7 +71,7 @@ def _set(code: CodeType, kind: Kind, policy: str | None = None, globals: object 
 
 
 def mark(code: CodeType, kind: Kind) -> None:
-    """Marks code and all that is nested in it. The first mark stays."""
+    """Marks a code object and all code nested in it. An existing mark is never replaced."""
     if id(code) not in _marks:
         _set(code, kind)
         for constant in code.co_consts:
@@ -88,7 +88,7 @@ mark(call_as_student.__code__, Kind.GENERATED)
 
 
 class TrustedTop:
-    """Makes a piece of trusted code the top of a cell or module for the length of a `with` block."""
+    """Marks trusted code as the top level of a cell or module for the duration of a `with` block."""
 
     def __init__(self, code: CodeType, policy: str | None) -> None:
         self._code = code
@@ -103,7 +103,7 @@ class TrustedTop:
 
 
 def kind_of(code: CodeType) -> Kind | None:
-    """None is library code."""
+    """Returns None for library code."""
     found = _marks.get(id(code))
     return found.kind if found else None
 
@@ -125,7 +125,7 @@ def module_of(frame: FrameType) -> str:
 
 
 def responsible(newest: FrameType | None = None) -> Responsibility:
-    """Walks down from `newest`, or from the caller. The nearest frame of student code, a callback or a top decides."""
+    """Walks the stack from `newest` or the caller. The nearest student, callback or trusted top-level frame decides."""
     libraries: list[FrameType] = []
     decided: FrameType | None = None
     trusted = False
@@ -155,7 +155,7 @@ def _starter() -> Origin:
 
 
 def thread_origin() -> Origin | None:
-    """None on a thread that belongs to the shell."""
+    """Returns the current thread's origin, or None on a thread that belongs to the shell."""
     return getattr(_threads, "origin", None)
 
 

@@ -19,14 +19,14 @@ from ares_kernel.policy.matching import covers
 from ares_kernel.policy.reserved import ReservedNames
 from ares_kernel.trust.attribution import Kind, TrustedTop, kind_of, mark, responsible
 
-# Gives a module's functions the line numbers of its new text.
-#
-# IPython's `%autoreload` compiles each changed function alone, as if it began on line 1, and leaves the others at their
-# old lines. A traceback, a card or `??` would then show the wrong lines of the right text.
-
 
 def renumber(module: CodeType) -> None:
-    """`module` is the whole new text, compiled and not run. A function that it does not clearly hold stays as it is."""
+    """Gives a module's functions the line numbers of its new source. `module` is that source, compiled but not run.
+
+    IPython's `%autoreload` compiles each changed function alone, as if it began on line 1, and leaves the others at
+    their old lines. A traceback, a card or `??` would then show the wrong lines. A function with no unique match in
+    `module` is not changed.
+    """
     mark(module, Kind.STUDENT)
     definitions = list(_definitions(module))
     for function in gc.get_objects():
@@ -47,7 +47,7 @@ def _definitions(code: CodeType) -> Iterator[CodeType]:
 
 
 def _names(code: CodeType) -> object:
-    """What tells a property's getter from its setter."""
+    """Returns the names that the code uses, which distinguish a property's getter from its setter."""
     return code.co_varnames, code.co_freevars, set(code.co_names)
 
 
@@ -55,7 +55,7 @@ log = logging.getLogger(__name__)
 
 
 def _remember_text(source: str, path: str) -> None:
-    """Tracebacks and `inspect` then need no access to the file, and show the text that runs."""
+    """Caches the source, so that tracebacks and `inspect` show the code that runs and need no access to the file."""
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
 
 
@@ -71,7 +71,7 @@ def _compile(source: str, path: str) -> CodeType:
 
 @dataclass(frozen=True)
 class LoadingHooks:
-    """What a kernel does around the import of a module that is not installed."""
+    """The callbacks that a kernel runs when a student's module or a trusted module is imported."""
 
     before_own: Callable[[str], None] = lambda name: None
     before_trusted: Callable[[ModuleType], None] = lambda module: None
@@ -79,7 +79,7 @@ class LoadingHooks:
 
 
 class Modules(MetaPathFinder):
-    """Knows whose each module is. Any thread that imports comes through here."""
+    """Finds modules and knows who owns each. Every import passes through it, on any thread."""
 
     def __init__(
         self,
@@ -95,8 +95,8 @@ class Modules(MetaPathFinder):
         self._hooks = hooks or LoadingHooks()
         self._reserved = ReservedNames(config.policy, config.sources)
         self.injected: set[str] = set()  # the imports that an installed library has added to the running cell
-        self._versions: dict[str, tuple[int, int]] = {}  # of the student's modules as they were last read, by path
-        self._patched: dict[str, str] = {}  # the text of those that `%autoreload` has just changed
+        self._versions: dict[str, tuple[int, int]] = {}  # each student module's version when last read, by path
+        self._patched: dict[str, str] = {}  # the source of the modules that `%autoreload` has just changed
 
     def install(self) -> None:
         sys.dont_write_bytecode = True
@@ -127,8 +127,8 @@ class Modules(MetaPathFinder):
         spec = None if name in self._config.modules or top == "__main__" else self.locate(top)
         if spec is None:
             return False
-        places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
-        return any(place and self._is_local(os.path.realpath(place)) for place in places) and top != "ares"
+        locations = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+        return any(place and self._is_local(os.path.realpath(place)) for place in locations) and top != "ares"
 
     def _is_local(self, path: str) -> bool:
         return not self.is_installed(path)
@@ -148,7 +148,7 @@ class Modules(MetaPathFinder):
         return self.read(path)
 
     def note_new_code(self, code: CodeType, by_module: str) -> None:
-        """`%autoreload` and `%run` compile a module's new text themselves, and ask no loader."""
+        """Updates the cached source when `%autoreload` or `%run` compiles a changed module without using a loader."""
         path = code.co_filename
         try:
             if path in self._versions and self._versions[path] != _version_of(path):
@@ -160,7 +160,7 @@ class Modules(MetaPathFinder):
             log.debug("The new text of %s cannot be read", path, exc_info=True)
 
     def renumber_patched(self) -> None:
-        """For when `%autoreload` has done its work."""
+        """Corrects the line numbers of the modules that `%autoreload` has just patched."""
         while self._patched:
             path, source = self._patched.popitem()
             try:
@@ -181,8 +181,8 @@ class Modules(MetaPathFinder):
 
     def _finder_for(self, entry: str) -> FileFinder:
         real = os.path.realpath(entry)
-        holds_libraries = any(covers(real, root) for root in self._installation) and not self.is_source(real)
-        if not os.path.isdir(real) or self.is_installed(real) or holds_libraries:
+        contains_libraries = any(covers(real, root) for root in self._installation) and not self.is_source(real)
+        if not os.path.isdir(real) or self.is_installed(real) or contains_libraries:
             raise ImportError
         modules = self
 
@@ -196,20 +196,20 @@ class Modules(MetaPathFinder):
                     return super().exec_module(module)
                 modules._hooks.before_own(self.name)
                 source = modules._read_own(self.path)
-                _compile(source, self.path)  # a syntax error anywhere comes before all else
+                _compile(source, self.path)  # report a syntax error before any statement runs
                 return modules._hooks.run_own(source, self.path, vars(module))
 
         class OwnFinder(FileFinder):
             def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
                 spec = super().find_spec(fullname, target)
-                # Such a file has appeared since the start, when it would have been refused.
+                # A file with a reserved name was created after start-up, when it would have been refused.
                 return None if spec is None or modules._reserved.shadowed_by(fullname) else spec
 
         return OwnFinder(entry, (OwnLoader, [".py"]))
 
 
 class _TrustedLoader(SourceFileLoader):
-    """Runs the source that was read at the start, whatever the file holds now."""
+    """Runs the source that was read at the start, even if the file has changed since."""
 
     def __init__(self, name: str, path: str, modules: Modules) -> None:
         super().__init__(name, path)

@@ -1,6 +1,6 @@
-"""The rule for names: one namespace for all cells, in which trusted code still sees what the instructor meant.
+"""Protects the instructor's names. All cells share one namespace, but trusted code sees the instructor's bindings.
 
-Trusted cells keep the notebook's real globals, so `globals()`, `eval` and `mock.patch` work as ever. Only where they
+Trusted cells keep the notebook's real globals, so `globals()`, `eval` and `mock.patch` work as usual. Only where they
 use a builtin, or a name that trusted code bound to a module, function or class, is the name compiled as an attribute
 of a `Pins` object, which sits in the code's constants.
 """
@@ -24,7 +24,7 @@ _LIVE_BUILTINS = ("input", "print", "open", "exit", "quit", "get_ipython", "disp
 
 
 class Pins:
-    """Its own attributes are the pinned names. All others are read from, and all are written to, the notebook."""
+    """Stores the pinned names as attributes. Other reads, and all writes, go to the notebook's namespace."""
 
     __slots__ = ("__dict__", "__names__")
     __here__ = True  # False in a copy that was sent to another process
@@ -70,10 +70,10 @@ class Names:
         return name in self.pinned or name in self._live
 
     def load(self, name: str) -> object:
-        places = (vars(builtins), self.namespace) if name in self._live else (self.namespace, vars(builtins))
-        for place in places:
-            if name in place:
-                return place[name]
+        namespaces = (vars(builtins), self.namespace) if name in self._live else (self.namespace, vars(builtins))
+        for namespace in namespaces:
+            if name in namespace:
+                return namespace[name]
         raise NameError(f"name {name!r} is not defined", name=name)
 
     def store(self, name: str, value: object) -> None:
@@ -109,7 +109,7 @@ class Names:
             self.store(name, self.namespace[name])
 
     def routes(self, tree: ast.Module) -> Callable[[str], bool]:
-        """Which of a cell's global names go through the pins."""
+        """Returns a predicate that says which of a cell's global names are accessed through the pins."""
         nodes = list(ast.walk(tree))
         defined = {bound_by(node) for node in nodes if isinstance(node, (*DEFINITIONS, ast.alias))}
 

@@ -1,4 +1,4 @@
-"""Names the line of the notebook that a stack is at."""
+"""Finds the notebook line that a stack or a traceback points to."""
 
 import linecache
 import os
@@ -11,7 +11,7 @@ from ares_kernel.violations.record import Place
 
 
 class Places:
-    """Turns frames into lines of cells and modules. One lives in each kernel, and any thread may ask it."""
+    """Maps frames to lines of cells and modules. Each kernel has one instance, and any thread may call it."""
 
     def __init__(self, folder: str, cell_number: Callable[[str], int | None]) -> None:
         self._folder = folder
@@ -37,7 +37,7 @@ class Places:
         return self._pick(list(walk_tb(traceback))[::-1])
 
     def _pick(self, newest_first: list[tuple[FrameType, int]]) -> Place | None:
-        """The student's newest line; with none, the instructor's."""
+        """Returns the newest line of student code or, if there is none, the newest line of trusted code."""
         lines = [(frame.f_code, line) for frame, line in newest_first if frame.f_code.co_filename in linecache.cache]
         lines = [(code, line) for code, line in lines if kind_of(code) not in (None, Kind.GENERATED)]
         if not lines:

@@ -1,4 +1,4 @@
-"""Remembers modules as they were imported, and puts back what student code replaced in them."""
+"""Remembers modules as they were imported, and restores what student code replaced in them."""
 
 import builtins
 import sys
@@ -25,7 +25,7 @@ class PristineModules:
         self._seen: set[str] = set()
         self._copies: dict[str, dict[str, tuple[ModuleType, dict[str, object]]]] = {}  # by package, then by module
         self._watched = {"builtins"}
-        self.is_needed = True  # the examiner, where no student's code runs, needs it only to find a test's patches
+        self.is_needed = True  # the examiner runs no student code, and needs it only to find a test's patches
 
     def remember_new(self, libraries_only: bool = False) -> None:
         """Call when an import has finished."""
@@ -48,7 +48,7 @@ class PristineModules:
             entry[1][key] = value
 
     def forget(self, name: str) -> None:
-        """For the student's own modules, which are theirs to change."""
+        """Excludes one of the student's own modules, which the student may change."""
         self._seen.add(name)
 
     def watch(self, name: str) -> None:
@@ -64,16 +64,20 @@ class PristineModules:
                 members = copy if only is None else {key: copy[key] for key in copy.keys() & only}
                 # The keys whose value is another object now, found with no Python loop over NumPy's thousands.
                 for key in compress(members, map(is_not, map(vars(module).get, members), members.values())):
-                    if _is_fixture(module, key, copy[key]) and key not in _SHELLS_OWN.get(name, ()):
+                    if _is_protected_member(module, key, copy[key]) and key not in _SHELLS_OWN.get(name, ()):
                         replaced.append((module, copy, key))
         return replaced
 
     def fixtures_named(self, words: Collection[str]) -> Iterator[tuple[tuple[str, str], object]]:
-        """As they were imported, by module and name."""
+        """Yields the original values of the members with these names, keyed by module and name."""
         for package in self._copies.values():
             for name, (module, copy) in package.items():
                 for key in words:
-                    if key in copy and key not in _SHELLS_OWN.get(name, ()) and _is_fixture(module, key, copy[key]):
+                    if (
+                        key in copy
+                        and key not in _SHELLS_OWN.get(name, ())
+                        and _is_protected_member(module, key, copy[key])
+                    ):
                         yield (name, key), copy[key]
 
     def put_back(self) -> None:
@@ -81,30 +85,30 @@ class PristineModules:
             vars(module)[key] = copy[key]
 
     def accept(self, words: Collection[str]) -> None:
-        """Keeps the replacements that a trusted cell made itself: those of a name that its text holds."""
+        """Keeps the replacements that a trusted cell made itself, that is, those whose name appears in its text."""
         for module, copy, key in self._replaced(only=words):
             if key in vars(module) and not is_students(vars(module)[key]):
                 copy[key] = vars(module)[key]
 
 
 def _is_public_module(name: str) -> bool:
-    """Tests reach a package through its upper public modules. The ones below change their own globals."""
+    """Whether tests use this module directly. Deeper and private modules are skipped: they change their own globals."""
     return name.count(".") <= 2 and "._" not in name and ".core" not in name
 
 
-def _is_fixture(module: ModuleType, key: str, value: object) -> bool:
-    """Functions, classes, modules and constants such as pi; not a module's changing state."""
+def _is_protected_member(module: ModuleType, key: str, value: object) -> bool:
+    """Whether a member should never change: a function, class, module or constant such as pi, but not mutable state."""
     if key.startswith("_"):
         return module is builtins
     constant = type(value) is float and module.__name__ in ("math", "cmath", "numpy")
     return constant or callable(value) or isinstance(value, ModuleType)
 
 
-PRISTINE = PristineModules()  # one for the process, as its modules are
+PRISTINE = PristineModules()  # one instance, because modules are shared by the whole process
 
 
 def own_modules() -> list[ModuleType]:
-    """Found from the top: in a forked kernel, a walk over `sys.modules` copies a thousand pages."""
+    """Finds Ares's modules from the top package. In a forked kernel, walking `sys.modules` copies a thousand pages."""
     found = [sys.modules["ares_kernel"]]
     for package in found:
         members = vars(package).values() if "__path__" in vars(package) else ()
@@ -113,7 +117,7 @@ def own_modules() -> list[ModuleType]:
 
 
 def give_own_builtins() -> None:
-    """Ares's modules keep the builtins as they are now, so a test that patches `sum` neither counts nor breaks them."""
+    """Copies the builtins into Ares's modules. A test that patches `sum` then neither counts nor breaks their calls."""
     for members in map(vars, own_modules()):
         if "__path__" not in members and "isinstance" not in members:
             members.update({key: value for key, value in _BUILTINS.items() if key not in members})

@@ -1,4 +1,4 @@
-"""Rewrites a trusted cell's tree, so that some of its global names are attributes of the pins. `names` says why."""
+"""Rewrites a trusted cell's tree, so that some of its global names are attributes of the pins. See `names.py`."""
 
 import ast
 from collections.abc import Callable
@@ -10,7 +10,7 @@ PLACEHOLDER = "\0pins"  # a tree can hold only plain constants, so this stands f
 
 def through_pins(tree: ast.Module, routes: Callable[[str], bool]) -> ast.Module:
     """Changes the tree in place. `routes` says which global names go through the pins."""
-    _Rewriter(routes, _bound_in_passing(tree)).visit(tree)
+    _Rewriter(routes, _unroutable_names(tree)).visit(tree)
     return ast.fix_missing_locations(tree)
 
 
@@ -18,8 +18,8 @@ def _pin(name: str, context: ast.expr_context) -> ast.Attribute:
     return ast.Attribute(ast.Constant(PLACEHOLDER), name, context)
 
 
-def _bound_in_passing(tree: ast.Module) -> set[str | None]:
-    """Names bound where the grammar has no room for an attribute. They stay plain in this cell."""
+def _unroutable_names(tree: ast.Module) -> set[str | None]:
+    """Returns the names bound where Python's grammar allows no attribute. They are not rewritten in this cell."""
     plain = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping)
     nodes = list(ast.walk(tree))
     names = {bound_by(node) for node in nodes if isinstance(node, plain)}

@@ -1,4 +1,4 @@
-"""Lets a function of Ares's take the place of one of Python's, without honest code noticing."""
+"""Lets an Ares function replace one of Python's without affecting ordinary code."""
 
 import functools
 import inspect
@@ -22,7 +22,7 @@ class BuiltinStandIn(staticmethod):  # type: ignore[type-arg]
 def stand_in_for(original: Callable[..., object]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         functools.update_wrapper(function, original, updated=())
-        del vars(function)["__wrapped__"]  # it would lead around the guard
+        del vars(function)["__wrapped__"]  # it would let code bypass the guard
         return BuiltinStandIn(function) if inspect.isbuiltin(original) or type(original) is BuiltinStandIn else function
 
     return decorate

@@ -184,7 +184,7 @@ def output_dropped(size: int, limits: Limits) -> Violation:
 
 
 def cannot_cross(what: str) -> Violation:
-    summary = _("this cannot cross between the test and the answer: {what}").format(what=what)
+    summary = _("this cannot be passed between the test and your code: {what}").format(what=what)
     explanation = _("Your answer may still be correct. During grading, an instructor reviews this test.")
     remedy = _("change the test, or set trusted.isolated to auto; `ares check --run` compares both ways")
     return Violation("GraderFault", "examiner", "cross", what, summary, explanation, remedy)

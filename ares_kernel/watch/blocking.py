@@ -1,4 +1,4 @@
-"""Makes the common waits wait in slices, because a thread that waits in native code sees no exception."""
+"""Splits common blocking calls into short waits, since a thread that waits in native code receives no exception."""
 
 import _thread
 import contextlib
@@ -26,7 +26,7 @@ def _in_slices(attempt: Callable[[float], object], seconds: float | None) -> boo
 
 
 class _Waiter:
-    """The lock on which `Condition.wait` sleeps, and with it queues, events, futures and pools."""
+    """Replaces the lock that `Condition.wait` sleeps on, which queues, events, futures and pools all use."""
 
     def __init__(self) -> None:
         self._lock = _thread.allocate_lock()

@@ -1,29 +1,29 @@
-"""Time as an idle machine would take it: computing, sleeping and waiting for a lock count; waiting for a core does not.
+"""Measures time as on an idle machine: computing, sleeping and lock waits count, but waiting for a core does not.
 
-Linux keeps, for each thread, how long it was ready to run and had no core. A supervisor follows that for all of a
-kernel's threads and processes. With none, only the thread that is timed is followed. Other systems give the wall clock.
+Linux records how long each thread was ready to run but had no core. A supervisor tracks that for all threads and
+processes of a kernel. Without a supervisor, only the timed thread is tracked. Other systems use wall-clock time.
 """
 
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-_AS_GOOD_AS_OVER = 0.005
+_TOLERANCE_SECONDS = 0.005
 
-# Set once in a supervised kernel: the seconds that it has waited since a moment of `time.monotonic`, for a core or at
-# the debugger's breakpoints. So a pause stops each clock that is running, in the examiner too.
+# Set once in a supervised kernel. It returns the seconds spent waiting for a core or at breakpoints since a given
+# `time.monotonic` value. A debugger pause therefore stops every running clock, including the examiner's.
 ask_supervisor: Callable[[float], float] | None = None
 
 
 class ThreadTimes(NamedTuple):
-    """A thread's seconds so far."""
+    """The seconds that a thread has spent running and waiting."""
 
     running: float
     waiting: float  # for a core
 
 
 def thread_times(process: int | str, thread: int | str) -> ThreadTimes | None:
-    """None for a thread that has ended, and where the system does not tell."""
+    """Returns None if the thread has ended, or if the system does not report these times."""
     try:
         with open(f"/proc/{process}/task/{thread}/schedstat", "rb", buffering=0) as file:
             running, waiting, _ = file.read(100).split()
@@ -46,11 +46,11 @@ class Countdown:
         self._seconds += seconds
 
     def left(self) -> float:
-        """0 once the time is up. It looks at the waits only when it seems to be, because that takes a moment."""
-        if self._left_as_far_as_known() < _AS_GOOD_AS_OVER:
+        """Returns the seconds left, or 0. Measuring waits is slow, so it is done only when the time seems to be up."""
+        if self._left_as_far_as_known() < _TOLERANCE_SECONDS:
             self._waited = self._measure_waits()
         left = self._left_as_far_as_known()
-        return left if left >= _AS_GOOD_AS_OVER else 0
+        return left if left >= _TOLERANCE_SECONDS else 0
 
     def _left_as_far_as_known(self) -> float:
         return self._began + self._seconds + self._waited - time.monotonic()

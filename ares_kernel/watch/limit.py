@@ -14,11 +14,11 @@ from ares_kernel.violations.wording import show_seconds
 from ares_kernel.watch import raising
 from ares_kernel.watch.clock import Countdown
 
-_GRACE = 0.1  # for `finally` blocks, before the timeout becomes one that cannot be swallowed
+_GRACE = 0.1  # seconds for `finally` blocks to run, before the timeout is raised at every line
 
 
 class time_limit:
-    """`with time_limit(seconds):` raises CellTimeout in the block when the time is up, for code around it to catch."""
+    """`with time_limit(seconds):` raises CellTimeout when the time is up. Code around the block can catch it."""
 
     def __init__(self, seconds: float) -> None:
         if not isinstance(seconds, int | float) or not seconds > 0:
@@ -45,12 +45,12 @@ class time_limit:
 
 
 class _Timer:
-    """One entry into a `time_limit`. `watch` runs on a thread of its own."""
+    """The timer for one use of a `time_limit`. `watch` runs on its own thread."""
 
     def __init__(self, seconds: float, frame: FrameType) -> None:
         summary = _("a call ran for more than {amount}").format(amount=show_seconds(seconds))
-        hint = _("Look for a loop that never ends, or a faster way.")
-        remedy = _("this limit is a time_limit(...) in a cell")
+        hint = _("Check for a loop that never ends, or make your code faster.")
+        remedy = _("to change this limit, edit the time_limit(...) call in the cell")
         self.error = error_for(
             Violation("CellTimeout", "limits", "time_limit", f"{seconds:g} s", summary, hint, remedy)
         )
@@ -70,7 +70,7 @@ class _Timer:
 
     def _is_inside(self, frame: FrameType) -> bool:
         kind = kind_of(frame.f_code)
-        # A stock kernel marks no code, so there all that shares the block's globals counts.
+        # A stock kernel marks no code, so there any code that shares the block's globals counts.
         is_students = kind in STUDENT_KINDS or (kind is None and frame.f_globals is self._frame.f_globals)
         return is_students and any(other is self._frame for other in stack(frame.f_back))
 
@@ -82,10 +82,10 @@ class _Timer:
         while not self._running.acquire(timeout=wait):
             with self._deciding:
                 if not self._over:
-                    self._press()
+                    self._raise_timeout()
             wait = _GRACE
 
-    def _press(self) -> None:
+    def _raise_timeout(self) -> None:
         frames = list(stack(raising.frame_of(self._thread)))
         above = list(takewhile(lambda frame: frame is not self._frame, frames))
         act: Callable[[], object] | None = None
@@ -97,14 +97,14 @@ class _Timer:
             return  # the block is being entered or left
         elif self.fired and any(map(self._is_inside, above)):
             act = self._relentless.begin
-        elif not (self.fired and raising.is_cleaning_up(self._thread)):  # CPython drops what lands in a finalizer
+        elif not (self.fired and raising.is_cleaning_up(self._thread)):  # CPython ignores errors in finalizers
             act = lambda: raising.raise_once(self._thread, self.error)  # noqa: E731
         self.fired = True
         if act:
             act()
 
     def restore_tracing(self) -> None:
-        """A timeout takes away the trace function of a `code_rules` around the block. Another stop's is left alone."""
+        """Restores the trace function of an enclosing `code_rules`, unless another stop has installed its own."""
         if self.fired and self._trace and getattr(sys.gettrace(), "__self__", None) in (None, self._relentless):
             sys.settrace(self._trace)
 

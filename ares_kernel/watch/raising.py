@@ -2,7 +2,7 @@
 
 CPython offers one way: `PyThreadState_SetAsyncExc`, which takes a class and fires between two instructions. That
 alone fails twice. A loop with a bare `except` swallows it, however often it is sent. And a thread that waits in native
-code wakes up later, and goes on with its `except` and `finally` blocks as if it were still in charge.
+code wakes up later, and goes on with its `except` and `finally` blocks as if its cell were still running.
 
 But the class is called on the target thread, so its constructor can act there. It can arm a trace function that raises
 at every line, or it can never return. What still fails: native code is not interrupted, and code that holds the
@@ -22,21 +22,21 @@ from ares_kernel.trust.attribution import stack
 T = TypeVar("T")
 
 _NUDGE = object()
-_inboxes: dict[int, queue.SimpleQueue[Any]] = {}  # of the threads that wait in `take`
+_inboxes: dict[int, queue.SimpleQueue[Any]] = {}  # by thread, while it waits in `take`
 _set_async = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
 )
 
 
 class _Flush(BaseException):
-    """Taken by the sending thread, to lower CPython's flag."""
+    """Raised in the sending thread, to clear CPython's pending-exception flag."""
 
 
 def _send(thread: int, kind: object) -> None:
     _set_async(thread, kind)
-    # Before 3.13 one flag for all threads stays up until some thread takes an exception, and meanwhile a traced thread
-    # hangs. So this thread takes one. The target raises the flag again when it next runs.
-    try:  # not `suppress`: this thread may be a traced one, and would hang on entering any function of Python's
+    # Before 3.13, all threads share one flag that stays set until some thread receives an exception. Meanwhile a traced
+    # thread hangs. So this thread receives one. The target sets the flag again when it next runs.
+    try:  # not `suppress`: this thread may be traced, and would hang on entering any Python function
         _set_async(_thread.get_ident(), _Flush)
         while True:
             _thread.get_ident()
@@ -51,7 +51,7 @@ def _inject(thread: int, make: Callable[[], BaseException]) -> None:
 
 
 def take(inbox: queue.SimpleQueue[T], seconds: float | None = None) -> T:
-    """`inbox.get`, but an exception from this module ends the wait. That may leave a stray item, which this skips."""
+    """Like `inbox.get`, but an exception from this module ends the wait. Leftover wake-up items are skipped."""
     thread = _thread.get_ident()
     try:
         while True:
@@ -75,7 +75,7 @@ def withdraw(thread: int) -> None:
 
 
 def park(thread: int) -> None:
-    """The thread never runs another line of Python."""
+    """Blocks a thread forever, so that it never runs another line of Python."""
 
     def forever() -> BaseException:
         lock = _thread.allocate_lock()
@@ -128,7 +128,7 @@ class Relentless:
 
 
 class _LineTracer:
-    """When a trace function raises, CPython switches tracing off and drops it. Being dropped switches it on again."""
+    """Raises at each line. CPython then turns tracing off and drops the tracer, so `__del__` turns it on again."""
 
     def __init__(self, stop: Relentless) -> None:
         self._stop = stop

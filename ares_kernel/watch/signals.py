@@ -1,4 +1,4 @@
-"""Lets cells use `signal.signal` and `signal.alarm`, which Python keeps to the main thread.
+"""Lets cells use `signal.signal` and `signal.alarm`, which Python allows only on the main thread.
 
 The main thread receives the signal. The handler runs on a short-lived thread, so that it cannot hang the watcher, and
 what it raises is raised in the cell.
@@ -40,7 +40,7 @@ def install(watcher: Watcher) -> None:
             return handler
 
         def dispatch(number: int, frame: FrameType | None) -> None:
-            if threading.get_ident() == worker:  # a forked child, whose main thread the worker has become
+            if threading.get_ident() == worker:  # in a forked child, the worker is the main thread
                 handler(number, frame)
             else:
                 _start_thread(run, (handler, number, origin))
@@ -57,7 +57,7 @@ def install(watcher: Watcher) -> None:
         if not watcher.on_worker():
             return real_signal(signalnum, handler)
         previous = getsignal(signalnum)
-        if signalnum != signal.SIGINT:  # Interrupt stays the watcher's
+        if signalnum != signal.SIGINT:  # the watcher keeps handling interrupts
             stand_in = dispatcher(handler, responsible().origin)
             watcher.call(lambda: real_signal(signalnum, stand_in))
         handlers[signalnum] = handler
@@ -74,7 +74,7 @@ def install(watcher: Watcher) -> None:
     @stand_in_for(real_interrupt)
     def interrupt_main(signum: signal.Signals = signal.SIGINT, /) -> None:
         real_interrupt(signum)
-        watcher.wake()  # no real signal comes, which would
+        watcher.wake()  # no real signal is sent, so nothing else would wake the watcher
 
     vars(_thread).update(interrupt_main=interrupt_main)
     vars(signal).update(signal=set_handler, getsignal=getsignal, raise_signal=raise_signal)

@@ -1,11 +1,11 @@
-"""Runs a job on the worker, and ends it when its time is up.
+"""Runs a job on the worker thread, and stops it when its time is up.
 
-Python cannot kill a thread, so the watcher asks with growing force: one exception, so that `finally` blocks run; then
-one at every line; and at last it retires the thread and starts another. Each step waits until the worker is in
-notebook code, because an exception that lands in IPython's own error handling breaks the shell.
+Python cannot kill a thread, so the watcher escalates. It first raises one exception, so that `finally` blocks run. It
+then raises one at every line. Finally it retires (abandons) the thread and starts another. Each step waits until the
+worker is in notebook code, because an exception inside IPython's own error handling breaks the shell.
 
-What still fails: code that holds the interpreter lock stops the watcher too. That takes the supervisor, or under
-`%load_ext ares` the last-resort timer.
+What still fails: code that holds the interpreter lock blocks the watcher too. Only the supervisor can stop such code,
+or the last-resort timer under `%load_ext ares`.
 """
 
 import asyncio
@@ -46,16 +46,16 @@ def _is_notebook(frame: FrameType) -> bool:
 
 @dataclass(frozen=True)
 class WatcherOptions:
-    """What the watcher has to know of its process."""
+    """The settings that depend on the process in which the watcher runs."""
 
     with_loop: bool  # a kernel's cells run inside an event loop, and a terminal's do not
     prepare: Callable[[], None] = lambda: None  # runs first on each new worker
-    other_loop: asyncio.AbstractEventLoop | None = None  # one that a cell may wait in, and that is not the worker's own
+    other_loop: asyncio.AbstractEventLoop | None = None  # another loop in which a cell may wait
     last_resort: int | None = None  # a descriptor for the timer's message
 
 
 class Watcher:
-    """Runs on the thread that calls `run`: the main one, which gets the signals."""
+    """Watches the worker from the thread that calls `run`. That is the main thread, which receives signals."""
 
     def __init__(self, options: WatcherOptions, on_stop: Callable[[BaseException, FrameType | None], None]) -> None:
         self.job: WatchedJob | None = None
@@ -86,20 +86,20 @@ class Watcher:
 
     def _step(self, job: WatchedJob, worker: Worker, timeout: Callable[[], BaseException]) -> None:
         try:
-            left = self._hold_time(job, timeout) if job.waiting_since is None and job.stop is None else math.inf
-            self._press(job, worker, time.monotonic())
+            left = self._enforce_timeout(job, timeout) if job.waiting_since is None and job.stop is None else math.inf
+            self._escalate(job, worker, time.monotonic())
             tick = _RESTING_TICK if raising.is_taking(worker.ident) else _SLOW_TICK  # as at input() or a breakpoint
             with contextlib.suppress(queue.Empty):
                 self._inbox.get(timeout=_TICK if job.stop or job.pending else min(left, tick))()
         except KeyboardInterrupt:
             self._interrupt(job)
 
-    def _hold_time(self, job: WatchedJob, timeout: Callable[[], BaseException]) -> float:
+    def _enforce_timeout(self, job: WatchedJob, timeout: Callable[[], BaseException]) -> float:
         """Returns the seconds that are left."""
         countdown = job.countdown
         left = countdown.left()
         if left:
-            if left < 1:  # the end may have moved, on a busy machine
+            if left < 1:  # on a busy machine, the deadline may have moved
                 self._arm_last_resort(left)
         else:
             error = timeout()
@@ -107,7 +107,7 @@ class Watcher:
                 self._stop(job, error)
         return left
 
-    def _press(self, job: WatchedJob, worker: Worker, now: float) -> None:
+    def _escalate(self, job: WatchedJob, worker: Worker, now: float) -> None:
         if not (job.pending or job.stop):
             return
         frames = list(stack(raising.frame_of(worker.ident)))
@@ -182,7 +182,7 @@ class Watcher:
                 max(seconds, 0) + LAST_RESORT_AFTER, exit=True, file=self._options.last_resort
             )
 
-    # Any thread may call the rest.
+    # Any thread may call the methods below.
 
     def wake(self) -> None:
         self._inbox.put(bool)
@@ -195,7 +195,7 @@ class Watcher:
         self._post(lambda job: self._stop(job, error))
 
     def doom(self, error: BaseException) -> None:
-        """For the worker, which raises the error itself: the job ends with it, even if it is caught."""
+        """Makes the job end with this error even if it is caught. The worker calls this, then raises the error."""
         if (job := self.job) and job.stop is None:
             job.stopped_at = time.monotonic()
             job.stop = error
@@ -213,7 +213,7 @@ class Watcher:
         self._post(lambda job: setattr(job, "pending", job.pending or (error, time.monotonic())))
 
     def call(self, function: Callable[[], T]) -> T:
-        """Has the watching thread run a function of Ares's, and waits for it."""
+        """Runs one of Ares's functions on the watching thread, and waits for the result."""
         answers: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
 
         def answer() -> None:
@@ -239,7 +239,7 @@ class Watcher:
             job.older_processes = {child.pid for child in psutil.Process().children()}
 
     @contextlib.contextmanager
-    def waiting_for_person(self) -> Iterator[None]:
+    def waiting_for_user(self) -> Iterator[None]:
         job = self.job
         if job is None or not self.on_worker():
             yield

@@ -28,7 +28,7 @@ class WatchedJob:
     error: BaseException | None = None
     done: bool = False
     task: "asyncio.Task[None] | None" = None
-    waiting_since: float | None = None  # for a person, at input()
+    waiting_since: float | None = None  # set while the job waits for the user, as in input()
     interrupts: int = 0
     pending: tuple[BaseException, float] | None = None  # an exception that is to be raised, and since when
     cancelled_for: BaseException | None = None  # what a CancelledError at an `await` stands for
@@ -37,7 +37,7 @@ class WatchedJob:
     relentless: Relentless | None = None
     retired: bool = False
     threads: list[int] = field(default_factory=list)
-    older_processes: set[int] | None = None  # taken when the job first starts a process
+    older_processes: set[int] | None = None  # the processes that existed before the job started its first one
 
 
 class Worker:

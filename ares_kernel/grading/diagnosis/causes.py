@@ -21,6 +21,9 @@ _NAMING = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError", 
 # An id is a hash of the text, and must not change. This maps each reworded text back to the released one.
 _RELEASED_WORDINGS = {
     "a raised value that is not an exception": "an exception that is none",
+    "this cannot be passed between the test and your code": "this cannot cross between the test and the answer",
+    "is not marked @callback, so only tests can call it": "is no callback and so stays in the examiner",
+    "is not marked @callback, so a": "is no callback, so a",
     "the machine was overloaded, so the cell was stopped after": (
         "the machine was so busy that the cell had not had its time after"
     ),

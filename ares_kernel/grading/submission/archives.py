@@ -19,11 +19,11 @@ _MAX_PART_LENGTH = 255
 _MAX_PARTS = 30
 _ENCRYPTED = 0x1
 _NAME_IS_UTF8 = 0x800
-_LISTED_MEMBER = b"PK\x01\x02"
+LISTED_MEMBER = b"PK\x01\x02"
 # With other compression methods, zipfile does not limit the output of one decompression step.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _JUNK = ("__MACOSX", "._*", ".DS_Store", ".ipynb_checkpoints", ".virtual_documents")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, ValueError)
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, ValueError)
 
 
 def is_junk(name: str, ignore: Collection[str] = ()) -> bool:
@@ -53,7 +53,7 @@ class Archive:
         self._budget = budget
         data = read_bounded(path, MAX_BYTES)
         # Count the members first, because zipfile creates an object for each one when it opens the file.
-        if data.count(_LISTED_MEMBER) > MAX_FILES:
+        if data.count(LISTED_MEMBER) > MAX_FILES:
             raise SetupError(f"{name}: it contains more files than the limit of {MAX_FILES:,}")
         with self._reading():
             self._zip = zipfile.ZipFile(io.BytesIO(data))
@@ -64,11 +64,11 @@ class Archive:
                 self.left_out.append(f"{name}/{folder} was skipped: a folder has the same name")
 
     def _list(self, member: zipfile.ZipInfo, ignore: Collection[str]) -> None:
-        spelled = _name_of(member)
+        spelled = member_name(member)
         inner = str(PurePosixPath(spelled))
         if spelled.endswith("/") or is_junk(inner, ignore):
             return
-        if cause := _refusal(inner, member):
+        if cause := member_refusal(inner, member):
             self.left_out.append(f"{spelled[:200]} in {self.name} was skipped: {cause}")
         else:
             self.members[inner] = member
@@ -78,25 +78,22 @@ class Archive:
         return {name: self._read(self.members[name]) for name in names}
 
     def _read(self, member: zipfile.ZipInfo) -> FileData:
-        if member.flag_bits & _ENCRYPTED:
-            raise SetupError(f"{self.name}: it is encrypted")
-        if member.compress_type not in _METHODS:
-            raise SetupError(f"{self.name}: it uses a compression method other than Deflate")
+        if cause := why_unreadable(member):
+            raise SetupError(f"{self.name}: {cause}")
         with self._reading(), self._zip.open(member) as file:
             # Without a size, zipfile would decompress the whole of a member that understates its size.
             data = file.read(member.file_size + 1)
-        is_program = (member.external_attr >> 16) & stat.S_IXUSR
-        return FileData(data, 0o755 if is_program else 0o644)
+        return FileData(data, member_mode(member))
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise SetupError(f"{self.name}: it is damaged, or is not a zip file ({error!s:.80})") from None
 
 
-def _name_of(member: zipfile.ZipInfo) -> str:
+def member_name(member: zipfile.ZipInfo) -> str:
     """Returns a member's normalised name.
 
     macOS writes UTF-8 without declaring it, and some Windows programs write backslashes.
@@ -110,12 +107,28 @@ def _name_of(member: zipfile.ZipInfo) -> str:
     return name.replace("\\", "/")
 
 
-def _refusal(name: str, member: zipfile.ZipInfo) -> str | None:
+def name_refusal(name: str) -> str | None:
     parts = name.encode().split(b"/")
     if name == "." or b".." in parts or re.match("/|[A-Za-z]:/", name):
         return "its path points outside the folder"
     if len(name.encode()) > _MAX_NAME_LENGTH or len(parts) > _MAX_PARTS or max(map(len, parts)) > _MAX_PART_LENGTH:
         return "its name is too long"
-    if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG):
-        return "it is a link or a special file"
     return None
+
+
+def member_refusal(name: str, member: zipfile.ZipInfo) -> str | None:
+    is_regular = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
+    return name_refusal(name) or (None if is_regular else "it is a link or a special file")
+
+
+def why_unreadable(member: zipfile.ZipInfo) -> str | None:
+    if member.flag_bits & _ENCRYPTED:
+        return "it is encrypted"
+    if member.compress_type not in _METHODS:
+        return "it uses a compression method other than Deflate"
+    return None
+
+
+def member_mode(member: zipfile.ZipInfo) -> int:
+    is_program = (member.external_attr >> 16) & stat.S_IXUSR
+    return 0o755 if is_program else 0o644

@@ -1,4 +1,4 @@
-"""Joins the tracer and the inspector to a kernel and its link."""
+"""Connects the tracer and the inspector to a kernel and its link."""
 
 import json
 from types import FrameType
@@ -14,7 +14,7 @@ from ares_kernel.watch import raising
 
 
 class Debuggee:
-    """One for the student's kernel, from the moment when the debugger is first switched on."""
+    """The debugger of the student's kernel. It is created when the debugger is first switched on."""
 
     def __init__(self, sandbox: Sandbox, channel: Channel) -> None:
         self._watcher = sandbox.watcher
@@ -24,7 +24,7 @@ class Debuggee:
         self._inspector = Inspector(sandbox, sources)
 
     def configure(self, settings: messages.DebugSettings) -> None:
-        """On any thread, and also while a cell runs."""
+        """Applies new settings. Any thread may call this, even while a cell runs."""
         self._tracer.breakpoints = json.loads(settings.breakpoints)
         self._tracer.pauses_on_errors = settings.pauses_on_errors
         if settings.pauses_now:
@@ -33,29 +33,29 @@ class Debuggee:
             self._tracer.follow(raising.frame_of(worker.ident))
 
     def before_request(self, is_cell: bool, is_traced: bool) -> None:
-        """On the watched thread."""
+        """Switches tracing on or off for the next request. It runs on the watched thread."""
         if is_cell:
-            self._inspector.look_at(None)
+            self._inspector.select_stack(None)
         if is_traced:
             self._tracer.begin()
         else:
             self._tracer.end()
 
     def answer(self, content: Json) -> bytes:
-        """On the watched thread, between two cells."""
+        """Answers a debug request between two cells. It runs on the watched thread."""
         return self._inspector.answer(DebugRequest(content))
 
     def _pause(self, frame: FrameType, reason: str, text: str) -> str:
         job = self._watcher.job
         if job is None or job.stop or not self._watcher.on_worker():
             return "continue"  # a task between two cells, a cell that is being ended, or a forked worker
-        self._inspector.look_at(frame)
+        self._inspector.select_stack(frame)
         try:
             self._channel.send(messages.Paused(reason, text))
             return self._answer_until_step()
         finally:
             self._channel.send(messages.Resumed())
-            self._inspector.look_at(None)
+            self._inspector.select_stack(None)
 
     def _answer_until_step(self) -> str:
         while isinstance(content := self._channel.ask(messages.AskDebugRequest), bytes):

@@ -18,19 +18,19 @@ from ares_kernel.trust.attribution import Kind, mark, responsible, stack
 from ares_kernel.violations.errors import Reported, error_for
 from ares_kernel.watch.limit import time_limit
 
-# Runs what a person types at a breakpoint, as the student's code.
+# The file name of code that the user types at a breakpoint. That code runs as student code.
 
 FILENAME = "<debugger>"
 
 
 class Namespaces(NamedTuple):
-    """Those of a paused frame, or of the notebook."""
+    """The global and local namespaces of a paused frame, or of the notebook."""
 
     globals: dict[str, object]
     locals: dict[str, object]
 
     def merged(self) -> dict[str, object]:
-        """A comprehension or a lambda in evaluated code sees globals only, so the locals have to be among them."""
+        """Returns the globals plus the locals, because an evaluated comprehension or lambda sees only globals."""
         return self.globals if self.locals is self.globals else {**self.globals, **self.locals}
 
 
@@ -61,7 +61,7 @@ _MAX_CHARACTERS = 10_000  # of a result or an error
 
 
 class Inspector:
-    """Lives on the watched thread, where it works at a breakpoint or between two cells."""
+    """Answers debug requests on the watched thread, at a breakpoint or between two cells."""
 
     def __init__(self, sandbox: Sandbox, sources: Sources) -> None:
         self._sandbox = sandbox
@@ -80,16 +80,16 @@ class Inspector:
             "modules": lambda request: {"modules": sources.own_modules()},
         }
 
-    def look_at(self, newest: FrameType | None) -> None:
-        """Each frame's locals are read once, since reading them again would undo an assignment."""
+    def select_stack(self, newest: FrameType | None) -> None:
+        """Sets the stack to inspect. Locals are read only once, since reading them again would undo an assignment."""
         self._variables.forget()
         frames = enumerate(filter(is_visible, stack(newest)), start=1)
         self._frames = {number: (frame, Namespaces(frame.f_globals, frame.f_locals)) for number, frame in frames}
 
     def answer(self, request: DebugRequest) -> bytes:
-        """The outcome, as JSON."""
+        """Handles a request and returns the outcome as JSON."""
         cards = self._sandbox.cards
-        cards.muted = request.command != "evaluate"  # the panel looks around in ways that nobody asked for
+        cards.muted = request.command != "evaluate"  # the panel inspects things that the user did not ask for
         try:
             outcome = json.dumps(success(self._handlers[request.command](request)))
             if len(outcome) > self._sandbox.config.policy.limits.output:
@@ -101,12 +101,12 @@ class Inspector:
         return outcome.encode()
 
     def _attempt(self, function: Callable[[], T], seconds: float) -> T:
-        """For all that can run notebook code. Only Interrupt, or a stop of the whole cell, gets past it."""
+        """Calls a function that may run notebook code. Only an interrupt or a stop of the whole cell propagates."""
         try:
             with time_limit(seconds):
                 try:
                     return function()
-                except Exception as error:  # its text is notebook code too
+                except Exception as error:  # converting it to text can run notebook code too
                     raise Refused(_one_line(error)) from None
         except (Reported, SystemExit) as error:
             if (job := self._sandbox.watcher.job) and job.stop:
@@ -145,7 +145,7 @@ class Inspector:
         }
 
     def _scopes(self, request: DebugRequest) -> Json:
-        """A front end knows the two by these names."""
+        """Lists a frame's scopes. Front ends expect the names "Locals" and "Globals"."""
         namespaces = self._namespaces(request.number("frameId"))
         scopes = {"Locals": self._scope(namespaces.locals), "Globals": self._scope(namespaces.globals)}
         return {"scopes": [{"name": name, "variablesReference": scopes[name], "expensive": False} for name in scopes]}
@@ -177,7 +177,7 @@ class Inspector:
         return {}
 
     def _evaluate(self, request: DebugRequest) -> Json:
-        """An error is a result too, because JupyterLab does not show why a request has failed."""
+        """Evaluates the user's code. Errors are returned as results, as JupyterLab does not show failed requests."""
         namespaces = self._namespaces(request.number("frameId"))
 
         def run() -> str:

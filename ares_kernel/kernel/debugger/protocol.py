@@ -1,9 +1,9 @@
-"""What both halves know of Jupyter's debug protocol, which is the Debug Adapter Protocol with a few more requests."""
+"""Jupyter's debug protocol (the Debug Adapter Protocol with a few more requests), for the kernel and supervisor."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-THREAD = 1  # the only one that a front end is told of
+THREAD = 1  # the id of the only thread that is reported to the front end
 STEPS = ("continue", "next", "stepIn", "stepOut")
 
 # A front end works out a cell's path from these and the cell's text. No such file exists.
@@ -15,7 +15,7 @@ Json = dict[str, object]
 
 
 class Refused(Exception):
-    """A request cannot be carried out. The text is for the person."""
+    """A request cannot be carried out. The message is shown to the user."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def success(body: Mapping[str, object]) -> Json:
 
 
 def failure(message: str) -> Json:
-    """JupyterLab reads these lists without a look at `success`."""
+    """Returns a failed outcome. It includes empty lists, because JupyterLab reads them without checking `success`."""
     body = {"variables": [], "stackFrames": [], "scopes": [], "modules": [], "breakpoints": [], "content": message}
     return {"success": False, "message": message, "body": body}
 
@@ -71,7 +71,7 @@ def cell_path(text: str) -> str:
 
 
 def murmur2(data: bytes, seed: int) -> int:
-    """The one hash that front ends know. ipykernel has it too, but the supervisor does without that import."""
+    """The only hash that front ends support. ipykernel has it too, but the supervisor avoids importing ipykernel."""
 
     def scramble(number: int) -> int:
         return number * 0x5BD1E995 % 2**32

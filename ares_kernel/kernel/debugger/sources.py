@@ -22,13 +22,13 @@ class Source(NamedTuple):
 
 
 def is_visible(frame: FrameType) -> bool:
-    """Only the student's own code is, and of that only what has lines to show."""
+    """Whether the debugger shows this frame. It shows only student code that has source lines."""
     code = frame.f_code
     return kind_of(code) is Kind.STUDENT and not code.co_filename.startswith("<")
 
 
 class Sources:
-    """Of one kernel. Any thread may ask it."""
+    """Looks up the source of one kernel's cells and files. Any thread may call it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -62,7 +62,7 @@ class Sources:
 
 
 def _file_of(module: object) -> str:
-    """Asks the module nothing, since a lazy one would load itself."""
+    """Returns a module's path. It bypasses the module's attribute hooks, which would load a lazy module."""
     try:
         return str(object.__getattribute__(module, "__file__"))
     except AttributeError:

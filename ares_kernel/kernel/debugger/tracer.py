@@ -19,17 +19,17 @@ TraceFunction = Callable[[FrameType, str, object], "TraceFunction | None"]
 
 
 class Tracer:
-    """Traces the thread that calls `begin`. Any thread may say where it is to pause."""
+    """Traces the thread that calls `begin`. Any thread may set breakpoints or request a pause."""
 
     def __init__(self, source_of: Callable[[str], Source], pause: Callable[[FrameType, str, str], str]) -> None:
-        """`pause` takes the frame, the reason and a text about it. It returns the step that the person has chosen."""
+        """`pause` takes the frame, the reason and a description. It returns the step that the user has chosen."""
         self.breakpoints: Mapping[str, Collection[int]] = {}  # by a source's path
         self.pauses_on_errors = False
         self._source_of = source_of
         self._pause = pause
         self._is_paused = False
-        self._step_reason: str | None = None  # while it is to pause at a next line
-        self._step_frame: FrameType | None = None  # the frame of that line; with none, any
+        self._step_reason: str | None = None  # set while a pause at the next line is pending
+        self._step_frame: FrameType | None = None  # the frame in which to pause; None means any frame
         self._seen_error: BaseException | None = None  # an error passes through each frame, and pauses in the first
 
     def begin(self) -> None:
@@ -48,13 +48,13 @@ class Tracer:
         self._step_reason = "pause"
 
     def follow(self, newest: FrameType | None) -> None:
-        """Takes up frames that had no reason to pause when they began."""
+        """Starts tracing frames that had no reason to pause when they began."""
         for frame in stack(newest):
             if frame.f_trace is None and is_visible(frame):
                 frame.f_trace = self._on_event
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> TraceFunction | None:
-        """Following a frame's lines is slow, so it leaves alone what cannot pause."""
+        """Tracing a frame's lines is slow, so this skips frames that cannot pause."""
         follows_all = self.pauses_on_errors or (self._step_reason and self._step_frame is None)
         if self._is_paused or not (follows_all or self.breakpoints) or not is_visible(frame):
             return None
@@ -74,14 +74,14 @@ class Tracer:
             self._step_frame = _caller(frame)
         elif event == "exception" and self.pauses_on_errors and isinstance(argument, tuple):
             self._on_error(frame, argument[1])
-        return None  # which leaves the frame's tracer as it is
+        return None  # None keeps the frame's current trace function
 
     def _is_at_breakpoint(self, frame: FrameType) -> bool:
         code = frame.f_code
         source = self._source_of(code.co_filename)
         if (frame.f_lineno or 0) + source.offset not in self.breakpoints.get(source.path, ()):
             return False
-        # A comprehension's line has paused once already, in the frame that it stands in.
+        # A comprehension's line has paused once already, in the enclosing frame.
         return not (code.co_name in _COMPREHENSIONS and frame.f_back and frame.f_back.f_lineno == frame.f_lineno)
 
     def _on_error(self, frame: FrameType, error: BaseException) -> None:
@@ -95,7 +95,7 @@ class Tracer:
         self._step_frame = None
         self._is_paused = True
         try:
-            # Tracing is off inside a trace function, and a time limit needs it to stop what the person evaluates.
+            # Tracing is off inside a trace function, and a time limit needs it to stop what the user evaluates.
             step = sys.call_tracing(self._pause, (frame, reason, text))
         finally:
             self._is_paused = False

@@ -14,10 +14,10 @@ from ares_kernel.language import _
 MAX_SHOWN = 300  # variables of one scope, or parts of one value
 MAX_CHARACTERS = 200
 _SECONDS_FOR_ONE = 1
-_SECONDS_FOR_ALL = 2  # after these, the rest of a listing shows only types
+_SECONDS_FOR_ALL = 2  # after this time, the rest of a listing shows only types
 _SCALARS = (type(None), bool, float, complex, str)
 
-Attempt = Callable[[Callable[[], Any], float], Any]  # runs a function for some seconds at most, or raises Refused
+Attempt = Callable[[Callable[[], Any], float], Any]  # runs a function with a timeout, or raises Refused
 Named = Iterable[tuple[str, object]]
 
 
@@ -36,7 +36,7 @@ class VariableScope:
 
 
 class Variables:
-    """Hands out a number for each value that a front end may ask to unfold. It lives on the watched thread."""
+    """Assigns a number to each value that a front end may expand. It is used only on the watched thread."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -44,7 +44,7 @@ class Variables:
         self._values: dict[int, object] = {}
 
     def forget(self) -> None:
-        """Before the code goes on, so that the debugger keeps nothing alive."""
+        """Drops all references before the code resumes, so that the debugger keeps no object alive."""
         self._values.clear()
 
     def refer_to(self, value: object) -> int:
@@ -83,7 +83,7 @@ class Variables:
 
 
 def is_opaque(value: object) -> bool:
-    """Ares's own objects are. Some stand for an object of the examiner, and a look at them would be a call to it."""
+    """Whether a value is an Ares object. Some are proxies, and inspecting one would call the examiner."""
     return any(str(kind.__module__).startswith("ares_kernel.") for kind in type(value).__mro__)
 
 
@@ -103,7 +103,7 @@ def _parts(value: Any) -> Named:
 
 
 class _Short(reprlib.Repr):
-    """Takes no longer for a list of millions than for one of twenty."""
+    """A shortened `repr` that takes no longer for a list of millions than for a list of twenty."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -115,7 +115,7 @@ class _Short(reprlib.Repr):
         return f"<{type(x).__name__}>" if is_opaque(x) else super().repr1(x, level)
 
     def repr_dict(self, x: dict[object, object], level: int) -> str:
-        """In the dictionary's own order, where `reprlib` would sort it."""
+        """Keeps the dictionary's own order, which `reprlib` would sort."""
         if x and level <= 0:
             return "{...}"
         pairs = itertools.islice(x.items(), self.maxdict)

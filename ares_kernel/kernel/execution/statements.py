@@ -1,11 +1,11 @@
-"""Which top-level statements of students' code run, when a block or a stop costs one statement alone.
+"""Splits student code into top-level statements, so that a block or a stop skips only one statement.
 
-A block is dealt with in the kernel: its error is not passed on. A stop can kill the process, so it is dealt with by the
-supervisor. That hears when each statement begins and ends, and sends the cell again with the one that never ended
-left out. Both name a statement by a key: `0` is a cell's first, `0/1` the second in that one's magic, and `mine.py:2`
-the third of a module.
+The kernel handles a blocked operation by not propagating its error. A stop can kill the process, so the supervisor
+handles it: it is told when each statement begins and ends, and sends the cell again, skipping the statement that never
+ended. Both identify a statement by a key: `0` is a cell's first statement, `0/1` is the second statement in the body
+of that statement's magic, and `mine.py:2` is the third statement of a module.
 
-Where a person sits, an error ends the cell as usual. The keys then only tell a restore how far the cell had come.
+In an interactive session, an error ends the cell as usual. The keys then only tell a restore how far the cell got.
 """
 
 import ast
@@ -27,9 +27,9 @@ class Unit:
     body: list[ast.stmt]
     namespace: Mapping[str, object]
     is_module: bool = False
-    is_split: bool = True  # its imports are
-    left_out: list[int] = field(default_factory=list)  # lines
-    stale_names: set[str] = field(default_factory=set)  # that a skipped statement would have changed
+    is_split: bool = True  # whether `import a, b` is split into two statements
+    skipped_lines: list[int] = field(default_factory=list)
+    stale_names: set[str] = field(default_factory=set)  # names that a skipped statement would have changed
 
     def statements(self) -> Iterator["Statement"]:
         nodes = split_imports(self.body) if self.is_split else self.body
@@ -48,7 +48,7 @@ class Statement:
 
 
 def split_imports(body: list[ast.stmt]) -> list[ast.stmt]:
-    """`import a, b` is two statements."""
+    """Splits `import a, b` into two statements."""
     statements: list[ast.stmt] = []
     for node in body:
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -62,7 +62,7 @@ def split_imports(body: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def magic_call(node: ast.stmt) -> tuple[str, str] | None:
-    """The name of the magic that a statement is, as `%time` or `%%time`, and the code that it is handed."""
+    """If the statement calls a magic, returns its name (such as `%time` or `%%time`) and the code passed to it."""
     marks = {"run_line_magic": "%", "run_cell_magic": "%%"}
     match node:
         case ast.Expr(ast.Call(ast.Attribute(attr=method), [ast.Constant(str(name)), *_, ast.Constant(str(code))])) if (
@@ -73,13 +73,13 @@ def magic_call(node: ast.stmt) -> tuple[str, str] | None:
 
 
 def with_magic_body(node: ast.stmt) -> list[ast.stmt]:
-    """The statement, and the Python code that it runs if it is a magic."""
+    """Returns the statement and, if it is a magic, the Python code that it runs."""
     magic = magic_call(node)
     return [node, *parse_cell(magic[1]).body] if magic else [node]
 
 
 def unfinished_parts(node: ast.stmt, line: int) -> list[ast.stmt]:
-    """What had not completed when a statement failed at this line. All of a loop could have run again."""
+    """Returns the parts of a statement that had not finished when it failed at `line`. A loop counts as a whole."""
     if not isinstance(node, ast.If | ast.With | ast.Try) or line <= node.lineno:
         return with_magic_body(node)
     inner = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt)]
@@ -87,7 +87,7 @@ def unfinished_parts(node: ast.stmt, line: int) -> list[ast.stmt]:
 
 
 class MissingNames:
-    """The names that left-out statements would have bound, in any cell or module of this process."""
+    """The names that skipped statements would have bound, in any cell or module of this process."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
@@ -100,7 +100,7 @@ class MissingNames:
         return isinstance(error, NameError) and error.name not in self._names
 
     def explain(self, error: BaseException, node: ast.stmt) -> bool:
-        """Whether a statement has failed only for want of one of them."""
+        """Whether a statement failed only because one of these names is missing."""
         if isinstance(error, NameError):
             return error.name is not None and bool({error.name, "*"} & self._names)
         if isinstance(error, AttributeError):

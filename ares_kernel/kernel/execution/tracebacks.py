@@ -17,7 +17,7 @@ _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
 def chain(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(100):  # a chain can be a circle
+    for _ in range(100):  # a chain can contain a cycle
         if error is None:
             return
         yield error
@@ -31,7 +31,7 @@ def _entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
 
 
 def reported_in(error: BaseException) -> Reported | None:
-    """The error itself, or the violation that a library has wrapped in an error of its own."""
+    """Returns the error if it is a violation, or the violation that a library has wrapped in its own error."""
     for link in chain(error):
         if isinstance(link, Reported) and (link is error or isinstance(link, PolicyViolation)):
             return link if link.violation else None
@@ -42,7 +42,7 @@ def reported_in(error: BaseException) -> Reported | None:
 
 
 def is_refused_by_sqlite(error: BaseException) -> bool:
-    """SQLite raises an error of its own when the guard says no."""
+    """Whether this is the error that SQLite raises when the guard denies an operation."""
     return any(getattr(link, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH for link in chain(error))
 
 
@@ -61,7 +61,7 @@ def is_refused_by_room(error: OSError) -> bool:
 
 
 def violation_behind(error: BaseException, shown: Sequence[Violation]) -> Violation | None:
-    """`shown` are the cards so far."""
+    """Returns the violation that caused an error. `shown` lists the violations that have been shown so far."""
     if shown and is_refused_by_sqlite(error):
         return shown[-1]
     reported = reported_in(error)
@@ -77,7 +77,7 @@ def below_own_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def drop_own_frames(error: BaseException) -> None:
-    """The error's first entry stays: IPython skips one frame, which it takes to be its own."""
+    """Removes Ares's frames from the tracebacks. The first entry stays, because IPython skips it as its own frame."""
     for link in list(chain(error)):
         entries = list(_entries(link.__traceback__))
         first = entries[:1] if link is error else []

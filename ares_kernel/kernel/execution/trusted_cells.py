@@ -1,4 +1,4 @@
-"""Runs a trusted cell as it was written, through none of the shell's parts that a student can change."""
+"""Runs a trusted cell exactly as it was written, bypassing the parts of the shell that a student can change."""
 
 import __future__
 
@@ -39,14 +39,14 @@ class TrustedCell:
     policy: str | None
     begun: bool = False
     finished: bool = False  # it ran to its end
-    failed: bool = False  # a part of it, run by a magic, did not
+    failed: bool = False  # a part of it that a magic ran has failed
     has_value: bool = False  # its last expression was shown
-    number: str | None = None  # that value, where it can be partial credit
+    number: str | None = None  # that value, if it can count as partial credit
     doubt: Doubt = Doubt.NONE
 
 
 class TrustedRunner:
-    """Lives on the watched thread."""
+    """Runs trusted cells on the watched thread."""
 
     def __init__(self, shell: InteractiveShell, names: Names, around: AroundCell) -> None:
         self.names = names
@@ -55,7 +55,7 @@ class TrustedRunner:
         self._displayhook = shell.displayhook
 
     def parse(self, text: str, filename: str) -> ast.Module:
-        with warnings.catch_warnings(action="ignore"):  # IPython has parsed it, and warned, already
+        with warnings.catch_warnings(action="ignore"):  # IPython has already parsed it and shown the warnings
             return ast.parse(as_python(text), filename)
 
     async def run(
@@ -92,8 +92,8 @@ class TrustedRunner:
         return not finished
 
     def run_statements(self, text: str, policy: str | None) -> None:
-        """Runs what it can of a cell: a statement that fails does not stop the next."""
-        with contextlib.suppress(SyntaxError):  # the student's side shows it
+        """Runs each statement of a cell, and continues after one that fails."""
+        with contextlib.suppress(SyntaxError):  # the student's process shows the error
             filename = self._shell.compile.cache(text, self._shell.execution_count, raw_code=text)
             tree = self.names.before_cell(self.parse(text, filename))
             for statement in tree.body:
@@ -122,7 +122,7 @@ class TrustedRunner:
 
 
 def _as_partial_credit(value: object) -> str | None:
-    """The text of a real number, which nbgrader can parse. It cannot parse NumPy's `np.int64(0)`."""
+    """Formats a real number so that nbgrader can parse it. It cannot parse NumPy's `np.int64(0)`, for example."""
     if getattr(type(value), "shape", None) and getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()  # a NumPy scalar, or an array or tensor with no dimensions
     is_real = isinstance(value, numbers.Real | Decimal) or getattr(type(value), "is_Float", None) is True

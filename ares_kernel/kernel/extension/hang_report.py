@@ -1,8 +1,8 @@
-"""Under `%load_ext ares`, says why the kernel has ended when native code hung it.
+"""Under `%load_ext ares`, reports why the kernel ended when it hung in native code.
 
-Such code holds the interpreter lock, so no Python runs in this process any more. All that is left is faulthandler's
-timer, which writes to a descriptor and ends the process. That descriptor leads to a small process, `messenger.py`,
-which then sends messages that were made, and signed, when the cell began.
+Such code holds the interpreter lock, so no Python code can run in this process. Only faulthandler's timer still works:
+it writes to a descriptor and ends the process. That descriptor leads to a small process, `hang_reporter.py`, which
+then sends messages that were prepared and signed when the cell began.
 """
 
 import json
@@ -21,7 +21,7 @@ from ares_kernel.violations.render import as_bundle, as_text
 
 
 class HangReport:
-    """Made before the guard is installed, and kept for the life of the process."""
+    """Starts the reporter process. It is created before the guard is installed, and lasts as long as the kernel."""
 
     def __init__(self, stderr: int, address: str | None, in_terminal: bool) -> None:
         """`address` is where the kernel publishes its output."""
@@ -30,7 +30,7 @@ class HangReport:
         os.unlink(path)
         reading, self.descriptor = os.pipe()
         arguments = [as_text(self._violation), str(self._messages), address or ""]
-        subprocess.run(  # returns at once, because the messenger forks
+        subprocess.run(  # returns at once, because the reporter forks
             [sys.executable, "-I", "-S", hang_reporter.__file__, *arguments, *sys.path],
             stdin=reading,
             stdout=subprocess.DEVNULL,
@@ -42,7 +42,7 @@ class HangReport:
         os.close(reading)
 
     def prepare(self, session: Session, request: Mapping[str, object]) -> None:
-        """`request` is the header of the one that begins now."""
+        """Writes the messages to send if a request hangs. `request` is the header of the request that begins now."""
         contents: dict[str, Mapping[str, object]] = {
             "display_data": {"data": as_bundle(self._violation), "metadata": {}, "transient": {}},
             "error": error_content(self._violation.kind, self._violation.summary),

@@ -1,6 +1,6 @@
-"""The process that speaks for a kernel which native code has hung. See last_words.py.
+"""The process that reports on behalf of a kernel that hung in native code. See `hang_report.py`.
 
-It runs as a script, imports next to nothing while it waits, and ends with the kernel.
+It runs as a script, imports almost nothing while it waits, and ends with the kernel.
 """
 
 import os
@@ -14,7 +14,7 @@ _LINGER_MILLISECONDS = 200
 _MAX_BYTES = 2**20
 
 
-def main(words: str, messages: int, address: str) -> None:
+def main(text: str, messages: int, address: str) -> None:
     stacks = os.read(0, _MAX_BYTES)
     if not stacks:
         return  # the kernel has ended in another way
@@ -22,11 +22,11 @@ def main(words: str, messages: int, address: str) -> None:
         _publish(messages, address)
         stacks += os.read(0, _MAX_BYTES)
         os.write(2, stacks)  # for the server's log
-    os.write(2, f"\n{words}\n".encode())
+    os.write(2, f"\n{text}\n".encode())
 
 
 def _publish(messages: int, address: str) -> None:
-    """Takes the ended kernel's place for a moment, and is gone before a new kernel needs the address."""
+    """Briefly publishes on the dead kernel's address, and releases it before a new kernel needs it."""
     import json
 
     import zmq
@@ -45,6 +45,6 @@ def _publish(messages: int, address: str) -> None:
             socket.send_multipart([bytes.fromhex(frame) for frame in frames])
 
 
-if __name__ == "__main__" and os.fork() == 0:  # no child of the kernel, where a cell would wait for it or end it
+if __name__ == "__main__" and os.fork() == 0:  # detach, so that a cell cannot wait for or kill it as a child
     sys.path[:] = sys.argv[4:]
     main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

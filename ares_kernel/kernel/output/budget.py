@@ -1,11 +1,11 @@
-"""The output limit. The supervisor holds it, and under `%load_ext ares` the kernel itself."""
+"""Counts output against the limit. The supervisor enforces it, or the kernel itself under `%load_ext ares`."""
 
 _TAIL_BYTES = 10_000  # of each stream
 _PICTURE_TYPES = ("image/", "video/", "application/pdf", "application/vnd.plotly", "application/vnd.vega")
 
 
 class OutputBudget:
-    """What one request may still show."""
+    """The amount of output that one request may still produce."""
 
     def __init__(self, most: int) -> None:
         self.left = most
@@ -26,14 +26,14 @@ class OutputBudget:
         return 2 * self._pictures > self.used
 
     def take(self, size: int, bundle: object = None) -> bool:
-        """Whether something that cannot be cut still fits. `bundle` is the `data` of a display."""
+        """Counts output that cannot be cut, and returns whether it fits. `bundle` is the `data` of a display."""
         if isinstance(bundle, dict) and any(str(name).startswith(_PICTURE_TYPES) for name in bundle):
             self._pictures += size
         self.left -= size
         return not self.is_exceeded
 
     def take_text(self, stream: str, data: bytes) -> str:
-        """The part that fits."""
+        """Counts stream text, and returns the part that fits."""
         fits = max(self.left, 0)
         self.take(len(data))
         if len(data) > fits:

@@ -15,7 +15,7 @@ MAX_REMEMBERED = 200
 
 
 class Cards:
-    """Any thread may show one."""
+    """The cards of the running cell, and a history of earlier ones. Any thread may show a card."""
 
     def __init__(self, publisher: DisplayPublisher, can_update: bool, fold: bool = True) -> None:
         """`publisher` is the shell's own, which `%%capture` does not replace."""
@@ -52,7 +52,7 @@ class Cards:
         self._publisher.publish(as_notice(notice))
 
     def ensure_shown(self, violation: Violation) -> None:
-        """For the violation that ends a cell."""
+        """Shows the violation that ends a cell, unless it already has a card."""
         with self._lock:
             if self._key(violation) not in self._open:
                 self._publish(self._key(violation), violation)

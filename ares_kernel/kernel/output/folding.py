@@ -1,11 +1,11 @@
 """Folds a cell's long output into its head, a count and its tail, so that the page stays usable.
 
-The head goes out as it comes. Later text falls into a gap, which keeps only its last lines. A note stands for the gap,
-and shows the count and the newest lines while the cell runs. The gap's tail goes out when the cell ends, or before
-anything that is no text. A stop's card would still lie thousands of lines down, so before it the cell is drawn again
-with a short head.
+The head is sent as it arrives. Later text goes into a gap, which keeps only its last lines. A note replaces the gap on
+the page, and shows the count and the newest lines while the cell runs. The gap's tail is sent when the cell ends, or
+before any output that is not text. The card of a stopped cell would still be thousands of lines down, so the cell's
+output is first redrawn with a short head.
 
-This changes only what is shown: the code never notices, and the output limit counts all of it.
+Folding changes only what is shown: the code never notices, and the output limit counts all of the output.
 """
 
 import uuid
@@ -41,65 +41,65 @@ class Head:
         self._characters = lines * LINE_WIDTH
         self._last: OutputMessage | None = None
 
-    def split(self, shown: OutputMessage) -> tuple[OutputMessage | None, OutputMessage | None]:
-        """The part that fits, and the rest. Once there is a rest, nothing more fits."""
+    def split(self, message: OutputMessage) -> tuple[OutputMessage | None, OutputMessage | None]:
+        """Returns the part that fits and the rest. Once there has been a rest, nothing more fits."""
         if self._lines <= 0:
-            return None, shown
-        if self._last and not shown.continues(self._last):
+            return None, message
+        if self._last and not message.continues(self._last):
             self._lines = max(self._lines - _LINES_PER_OUTPUT, 1)
-        self._last = shown
-        characters = lasting_characters(shown.text)
-        if shown.lines < self._lines and characters <= self._characters:
-            self._lines -= shown.lines
+        self._last = message
+        characters = lasting_characters(message.text)
+        if message.lines < self._lines and characters <= self._characters:
+            self._lines -= message.lines
             self._characters -= characters
-            return shown, None
+            return message, None
         lines = self._lines
         self._lines = 0
-        if not shown.stream:
-            return None, shown
-        text = without_overwritten(shown.text)
+        if not message.stream:
+            return None, message
+        text = without_overwritten(message.text)
         part = first_lines(text, lines, self._characters)
         rest = text[len(part) :]
-        return shown.with_text(part) if part else None, shown.with_text(rest) if rest else None
+        return message.with_text(part) if part else None, message.with_text(rest) if rest else None
 
 
 class Gap:
-    """One stretch of folded text, and the note that stands for it."""
+    """One stretch of folded text, and the note that is shown in its place."""
 
     def __init__(self, first: OutputMessage, send: Callable[[OutputMessage], None]) -> None:
-        self.lines = 0  # of all that has not gone out
+        self.lines = 0  # the number of lines that have not been sent
         self.characters = 0
         self.note_id = uuid.uuid4().hex
         self._first = first
         self._send = send
         self._tail: deque[OutputMessage] = deque(maxlen=TAIL_LINES)
-        self._stderr: OutputMessage | None = None  # its first lines
-        self._noted: int | None = None  # the characters that the note tells of
+        self._stderr: OutputMessage | None = None  # the first lines that were written to stderr
+        self._noted: int | None = None  # the character count that the note currently shows
 
     @property
-    def has_news(self) -> bool:
+    def is_note_outdated(self) -> bool:
         return self._noted != self.characters
 
-    def add(self, shown: OutputMessage) -> None:
-        self.lines += shown.lines
-        self.characters += len(shown.text)
-        if shown.stream == "stderr" and self._stderr is None:
-            self._stderr = shown.with_text(first_lines(shown.text, FEW_LINES, FEW_LINES * LINE_WIDTH))
-        if self._tail and shown.continues(self._tail[-1]):
-            shown = shown.with_text(self._tail.pop().text + shown.text)
-        if shown.stream and len(shown.text) > 2 * TAIL_LINES * LINE_WIDTH:
-            shown = shown.with_text(last_lines(without_overwritten(shown.text), TAIL_LINES))
-        self._tail.append(shown)
+    def add(self, message: OutputMessage) -> None:
+        self.lines += message.lines
+        self.characters += len(message.text)
+        if message.stream == "stderr" and self._stderr is None:
+            self._stderr = message.with_text(first_lines(message.text, FEW_LINES, FEW_LINES * LINE_WIDTH))
+        if self._tail and message.continues(self._tail[-1]):
+            message = message.with_text(self._tail.pop().text + message.text)
+        if message.stream and len(message.text) > 2 * TAIL_LINES * LINE_WIDTH:
+            message = message.with_text(last_lines(without_overwritten(message.text), TAIL_LINES))
+        self._tail.append(message)
 
     def show_progress(self) -> None:
-        if self.has_news:
+        if self.is_note_outdated:
             newest = "".join(each.text if each.stream else f"{each.text}\n" for each in self._last(FEW_LINES))
             lines = last_lines(without_overwritten(newest), FEW_LINES).rstrip("\n").split("\n")
             states = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
             self._note(dict(as_notice(wording.folding(self.lines, self.characters, states))))
 
     def close(self, lines: int) -> None:
-        """Sends the note in its last form, and a tail of so many lines."""
+        """Sends the final version of the note, and a tail of `lines` lines."""
         tail = self._last(lines)
         if self._stderr and all(each.stream != "stderr" for each in tail):
             tail.insert(0, self._stderr)  # a warning is worth seeing, and it decides a grade
@@ -109,16 +109,16 @@ class Gap:
             self._note(dict(as_notice(wording.folded(self.lines, self.characters))))
         elif self._noted is not None:
             self._note({"text/plain": ""})
-        for shown in tail:
-            self._send(shown)
+        for message in tail:
+            self._send(message)
 
     def _last(self, lines: int) -> list[OutputMessage]:
         tail: list[OutputMessage] = []
-        for shown in reversed(self._tail):
+        for message in reversed(self._tail):
             if lines <= 0:
                 break
-            text = last_lines(without_overwritten(shown.text), lines)
-            tail.append(shown.with_text(text) if text != shown.text else shown)
+            text = last_lines(without_overwritten(message.text), lines)
+            tail.append(message.with_text(text) if text != message.text else message)
             lines -= max(tail[-1].lines, len(text) // LINE_WIDTH, 1)
         return tail[::-1]
 
@@ -129,11 +129,11 @@ class Gap:
 
 
 class Fold:
-    """All that one request shows. Its owner calls it from one thread at a time."""
+    """Folds the output of one request. It must be called from one thread at a time."""
 
     def __init__(self, may_redraw: bool = True) -> None:
         self._may_redraw = may_redraw
-        self._pacer = RateLimiter()
+        self._rate_limiter = RateLimiter()
         self._next_note = 0.0
         self._begin_page()
 
@@ -142,62 +142,62 @@ class Fold:
         self._gap: Gap | None = None
         self._gaps: list[Gap] = []
         self._pictures = 0
-        self._page: list[OutputMessage] = []  # what has gone out
+        self._page: list[OutputMessage] = []  # the output that has been sent
 
-    def show(self, shown: OutputMessage) -> None:
-        shown = _shortened(shown)
-        if shown.kind == "display_data" and not shown.is_text and not shown.is_card:
+    def show(self, message: OutputMessage) -> None:
+        message = _shortened(message)
+        if message.kind == "display_data" and not message.is_text and not message.is_card:
             self._pictures += 1
             if self._pictures > MAX_PICTURES:
-                self._hide(shown)
+                self._hide(message)
                 return
-        if shown.is_text:
-            fitting, rest = self._head.split(shown)
+        if message.is_text:
+            fitting, rest = self._head.split(message)
             if fitting:
                 self._send(fitting)
             if rest:
                 self._hide(rest)
             return
-        if shown.kind != "update_display_data":
-            self._close_gap(TAIL_LINES if shown.kind in ("execute_result", "error") else FEW_LINES)
-        if shown.is_stop and self._gaps and self._may_redraw:
-            self._redraw(shown)
-        self._send(shown)
-        if shown.kind == "clear_output":
+        if message.kind != "update_display_data":
+            self._close_gap(TAIL_LINES if message.kind in ("execute_result", "error") else FEW_LINES)
+        if message.is_stop and self._gaps and self._may_redraw:
+            self._redraw(message)
+        self._send(message)
+        if message.kind == "clear_output":
             self._begin_page()
 
     def before_widget_message(self, content: object) -> None:
-        """An Output widget takes the cell's output while its `msg_id` is set, so what came before must be out."""
+        """Sends pending output first, because an Output widget captures the cell's output while its `msg_id` is set."""
         match content:
             case {"data": {"state": {"msg_id": _}}}:
-                self._may_redraw = False  # that would move the widget's text into the cell
+                self._may_redraw = False  # a redraw would move the widget's text into the cell
                 self._close_gap(FEW_LINES)
-                self._pacer.flush()
+                self._rate_limiter.flush()
 
     @property
     def needs_tick(self) -> bool:
-        return (self._gap is not None and self._gap.has_news) or self._pacer.needs_tick
+        return (self._gap is not None and self._gap.is_note_outdated) or self._rate_limiter.needs_tick
 
     def tick(self, now: float) -> None:
         if self._gap and now >= self._next_note:
             self._next_note = now + _NOTE_SECONDS
             self._gap.show_progress()
-        self._pacer.tick(now)
+        self._rate_limiter.tick(now)
 
     def flush(self) -> None:
-        """For the end of a cell, and before it asks the person."""
+        """Sends all pending output. Call it at the end of a cell, and before asking the user for input."""
         self._close_gap(TAIL_LINES)
-        self._pacer.flush()
+        self._rate_limiter.flush()
 
-    def _send(self, shown: OutputMessage) -> None:
-        self._page.append(shown)
-        self._pacer.add(shown)
+    def _send(self, message: OutputMessage) -> None:
+        self._page.append(message)
+        self._rate_limiter.add(message)
 
-    def _hide(self, shown: OutputMessage) -> None:
+    def _hide(self, message: OutputMessage) -> None:
         if self._gap is None:
-            self._gap = Gap(shown, self._send)
+            self._gap = Gap(message, self._send)
             self._gaps.append(self._gap)
-        self._gap.add(shown)
+        self._gap.add(message)
 
     def _close_gap(self, lines: int) -> None:
         if gap := self._gap:
@@ -205,40 +205,40 @@ class Fold:
             gap.close(lines)
 
     def _redraw(self, stop: OutputMessage) -> None:
-        """A short head, all that is no text, one note, and a short tail."""
+        """Redraws the output as a short head, the outputs that are not text, one note and a short tail."""
         notes = {gap.note_id for gap in self._gaps}
         page = [each for each in self._page if each.parent == stop.parent and each.display_id not in notes]
         gap = Gap(stop, self._send)
         gap.lines = sum(each.lines for each in self._gaps)
         gap.characters = sum(each.characters for each in self._gaps)
-        self._pacer.add(stop.sibling("clear_output", {"wait": True}))
+        self._rate_limiter.add(stop.sibling("clear_output", {"wait": True}))
         self._begin_page()
         head = Head(FEW_LINES)
         newest = {each.display_id: each for each in page if each.kind == "update_display_data"}
         pictures = 0
-        for shown in page:
-            is_picture = shown.kind == "display_data" and not shown.is_text and not shown.is_card
+        for message in page:
+            is_picture = message.kind == "display_data" and not message.is_text and not message.is_card
             pictures += is_picture
-            if shown.is_text:
-                fitting, rest = head.split(shown)
+            if message.is_text:
+                fitting, rest = head.split(message)
                 if fitting:
                     self._send(fitting)
                 if rest:
                     gap.add(rest)
             elif is_picture and pictures > _MAX_REDRAWN:
-                gap.add(shown)
-            elif shown.kind != "update_display_data" or shown is newest[shown.display_id]:
-                self._send(shown)
+                gap.add(message)
+            elif message.kind != "update_display_data" or message is newest[message.display_id]:
+                self._send(message)
         gap.close(FEW_LINES)
 
 
-def _shortened(shown: OutputMessage) -> OutputMessage:
-    """One value whose text is too long by itself is folded in place."""
-    text = shown.text
-    if shown.stream or (shown.lines <= HEAD_LINES and len(text) <= HEAD_LINES * LINE_WIDTH):
-        return shown
+def _shortened(message: OutputMessage) -> OutputMessage:
+    """Folds the text of a single value that is too long by itself."""
+    text = message.text
+    if message.stream or (message.lines <= HEAD_LINES and len(text) <= HEAD_LINES * LINE_WIDTH):
+        return message
     head = first_lines(text, TAIL_LINES, TAIL_LINES * LINE_WIDTH)
     tail = last_lines(text, TAIL_LINES)
     middle = text[len(head) : len(text) - len(tail)]
     note = wording.folded(middle.count("\n"), len(middle))
-    return shown.with_text(f"{head}\n[{note.summary}]\n{tail}")
+    return message.with_text(f"{head}\n[{note.summary}]\n{tail}")

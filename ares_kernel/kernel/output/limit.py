@@ -1,4 +1,4 @@
-"""Holds a stock kernel or a terminal to the output budget, where no supervisor does."""
+"""Enforces the output limit in a stock kernel or a terminal, which have no supervisor to do so."""
 
 import contextlib
 import sys
@@ -12,7 +12,7 @@ _COUNTED = ("display_data", "update_display_data", "execute_result", "comm_open"
 
 
 class OutputLimit:
-    """Stands in the way of all output, on whichever thread sends it. It counts nothing until it is applied."""
+    """Counts output from any thread. It counts nothing until `admit` or `apply_to_terminal` is called."""
 
     def __init__(self, most: int, on_exceeded: Callable[[], None]) -> None:
         self.budget = OutputBudget(most)
@@ -20,7 +20,7 @@ class OutputLimit:
 
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
-        """For Ares's own words, which must get through after a flood."""
+        """Suspends the limit, so that Ares's own messages are shown even after it was exceeded."""
         sys.stdout.flush()
         budget = self.budget
         self.budget = OutputBudget(sys.maxsize)
@@ -30,9 +30,9 @@ class OutputLimit:
             self.budget = budget
 
     def was_exceeded(self) -> bool:
-        """A stream's last text is counted only when it is sent."""
+        """Flushes the streams before checking, because text is counted only when it is sent."""
         for stream in (sys.stdout, sys.stderr):
-            if type(stream).__module__.startswith("ipykernel"):  # and none that a cell has put there
+            if type(stream).__module__.startswith("ipykernel"):  # skip a stream that a cell has installed
                 stream.flush()
         return self.budget.is_exceeded
 

@@ -8,7 +8,7 @@ from ares_kernel.violations.record import MIME
 Content = Mapping[str, object]
 
 KINDS = ("stream", "display_data", "update_display_data", "execute_result", "error", "clear_output")
-LINE_WIDTH = 100  # characters that weigh as much as a line
+LINE_WIDTH = 100  # this many characters count as one line
 _TEXT_TYPES = ("text/", "application/json")
 
 
@@ -43,7 +43,7 @@ class OutputMessage:
 
     @property
     def is_text(self) -> bool:
-        """Pictures, widgets, cards and displays that will be updated are not."""
+        """Whether this is foldable text. Pictures, widgets, cards and displays that will be updated are not."""
         if self.kind != "display_data":
             return self.kind == "stream"
         is_card = str(self.data.get("text/html")).startswith('<div class="ares-card')
@@ -67,12 +67,12 @@ class OutputMessage:
         return replace(self, content={**self.content, "data": {**self.data, "text/plain": text}})
 
     def sibling(self, kind: str, content: Content) -> "OutputMessage":
-        """Another message for the same cell."""
+        """Returns another message for the same cell."""
         return replace(self, kind=kind, content=content)
 
 
 def _mapping(value: object) -> Content:
-    """A cell can send anything."""
+    """Returns the value if it is a dictionary, or else an empty one, because a cell can send any type."""
     return value if isinstance(value, dict) else {}
 
 
@@ -88,14 +88,14 @@ def last_lines(text: str, lines: int) -> str:
 
 
 def lasting_characters(text: str) -> int:
-    """A progress bar writes over itself, and so fills nothing."""
+    """Counts the characters that stay on the page. A progress bar overwrites itself, so it does not count."""
     if "\r" not in text:
         return len(text)
     return sum(len(line) for line in text.replace("\r\n", "\n").split("\n") if "\r" not in line)
 
 
 def without_overwritten(text: str) -> str:
-    """Text that looks the same, less the states of a progress bar that later ones cover."""
+    """Removes the states of a progress bar that later ones overwrite. The result looks the same."""
     return "\n".join(map(_line_without_overwritten, text.split("\n"))) if "\r" in text else text
 
 

@@ -1,17 +1,17 @@
-"""Keeps the rate of messages low. Past a thousand a second, Jupyter's server drops them, be it a card or a result."""
+"""Limits the message rate. Above 1,000 a second, Jupyter Server drops messages, including cards and results."""
 
 import time
 
 from ares_kernel.kernel.output.message import OutputMessage, without_overwritten
 
-BURST = 1000  # messages that leave at once
-_PER_SECOND = 100  # after those
+BURST = 1000  # messages that are sent without delay
+_PER_SECOND = 100  # the rate after the burst
 _WAIT_SECONDS = 0.1
 _LONG_TEXT = 10_000  # characters
 
 
 class RateLimiter:
-    """Past a burst, messages wait a moment. Then text is joined, and frames that are already cleared are skipped."""
+    """Delays messages after a burst. Delayed text is joined, and frames that were already cleared are skipped."""
 
     def __init__(self) -> None:
         self._allowance: float = BURST
@@ -22,12 +22,12 @@ class RateLimiter:
     def needs_tick(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, shown: OutputMessage) -> None:
-        if shown.kind == "clear_output":
+    def add(self, message: OutputMessage) -> None:
+        if message.kind == "clear_output":
             self._skip_cleared()
-        if self._waiting and shown.continues(self._waiting[-1]):
-            shown = shown.with_text(self._waiting.pop().text + shown.text)
-        self._waiting.append(shown)
+        if self._waiting and message.continues(self._waiting[-1]):
+            message = message.with_text(self._waiting.pop().text + message.text)
+        self._waiting.append(message)
         if self._allowance >= 1:
             self.flush()
 
@@ -41,14 +41,14 @@ class RateLimiter:
         self._waiting = []
         self._allowance = max(min(self._allowance + (now - self._last_sent) * _PER_SECOND, BURST) - len(waiting), 0)
         self._last_sent = now
-        for shown in waiting:
-            is_long = shown.kind == "stream" and len(shown.text) > _LONG_TEXT
-            content = shown.with_text(without_overwritten(shown.text)).content if is_long else shown.content
-            shown.send(shown.kind, content)
+        for message in waiting:
+            is_long = message.kind == "stream" and len(message.text) > _LONG_TEXT
+            content = message.with_text(without_overwritten(message.text)).content if is_long else message.content
+            message.send(message.kind, content)
 
     def _skip_cleared(self) -> None:
-        """The newest frame stays, since `clear_output(wait=True)` leaves it until something follows."""
-        clears = [index for index, shown in enumerate(self._waiting) if shown.kind == "clear_output"]
+        """Drops cleared frames except the newest, which `clear_output(wait=True)` shows until more output follows."""
+        clears = [index for index, message in enumerate(self._waiting) if message.kind == "clear_output"]
         if clears and clears[-1] < len(self._waiting) - 1:
             cleared = self._waiting[: clears[-1]]
             self._waiting[: clears[-1]] = [each for each in cleared if not each.is_text and each.kind != "clear_output"]

@@ -55,4 +55,4 @@ def test_each_assignment_gets_its_own_policy_and_no_students_work_runs(work):
     said = command(work, "ares", "learn", "source/ps1/b.ipynb", "source/ps2", "-o", "ares.yaml", "--force")
     both = read_policy(work / "ares.yaml").policy.allow
     assert (both.imports, both.files[0].path) == (("msgpack",), "rain.csv")
-    assert "ares.yaml does not hold for the notebooks in source/ps2" in said
+    assert "ares.yaml does not apply to the notebooks in source/ps2" in said

@@ -19,7 +19,7 @@ print('done')"""
 
 
 class Client:
-    """It keeps what the kernel publishes while it waits for an event."""
+    """A debugger client that records what the kernel publishes while it waits for an event."""
 
     def __init__(self, kernel):
         self.kernel = kernel

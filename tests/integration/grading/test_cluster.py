@@ -84,7 +84,7 @@ def test_no_submission_is_lost_whatever_happens_to_the_cluster(work, tmp_path, c
     doomed.kill()
     unfit += [cluster.worker(NO_ARES), cluster.worker(OTHER_ARES)]
     cluster.require_said(
-        "requires the OS sandbox", "is missing or", "is another version", "no worker that can grade is left"
+        "requires the OS sandbox", "is missing or", "is a different version", "no worker that can grade is left"
     )
     gates[1].touch()
     cluster.worker()
@@ -100,7 +100,7 @@ def test_no_submission_is_lost_whatever_happens_to_the_cluster(work, tmp_path, c
     assert eventually(lambda: graded() == 3, 90), cluster.log.read_text()
     cluster.scheduler.kill()
     assert grading.wait(90) == 2
-    cluster.require_said(f"scheduler at {cluster.address} is lost", "What was graded is kept")
+    cluster.require_said(f"scheduler at {cluster.address} was lost", "What was graded is kept")
 
     gates[3].touch()
     assert "1 graded, 3 done before" in course.run("ares", "grade", "ps1", "--jobs=1")

@@ -135,9 +135,9 @@ def test_a_grant_that_cannot_keep_the_places_closed_is_refused_and_check_says_so
         work, {"allow": files(work, "read", "create"), "trusted": {"modules": ["h"]}}, contents={"h.py": ""}
     )
     course.submit("ada")
-    assert "cannot keep" in course.run("ares", "grade", "ps1", status=2) and not course.grades()
+    assert "cannot protect" in course.run("ares", "grade", "ps1", status=2) and not course.grades()
     checked = course.run("ares", "check", status=1)
-    assert "cannot keep" in checked and "h.py: this trusted module will be released" in checked
+    assert "cannot protect" in checked and "h.py: this trusted module will be released" in checked
     (course.source / "ares.yaml").write_text(f"version: 1\nallow: {files(work / 'submitted', 'read')}")
     assert f"can open files in {work / 'submitted'}" in course.run("ares", "check", status=1)
 

@@ -1,4 +1,4 @@
-"""Long output, edited modules and the extension's own words, in real kernels."""
+"""Long output, edited modules and the extension's own messages, in real kernels."""
 
 import os
 

@@ -12,7 +12,7 @@ ENGLISH_WORDS = re.compile(r"\b(the|this|cell|line|blocked|stopped|instructors|r
 
 
 def read(shown):
-    """What a front end displays: of an error that is the traceback."""
+    """Returns the text that a front end displays. For an error, that is the traceback."""
     texts = [content["data"]["text/plain"] for content in shown.contents("display_data")]
     return "\n".join([*texts, *(content["text"] for content in shown.contents("stream")), shown.traceback])
 

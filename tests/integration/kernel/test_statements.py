@@ -1,4 +1,4 @@
-"""Where nobody attends a notebook, a block or a stop costs one statement, and noise costs nothing."""
+"""In an unattended run, a block or a stop skips one statement, and excess output costs no points."""
 
 import pytest
 from helpers import files

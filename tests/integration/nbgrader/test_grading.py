@@ -90,7 +90,7 @@ def test_bad_input_costs_that_submission_only_and_gets_a_row(work, secret):
     causes = {
         "corrupt": "not valid JSON",
         "empty": "is empty",
-        "a list": "no notebook of a known",
+        "a list": "not a notebook in a known",
         "huge": "larger than",
     }
     for student, text in {"corrupt": "{", "empty": "", "a list": "[]", "huge": ""}.items():

@@ -119,7 +119,7 @@ def test_what_stands_in_the_way_is_named(work):
         assert "gradebook.db is locked" in course.run("ares", "grade", status=2)
     assert "no status" in course.run("ares", "grade", "--only=blokced", status=2)
     assert "submitted/eve" in course.run("ares", "grade", "--student=ada", "--student=eve", status=2)
-    assert "goes with --dry-run" in course.run("ares", "grade", "--policy=ares.yaml", status=2)
+    assert "requires --dry-run" in course.run("ares", "grade", "--policy=ares.yaml", status=2)
     assert not course.grades()
 
 

@@ -139,7 +139,7 @@ def test_every_way_refuses_before_it_changes_anything(released, work):
         (["ares", "grade"], 2),
         (["ares", "check"], 1),
     ]:
-        assert "Execute.extra_arguments cannot be honoured" in " ".join(course.run(*words, status=status).split())
+        assert "Execute.extra_arguments is not supported" in " ".join(course.run(*words, status=status).split())
     assert snapshot(work) == before
 
 

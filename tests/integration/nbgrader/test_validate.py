@@ -9,6 +9,7 @@ from courses import RIGHT, Course, graded
 from helpers import ENVIRONMENT, write_notebook
 from preloaded import command
 
+from ares_kernel.cli.doctor import VALIDATE_LINE
 from ares_kernel.policy.reading import read_policy
 
 VISIBLE = graded("assert mean([1, 3]) == 2", "visible", 1)
@@ -19,6 +20,10 @@ from nbgrader.validator import Validator
 app = NbGrader()
 app.load_config_file()
 print(json.dumps([Validator(config=app.config).validate(name) for name in sys.argv[1:]]))
+"""
+SERVER = """from unittest.mock import Mock
+from ares_kernel.nbgrader.server_extension import _load_jupyter_server_extension
+_load_jupyter_server_extension(Mock())
 """
 
 
@@ -52,11 +57,13 @@ def as_student(home, *words, **variables):
 
 
 def press_validate(home, *paths):
-    return json.loads(as_student(home, "python", "-c", BUTTON, *paths).splitlines()[-1])
+    return json.loads(as_student(home, "python", "-c", SERVER + BUTTON, *paths).splitlines()[-1])
 
 
 @pytest.mark.parametrize("config", ["", "c.CourseDirectory.course_id = 'course'\nc.Execute.timeout = 1"])
 def test_the_command_runs_in_the_sandbox(work, fetched, secret, config):
+    (work / ".jupyter").mkdir()
+    (work / ".jupyter/nbgrader_config.py").write_text(VALIDATE_LINE)
     if config:
         (work / "nbgrader_config.py").write_text(config)
     text = f"import time; time.sleep(1.2)\nopen('made', 'w').close()\nopen({str(secret)!r}, 'w')\n{RIGHT}"
@@ -91,7 +98,7 @@ def test_a_damaged_policy_and_a_missing_one_are_named(work, fetched):
     (fetched / "ares.yml").write_text("version: 1")
     damaged, missing = press_validate(work, fetched / "p.ipynb", moved)
     assert "both ares.yaml and ares.yml" in damaged["failed"][0]["raw_error"] and not (fetched / "ran").exists()
-    assert "ran with no sandbox" in missing["failed"][0]["raw_error"] and (work / "ran").exists()
+    assert "ran without the sandbox" in missing["failed"][0]["raw_error"] and (work / "ran").exists()
 
 
 def test_other_notebooks_stay_on_the_stock_kernel(course, work):

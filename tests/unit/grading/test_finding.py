@@ -99,10 +99,10 @@ def test_members_that_are_no_plain_files_of_the_folder_are_left_out(read, work):
 
 GOOD_ZIP = zipped({"p.ipynb": work_in()})
 BAD_ZIPS = {
-    "no zip file": GOOD_ZIP[:100],
+    "not a zip file": GOOD_ZIP[:100],
     "damaged": GOOD_ZIP[:60] + bytes(20) + GOOD_ZIP[80:],
     "encrypted": with_listing_changed(GOOD_ZIP, 8, b"\1"),
-    "another method": zipped({"p.ipynb": work_in()}, zipfile.ZIP_BZIP2),
+    "method other than Deflate": zipped({"p.ipynb": work_in()}, zipfile.ZIP_BZIP2),
     "limit of 200,000,000 bytes": with_listing_changed(GOOD_ZIP, 24, (2**31).to_bytes(4, "little")),
     "the folder has w.zip": zipped({"inner.zip": GOOD_ZIP}),
 }
@@ -156,7 +156,7 @@ def test_several_that_fit_are_named_and_none_is_graded(read):
 def test_another_assignments_notebook_does_not_fit(read):
     other = assignment("import re", "def parse(text): ...", "assert parse('')")
     found = read({"ps2.ipynb": json.dumps(other), "cut.ipynb": "{"})
-    assert "the folder has cut.ipynb, ps2.ipynb; cut.ipynb, line 1: this is no notebook" in found.unreadable["p"]
+    assert "the folder has cut.ipynb, ps2.ipynb; cut.ipynb, line 1: this is not a notebook" in found.unreadable["p"]
 
 
 def test_identical_and_untouched_copies_are_no_rivals(read):
@@ -241,4 +241,4 @@ def test_answers_that_only_another_copy_has_are_noted(read):
     first, both = copy.deepcopy(template), copy.deepcopy(template)
     first.cells[1].source = both.cells[1].source = both.cells[-1].source = RIGHT
     found = read({"p.ipynb": json.dumps(first), "final.ipynb": json.dumps(both)}, {"p": template})
-    assert found.notes == ["p.ipynb was graded, but answers that it lacks are in final.ipynb"]
+    assert found.notes == ["p.ipynb was graded, but it lacks answers that are in final.ipynb"]

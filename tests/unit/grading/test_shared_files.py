@@ -38,12 +38,12 @@ def test_a_change_shows_in_the_fingerprints(source):
     ("shared", "private", "cause"),
     [
         ("dta", [], "no such file or folder"),
-        ("code", [], "holds no data"),
+        ("code", [], "contains no data"),
         ("../ps2", [], "not inside"),
         ("data", ["data/a.csv"], "overlaps the private"),
         ("answers/key", ["answers"], "overlaps the private"),
         ("links", ["answers"], "to a private file"),
-        ("up", [], "the course's own places"),
+        ("up", [], "protected course files"),
     ],
 )
 def test_what_cannot_be_shared_is_refused(source, shared, private, cause):

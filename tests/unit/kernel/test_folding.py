@@ -1,4 +1,4 @@
-"""What reaches the page when a cell shows much."""
+"""Tests what reaches the page when a cell produces a lot of output."""
 
 import itertools
 import time

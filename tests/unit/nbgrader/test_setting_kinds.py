@@ -119,7 +119,7 @@ def test_an_honoured_setting_changes_the_run(setting):
 
 @pytest.mark.parametrize("setting", REFUSED)
 def test_a_refusal_names_the_setting(setting):
-    with pytest.raises(SetupError, match=rf"\.{setting}.* cannot be honoured"):
+    with pytest.raises(SetupError, match=rf"\.{setting}.* is not supported"):
         steps_with(setting, REFUSED[setting])
 
 
@@ -162,7 +162,7 @@ def test_a_subclass_may_set_values_but_not_replace_methods():
 
     assert steps([Tagged]).options == steps([Tagged()]).options == RunOptions("slow", False, True)
     assert steps([Tagged], Tagged={"skip_cells_with_tag": "other"}).options.skip_cells_with_tag == "other"
-    with pytest.raises(SetupError, match="Own has its own preprocess_cell"):
+    with pytest.raises(SetupError, match="Own overrides preprocess_cell"):
         steps([Own])
 
 

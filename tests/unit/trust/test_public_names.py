@@ -5,7 +5,7 @@ from ares_kernel.violations.errors import error_for
 
 def test_the_public_surface_is_the_designed_one():
     public = {"callback", "time_limit", "PolicyViolation", "CellTimeout", "LimitExceeded", "CellCrashed"}
-    assert set(ares_kernel.__all__) == public | {"code_rules", "check_rules", "RuleBroken"}
+    assert set(ares_kernel.__all__) == public | {"code_rules", "check_rules", "RuleBroken", "run_cell"}
     assert not issubclass(ares_kernel.CellTimeout, Exception)
 
 
