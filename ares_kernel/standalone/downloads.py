@@ -1,0 +1,290 @@
+"""Turns what `--submissions` names into one folder for each student."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from ares_kernel.grading.files import MAX_FILES
+from ares_kernel.grading.submission.archives import is_junk
+from ares_kernel.grading.submission.reading import MAX_BYTES as MAX_STUDENT_BYTES
+from ares_kernel.grading.submission.search import composed
+from ares_kernel.standalone.download_entries import DiskEntry, Entry, files_in, open_zip
+from ares_kernel.standalone.lms_names import LmsName, lms_names, name_before_resubmission
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import CannotWrite, writing_to
+
+MAX_STUDENTS = 20_000
+MAX_BYTES = 50 * 10**9  # the total that is copied or unpacked
+_MAX_NAME_BYTES = 200
+_MAX_NAMED = 10
+_OTTER_EXPORT = {"__zip_filename__", ".OTTER_LOG"}
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|\u2028-\u202e\ud800-\udfff]|^[. ]|[. ]\Z')
+
+
+@dataclass(frozen=True)
+class Upload:
+    """What one student handed in. If a part of it could not be read, the folder is empty and a remark says why."""
+
+    student: str
+    lms_id: str  # empty if it is unknown
+    folder: Path
+    remarks: list[str]
+
+
+@dataclass(frozen=True)
+class Download:
+    """The uploads by student, and a warning for each entry that belongs to no student."""
+
+    uploads: dict[str, Upload]
+    warnings: list[str]
+
+
+@dataclass
+class _Work:
+    """The entries of one student, before anything is copied."""
+
+    name: str
+    lms_id: str = ""
+    parts: list[tuple[str, Entry]] = field(default_factory=list)  # a file with its new name, or a folder
+    is_canvas: bool = False
+    remarks: list[str] = field(default_factory=list)
+    files: list[tuple[str, Entry]] = field(default_factory=list)  # what has to be copied
+
+    @property
+    def own_folder(self) -> Path | None:
+        """The folder that can be used where it is."""
+        (_, entry), *others = self.parts
+        is_usable = isinstance(entry, DiskEntry) and entry.is_folder and not entry.contains_ignored and not others
+        return entry.path if is_usable and isinstance(entry, DiskEntry) else None
+
+    def give_up(self, cause: str) -> None:
+        """Drops every file, because the rest of the work could get a wrong grade without the missing part."""
+        self.remarks.append(f"nothing was graded, because {cause}")
+        self.files = []
+
+
+def open_download(
+    path: Path, scratch: Path, suffixes: Collection[str] = (".ipynb", ".zip"), ignored: Collection[Path] = ()
+) -> Download:
+    """Finds each student's work. The folders that have to be made are in `scratch`.
+
+    A loose file with one of the `suffixes` is a submission. The `ignored` paths are the instructor's own.
+    """
+    finder = _Finder(suffixes)
+    try:
+        with _top_entry(path, ignored, finder.warnings) as top:
+            works = finder.students_in(top)
+            _require_students(path, works, finder.warnings)
+            for work in works:
+                _list_files(work, suffixes)
+            if sum(entry.size for work in works for _, entry in work.files) > MAX_BYTES:
+                raise SetupError(
+                    f"{path}: its files are larger than the limit of {MAX_BYTES:,} bytes; grade it in parts"
+                )
+            uploads = {
+                student: Upload(student, work.lms_id, _folder_of(work, scratch / str(number)), work.remarks)
+                for number, (student, work) in enumerate(sorted(_by_student(works).items()))
+            }
+    except OSError as error:
+        raise SetupError(f"{error.filename or path}: cannot be read ({error.strerror})") from None
+    return Download(uploads, finder.warnings)
+
+
+@contextlib.contextmanager
+def _top_entry(path: Path, ignored: Collection[Path], warnings: list[str]) -> Iterator[Entry]:
+    path.stat()  # names a path that does not exist
+    real = path.resolve()
+    if real.is_file() and real.suffix.lower() == ".zip" and not lms_names({real.name: False}):
+        with open_zip(path, warnings) as top:
+            yield top
+    else:
+        yield DiskEntry(
+            real, {form for each in ignored for form in (each.resolve(), each.parent.resolve() / each.name)}
+        )
+
+
+def _require_students(path: Path, works: list[_Work], warnings: list[str]) -> None:
+    if not works:
+        raise SetupError("; ".join([f"{path}: no submission was found", *warnings[:_MAX_NAMED]]))
+    if len(works) > MAX_STUDENTS:
+        raise SetupError(f"{path}: it has more submissions than the limit of {MAX_STUDENTS:,}; grade it in parts")
+
+
+class _Finder:
+    """Decides which entries belong to which student."""
+
+    def __init__(self, suffixes: Collection[str]) -> None:
+        self.warnings: list[str] = []
+        self._suffixes = tuple(suffixes)
+
+    def students_in(self, top: Entry) -> list[_Work]:
+        if not top.is_folder:
+            return self._group([top])
+        if name := lms_names({top.name: True}).get(top.name):
+            return [_Work(name.student, name.lms_id, [("", top)])]
+        folder = top
+        entries = self._entries(folder)
+        while len(entries) == 1 and self._is_wrapper(entries[0]):
+            folder = entries[0]
+            entries = self._entries(folder)
+        if work := self._single_work(folder, entries, is_top=folder is top):
+            return [work]
+        return self._group(entries)
+
+    def _is_submission(self, entry: Entry) -> bool:
+        return not entry.is_folder and entry.name.lower().endswith(self._suffixes)
+
+    def _entries(self, folder: Entry) -> list[Entry]:
+        """Returns a folder's entries, without those of operating systems, editors and tools."""
+        entries = [each for each in folder.children() if not is_junk(each.name, ["Thumbs.db", "__pycache__"])]
+        named = _lms_names(entries)
+        visible = []
+        for entry in entries:
+            if not entry.name.startswith(".") or entry.name in named:
+                visible.append(entry)
+            elif self._has_work(entry, is_deep=False):
+                self.warnings.append(f"{entry.name} was skipped: its name starts with a dot")
+        return visible
+
+    def _has_work(self, entry: Entry, is_deep: bool) -> bool:
+        if not entry.is_folder:
+            return self._is_submission(entry)
+        try:
+            inside = (each for _, each in files_in(entry)) if is_deep else entry.children()
+            return any(map(self._is_submission, inside))
+        except OSError:
+            return True
+
+    def _is_wrapper(self, entry: Entry) -> bool:
+        """On disk, a lone subfolder is one student's, unless an LMS has named its entries."""
+        if not entry.is_folder or _lms_names([entry]):
+            return False
+        return not isinstance(entry, DiskEntry) or bool(_lms_names(entry.children()))
+
+    def _single_work(self, folder: Entry, entries: list[Entry], is_top: bool) -> _Work | None:
+        """Recognises a folder that is one student's work: Otter's export, or one notebook with its own files."""
+        if _lms_names(entries):
+            return None
+        is_on_disk = isinstance(folder, DiskEntry)
+        if not is_on_disk and {each.name for each in folder.children()} >= _OTTER_EXPORT:
+            return _Work(folder.name, parts=[("", folder)])
+        loose = list(filter(self._is_submission, entries))
+        folders = [each for each in entries if each.is_folder]
+        if len(loose) != 1 or loose[0].refusal or loose[0].name.lower().endswith(".zip"):
+            return None
+        if any(self._has_work(each, is_deep=True) for each in folders):
+            return None
+        if others := [each.name for each in entries if each is not loose[0]]:
+            listed = ", ".join(others[:_MAX_NAMED]) + (" and more" if len(others) > _MAX_NAMED else "")
+            self.warnings.append(f"{loose[0].name} is the only submission, so these count as its files: {listed}")
+        is_named_by_file = is_on_disk or (is_top and not others)
+        return _Work(Path(loose[0].name).stem if is_named_by_file else folder.name, parts=[("", folder)])
+
+    def _group(self, entries: list[Entry]) -> list[_Work]:
+        named = _lms_names(entries)
+        from_lms: dict[tuple[str, str], _Work] = {}
+        works = []
+        for entry in entries:
+            if entry.refusal:
+                self.warnings.append(f"{entry.name} was skipped: {entry.refusal}")
+            elif name := named.get(entry.name):
+                work = from_lms.setdefault((name.student, name.lms_id), _Work(name.student, name.lms_id))
+                work.parts.append((name.file, entry))
+                work.is_canvas = name.is_canvas
+                if name.is_late:
+                    work.remarks = ["Canvas marked this submission as late"]
+            elif entry.is_folder or self._is_submission(entry):
+                works.append(
+                    _Work(entry.name if entry.is_folder else Path(entry.name).stem, parts=[(entry.name, entry)])
+                )
+            else:
+                kinds = " or ".join(self._suffixes)
+                self.warnings.append(f"{entry.name} was skipped: it is not a folder, and does not end in {kinds}")
+        return [*from_lms.values(), *works]
+
+
+def _lms_names(entries: list[Entry]) -> dict[str, LmsName]:
+    return lms_names({each.name: each.is_folder for each in entries})
+
+
+def _by_student(works: list[_Work]) -> dict[str, _Work]:
+    """Gives each student a name that is unique even where the file system ignores case and accents' encoding."""
+    uses = Counter(_safe(work.name).casefold() for work in works)
+    named: dict[str, tuple[str, _Work]] = {}
+    for work in works:
+        name = _safe(work.name)
+        if uses[name.casefold()] > 1:
+            name = f"{name}_{work.lms_id[:30]}" if work.lms_id else _safe(work.parts[0][0] or name)
+        unique, number = name, 1
+        while unique.casefold() in named:
+            number += 1
+            unique = f"{name}_{number}"
+        named[unique.casefold()] = unique, work
+    return dict(named.values())
+
+
+def _safe(name: str) -> str:
+    short = composed(name).encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
+    return _UNSAFE.sub("_", short) or "_"
+
+
+def _list_files(work: _Work, suffixes: Collection[str]) -> None:
+    if work.own_folder:
+        return
+    every = (file for name, entry in work.parts for file in (files_in(entry) if entry.is_folder else [(name, entry)]))
+    try:
+        files = list(islice(every, MAX_FILES + 1))
+        work.remarks += [f"{name} was skipped: {entry.refusal}" for name, entry in files if entry.refusal][:_MAX_NAMED]
+        work.files = [(name, entry) for name, entry in files if not entry.refusal]
+        if len(files) > MAX_FILES:
+            work.give_up(f"there are more files than the limit of {MAX_FILES:,}")
+        elif sum(entry.size for _, entry in work.files) > MAX_STUDENT_BYTES:
+            work.give_up(f"the files are larger than the limit of {MAX_STUDENT_BYTES:,} bytes")
+    except OSError as error:
+        work.give_up(f"{error.filename} cannot be read ({error.strerror})")
+    if work.is_canvas:
+        _restore_names(work, suffixes)
+
+
+def _restore_names(work: _Work, suffixes: Collection[str]) -> None:
+    """Lets the notebook find a module or a data file that Canvas has renamed. Notebooks are found under any name."""
+    originals = {name: name_before_resubmission(name) for name, _ in work.files}
+    uses = Counter([*originals, *originals.values()])
+    for name, entry in list(work.files):
+        original = originals[name]
+        is_module = name.endswith(".py")
+        if original and uses[original] == 1 and (is_module or not name.lower().endswith(tuple(suffixes))):
+            if is_module:  # a data file keeps both names, because the number may be the student's own
+                work.files.remove((name, entry))
+            work.files.append((original, entry))
+            work.remarks.append(f"{name} was provided as {original}, because Canvas numbers repeated uploads")
+
+
+def _folder_of(work: _Work, folder: Path) -> Path:
+    if own := work.own_folder:
+        return own
+    with writing_to(folder.parent):
+        folder.mkdir(parents=True)
+    for name, entry in work.files:
+        try:
+            with writing_to(folder.parent):
+                _copy(entry, folder / name)
+        except CannotWrite:
+            raise
+        except (SetupError, OSError) as error:
+            work.give_up(f"{name} cannot be read: {error.strerror if isinstance(error, OSError) else error}")
+            empty = folder.with_suffix(".empty")
+            empty.mkdir()
+            return empty
+    return folder
+
+
+def _copy(entry: Entry, target: Path) -> None:
+    if target.exists():
+        raise SetupError("another file has the same name")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    entry.copy_to(target)

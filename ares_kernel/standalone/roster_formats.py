@@ -1,0 +1,143 @@
+"""Finds the students and the grade column in Canvas's gradebook export and Moodle's offline grading worksheet.
+
+The formats are those of Canvas's `lib/gradebook_exporter.rb` and Moodle's `mod/assign/gradingtable.php`.
+"""
+
+import re
+from dataclasses import dataclass
+
+from ares_kernel.standalone.sheets import Sheet, number_in
+from ares_kernel.util.errors import SetupError
+
+_CANVAS_ASSIGNMENT = re.compile(r"(.*) \(\d+\)", re.DOTALL)
+_CANVAS_LOGINS = ("id", "sis user id", "sis login id", "integration id")
+_MOODLE_PARTICIPANT = re.compile(r"(\D+)(\d+)")
+_MOODLE_GRADE = ("grade", "bewertung")  # in other languages, the column is recognised by its values
+
+
+@dataclass(frozen=True)
+class Member:
+    """A student in the sheet."""
+
+    row: int
+    lms_id: str
+    name: str
+    aliases: list[str]  # the cells by which a submission without an id is matched
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the students and their grades are."""
+
+    members: list[Member]
+    column: int
+    maximum: str
+    has_group_ids: bool  # whether an id in a download can be a group's
+
+
+def is_lms_sheet(sheet: Sheet) -> bool:
+    """Is strict, so that a table of data is not mistaken for a class list."""
+    if _is_canvas(sheet):
+        return True
+    # "Last modified (submission)" and "Last modified (grade)", in any language.
+    stems = [name.partition("(")[0] for name in _names(sheet) if name.endswith(")")]
+    has_grade = bool(_moodle_columns(sheet)) or any(name in _MOODLE_GRADE for name in _names(sheet))
+    return bool(_moodle_members(sheet)) and len(set(stems)) < len(stems) and has_grade
+
+
+def layout_of(sheet: Sheet, column: str | None, assignment: str) -> Layout | None:
+    if _is_canvas(sheet):
+        return _canvas_layout(sheet, column, assignment)
+    if members := _moodle_members(sheet):
+        return _moodle_layout(sheet, members, column)
+    return None
+
+
+def _names(sheet: Sheet) -> list[str]:
+    return [name.strip().casefold() for name in sheet.header]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", text.casefold())
+
+
+def _choose(sheet: Sheet, fitting: list[int], choices: list[int], column: str | None) -> int:
+    if len(fitting) == 1:
+        return fitting[0]
+    cause = "it is not clear which column is for the grades"
+    if column is not None:
+        cause = f'{"several columns are" if fitting else "no column for grades is"} called "{column}"'
+    listed = ", ".join(f'"{sheet.header[index].strip()}"' for index in fitting or choices)
+    raise SetupError(f"{cause}; pass --column with one of these: {listed}")
+
+
+def _is_canvas(sheet: Sheet) -> bool:
+    names = _names(sheet)
+    return "id" in names and "sis login id" in names and ("student" in names or "lastname" in names)
+
+
+def _canvas_layout(sheet: Sheet, column: str | None, assignment: str) -> Layout:
+    names = _names(sheet)
+    at = names.index("id")
+    name_columns = [index for index, name in enumerate(names) if name in ("student", "lastname", "firstname")]
+    members = []
+    possible = [""] * len(names)
+    for number, row in enumerate(sheet.rows):
+        name = ", ".join(row[index].strip() for index in name_columns)
+        if lms_id := row[at].strip():
+            logins = [cell for title, cell in zip(names, row, strict=False) if title in _CANVAS_LOGINS]
+            members.append(Member(number, lms_id, name, [name, *logins]))
+        elif name.casefold().startswith("points possible"):
+            possible = row
+    # Totals have "(read only)", in the user's language, where an assignment has its points.
+    titles = {
+        index: match[1]
+        for index, name in enumerate(names)
+        if (match := _CANVAS_ASSIGNMENT.fullmatch(name)) and not possible[index].strip().startswith("(")
+    }
+    if not titles:
+        raise SetupError("it has no column for an assignment; publish the assignment in Canvas, and export again")
+    if column is not None:
+        fitting = [index for index, title in titles.items() if column.strip().casefold() in (title, names[index])]
+    else:
+        fitting = [index for index, title in titles.items() if len(titles) == 1 or _words(title) == _words(assignment)]
+    index = _choose(sheet, fitting, list(titles), column)
+    return Layout(members, index, possible[index], has_group_ids=False)
+
+
+def _moodle_members(sheet: Sheet) -> list[Member]:
+    matches = [_MOODLE_PARTICIPANT.fullmatch(row[0].strip()) for row in sheet.rows]
+    if len({match and match[1] for match in matches}) != 1:
+        return []
+    members = []
+    for number, (row, match) in enumerate(zip(sheet.rows, matches, strict=True)):
+        if match:
+            # With anonymous submissions, the status takes the place of the name.
+            name = f"{row[1].strip()} ({match[0]})"
+            members.append(Member(number, match[2], name, [row[1], *(cell for cell in row[2:5] if "@" in cell)]))
+    return members
+
+
+def _moodle_columns(sheet: Sheet) -> list[int]:
+    """Returns the columns that are followed by a maximum, which is the same number in every row."""
+    return [
+        index
+        for index in range(1, len(sheet.header) - 1)
+        if len(maxima := {number_in(row[index + 1]) for row in sheet.rows}) == 1
+        and None not in maxima
+        and all(not row[index].strip() or number_in(row[index]) is not None for row in sheet.rows)
+    ]
+
+
+def _moodle_layout(sheet: Sheet, members: list[Member], column: str | None) -> Layout:
+    names = _names(sheet)
+    wanted = _MOODLE_GRADE if column is None else (column.strip().casefold(),)
+    likely = _moodle_columns(sheet)
+    fitting = [index for index, name in enumerate(names) if name in wanted] or (likely if column is None else [])
+    if (fitting or column is None) and not set(fitting) & set(likely):
+        raise SetupError(
+            "it has no column of points that is followed by the maximum grade; "
+            "set the assignment's grade type in Moodle to Point, and download the grading worksheet again"
+        )
+    index = _choose(sheet, fitting, likely, column)
+    return Layout(members, index, sheet.rows[0][index + 1], has_group_ids=True)

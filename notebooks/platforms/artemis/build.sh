@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Artemis checks out the test repository into the working directory, and the student's repository into assignment/.
+set -euo pipefail
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+mkdir -p "$work/submissions" test-reports
+cp -RP assignment "$work/submissions/student"
+rm -rf "$work/submissions/student/.git"
+
+# Students may see the build log, and the summary can quote a hidden test, so only a refusal is printed.
+status=0
+ares grade --tests grading --submissions "$work/submissions" --output "$work/output" > "$work/log" 2>&1 || status=$?
+if [ "$status" -gt 1 ]; then
+    cat "$work/log"
+    exit "$status"
+fi
+cp "$work/output/students/student/results.xml" test-reports/results.xml
