@@ -44,7 +44,7 @@ Read the modules in this order:
    syscalls.py              the allowed system calls, and why the others are refused
 2. How a kernel is confined
    enter.py                 the steps in order, and semaphores for a room without /dev/shm
-   landlock.py, seccomp.py  the low-level calls
+   landlock.py, seccomp.py, capabilities.py    the low-level calls
 3. broker/: threads of the supervisor that answer the system calls which no static rule can decide
    dispatch.py              passes each call to its handler
    calls.py                 represents one waiting call
@@ -58,6 +58,7 @@ Read the modules in this order:
    scratch_folders.py       creates and removes their scratch folders
 5. limits/: the limits that Linux cannot enforce without privileges
    meter.py                 measures memory, disk space, threads and CPU time
+   live_threads.py          reads a process's figures even after its main thread has exited
    folder_walk.py           finds the files that count as disk usage
 6. Whether this machine supports a room
    support.py               tests each required feature

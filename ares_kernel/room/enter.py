@@ -6,9 +6,8 @@ import mmap
 import os
 import resource
 import socket
-import struct
 
-from ares_kernel.room import file_rules, landlock, seccomp
+from ares_kernel.room import capabilities, file_rules, landlock, seccomp
 from ares_kernel.room.description import RoomDescription
 from ares_kernel.room.seccomp import libc
 
@@ -38,7 +37,6 @@ def _use_unnamed_semaphores() -> None:
     vars(_multiprocessing).update(SemLock=_UnnamedSemaphore, sem_unlink=lambda name: None)
 
 
-_CAPABILITIES_VERSION_3 = 0x20080522
 _MAX_DESCRIPTORS = 4096  # each can keep memory in a pipe buffer, which is not counted for any process
 
 
@@ -55,7 +53,7 @@ def enter(description: RoomDescription, scratch: str, abi: int, link: socket.soc
         _use_unnamed_semaphores()
     os.environ["RES_OPTIONS"] = "use-vc"  # see broker/dns.py
     landlock.restrict(rules, abi)
-    _drop_capabilities()
+    capabilities.drop()
     listener = seccomp.load(code)
     socket.send_fds(link, [b"."], [listener])
     os.close(listener)  # otherwise the room could answer its own system calls
@@ -66,9 +64,3 @@ def _lower(kind: int, limit: int) -> None:
     if hard != resource.RLIM_INFINITY:
         limit = min(limit, hard)
     resource.setrlimit(kind, (limit, limit))
-
-
-def _drop_capabilities() -> None:
-    header = struct.pack("Ii", _CAPABILITIES_VERSION_3, 0)
-    if seccomp.libc.capset(header, bytes(24)):
-        raise OSError(ctypes.get_errno(), "capabilities cannot be dropped; in a container, permit the call capset")

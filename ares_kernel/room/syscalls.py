@@ -26,7 +26,7 @@ from pyseccomp import ALLOW, ERRNO, NOTIFY
 FREE = {
     "They use a descriptor that the caller already has, which was checked when it was opened": """
         read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile copy_file_range splice
-        close close_range dup dup2 dup3 flock fsync fdatasync ftruncate fadvise64 getdents getdents64 fstat fstatfs
+        close dup dup2 dup3 flock fsync fdatasync ftruncate fadvise64 getdents getdents64 fstat fstatfs
         accept accept4 recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt
     """,
     "Landlock checks the path, and a new program stays in the room": """
@@ -110,7 +110,9 @@ LEFT_OUT = {
 
 SIGNALS = ("kill", "tgkill", "tkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 REMOVE_FOLDER = 0x200  # AT_REMOVEDIR
-_NEW_THREAD = 0x10000  # CLONE_THREAD
+NEW_THREAD = 0x10000  # CLONE_THREAD
+_SHARED_DESCRIPTORS = 0x400  # CLONE_FILES
+_UNSHARE_DESCRIPTORS = 2  # CLOSE_RANGE_UNSHARE
 _NEW_NAMESPACES = 0x7E020000  # every CLONE_NEW* that clone takes
 
 # The allowed ioctls. They exclude TIOCSTI, which injects input into a terminal, and the thousands that drivers and file
@@ -184,9 +186,12 @@ def rules(abi: int, has_workers: bool) -> Iterator[Rule]:
 def _process_rules(abi: int) -> Iterator[Rule]:
     # A signal to an outside process gets EPERM: from Landlock with ABI 6 or later, otherwise from the broker.
     yield _rule(ALLOW if abi >= 6 else NOTIFY, " ".join(SIGNALS))
-    # The meter counts threads, and the broker counts processes. Neither may be created in a new namespace.
-    yield _rule(ALLOW, "clone", Argument(0, _NEW_THREAD, _NEW_THREAD | _NEW_NAMESPACES))
-    yield _rule(NOTIFY, "clone", Argument(0, 0, _NEW_THREAD | _NEW_NAMESPACES))
+    # The broker counts processes and threads. Neither may be created in a new namespace.
+    yield _rule(NOTIFY, "clone", Argument(0, 0, NEW_THREAD | _NEW_NAMESPACES))
+    # The meter reads one descriptor table for each process, so no thread may have its own.
+    thread = NEW_THREAD | _SHARED_DESCRIPTORS
+    yield _rule(NOTIFY, "clone", Argument(0, thread, thread | _NEW_NAMESPACES))
+    yield _rule(ALLOW, "close_range", Argument(2, 0, _UNSHARE_DESCRIPTORS))
     # Only the id 0, which means the caller, is allowed. Other ids could reach any process of the user.
     yield _rule(ALLOW, "prlimit64", Argument(0, 0))
     # These calls could too, but OpenMP and psutil pass their own thread ids. The broker answers EPERM for an id outside

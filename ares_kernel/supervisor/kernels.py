@@ -165,7 +165,8 @@ class Kernels:
         relay.wires.drain()
         status = self.close()[children.index(fatal.child or children[0])]
         ended = stops.killed_from_outside if status in _FROM_OUTSIDE else stops.ended
-        violation = fatal.violation or ended(status)
+        has_broker_failed = any(child.process.has_broker_failed() for child in children)
+        violation = stops.broker_failed() if has_broker_failed else fatal.violation or ended(status)
         log.debug("The kernels were ended: %s", violation.summary)
         violation.place = self._history.place_of(frames)
         note = stops.REPLAYED if self._mode.unattended else stops.LOST

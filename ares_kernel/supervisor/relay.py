@@ -186,8 +186,8 @@ class Relay:
         exchange = self._exchange
         for child in self.children:
             key = child.meter.breach(exchange.limits)
-            if key in ("memory", "processes"):
-                raise KernelLost(self._over(key), child)  # stopping the cell would free neither
+            if key in ("memory", "processes", "unmeasured"):
+                raise KernelLost(self._over(key), child)  # stopping the cell would fix none of these
             if key or child.process.was_refused_a_process():
                 return key or "processes"
         if is_idle:
@@ -199,12 +199,16 @@ class Relay:
 
     def _breach_at_end(self) -> str | None:
         keys: list[str | None] = [child.meter.breach_at_end(self._exchange.limits) for child in self.children]
+        if "unmeasured" in keys:
+            raise KernelLost(stops.unmeasured())
         keys += ["processes" for child in self.children if child.process.was_refused_a_process()]
         if self._outputs.is_flooded:
             keys.append("output")
         return next(filter(None, keys), None)
 
     def _over(self, key: str) -> Violation:
+        if key == "unmeasured":
+            return stops.unmeasured()
         if key == "processes":
             return stops.too_many_processes()
         if key == "output":

@@ -61,6 +61,21 @@ def killed_from_outside(status: int) -> Violation:
     return violation
 
 
+def _machine_failed(cause: str) -> Violation:
+    violation = crashed(cause)
+    violation.action = "killed"  # grading repeats such a run
+    violation.explanation = _("The machine may have run out of memory, threads or open files.")
+    return violation
+
+
+def broker_failed() -> Violation:
+    return _machine_failed(_("the OS sandbox stopped answering system calls"))
+
+
+def unmeasured() -> Violation:
+    return _machine_failed(_("the memory and disk usage of a process could not be measured"))
+
+
 def replay_differs(cell: int, before: str | None, after: str | None) -> Violation:
     summary = _("cell {number} ended differently when it was run again").format(number=cell)
     if before and after:

@@ -1,12 +1,15 @@
 """The broker's main loop, which passes each waiting system call to its handler."""
 
+import contextlib
 import errno
 import logging
 import os
 import select
+import signal
 import threading
 from collections.abc import Callable
 
+from ares_kernel.room import capabilities
 from ares_kernel.room.broker.calls import Syscall, as_int
 from ares_kernel.room.broker.files import FileCalls
 from ares_kernel.room.broker.forks import FORKS, Forks
@@ -30,7 +33,8 @@ class Broker:
         self, listener: int, group: int, description: RoomDescription, scratch: str, abi: int, blocks: str | None
     ) -> None:
         """`group` is the process group, which nothing in the room can leave. `blocks` is the private /dev/shm."""
-        self.forks = Forks(group, description.max_processes)
+        self.forks = Forks(group, description.max_processes, description.max_threads)
+        self.has_failed = False
         self._listener = listener
         self._group = group
         self._files = FileCalls(description, scratch)
@@ -53,26 +57,47 @@ class Broker:
         self._free_threads = threading.Semaphore(_MAX_AT_ONCE)
         self._wake, self._stop = os.pipe()
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:
+            os.close(self._stop)
+            self._release()
+            raise
 
     def close(self) -> None:
+        """The listener stays open. It belongs to the caller."""
         os.close(self._stop)
         self._thread.join()
+        self._release()
+
+    def _release(self) -> None:
         os.close(self._wake)
-        os.close(self._listener)
         self._files.close()
         if self._blocks:
             self._blocks.close()
 
     def _serve(self) -> None:
+        try:
+            # Calls are made with the room's own rights, even under root. Reading their arguments may need TRACE.
+            capabilities.drop(keep=capabilities.TRACE)
+            self._answer_until_closed()
+        except Exception:  # every later call would hang, and the student would be blamed for a timeout
+            self.has_failed = True
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._group, signal.SIGKILL)
+            log.debug("The broker has failed", exc_info=True)
+
+    def _answer_until_closed(self) -> None:
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
         poller.register(self._wake, select.POLLIN)
         while poller.poll() == [(self._listener, select.POLLIN)]:
             try:
-                self._dispatch(Syscall(self._listener))
-            except OSError:
+                call = Syscall(self._listener)
+            except (FileNotFoundError, InterruptedError):
                 log.debug("The caller was interrupted", exc_info=True)
+            else:
+                self._dispatch(call)
 
     def _dispatch(self, call: Syscall) -> None:
         if call.name in self._quick:
@@ -83,8 +108,10 @@ class Broker:
             call.answer(errno.EAGAIN)
 
     def _answer_slowly(self, call: Syscall) -> None:
-        _answer(call, self._slow[call.name])
-        self._free_threads.release()
+        try:
+            _answer(call, self._slow[call.name])
+        finally:
+            self._free_threads.release()
 
     def _remove(self, call: Syscall) -> int | None:
         if call.name == "rmdir" or (call.name == "unlinkat" and call.arguments[2] & REMOVE_FOLDER):
@@ -119,6 +146,8 @@ def _answer(call: Syscall, handler: Handler) -> None:
     except (ValueError, OverflowError):
         log.debug("%s has a bad argument", call.name, exc_info=True)
         error = errno.EINVAL
+    except Exception:
+        log.debug("The handler of %s has failed", call.name, exc_info=True)
     finally:
         call.answer(error)
     if error:

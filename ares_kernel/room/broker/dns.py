@@ -54,10 +54,15 @@ class Resolver:
         ours, theirs = socket.socketpair()
         with theirs:
             hand_over(theirs)
-        if self._free_threads.acquire(blocking=False):
-            threading.Thread(target=self._serve, args=[ours], daemon=True).start()
-        else:
+        if not self._free_threads.acquire(blocking=False):
             ours.close()
+            return
+        try:
+            threading.Thread(target=self._serve, args=[ours], daemon=True).start()
+        except RuntimeError:
+            self._free_threads.release()
+            ours.close()
+            raise
 
     def _serve(self, end: socket.socket) -> None:
         end.settimeout(10)

@@ -6,7 +6,7 @@ import errno
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ares_kernel.room.broker.calls import AT_CURRENT_FOLDER, Syscall, as_int
 from ares_kernel.room.description import RoomDescription
@@ -40,6 +40,18 @@ def _folder_and_path(call: Syscall) -> tuple[str, list[int]]:
     return call.path(AT_CURRENT_FOLDER, first), rest
 
 
+@contextlib.contextmanager
+def _entry_among(paths: Collection[str], call: Syscall) -> Iterator[tuple[str, str]]:
+    """Yields the one of `paths` that a call names, or "", and a path to that entry through its pinned parent."""
+    folder, name = os.path.split(_folder_and_path(call)[0].rstrip("/")) if paths else ("", "")
+    if name not in map(os.path.basename, paths):
+        yield "", ""
+        return
+    with pinned(folder or "/") as (handle, real):
+        path = os.path.join(real, name)
+        yield path if path in paths else "", os.path.join(handle, name)
+
+
 def _removable_roots(description: RoomDescription) -> set[str]:
     """Returns the outermost folders that may be deleted, except the working folder and its parents."""
     deletable = {grant.path for grant in description.grants if "delete" in grant.access and os.path.isdir(grant.path)}
@@ -54,7 +66,7 @@ class FileCalls:
         self._description = description
         self._scratch = scratch
         self._roots = _removable_roots(description)
-        self._set_aside: dict[str, str] = {}  # maps each removed root to its temporary path
+        self._set_aside: dict[str, tuple[int, str]] = {}  # for each removed root, its parent and its temporary name
 
     def change(self, call: Syscall) -> int:
         """Changes the mode or the times of a file that the room may write."""
@@ -79,34 +91,36 @@ class FileCalls:
     # `out`, the broker only renames the folder, and `mkdir` renames it back.
 
     def remove_folder(self, call: Syscall) -> int | None:
-        if not self._roots:
-            return None
-        path = self._entry(call)
-        if path not in self._roots or os.path.islink(path):
-            return None
-        if os.listdir(path):
-            return errno.ENOTEMPTY
-        aside = os.path.join(os.path.dirname(path), f".ares-{secrets.token_hex(4)}")
-        os.rename(path, aside)
-        self._set_aside[path] = aside
-        return 0
+        with _entry_among(self._roots, call) as (path, entry):
+            if not path or path in self._set_aside or os.path.islink(entry):
+                return None
+            if os.listdir(entry):
+                return errno.ENOTEMPTY
+            aside = f".ares-{secrets.token_hex(4)}"
+            parent = os.open(os.path.dirname(entry), os.O_PATH)
+            try:
+                os.rename(entry, aside, dst_dir_fd=parent)
+            except OSError:
+                os.close(parent)
+                raise
+            self._set_aside[path] = parent, aside
+            return 0
 
     def make_folder(self, call: Syscall) -> int | None:
-        if not self._set_aside:
-            return None
-        path = self._entry(call)
-        if path not in self._set_aside or os.path.lexists(path) or not self._description.may_file(path, "create"):
-            return None
-        os.rename(self._set_aside.pop(path), path)
-        return 0
-
-    def _entry(self, call: Syscall) -> str:
-        folder, name = os.path.split(_folder_and_path(call)[0].rstrip("/"))
-        return os.path.join(os.path.realpath(folder), name)
+        with _entry_among(self._set_aside, call) as (path, entry):
+            if not path or os.path.lexists(entry) or not self._description.may_file(path, "create"):
+                return None
+            parent, aside = self._set_aside.pop(path)
+            try:
+                os.rename(aside, entry, src_dir_fd=parent)
+            finally:
+                os.close(parent)
+            return 0
 
     def close(self) -> None:
-        for aside in self._set_aside.values():
+        for parent, aside in self._set_aside.values():
             try:
-                os.rmdir(aside)
+                os.rmdir(aside, dir_fd=parent)
             except OSError:
                 log.debug("%s cannot be removed", aside, exc_info=True)
+            os.close(parent)

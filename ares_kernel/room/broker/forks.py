@@ -1,4 +1,4 @@
-"""Counts a room's processes, including those that are still being created.
+"""Counts a room's processes and threads, including those that are still being created.
 
 The broker allows a fork but never learns its result. On a busy machine the child may appear in /proc much later, while
 other threads fork. So each fork reserves a slot until its thread is seen to have left the call, however long it takes.
@@ -12,6 +12,8 @@ from pathlib import Path
 
 from ares_kernel.room import seccomp
 from ares_kernel.room.broker.calls import Syscall
+from ares_kernel.room.limits.live_threads import threads_of
+from ares_kernel.room.syscalls import NEW_THREAD
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,10 @@ def _processor_seconds(thread: int) -> float | None:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def _may_be_in_a_fork(thread: int) -> bool:
+    return _read(thread, "syscall").partition(" ")[0].strip() in ("", "running", *_NUMBERS)
+
+
 @dataclass(frozen=True)
 class _Fork:
     """A fork that was allowed, and the state of the room at that time."""
@@ -51,22 +57,24 @@ class _Fork:
             return True
         if not self.members.issuperset(map(int, _read(self.thread, "children").split())):
             return True
-        waits_in = _read(self.thread, "syscall").partition(" ")[0].strip()
-        return waits_in not in ("", "running", *_NUMBERS)
+        return not _may_be_in_a_fork(self.thread)
 
 
 class Forks:
-    """Enforces the process limit. `fork` runs on the broker's main thread; the other methods run on any."""
+    """Enforces the process and thread limits. `fork` runs on the broker's main thread; the other methods run on any."""
 
-    def __init__(self, group: int, most: int) -> None:
+    def __init__(self, group: int, most: int, most_threads: int) -> None:
         self._has_refused = False
         self._group = group
         self._most = most
         self._under_way: list[_Fork] = []
         self._has_forked = False
+        self._most_threads = most_threads
+        self._threads_at_most = 1  # the last count, plus all that were allowed since
+        self._starters: set[int] = set()  # threads whose new thread may not be in /proc yet
 
     def take_refusal(self) -> bool:
-        """Whether a fork was refused since the last call."""
+        """Whether a process or thread was refused since the last call."""
         if not self._has_refused:
             return False
         self._has_refused = False
@@ -87,6 +95,8 @@ class Forks:
             return False
 
     def fork(self, call: Syscall) -> int | None:
+        if call.name == "clone" and call.arguments[0] & NEW_THREAD:
+            return self._start_thread(call.thread)
         # In this order, a child that appears between the two checks is counted twice, but never missed.
         self._under_way = [fork for fork in self._under_way if fork.thread != call.thread and not fork.is_over()]
         members = frozenset(self.members())
@@ -95,4 +105,19 @@ class Forks:
             return errno.EAGAIN
         self._under_way.append(_Fork(call.thread, members, _processor_seconds(call.thread) or 0))
         self._has_forked = True
+        self._threads_at_most += 1
+        return None
+
+    def _start_thread(self, starter: int) -> int | None:
+        """Allows one thread above the limit, so that the meter ends a kernel that has no threads left to work with."""
+        if self._threads_at_most > self._most_threads:  # counting is slow, so it waits until it can matter
+            unfinished = set(filter(_may_be_in_a_fork, self._starters - {starter}))
+            threads = {thread for pid in self.members() for thread in threads_of(pid)}
+            self._starters = unfinished & threads
+            self._threads_at_most = len(threads) + len(self._starters)
+        if self._threads_at_most > self._most_threads:
+            self._has_refused = True
+            return errno.EAGAIN
+        self._threads_at_most += 1
+        self._starters.add(starter)
         return None

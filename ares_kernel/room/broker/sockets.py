@@ -28,8 +28,7 @@ from ares_kernel.room.matching import covers
 
 log = logging.getLogger(__name__)
 
-# The broker may have privileges that the room lacks. These options need no privilege, and none of them changes where
-# packets go.
+# The broker's sockets are not confined. These options need no privilege, and none of them changes where packets go.
 _NAMES = {
     socket.SOL_SOCKET: """
         SO_KEEPALIVE SO_LINGER SO_OOBINLINE SO_RCVBUF SO_SNDBUF SO_RCVLOWAT SO_RCVTIMEO SO_SNDTIMEO

@@ -1,5 +1,6 @@
 """The supervisor's side of a room: requests a fork, waits until it is confined, and starts its broker."""
 
+import contextlib
 import hmac
 import io
 import logging
@@ -27,7 +28,7 @@ class ForkServerGone(Exception):
 
 
 class NotConfined(Exception):
-    """A kernel could not enter its room, and has been ended. `stderr` is its error output."""
+    """A kernel could not enter its room or get a broker, and has been ended. `stderr` says why."""
 
     def __init__(self, stderr: bytes | None) -> None:
         super().__init__(stderr)
@@ -46,6 +47,8 @@ class Process:
     was_refused_a_process: Callable[[], bool] = lambda: False  # since the last call
     blocks: str | None = None  # the folder that replaces /dev/shm
     may_be_forking: Callable[[], bool] = lambda: True  # unknown without a broker
+    has_broker_failed: Callable[[], bool] = lambda: False  # if so, the broker has killed all members
+    is_confined: bool = False
 
 
 class Rooms:
@@ -66,25 +69,45 @@ class Rooms:
         from ares_kernel.room.broker.dispatch import Broker  # needs Linux
 
         pid, link, pipes = self._fork()
-        listener = _await_listener(link, setup)
-        if listener is None:
-            self._end(pid)
-            raise NotConfined(pipes["stderr"].read(2**16))
-        blocks = None
-        if description.has_workers:
-            blocks = scratch_folders.make_shared_memory(self._root, self._name_for_blocks(scratch))
-        broker = Broker(listener, pid, description, scratch, abi, blocks)
+        with contextlib.ExitStack() as resources, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(link)
+            for pipe in pipes.values():
+                on_failure.enter_context(pipe)
+            listener = _await_listener(link, setup)
+            if listener is None:
+                self._end(pid)
+                raise NotConfined(pipes["stderr"].read(2**16))
+            on_failure.callback(self._end, pid)
+            resources.callback(os.close, listener)
+            blocks = None
+            if description.has_workers:
+                blocks = scratch_folders.make_shared_memory(self._root, self._name_for_blocks(scratch))
+            if blocks:
+                resources.callback(scratch_folders.remove_shared_memory, blocks)
+            try:
+                broker = Broker(listener, pid, description, scratch, abi, blocks)
+            except (OSError, RuntimeError) as error:
+                raise NotConfined(str(error).encode()) from error
+            resources.callback(broker.close)
+            on_failure.pop_all()
+            held = resources.pop_all()
 
         def end() -> int:
-            try:
+            with held:
                 return self._end(pid)
-            finally:
-                broker.close()
-                if blocks:
-                    scratch_folders.remove_shared_memory(blocks)
 
-        forks = broker.forks
-        return Process(pid, link, pipes, forks.members, end, forks.take_refusal, blocks, forks.is_one_under_way)
+        return Process(
+            pid,
+            link,
+            pipes,
+            broker.forks.members,
+            end,
+            was_refused_a_process=broker.forks.take_refusal,
+            blocks=blocks,
+            may_be_forking=broker.forks.is_one_under_way,
+            has_broker_failed=lambda: broker.has_failed,
+            is_confined=True,
+        )
 
     def fork_ahead(self) -> None:
         """Forks the first kernel early, so its imports overlap with the supervisor's. `open` must be called next."""

@@ -5,7 +5,8 @@ many times a second. A room cannot gain memory, files or threads without using C
 still, the supervisor reads only those clocks, once a second.
 
 What still fails: a room can exceed its limits between two polls, which is up to a second if it was at rest. A deleted
-file that only a memory mapping keeps alive is not counted as disk usage.
+file that only a memory mapping keeps alive is not counted as disk usage. Swap, pipe buffers and socket buffers are not
+counted as memory.
 """
 
 import logging
@@ -15,7 +16,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 import psutil
 
@@ -23,6 +24,7 @@ from ares_kernel.room.description import RoomDescription
 from ares_kernel.room.file_rules import granted_rules
 from ares_kernel.room.lifecycle.rooms import Process
 from ares_kernel.room.limits.folder_walk import files_below
+from ares_kernel.room.limits.live_threads import Unmeasurable, measured
 from ares_kernel.room.matching import covers
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,8 @@ _WALKING_SHARE = 0.05  # of the time, at most, goes to walking folders
 _COUNTS_WRITES = hasattr(psutil.Process, "io_counters")  # not on macOS
 _MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*?^Pss: +(\d+) kB", re.MULTILINE | re.DOTALL)
 
-Breach = Literal["memory", "processes", "disk"]
+T = TypeVar("T")
+Breach = Literal["memory", "processes", "disk", "unmeasured"]
 Clocks = dict[int, int]  # nanoseconds of CPU time, by process id
 Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts once however many hold it
 
@@ -69,6 +72,7 @@ class Meter:
         self._written_at_walk = 0
         self._clocks_at_walk: Clocks | None = None
         self._forgiven_disk = 0
+        self._has_missed_a_process = False
         self._members: dict[int, psutil.Process] = {}
 
     @property
@@ -92,7 +96,7 @@ class Meter:
             self._clocks_at_walk = clocks
             if self._is_over_disk(limits.disk):
                 return "disk"
-        return None
+        return "unmeasured" if self._has_missed_a_process else None
 
     def is_at_rest(self) -> bool:
         """Whether the room has used no CPU time since it was fully measured, so the last `breach` is still valid."""
@@ -108,10 +112,12 @@ class Meter:
         if self._process.blocks:  # shared memory is filled without write calls
             growth += sum(self._find_blocks(self._deleted_but_open()).values()) - sum(self._blocks.values())
         could_be_over = self.disk + growth > max(limits.disk, self._forgiven_disk)
-        return "disk" if could_be_over and self._is_over_disk(limits.disk) else None
+        if could_be_over and self._is_over_disk(limits.disk):
+            return "disk"
+        return "unmeasured" if self._has_missed_a_process else None
 
     def processor_seconds(self) -> float:
-        return self._total(lambda process: 1000 * sum(process.cpu_times()[:4])) / 1000
+        return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
 
     def measure(self) -> None:
         """Brings `disk` and `peak_memory` up to date, with no shortcut."""
@@ -133,14 +139,21 @@ class Meter:
                 log.debug("Process %d has ended", pid, exc_info=True)
         self._members = members
 
-    def _total(self, measure: Callable[[psutil.Process], float]) -> int:
-        total = 0.0
-        for process in self._members.values():
+    def _each(self, measure: Callable[[psutil.Process], T]) -> Iterator[T]:
+        """Measures each process that is still running."""
+        for pid in self._members:
             try:
-                total += measure(process)
-            except (psutil.Error, OSError):
-                log.debug("Process %d cannot be measured", process.pid, exc_info=True)
-        return int(total)
+                value = measured(pid, lambda thread: measure(self._members.get(thread) or psutil.Process(thread)))
+            except Unmeasurable:
+                log.debug("Process %d cannot be measured", pid, exc_info=True)
+                # Without a room, a granted program may be set-user-id, which hides it for a legitimate reason.
+                self._has_missed_a_process = self._process.is_confined
+                continue
+            if value is not None:
+                yield value
+
+    def _total(self, measure: Callable[[psutil.Process], float]) -> int:
+        return int(sum(self._each(measure)))
 
     def _memory(self, most: int) -> int:
         used = self._total(lambda process: process.memory_info().rss) + sum(self._blocks.values())
@@ -154,7 +167,8 @@ class Meter:
         return used
 
     def _deleted_but_open(self) -> Sizes:
-        return _sizes(file for pid in self._members for file in _open_files(pid) if not file.st_nlink and file.st_size)
+        tables = self._each(lambda process: list(_open_files(process.pid)))
+        return _sizes(file for table in tables for file in table if not file.st_nlink and file.st_size)
 
     def _find_blocks(self, deleted: Sizes) -> Sizes:
         if not self._process.blocks:
@@ -213,15 +227,10 @@ def _written_by(process: psutil.Process) -> int:
 def _open_files(pid: int) -> Iterator[os.stat_result]:
     if sys.platform != "linux":
         return
-    try:
-        names = os.listdir(f"/proc/{pid}/fd")
-    except OSError:
-        log.debug("The files of process %d cannot be listed", pid, exc_info=True)
-        return
-    for name in names:
+    for name in os.listdir(f"/proc/{pid}/fd"):
         try:
             yield os.stat(f"/proc/{pid}/fd/{name}")
-        except OSError:  # one that is closed just now must not hide the others
+        except FileNotFoundError:  # one that is closed just now must not hide the others
             log.debug("Process %d has closed descriptor %s", pid, name, exc_info=True)
 
 

@@ -1,8 +1,10 @@
 """The room's name server, given damaged queries. No name is really looked up."""
 
+import contextlib
 import random
 import socket
 import struct
+import threading
 from unittest import mock
 
 import pytest
@@ -58,3 +60,23 @@ def test_a_damaged_query_gets_a_whole_answer_or_none(seed):
             assert int.from_bytes(reply[:2]) == len(reply) - 2 and reply[2:4] == data[:2]
             question = reply[14 : len(reply) - 16 * reply[9]]
             assert data[12:].startswith(question) and question[-5] == 0
+
+
+@pytest.mark.parametrize("failing", ["threading.Thread.start", "ares_kernel.room.broker.dns.Resolver.answer"])
+def test_names_still_resolve_after_many_connections_have_failed(failing):
+    resolver, data = Resolver([]), query(b"data", b"test")
+
+    def is_answered():
+        ends = []
+        with contextlib.suppress(RuntimeError):
+            resolver.attach(lambda end: ends.append(end.dup()))
+        with ends[0] as end, contextlib.suppress(ConnectionError):
+            end.sendall(len(data).to_bytes(2) + data)
+            return bool(end.recv(512))
+
+    others = set(threading.enumerate())
+    with mock.patch(failing, side_effect=RuntimeError), mock.patch("threading.excepthook"):
+        assert not any(is_answered() for _ in range(100))
+        for thread in set(threading.enumerate()) - others:
+            thread.join()
+    assert is_answered()

@@ -85,6 +85,7 @@ def room(tmp_path, monkeypatch):
 
     monkeypatch.setattr(module, "psutil", SimpleNamespace(Process=Finder, Error=psutil.Error))
     monkeypatch.setattr(module, "_open_files", lambda pid: (os.fstat(file.fileno()) for file in room.open_files))
+    monkeypatch.setattr(module, "measured", lambda pid, read: read(pid))
     monkeypatch.setattr(module, "_WALKING_SHARE", float("inf"))
     return room
 
