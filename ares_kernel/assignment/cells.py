@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 TRUSTED_TAG = "ares-trusted"
+USED_NAMES = "ares_used_names"  # in the metadata of a cell that runs a case of a test file
 
 Cell = Mapping[str, Any]
 # Students edit an `answer` and a `free` cell. A `test` and a `locked` cell belong to the instructor.
@@ -58,6 +59,12 @@ def cell_id(cell: Cell) -> str | None:
 
 def is_answer(cell: Cell) -> bool:
     return spec_of(cell).role == "answer"
+
+
+def names_used_by_case(cell: Cell) -> list[str] | None:
+    """Returns the names that a generated test cell may read from the notebook. For any other cell, it is None."""
+    names: list[str] | None = cell["metadata"].get(USED_NAMES)
+    return names
 
 
 def tags_of(cell: Cell) -> list[str]:

@@ -63,6 +63,7 @@ class SandboxConfig:
     policy_digest: str | None = None
     needed_folder: str | None = None  # if there is no policy: the folder that the notebook was probably moved from
     modules: dict[str, TrustedModule] = field(default_factory=dict)
+    test_files: dict[str, str] = field(default_factory=dict)  # in grading, the sources that generated test cells run
     private: tuple[str, ...] = ()  # further folders that never count as installed libraries
     secret: tuple[str, ...] = ()  # paths that stay inaccessible even under a wider grant
     vault: str | None = None  # in grading, the folder that contains the private files
@@ -106,6 +107,11 @@ class SandboxConfig:
     @property
     def has_trusted_code(self) -> bool:
         return bool(self.sealed or self.modules)
+
+    @property
+    def trusted_sources(self) -> list[str]:
+        """The instructor's code that is not in cells."""
+        return [*(module.source for module in self.modules.values()), *self.test_files.values()]
 
     @property
     def private_folders(self) -> list[str]:
@@ -165,7 +171,7 @@ class SandboxConfig:
     def for_student(self) -> "SandboxConfig":
         """Returns the config for a student's process.
 
-        It omits the digests, which could be used to guess a hidden test, and the source of isolated modules.
+        It omits the digests, which could be used to guess a hidden test, and the source of isolated code.
         """
         cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}
         notebook = SealedNotebook(cells=cells, solution=Solution(names=tuple(self.seal.solution("names"))))
@@ -173,7 +179,7 @@ class SandboxConfig:
         if not self.policy.is_isolated:
             return config
         modules = {name: TrustedModule(path=module.path, source="") for name, module in self.modules.items()}
-        return config.changed(modules=modules, beside_examiner=True)
+        return config.changed(modules=modules, test_files={}, beside_examiner=True)
 
 
 def seal_path(policy_file: Path | None, folder: Path) -> Path:

@@ -1,9 +1,9 @@
 """`ares grade`."""
 
 import contextlib
-import importlib.util
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +12,11 @@ from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.capacity import default_workers
 from ares_kernel.grading.run.pools import Pool, ProcessPool
 from ares_kernel.policy.course import course_of
-from ares_kernel.util.errors import SetupError
+from ares_kernel.util.errors import SetupError, require_extra
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 
 if TYPE_CHECKING:
     from nbgrader.converters import Autograde
-
-
-def _require(module: str, extra: str, what: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise SetupError(f'{what} needs {module}; in the ares-kernel folder, run: pip install ".[{extra}]"')
 
 
 def _is_first_grading(assignments: list[str]) -> bool:
@@ -37,7 +32,7 @@ def _pool(jobs: int | None, scheduler: str | None, room: bool, expects_work: boo
         if expects_work:
             pool.start_early()  # the workers warm up while nbgrader is imported
         return pool
-    _require("distributed", "cluster", "--scheduler")
+    require_extra("distributed", "cluster", "--scheduler")
     from ares_kernel.grading.run.dask_pool import DaskPool
 
     return DaskPool(scheduler, warn)
@@ -100,7 +95,7 @@ def grade(
     scheduler: str | None,
     room: bool,
 ) -> int:
-    _require("nbgrader", "grading", "ares grade")
+    require_extra("nbgrader", "grading", "ares grade without --tests")
     require_temp_folder()
     if students and len(assignments) == 1:
         jobs = min(jobs or default_workers(), len(students))
@@ -122,3 +117,44 @@ def grade(
             task = bar.add_task(f"Grading {', '.join(names)}", total=len(found))
             graded = grade_class(converter, pool, found, order, lambda done: bar.advance(task, done))
     return summarise(graded, order.is_dry)
+
+
+def grade_download(
+    paths: dict[str, Path | None],
+    column: str | None,
+    students: list[str],
+    order: GradingOptions,
+    jobs: int | None,
+    scheduler: str | None,
+    room: bool,
+) -> int:
+    """`paths` has the options that name the inputs and the output folder, without their dashes."""
+    require_temp_folder()
+    given = {name: path for name, path in paths.items() if path}
+    options = {**given, "column": column, "policy": order.policy and shown(order.policy), "scheduler": scheduler}
+    words = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
+    command = shlex.join(["ares", "grade", *words, *([] if room else ["--no-room"])])
+    absolute = {name: Path(os.path.abspath(path)) for name, path in ({"output": Path("ares-output")} | given).items()}
+    if students or absolute["submissions"].suffix == ".ipynb":
+        jobs = min(jobs or default_workers(), len(students) or 1)
+    with contextlib.closing(_pool(jobs, scheduler, room, expects_work=True)) as pool:
+        from ares_kernel.cli.grade_summary import summarise
+        from ares_kernel.grading.pipeline import NO_ROOM
+        from ares_kernel.standalone.class_run import DownloadRun
+        from ares_kernel.standalone.source import Inputs
+
+        if not room:
+            warn(NO_ROOM)
+        run = DownloadRun(Inputs(column=column, **absolute), order, room, command)
+        with _explaining_a_stop(order), progress() as bar:
+
+            def on_start(total: int) -> Callable[[int], None]:
+                task = bar.add_task(f"Grading {run.suite.name}", total=total)
+                return lambda done: bar.advance(task, done)
+
+            graded = run.grade(pool, students, on_start)
+    status = summarise([graded], order.is_dry)
+    if not order.is_dry:
+        written = ["grades.csv", *(["upload.csv"] if "roster" in given else [])]
+        say(f"Grades: {' and '.join(shown(absolute['output'] / name) for name in written)}")
+    return status

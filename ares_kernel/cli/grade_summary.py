@@ -24,6 +24,8 @@ def _summarise_one(assignment: GradedAssignment) -> int:
         return 2
     for warning in assignment.warnings:
         warn(warning)
+    for remark in assignment.remarks:
+        say(remark)
     results = sorted(assignment.results, key=lambda result: result.record.student)
     has_findings = _show_findings(results)
     _show_changes(results)

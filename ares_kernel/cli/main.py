@@ -169,6 +169,24 @@ def grade(
     assignments: Annotated[
         list[str] | None, Argument(metavar="[ASSIGNMENT]...", help="Folder names under source/. Default: all.")
     ] = None,
+    tests: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="Grade without a course: a pytest file, a notebook, or a folder with either."),
+    ] = None,
+    submissions: Annotated[
+        Path | None, Option(metavar="PATH", help="With --tests: a notebook, a folder, or a zip from Moodle or Canvas.")
+    ] = None,
+    solution: Annotated[
+        Path | None, Option(metavar="FILE", help="With --tests: your own solution, which is checked first.")
+    ] = None,
+    roster: Annotated[
+        Path | None, Option(metavar="FILE", help="With --tests: the LMS's grade sheet, to fill in as upload.csv.")
+    ] = None,
+    column: Annotated[str | None, Option(metavar="NAME", help="The roster's column that gets the grades.")] = None,
+    output: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The folder for grades.csv and the feedback. Default with --tests: ares-output."),
+    ] = None,
     jobs: Annotated[
         int | None,
         Option(
@@ -188,7 +206,9 @@ def grade(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show who would gain or lose points, without changing anything.")
     ] = False,
-    policy: Annotated[Path | None, Option(metavar="FILE", help="Try this policy. Requires --dry-run.")] = None,
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="Use this policy. In a course, this requires --dry-run.")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Also regrade submissions that are already graded.")] = False,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the report. Default: ares-report/ASSIGNMENT.")
@@ -201,21 +221,32 @@ def grade(
     ] = False,
     no_room: NoRoom = False,
 ) -> None:
-    """Grade nbgrader assignments on all cores, with a class report.
+    """Grade a class on all cores, with a class report.
 
-    Run this in the course folder. It writes to the same gradebook and autograded/ folders as `nbgrader autograde`. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if something in the report needs review, and 2 if your solution or the setup fails.
+    In an nbgrader course's folder, this writes to the same gradebook and autograded/ folders as `nbgrader autograde`. Without a course, give --tests and --submissions. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if something in the report needs review, and 2 if your solution or the setup fails.
     """  # noqa: E501
-    from ares_kernel.cli.grade import grade
+    from ares_kernel.cli.grade import grade, grade_download
     from ares_kernel.grading.options import GradingOptions
 
-    if policy and not dry_run:
-        raise SetupError("--policy requires --dry-run; to grade under that policy, put it in source/ as ares.yaml")
     order = GradingOptions(
         only=only or [],
+        force=force,
         is_dry=dry_run,
         checks_solution=not no_solution_check,
         policy=policy.absolute() if policy else None,
+        output=output.absolute() if output else None,
     )
+    if column and not roster:
+        raise SetupError("--column requires --roster")
+    if tests or submissions or solution or roster:
+        if not (tests and submissions):
+            raise SetupError("to grade without an nbgrader course, give both --tests and --submissions")
+        if assignments or report:
+            raise SetupError("--tests takes neither an ASSIGNMENT nor --report; the report is written to --output")
+        paths = {"tests": tests, "submissions": submissions, "solution": solution, "roster": roster, "output": output}
+        raise typer.Exit(grade_download(paths, column, student or [], order, jobs, scheduler, not no_room))
+    if policy and not dry_run:
+        raise SetupError("--policy requires --dry-run; to grade under that policy, put it in source/ as ares.yaml")
     raise typer.Exit(grade(assignments or [], student or [], order, jobs, force, report, scheduler, not no_room))
 
 

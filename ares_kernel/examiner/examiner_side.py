@@ -128,11 +128,11 @@ class ExaminerSide:
         sys.meta_path.insert(0, StudentModuleFinder(self._sandbox, self.ask))
         for module, name in operations.FORWARDED:
             setattr(module, name, self._forwarding(module, name))
-        for trusted in self._sandbox.config.modules.values():
+        for source in self._sandbox.config.trusted_sources:
             try:
-                self._tracker.expect(ast.parse(trusted.source))
+                self._tracker.expect(ast.parse(source))
             except SyntaxError:  # shown when the module is imported
-                log.debug("Cannot look for patches in %s", trusted.path, exc_info=True)
+                log.debug("Cannot look for patches in a trusted module", exc_info=True)
 
     def _forwarding(self, module: ModuleType, name: str) -> Callable[..., object]:
         real = getattr(module, name)
@@ -231,7 +231,8 @@ class ExaminerSide:
         is_slowed = is_too_slow and self._calls > 1
         if self.objects.is_imitating or self.objects.holds_objects() or self._visible.is_hidden_name_read or is_slowed:
             replicas.note(Doubt.IF_FAILED)
-        if replicas.doubt and not _MEMORY_WORDS.isdisjoint(words_of(text)):
+        texts = [text, *self._sandbox.config.test_files.values()]
+        if replicas.doubt and not _MEMORY_WORDS.isdisjoint(words_of("\n".join(texts))):
             return Doubt.ALWAYS
         return replicas.doubt
 

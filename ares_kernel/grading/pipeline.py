@@ -55,6 +55,7 @@ class GradedAssignment:
     results: list[SubmissionResult] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     warnings: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
     report: Path | None = None
     refusal: str | None = None  # why it was not graded
 

@@ -84,13 +84,14 @@ class AnswerCell(BaseModel):
 
 
 class TestResult(BaseModel):
-    """How one test cell ended. Its points are in the gradebook."""
+    """How one test cell ended."""
 
     __test__ = False  # for pytest
 
     notebook: str
     cell: str  # its nbgrader id
     outcome: TestOutcome
+    points: float | None = None  # only without a course, which has a gradebook for them
     error: str = ""  # one line
     traceback: str = ""  # plain text
     code: list[AnswerCell] = []  # the cells that a failed test depends on

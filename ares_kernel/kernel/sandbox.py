@@ -164,7 +164,10 @@ class Sandbox:
         return self._runner
 
     def start_guarding(self) -> None:
-        host.current = host.Host(self.places, self.shell.user_global_ns, self.config.trust_of)
+        shell, config = self.shell, self.config
+        host.current = host.Host(
+            self.places, shell.user_global_ns, config.trust_of, shell.user_module, config.test_files
+        )
         if self.options.guard:
             self.guard.denied.shield(self.shell, label="get_ipython()", names=ipython.MACHINERY)
             self.guard.install()

@@ -1,18 +1,21 @@
-"""The state that a sandbox provides to code rules."""
+"""The state that a sandbox provides to the functions that tests call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 
 from ares_kernel.trust.places import Places
 
 
 @dataclass(frozen=True)
 class Host:
-    """The sandbox's services for code rules. Each sandboxed process has one instance."""
+    """The sandbox's services for code rules and test files. Each sandboxed process has one instance."""
 
     places: Places
     namespace: dict[str, object]
     is_sealed: Callable[[str], object]  # takes a cell's text
+    module: ModuleType  # its attributes are the namespace
+    test_files: Mapping[str, str]
 
 
 current: Host | None = None  # None on a stock kernel

@@ -66,7 +66,7 @@ class NotebookRun(Frontend):
         self._client.kc = _NoChannels()  # type: ignore[assignment]
         self._cell = CellRun(0)
         self._parent = ""
-        texts = [*(cell.source for cell in notebook.cells), *(module.source for module in config.modules.values())]
+        texts = [*(cell.source for cell in notebook.cells), *config.trusted_sources]
         self._may_run_cells = any(cell_index.FUNCTION in text for text in texts)
         self._seconds_left = config.policy.limits.notebook_timeout if mode.grading else float("inf")
 

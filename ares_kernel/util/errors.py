@@ -1,5 +1,6 @@
 """The error for input that the user has to fix, and a size-limited file reader that raises it."""
 
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -41,3 +42,8 @@ def read_bounded(path: Path, most: int, through_links: bool = True) -> bytes:
     if len(data) > most:
         raise SetupError.at(path, None, _("the file is larger than the limit of {most:,} bytes").format(most=most))
     return data
+
+
+def require_extra(module: str, extra: str, what: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise SetupError(f'{what} needs {module}; in the ares-kernel folder, run: pip install ".[{extra}]"')

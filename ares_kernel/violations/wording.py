@@ -190,6 +190,13 @@ def cannot_cross(what: str) -> Violation:
     return Violation("GraderFault", "examiner", "cross", what, summary, explanation, remedy)
 
 
+def missing_test(name: str) -> Violation:
+    summary = _("the grader could not find the test {name}").format(name=name)
+    explanation = _("Your answer may still be correct. During grading, an instructor reviews this test.")
+    remedy = _("make the test file define the same cases on every run")
+    return Violation("GraderFault", "tests", "collect", name, summary, explanation, remedy)
+
+
 def too_large(most: int) -> Violation:
     summary = _("this cell has more than {most:,} parts, too many for the static check").format(most=most)
     return Violation(

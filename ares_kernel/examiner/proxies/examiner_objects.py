@@ -68,7 +68,7 @@ class ExaminerObjects(Objects):
         accepts: Sequence[Reference],
     ) -> None:
         def is_own_module(module: str) -> bool:
-            return module in sandbox.config.modules or sandbox.modules.is_own(module)
+            return module in self._trusted or sandbox.modules.is_own(module)
 
         super().__init__(ask, is_own_module, sends, accepts)
         self.classes: dict[str, type] = {}  # of set-up cells
@@ -77,7 +77,7 @@ class ExaminerObjects(Objects):
         self.large_classes: dict[type, type] = {}  # the stand-in for each class of large values
         self._sandbox = sandbox
         self._fault = fault
-        self._trusted = sandbox.config.modules
+        self._trusted = {*sandbox.config.modules, *(name.removesuffix(".py") for name in sandbox.config.test_files)}
         self._imports = sandbox.config.seal.solution("imports")
 
     def shared_classes(self) -> Mapping[str, object]:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import is_answer
+from ares_kernel.assignment.cells import is_answer, names_used_by_case
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.diagnosis.dependencies import Dependencies, TopLevelStatement, steps_of
@@ -61,6 +61,11 @@ def traceback_of(cell: NotebookNode) -> str:
     return _COLOUR.sub("", "\n".join(map(str, lines))[:_MAX_TRACEBACK_LENGTH])
 
 
+def _code_of(cell: NotebookNode) -> str:
+    names = names_used_by_case(cell)
+    return str(cell.source) if names is None else f"print({', '.join(names)})"
+
+
 class RootCauses:
     """The failures of one executed notebook, and how they depend on each other."""
 
@@ -68,7 +73,9 @@ class RootCauses:
         self._notebook = executed.notebook
         self._name = name
         self._runs = executed.cells
-        self._steps = {run.index: steps_of(run.index, self._notebook.cells[run.index].source) for run in executed.cells}
+        self._steps = {
+            run.index: steps_of(run.index, _code_of(self._notebook.cells[run.index])) for run in executed.cells
+        }
         self._dependencies = Dependencies([step for steps in self._steps.values() for step in steps])
         self._all = [failure for run in executed.cells for failure in self._failures_in(run)]
         self._lost = {step for failure in self._all for step in failure.lost}

@@ -48,6 +48,7 @@ class GradingJob:
     environment: dict[str, str]  # the grader's values for `allow.env`
     isolated: frozenset[str] = frozenset()  # the notebooks whose tests run in the examiner
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
+    visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.test_files` without hidden tests
     runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
     wants_second_opinion: bool = True
     notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
@@ -59,7 +60,7 @@ class GradingJob:
         modules = [loaded(file) for name, file in self.files.items() if name.endswith(".py")]
         texts = [cell.source for notebook, _ in self.notebooks.values() for cell in notebook.cells]
         texts += [module.data.decode(errors="replace") for module in modules]
-        texts += [module.source for module in self.config.modules.values()]
+        texts += self.config.trusted_sources
         return not self.environment and not any(map(_SETS_ENVIRONMENT.search, texts))
 
 
@@ -127,7 +128,8 @@ def _without_hidden_tests(job: GradingJob) -> GradingJob:
     for name, (notebook, _) in notebooks.items():
         for index, text in job.visible_texts.get(name, {}).items():
             notebook.cells[index].source = text
-    return replace(job, notebooks=notebooks, visible_texts={})
+    config = job.config.changed(test_files=job.visible_test_files)
+    return replace(job, config=config, notebooks=notebooks, visible_texts={})
 
 
 def _get_second_opinion(job: GradingJob, mode: RunMode, launcher: Launcher, outcome: JobOutcome) -> None:

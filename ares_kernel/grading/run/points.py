@@ -2,7 +2,7 @@
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import spec_of
+from ares_kernel.assignment.cells import names_used_by_case, spec_of
 from ares_kernel.supervisor.notebook_run import CellRun
 
 OTHER_RESULT = (
@@ -16,6 +16,9 @@ def max_points(cell: NotebookNode) -> float:
 
 
 def stderr_of(cell: NotebookNode) -> str:
+    """Returns the text that fails a test cell. A case of a test file may write to stderr."""
+    if names_used_by_case(cell) is not None:
+        return ""
     return "".join(output.text for output in cell.outputs if output.get("name") == "stderr")
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Collection
 
 from nbformat import NotebookNode, from_dict
 
@@ -104,7 +105,8 @@ def _with_text_of(cell: NotebookNode, theirs: NotebookNode | None) -> NotebookNo
     return cell
 
 
-def _added(theirs: NotebookNode, kept_tags: set[str]) -> NotebookNode:
+def student_cell(theirs: NotebookNode, kept_tags: Collection[str]) -> NotebookNode:
+    """Copies a submitted cell without its outputs and metadata."""
     kind = theirs.cell_type if theirs.cell_type in ("code", "markdown") else "raw"
     cell = from_dict({"cell_type": kind, "metadata": {}})
     if tags := [tag for tag in tags_of(theirs) if tag in kept_tags]:
@@ -131,7 +133,7 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
             anchor = matches[index]
             answers[anchor] = theirs
         elif index not in stubs and _text(theirs) not in bare_stubs:
-            added[anchor].append(_added(theirs, kept_tags))
+            added[anchor].append(student_cell(theirs, kept_tags))
     notebook.cells = added[-1]
     for position, cell in enumerate(own):
         notebook.cells += [cell if _is_fixed(cell) else _with_text_of(cell, answers.get(position)), *added[position]]

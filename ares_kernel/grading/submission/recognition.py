@@ -1,5 +1,6 @@
 """Tells by its cells which of the instructor's notebooks a file is, and whether anybody has worked in it."""
 
+import re
 from collections.abc import Mapping
 
 from nbformat import NotebookNode
@@ -8,6 +9,7 @@ from ares_kernel.assignment.cells import cell_id, is_answer
 from ares_kernel.assignment.seal import digest
 
 RELEASED_STUB = "ares_released_stub"  # in the metadata of a template's answer cell: the digest of its released text
+EXPECTED_NAMES = "ares_expected_names"  # in the metadata of a template without cells: the names that its tests read
 _NOT_RELEASED = ("BEGIN HIDDEN TESTS", "BEGIN MARK SCHEME")
 
 
@@ -32,7 +34,11 @@ def _is_unanswered(answer: NotebookNode, theirs: NotebookNode) -> bool:
 
 
 def answered(template: NotebookNode, theirs: NotebookNode) -> set[int]:
-    """The indexes of the instructor's answer cells that the student has worked on."""
+    """The indexes of the answer cells that the student has worked on, or of the expected names that are defined."""
+    if names := template.metadata.get(EXPECTED_NAMES):
+        code = "\n".join(cell.source for cell in theirs.cells if cell.cell_type == "code")
+        defined = set(re.findall(r"^(?:def +|class +)?(\w+)", code, re.MULTILINE))
+        return {index for index, name in enumerate(names) if name in defined}
     texts = {digest(cell.source) for cell in theirs.cells}
     found = set()
     for index, answer in enumerate(template.cells):
@@ -45,7 +51,7 @@ def answered(template: NotebookNode, theirs: NotebookNode) -> set[int]:
 
 
 def count_answer_cells(template: NotebookNode) -> int:
-    return sum(is_answer(cell) for cell in template.cells)
+    return sum(is_answer(cell) for cell in template.cells) + len(template.metadata.get(EXPECTED_NAMES, ()))
 
 
 def is_untouched(template: NotebookNode, theirs: NotebookNode) -> bool:
@@ -65,6 +71,8 @@ def content(notebook: NotebookNode) -> tuple[tuple[str, str], ...]:
 
 def likeness(template: NotebookNode, theirs: NotebookNode) -> float:
     """Returns a score that is above 0 if most of the instructor's cells are present, by id or by first line."""
+    if not template.cells:
+        return 1
     names = set(filter(None, map(cell_id, template.cells)))
     by_name = len(names & set(map(cell_id, theirs.cells))) / max(len(names), 1)
     # Each line counts once, and the generic stub is no sign of this notebook.

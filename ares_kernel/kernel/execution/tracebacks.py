@@ -73,7 +73,10 @@ def _is_own(entry: TracebackType) -> bool:
 
 
 def below_own_frames(traceback: TracebackType | None) -> TracebackType | None:
-    return next(filterfalse(_is_own, _entries(traceback)), None)
+    """Skips Ares's first frames. A generated cell that only calls a runner counts as one of them."""
+    entries = list(_entries(traceback))
+    runners = [at for at, entry in enumerate(entries) if module_of(entry.tb_frame).startswith("ares_kernel.runners.")]
+    return next(filterfalse(_is_own, entries[runners[0] if runners else 0 :]), None)
 
 
 def drop_own_frames(error: BaseException) -> None:

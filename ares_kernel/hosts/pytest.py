@@ -1,0 +1,52 @@
+"""The private names of pytest that Ares uses. They let it run the cases of one session in separate cells."""
+
+import ast
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+from _pytest.assertion.rewrite import rewrite_asserts
+from _pytest.config import _prepareconfig
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+
+
+def parse_options(arguments: Sequence[str], plugins: Sequence[object]) -> pytest.Config:
+    return _prepareconfig(list(arguments), list(plugins))
+
+
+def start_session(config: pytest.Config) -> pytest.Session:
+    session = pytest.Session.from_config(config)
+    config._do_configure()
+    config.hook.pytest_sessionstart(session=session)
+    return session
+
+
+def with_explained_asserts(source: str, path: str, config: pytest.Config) -> ast.Module:
+    tree = ast.parse(source, path)
+    rewrite_asserts(tree, source.encode(), path, config)
+    return tree
+
+
+def module_node(session: pytest.Session, path: Path, load: Callable[[], ModuleType]) -> pytest.Module:
+    """Returns a collector for a module that `load` creates, so that no file has to exist at `path`."""
+
+    class LoadedModule(pytest.Module):
+        def _getobj(self) -> ModuleType:
+            return load()
+
+    return LoadedModule.from_parent(session, path=path)
+
+
+def tear_down_for(session: pytest.Session, item: pytest.Item | None) -> None:
+    """Ends the fixtures that `item` does not share with the cases before it."""
+    session._setupstate.teardown_exact(item)
+
+
+def is_switched_off(item: pytest.Item) -> bool:
+    """Whether a skip, skipif or xfail marker applies."""
+    return bool(evaluate_skip_marks(item) or evaluate_xfail_marks(item))
+
+
+def unknown_fixtures(item: pytest.Function) -> set[str]:
+    return set(item.fixturenames) - item._fixtureinfo.name2fixturedefs.keys() - {"request"}

@@ -1,0 +1,1 @@
+"""Runs the cases of a test file inside a kernel, one for each test cell that the grader has generated."""

@@ -1,0 +1,126 @@
+"""A pytest session whose test files exist only in memory, and whose cases run one at a time.
+
+Nothing is read from the working folder, so a student's conftest.py, plug-in or configuration has no effect.
+"""
+
+import contextlib
+import functools
+import io
+import linecache
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from ares_kernel.hosts import pytest as host
+from ares_kernel.runners.student_names import MissingName, StudentNotebook
+from ares_kernel.trust.attribution import TrustedTop
+
+CONFTEST = "conftest.py"
+# These plug-ins write files or replace hooks of the whole process.
+_DISABLED = ("cacheprovider", "faulthandler", "unraisableexception", "threadexception", "junitxml", "pastebin")
+_OPTIONS = (
+    *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--strict-markers"),
+    *("--capture=no", "--assert=plain", "--tb=no", "--color=no", "-qq"),
+    *(f"-pno:{name}" for name in _DISABLED),
+)
+
+
+class _Plugin:
+    """Adds the `notebook` fixture and the markers, and keeps the errors of the running case."""
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+
+    @pytest.fixture(scope="session")
+    def notebook(self) -> StudentNotebook:
+        return StudentNotebook()
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", "points(n): the points of each case of this test; the default is 1")
+        config.addinivalue_line("markers", "hidden: keeps this test's text and details out of the student's files")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.excinfo:
+            self.errors.append(call.excinfo.value)
+        elif not report.passed:
+            self.errors.append(AssertionError(str(report.longrepr)))
+        return report
+
+
+class PytestSession:
+    """`cases` has the items of each test function, by the function's node id."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files = files
+        self._folder = Path.cwd()
+        self._plugin = _Plugin()
+        with contextlib.redirect_stdout(io.StringIO()):  # pytest's own report goes there
+            self._config = host.parse_options([*_OPTIONS, f"--rootdir={self._folder}"], [self._plugin])
+            if CONFTEST in files:
+                self._config.pluginmanager.register(self._load(CONFTEST), "instructor")
+            self._session = host.start_session(self._config)
+        modules = (
+            host.module_node(self._session, self._folder / name, functools.partial(self._load, name))
+            for name in files
+            if name != CONFTEST
+        )
+        self.items = [item for module in modules for item in _items_in(module)]
+        self.cases: dict[str, list[pytest.Item]] = defaultdict(list)
+        for item in self.items:
+            self.cases[function_id(item)].append(item)
+        self._config.hook.pytest_collection_modifyitems(session=self._session, config=self._config, items=self.items)
+        self._next = dict(zip(self.items, self.items[1:], strict=False))
+
+    def _load(self, name: str) -> ModuleType:
+        source = self._files[name]
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        code = compile(host.with_explained_asserts(source, name, self._config), name, "exec", dont_inherit=True)
+        module = sys.modules[Path(name).stem] = ModuleType(Path(name).stem)
+        module.__file__ = str(self._folder / name)
+        with TrustedTop(code, None):
+            exec(code, vars(module))
+        return module
+
+    def run(self, item: pytest.Item) -> BaseException | None:
+        """Returns the error that failed the case. A case that is skipped while it runs has not passed either."""
+        errors = self._plugin.errors = list[BaseException]()
+        self.tear_down_for(item)
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=self._next.get(item))
+        return _as_ordinary_error(errors[0]) if errors else None
+
+    def tear_down_for(self, item: pytest.Item | None) -> None:
+        with contextlib.suppress(Exception):  # the error belongs to a case that has already been scored
+            host.tear_down_for(self._session, item)
+
+
+def function_id(item: pytest.Item) -> str:
+    """Returns the node id without the parameters, whose text may differ from one process to the next."""
+    path, _, names = item.nodeid.partition("::")
+    return f"{path}::{names.partition('[')[0]}"
+
+
+def _items_in(collector: pytest.Collector) -> Iterator[pytest.Item]:
+    for child in collector.collect():
+        if isinstance(child, pytest.Item):
+            yield child
+        else:
+            yield from _items_in(child)
+
+
+def _as_ordinary_error(error: BaseException) -> BaseException:
+    if isinstance(error, MissingName):
+        return error.as_name_error()
+    if isinstance(error, pytest.skip.Exception):
+        return AssertionError(f"the test was skipped: {error}").with_traceback(error.__traceback__)
+    if isinstance(error, pytest.fail.Exception):
+        return AssertionError(str(error)).with_traceback(error.__traceback__)
+    return error

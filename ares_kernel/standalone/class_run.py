@@ -1,0 +1,136 @@
+"""Grades a download with the pipeline, and writes the class's files into the output folder."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ares_kernel.grading.assignment import stored_seed
+from ares_kernel.grading.backups import remove
+from ares_kernel.grading.course_lock import sole_grader
+from ares_kernel.grading.isolation import IsolationDecision
+from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.pipeline import GradedAssignment, Pipeline
+from ares_kernel.grading.run.pools import Pool
+from ares_kernel.grading.run.run_folder import check_secrets_kept
+from ares_kernel.grading.selection import require_known
+from ares_kernel.report.grades import judged_points, write_grades
+from ares_kernel.report.writing import write_report
+from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
+from ares_kernel.standalone.downloads import open_download
+from ares_kernel.standalone.rosters import Grade, Roster, read_roster
+from ares_kernel.standalone.source import Inputs, add_solution, read_assignment, read_suite
+from ares_kernel.standalone.store import STUDENTS, OutputStore
+from ares_kernel.standalone.submissions import DownloadContext, DownloadSubmissions, records_in
+from ares_kernel.supervisor.process import leftovers
+from ares_kernel.util.errors import SetupError
+from ares_kernel.util.file_writing import require_writable
+
+_MAX_NAMED = 10
+
+
+class DownloadRun:
+    """One run of `ares grade --tests`. Mistakes in the instructor's files are found before any submission runs."""
+
+    def __init__(self, inputs: Inputs, options: GradingOptions, room: bool, command: str) -> None:
+        """`command` is the command line that the report offers for grading again."""
+        self._inputs = inputs
+        self._options = options
+        self._room = room
+        self._command = command
+        self.suite = read_suite(inputs)
+        if inputs.solution:
+            add_solution(self.suite, inputs.solution)
+        self._roster = read_roster(inputs.roster, inputs.column, self.suite.name) if inputs.roster else None
+        self._refuse_overwriting()
+
+    def _refuse_overwriting(self) -> None:
+        inputs = self._inputs
+        written = [inputs.output / name for name in (STUDENTS, ".ares", "grades.csv", "upload.csv", "report.csv")]
+        for path in (inputs.tests, inputs.submissions, inputs.roster):
+            if path and any(path.resolve().is_relative_to(each.resolve()) for each in written):
+                raise SetupError.at(path, None, "grading would overwrite it; choose another --output folder")
+        if inputs.output.resolve() in (self.suite.folder.resolve(), inputs.submissions.resolve()):
+            raise SetupError.at(inputs.output, None, "--output needs a folder of its own")
+
+    def grade(
+        self, pool: Pool, students: Sequence[str], on_start: Callable[[int], Callable[[int], None]]
+    ) -> GradedAssignment:
+        """`on_start` receives the number of submissions, and returns the function that shows the progress."""
+        inputs, options, suite = self._inputs, self._options, self.suite
+        records = records_in(str(inputs.output))
+        if self._room:
+            pool.check_room()
+        with self._scratch_folder() as scratch:
+            leftovers.remove_abandoned()
+            seed = stored_seed(records.folder, keep=not options.is_dry)
+            assignment = read_assignment(suite, inputs, options.policy, seed)
+            check_secrets_kept(assignment.config, str(suite.folder))
+            own = [*suite.paths, *(path for path in inputs.private_paths if path != inputs.submissions)]
+            download = open_download(inputs.submissions, scratch, suite.suffixes, own)
+            for student in set(students) - download.uploads.keys():
+                raise SetupError(f"{inputs.submissions} has no submission of {student!r}; use a name from grades.csv")
+            chosen = list(dict.fromkeys(students)) or list(download.uploads)
+            require_known(options.only, str(inputs.output), [(records.folder.name, student) for student in chosen])
+            context = DownloadContext(
+                name=suite.name,
+                assignment=assignment,
+                options=options,
+                root=str(inputs.output),
+                notebooks=list(suite.templates),
+                hides_tests=bool(suite.hidden),
+                room=self._room,
+                suite=suite,
+                uploads=download.uploads,
+            )
+            store = OutputStore(context)
+            pipeline = Pipeline(context, DownloadSubmissions(context), store, pool, on_start(len(chosen)))
+            graded = pipeline.grade(chosen, [inputs.output])
+            graded.warnings[:0] = [*suite.warnings, *download.warnings]
+            if names := [*assignment.public_files, *assignment.shared]:
+                graded.remarks.append(f"Each submission gets these files of yours: {_listed(names)}")
+            if not options.is_dry:
+                self._write_class_files(context, store, graded)
+        return graded
+
+    @contextlib.contextmanager
+    def _scratch_folder(self) -> Iterator[Path]:
+        """Locks the output folder, and yields a place to unpack the download that no student's code can read."""
+        output = self._inputs.output
+        if self._options.is_dry:
+            with sole_grader(str(output), is_dry=True), tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as name:
+                yield Path(name)
+            return
+        require_writable(output)
+        output.mkdir(parents=True, exist_ok=True)
+        scratch = output / ".ares" / "download"
+        with sole_grader(str(output)):
+            remove(scratch)  # of a run that was killed
+            try:
+                yield scratch
+            finally:
+                remove(scratch)
+
+    def _write_class_files(self, context: DownloadContext, store: OutputStore, graded: GradedAssignment) -> None:
+        output, config = self._inputs.output, context.assignment.config
+        rows = [store.row(record) for record in map(context.records.read, context.uploads) if record]
+        decision = IsolationDecision.load(context.records.folder)
+        in_process = decision.in_process if config.policy.solution_decides_isolation else {}
+        columns = self.suite.columns
+        write_grades(output, rows, columns)
+        graded.report = write_report(output, self.suite.name, config, rows, columns, in_process, command=self._command)
+        grades = [Grade(row.student, row.entry.lms_id, judged_points(row), row.max_points) for row in rows]
+        graded.warnings += _write_upload(self._roster, output / "upload.csv", grades)
+        if stale := [path.name for path in (output / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
+            graded.warnings.append(f"{output / STUDENTS} also has folders from another download: {_listed(stale)}")
+
+
+def _write_upload(roster: Roster | None, target: Path, grades: list[Grade]) -> list[str]:
+    if roster:
+        return roster.write_upload(target, grades)
+    return [f"{target} is from an earlier run; add --roster to update it"] if target.exists() else []
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(sorted(names)[:_MAX_NAMED]) + more

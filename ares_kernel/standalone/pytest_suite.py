@@ -1,0 +1,196 @@
+"""Turns pytest files into a suite with one generated test cell for each case."""
+
+import ast
+import json
+import keyword
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.util import decode_source
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from ares_kernel.assignment.cells import cell_id
+from ares_kernel.assignment.seal import MAX_BYTES, Solution
+from ares_kernel.assignment.sealing import imported_modules
+from ares_kernel.report.marks import Column
+from ares_kernel.standalone.suite import TestFileSuite, generated_test, notebook_of
+from ares_kernel.util.errors import SetupError, read_bounded
+
+MAX_CASES = 2000
+_COLLECTION_SECONDS = 120
+_RUNNER = "ares_kernel.runners.pytest_case"
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Place = tuple[str, int]  # a function's file and first line
+
+
+@dataclass(frozen=True)
+class Case:
+    """One item that pytest has collected."""
+
+    node_id: str
+    function: str  # the node id without parameters
+    number: int  # among the function's cases
+    points: float
+    is_hidden: bool
+    is_switched_off: bool
+    place: _Place
+
+    @property
+    def name(self) -> str:
+        """A hidden case is numbered, because its parameters would reveal its input."""
+        has_parameters = self.node_id != self.function
+        return f"{self.function}[hidden {self.number + 1}]" if self.is_hidden and has_parameters else self.node_id
+
+
+@dataclass(kw_only=True)
+class PytestSuite(TestFileSuite):
+    """Its tests run after the student's last cell."""
+
+    def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
+        hidden = {column.cell for column in self.hidden}
+        return {index: "" for index, cell in enumerate(notebook.cells) if cell_id(cell) in hidden}
+
+
+def read_pytest_suite(name: str, paths: list[Path]) -> PytestSuite:
+    """`paths` are in one folder. A conftest.py there is used too."""
+    folder = paths[0].parent
+    prefix = f"{paths[0].name}::" if len(paths) == 1 else ""
+    paths = [*paths, *folder.glob("conftest.py")]
+    sources = {path.name: read_source(path) for path in paths}
+    trees = {path.name: _parse(path, sources[path.name]) for path in paths}
+    collected = _collect(folder, sources)
+    cases = [case for case in collected if not case.is_switched_off]
+    if not cases:
+        raise SetupError.at(paths[0], None, "pytest finds no test to run; the name of a test function starts with test")
+    if len(cases) > MAX_CASES:
+        raise SetupError.at(paths[0], None, f"it has more than the limit of {MAX_CASES:,} test cases")
+
+    used = _names_by_test(trees, {case.place for case in collected})
+    cells, hidden = [], set()
+    for case in cases:
+        title = case.name.removeprefix(prefix)
+        code = f"from {_RUNNER} import run_case\nrun_case({case.function!r}, {case.number})"
+        cells.append(generated_test(title, case.points, code, used.get(case.place, ())))
+        if case.is_hidden:
+            hidden.add(Column(name, title, case.points))
+
+    secret = {case.place for case in collected} - {case.place for case in collected if not case.is_hidden}
+    expected = sorted({name for tree in trees.values() for name in _read_from_notebook(tree)})
+    left_out = ", ".join(case.name.removeprefix(prefix) for case in collected if case.is_switched_off)
+    return PytestSuite(
+        name=name,
+        folder=folder,
+        paths=paths,
+        templates={name: notebook_of(cells)},
+        hidden=hidden,
+        test_files=sources,
+        visible_test_files={file: _without_hidden(file, sources[file], trees[file], secret) for file in sources},
+        expected=Solution(names=tuple(expected), classes=tuple(each for each in expected if each[0].isupper())),
+        imports={_RUNNER, *imported_modules([node for tree in trees.values() for node in tree.body])},
+        warnings=[f"these tests are marked skip or xfail, so they do not count: {left_out}"] if left_out else [],
+    )
+
+
+def read_source(path: Path) -> str:
+    try:
+        return decode_source(read_bounded(path, MAX_BYTES))
+    except (SyntaxError, UnicodeError) as error:
+        raise SetupError.at(path, None, f"it cannot be read as Python source ({error})") from None
+
+
+def _parse(path: Path, source: str) -> ast.Module:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        raise SetupError.at(path, getattr(error, "lineno", None), f"it is not valid Python: {error}") from None
+    for node in ast.walk(tree):
+        is_call = isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "run_cell"
+        if isinstance(node, ast.Call) and is_call and not node.args and "name" not in (k.arg for k in node.keywords):
+            raise SetupError.at(path, node.lineno, 'in a test file, run_cell needs a tag, as in run_cell("total")')
+    return tree
+
+
+def _collect(folder: Path, sources: Mapping[str, str]) -> list[Case]:
+    # The sandbox does not pass pytest's variables on, so they must not change what is collected either.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    with tempfile.NamedTemporaryFile(suffix=".json") as answer:
+        try:
+            done = subprocess.run(
+                [sys.executable, "-B", "-P", "-m", "ares_kernel.standalone.pytest_collection", answer.name],
+                input=json.dumps(sources).encode(),
+                cwd=folder,
+                env=environment | {"PYTHONHASHSEED": "0"},
+                capture_output=True,
+                timeout=_COLLECTION_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise SetupError(f"{', '.join(sources)}: loading the tests took over {_COLLECTION_SECONDS} s") from None
+        data = answer.read()
+    if not data:
+        raise SetupError(f"pytest cannot load the tests: {done.stderr.decode(errors='replace')[-1000:]}")
+    found = json.loads(data)
+    if "error" in found:
+        raise SetupError(found["error"])
+    return [Case(**case | {"place": tuple(case["place"])}) for case in found["cases"]]
+
+
+def _read_from_notebook(tree: ast.AST) -> Iterator[str]:
+    """Yields `f` for `notebook.f` and `self.notebook.f`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "attr", getattr(node.value, "id", "")) == "notebook":
+            yield node.attr
+
+
+def _first_line(function: _Function) -> int:
+    return min(node.lineno for node in (function, *function.decorator_list))
+
+
+def _names_by_test(trees: Mapping[str, ast.Module], places: Collection[_Place]) -> dict[_Place, set[str]]:
+    """Estimates the student's names that each test reads: every attribute and string in it, or in shared code."""
+    tests: dict[_Place, set[str]] = {}
+    shared: set[str] = set()
+    for file, tree in trees.items():
+        pending: list[tuple[ast.AST, set[str]]] = [(tree, shared)]
+        while pending:
+            node, names = pending.pop()
+            if isinstance(node, _Function) and (file, _first_line(node)) in places:
+                names = tests[file, _first_line(node)] = set()
+            word = node.attr if isinstance(node, ast.Attribute) else getattr(node, "value", None)
+            if isinstance(word, str) and word.isidentifier() and not keyword.iskeyword(word):
+                names.add(word)
+            pending += [(child, names) for child in ast.iter_child_nodes(node)]
+    return {place: names | shared for place, names in tests.items()}
+
+
+def _without_hidden(file: str, source: str, tree: ast.Module, hidden: Collection[_Place]) -> str:
+    """Removes the hidden test functions and the values of hidden parameters. All line numbers stay the same."""
+    lines = source.encode().split(b"\n")  # the tree counts columns in bytes
+    spans: list[tuple[int, int, _Function | ast.Call, bytes, bytes]] = []
+    pending: list[ast.AST] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, _Function) and (file, _first_line(node)) in hidden:
+            spans.append((_first_line(node), node.col_offset, node, b"pass", b""))
+        elif isinstance(node, ast.Call) and _is_hidden_parameter(node):
+            empty = f"{ast.unparse(node.func)}({'None, ' * len(node.args)}"
+            spans.append((node.lineno, node.col_offset, node, empty.encode(), b")"))
+        else:
+            pending += ast.iter_child_nodes(node)
+    for first, column, node, opening, closing in sorted(spans, key=lambda span: span[:2], reverse=True):
+        last = node.end_lineno or first
+        text = opening + b"\n" * (last - first) + closing
+        lines[first - 1 : last] = (lines[first - 1][:column] + text + lines[last - 1][node.end_col_offset :]).split(
+            b"\n"
+        )
+    return b"\n".join(lines).decode()
+
+
+def _is_hidden_parameter(call: ast.Call) -> bool:
+    marks = [ast.unparse(each.value) for each in call.keywords if each.arg == "marks"]
+    is_plain = not any(isinstance(argument, ast.Starred) for argument in call.args)
+    return is_plain and ast.unparse(call.func).endswith("param") and any("mark.hidden" in text for text in marks)

@@ -1,0 +1,161 @@
+"""Reads the assignment that `--tests` names: its tests, its policy, its data and the solution."""
+
+import fnmatch
+import os
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.assignment.reading import unsealed_config
+from ares_kernel.assignment.seal import SealedNotebook, Solution
+from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook, solution_of
+from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
+from ares_kernel.grading.assignment import NEVER_COPIED, Assignment
+from ares_kernel.grading.files import MAX_FILES, Files
+from ares_kernel.grading.shared_files import find_shared
+from ares_kernel.policy.discovery import find_policy
+from ares_kernel.standalone.notebook_suite import has_tests, read_notebook_suite
+from ares_kernel.standalone.rosters import is_roster
+from ares_kernel.standalone.suite import IGNORED, Suite
+from ares_kernel.util.errors import SetupError, require_extra
+
+_TEST_FILES = ("test_*.py", "*_test.py")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The paths on the command line, as absolute paths."""
+
+    tests: Path
+    submissions: Path
+    output: Path
+    solution: Path | None = None
+    roster: Path | None = None
+    column: str | None = None
+
+    @property
+    def private_paths(self) -> list[Path]:
+        """The paths that are neither data nor readable for a student's code."""
+        return [path for path in (self.submissions, self.output, self.solution, self.roster) if path]
+
+
+def read_suite(inputs: Inputs) -> Suite:
+    path = inputs.tests
+    if not path.exists():
+        raise SetupError.at(path, None, "there is no such file or folder")
+    if path.is_dir():
+        paths = _tests_in(path, inputs.private_paths)
+    elif path.suffix in (".py", ".ipynb"):
+        paths = [path]
+    else:
+        raise SetupError.at(path, None, "--tests needs a pytest file, a notebook, or a folder that contains either")
+    name = paths[0].stem if len(paths) == 1 else path.name
+    if paths[0].suffix == ".ipynb":
+        return read_notebook_suite(name, paths)
+    require_extra("pytest", "pytest", "a pytest file")
+    from ares_kernel.standalone.pytest_suite import read_pytest_suite
+
+    return read_pytest_suite(name.removeprefix("test_").removesuffix("_test") or name, paths)
+
+
+def _tests_in(folder: Path, others: Collection[Path]) -> list[Path]:
+    files = [path for path in sorted(folder.glob("[!.]*")) if path.is_file() and path not in others]
+    modules = [path for path in files if _is_test_file(path.name)]
+    notebooks = [path for path in files if path.suffix == ".ipynb" and has_tests(read_notebook(path))]
+    if modules and notebooks:
+        cause = f"both {modules[0].name} and {notebooks[0].name} contain tests; give one of them to --tests"
+        raise SetupError.at(folder, None, cause)
+    if not modules and not notebooks:
+        raise SetupError.at(folder, None, "it has neither a test_*.py file nor a notebook with test cells")
+    return modules or notebooks
+
+
+def _is_test_file(name: str) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in _TEST_FILES)
+
+
+def add_solution(suite: Suite, path: Path) -> None:
+    if len(suite.templates) > 1:
+        raise SetupError("--solution is one notebook, but the tests are in several; put the solutions into those")
+    suite.solutions = dict.fromkeys(suite.templates, read_notebook(path))
+
+
+def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed: int) -> Assignment:
+    own = [*suite.paths, *inputs.private_paths]
+    config = _config(suite, policy_file, own)
+    files = _data_files(suite.folder, own, config) if suite.data is None else suite.data
+    left_out = [path.relative_to(suite.folder).as_posix() for path in own if path.is_relative_to(suite.folder)]
+    config, shared = find_shared(config, IGNORED, {*NEVER_COPIED, *left_out})
+    sealed = {name: _seal(suite, name, config) for name in suite.templates}
+    notebooks = [*suite.templates.values(), *suite.solutions.values()]
+    return Assignment(
+        config=config.changed(seal=make_seal(sealed, {})),
+        templates=suite.templates,
+        files={name: file for name, file in files.items() if name not in shared and name not in NEVER_COPIED},
+        imports=sorted(suite.imports.union(*(imported_by(notebook.cells) for notebook in notebooks))),
+        seed=seed,
+        shared=shared,
+    )
+
+
+def _config(suite: Suite, policy_file: Path | None, own: list[Path]) -> SandboxConfig:
+    config = unsealed_config(suite.folder, find_policy(suite.folder, policy_file))
+    for name, module in config.modules.items():
+        if module.source == ABSENT_MODULE:
+            raise SetupError(f"{config.policy_file}: trusted.modules names {name}, but {suite.folder} lacks its file")
+    if config.policy_file is None:
+        suite.warnings.append(
+            f"there is no ares.yaml in {suite.folder}, so students may use only the standard library and no files;"
+            " `ares init` writes a starter policy"
+        )
+    if config.policy_file is None or (config.policy.solution_decides_isolation and not suite.solutions):
+        config = config.with_isolation(True)
+    originals = [suite.folder / name for name in config.policy.grading.private]
+    originals += [Path(module.path) for module in config.modules.values() if module.is_private]
+    return config.changed(
+        test_files=suite.test_files,
+        private=(config.folder,),
+        secret=(*config.secret, *map(os.path.realpath, own)),
+        originals=tuple(map(os.path.realpath, originals)),
+    )
+
+
+def _seal(suite: Suite, name: str, config: SandboxConfig) -> SealedNotebook:
+    cells = suite.templates[name].cells
+    solved = solution_of(suite.combine(name, suite.solutions[name]).cells if suite.solutions else cells)
+    both = {part: tuple(sorted({*names, *getattr(suite.expected, part)})) for part, names in vars(solved).items()}
+    return replace(seal_notebook(cells, config.policy, f"{name}.ipynb"), solution=Solution(**both))
+
+
+def _data_files(folder: Path, own: Collection[Path], config: SandboxConfig) -> Files:
+    """Returns the folder's files, without anything that looks like tests, solutions, submissions or grades."""
+    files: Files = {}
+    real = {path.resolve() for path in own}
+    pending = [folder]
+    while pending:
+        for path in sorted(pending.pop().iterdir()):
+            name = path.relative_to(folder).as_posix()
+            if path.resolve() in real or not (config.policy.grading.is_private(name) or _may_be_data(path)):
+                continue
+            if path.is_file():
+                files[name] = path
+            elif path.is_dir() and not path.is_symlink():
+                pending.append(path)
+        if len(files) > MAX_FILES:
+            raise SetupError.at(folder, None, f"it has over {MAX_FILES:,} files; give the tests their own folder")
+    return files
+
+
+def _may_be_data(path: Path) -> bool:
+    name = path.name
+    if name.startswith(".") or name in ("conftest.py", *IGNORED) or path.suffix == ".ipynb" or _is_test_file(name):
+        return False
+    if path.is_dir():  # a virtual environment, an output folder, or other notebooks
+        return not ((path / "pyvenv.cfg").exists() or (path / ".ares").exists() or any(path.rglob("*.ipynb")))
+    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return not any(member.lower().endswith((".ipynb", ".zip")) for member in archive.namelist())
+    return not (path.suffix.lower() == ".csv" and is_roster(path))

@@ -1,0 +1,66 @@
+"""The submissions of a download: from a student's folder to a job that can run anywhere."""
+
+import functools
+from dataclasses import dataclass
+
+from nbformat import NotebookNode
+
+from ares_kernel.grading.adapter import GradingContext, Submissions
+from ares_kernel.grading.inputs import submission_digest
+from ares_kernel.grading.records import Records
+from ares_kernel.grading.run.jobs import GradingJob
+from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.standalone.downloads import Upload
+from ares_kernel.standalone.suite import IGNORED, Suite
+from ares_kernel.util.errors import SetupError
+
+
+def records_in(output: str) -> Records:
+    """An output folder has one set of files for each student, so it has one set of records under any name."""
+    return Records(output, "records")
+
+
+@dataclass(kw_only=True)
+class DownloadContext(GradingContext):
+    """Its `root` is the output folder."""
+
+    suite: Suite
+    uploads: dict[str, Upload]
+
+    @functools.cached_property
+    def records(self) -> Records:
+        return records_in(self.root)
+
+
+class DownloadSubmissions(Submissions):
+    """Combines each upload with the suite's tests."""
+
+    def __init__(self, context: DownloadContext) -> None:
+        self._context = context
+        self._suite = context.suite
+
+    def digest(self, student: str) -> str:
+        return submission_digest(self._context.uploads[student].folder, IGNORED)
+
+    def read(self, student: str) -> Submission:
+        upload = self._context.uploads[student]
+        try:
+            submission = self._suite.read(upload.folder, self._context.assignment.shared)
+        except (SetupError, PermissionError) as error:
+            submission = Submission(unreadable={"": str(error)})
+        submission.remarks += upload.remarks
+        return submission
+
+    def make_job(self, student: str, submission: Submission) -> GradingJob:
+        assignment = self._context.assignment
+        job = assignment.new_job(self._suite.folder, submission, submission.files, self._context.room)
+        job.visible_test_files = self._suite.visible_test_files
+        for name, submitted in submission.notebooks.items():
+            notebook = self._suite.combine(name, submitted)
+            submission.notebooks[name] = NotebookNode()  # its old outputs can be large
+            assignment.add_notebook(job, name, notebook, self._suite.visible_texts(name, notebook))
+        return job
+
+    def solution_job(self) -> GradingJob | None:
+        solutions = self._suite.solutions
+        return self.make_job("", Submission(dict(solutions))) if solutions else None

@@ -1,0 +1,119 @@
+"""The instructor's tests in a form that does not depend on the kind of file that `--tests` names."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode, from_dict
+from nbformat.v4 import new_notebook
+
+from ares_kernel.assignment.cells import USED_NAMES, cell_id, spec_of, tags_of
+from ares_kernel.assignment.seal import Solution
+from ares_kernel.grading.files import Files
+from ares_kernel.grading.run.jobs import JobOutcome
+from ares_kernel.grading.submission.reading import Submission, read_submission
+from ares_kernel.grading.submission.rebuild import student_cell
+from ares_kernel.grading.submission.recognition import EXPECTED_NAMES
+from ares_kernel.report.marks import Column
+from ares_kernel.report.rows import Row
+from ares_kernel.supervisor.notebook_run import RunOptions
+
+IGNORED = (".ipynb_checkpoints", "*.pyc", "__pycache__", ".git", "__MACOSX", ".DS_Store")
+
+
+@dataclass(kw_only=True)
+class Suite(ABC):
+    """The tests of one assignment. Each test is a test cell of a template."""
+
+    name: str
+    folder: Path  # the search for the policy starts here
+    paths: list[Path]  # the files that contain the tests
+    templates: dict[str, NotebookNode]  # by the name of each notebook that students hand in
+    hidden: set[Column] = field(default_factory=set)
+    solutions: dict[str, NotebookNode] = field(default_factory=dict)
+    test_files: dict[str, str] = field(default_factory=dict)  # the sources that generated test cells run
+    visible_test_files: dict[str, str] = field(default_factory=dict)  # the same without hidden tests
+    expected: Solution = field(default_factory=Solution)  # what the test files ask the student to define
+    imports: set[str] = field(default_factory=set)  # the modules that the test files need
+    data: Files | None = None  # None means the other files in `folder`
+    suffixes: tuple[str, ...] = (".ipynb", ".zip")  # of a submission that is a single file
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [
+            Column(name, str(spec.id), spec.max_points)
+            for name, template in self.templates.items()
+            for spec in map(spec_of, template.cells)
+            if spec.role == "test"
+        ]
+
+    def read(self, folder: Path, shared: Collection[str]) -> Submission:
+        return read_submission(folder, self.templates, self.templates, IGNORED, shared)
+
+    @abstractmethod
+    def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
+        """Returns the notebook to run: the student's cells and the instructor's."""
+
+    @abstractmethod
+    def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
+        """Maps the index of each cell with hidden tests to its text without them."""
+
+    def adjust(self, row: Row) -> Row:
+        """Applies any rule by which the total is not the sum of the tests' points."""
+        return row
+
+    def gradescope_results(self, row: Row, outcome: JobOutcome) -> Mapping[str, Any] | None:
+        """Returns the content of results.json, if this kind of tests has its own."""
+        return None
+
+
+@dataclass(kw_only=True)
+class TestFileSuite(Suite):
+    """Tests that are in Python files. They fit any notebook, and their one template has only generated cells."""
+
+    def read(self, folder: Path, shared: Collection[str]) -> Submission:
+        wanted = {self.name: new_notebook(metadata={EXPECTED_NAMES: list(self.expected.names)})}
+        submission = read_submission(folder, wanted, wanted, IGNORED, shared)
+        if submission.notebooks and not submission.remarks and (others := sorted(submission.notebook_files)):
+            submission.notes.append(f"{self.name}.ipynb was graded, but the submission also has {others[0]}")
+        # Students were not told a file name, so another one is only worth a remark if there was a choice.
+        if not submission.notebook_files:
+            submission.remarks = [text for text in submission.remarks if f"{self.name}.ipynb is missing" not in text]
+        return submission
+
+    def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
+        return notebook_of([*map(self.student_cell, submitted.cells), *copy.deepcopy(self.templates[name].cells)])
+
+    def student_cell(self, theirs: NotebookNode) -> NotebookNode:
+        """Keeps the id and the tags by which a test may pass the cell to `run_cell`."""
+        cell = student_cell(theirs, ())
+        tags = [
+            tag
+            for tag in dict.fromkeys(filter(None, [cell_id(theirs), *tags_of(theirs)]))
+            if tag == RunOptions.skip_cells_with_tag
+            or (not tag.startswith("ares") and any(tag in source for source in self.test_files.values()))
+        ]
+        if tags:
+            cell.metadata.tags = tags
+        return cell
+
+
+def generated_test(name: str, points: float, code: str, used_names: Iterable[str]) -> NotebookNode:
+    marks = {"grade": True, "grade_id": name, "points": points, "locked": True, "solution": False, "schema_version": 3}
+    metadata = {"nbgrader": marks, USED_NAMES: sorted(used_names)}
+    cell: NotebookNode = from_dict(
+        {"cell_type": "code", "source": code, "metadata": metadata, "outputs": [], "execution_count": None}
+    )
+    return cell
+
+
+def notebook_of(cells: list[NotebookNode]) -> NotebookNode:
+    notebook: NotebookNode = new_notebook()
+    notebook.cells = cells
+    for number, cell in enumerate(cells, 1):
+        cell.id = f"cell-{number}"
+    return notebook

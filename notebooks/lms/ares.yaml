@@ -1,0 +1,8 @@
+version: 1
+allow:
+  files:
+    - {path: temperatures.csv, access: [read]}
+limits:
+  timeout: 2
+trusted:
+  isolated: auto
