@@ -26,6 +26,7 @@ from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
 from ares_kernel.nbgrader.settings import Ares, course_timeout
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.submissions import CourseSubmissions
+from ares_kernel.nbgrader.submitted_folders import overlooked_work
 from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.supervisor.process import leftovers
 from ares_kernel.util.errors import SetupError
@@ -107,6 +108,9 @@ def _grade_assignment(
     graded = pipeline.grade(students, course_from(converter.coursedir).folders("autograded"))
     if graded.results:
         graded.warnings[:0] = _setting_warnings(context)
+    with context.gradebook.transaction(keep=False) as book:
+        assignments = [assignment.name for assignment in book.assignments]
+    graded.warnings += overlooked_work(converter, context.name, assignments)
     if not context.options.is_dry:
         graded.report = report(converter, context.gradebook, context.name, context.assignment.config, one_of_several)
         if output := context.options.output:

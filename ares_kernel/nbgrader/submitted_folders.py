@@ -5,10 +5,11 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ares_kernel.grading.submission.archives import is_junk
 from ares_kernel.util.errors import SetupError
 
 if TYPE_CHECKING:
@@ -50,6 +51,45 @@ def submitted_folders(place: Callable[[str, str], str], assignment: str, student
 
 def _readings(name: str) -> list[str]:
     return [name] if name == "*" else list(dict.fromkeys([glob.escape(name), name]))
+
+
+def overlooked_work(converter: "Autograde", assignment: str, assignments: Collection[str]) -> list[str]:
+    """Returns warnings about the entries that no assignment would grade. `assignments` are all of the course's."""
+    from ares_kernel.hosts.nbgrader import input_folder
+
+    course = converter.coursedir
+    if course.student_id != "*":
+        return []
+    strays = stray_entries(functools.partial(input_folder, converter), assignment, assignments)
+    expected = os.path.relpath(input_folder(converter, assignment, "STUDENT"), course.root)
+    return [f"{os.path.relpath(path, course.root)} was not graded, because it is not in {expected}/" for path in strays]
+
+
+def stray_entries(place: Callable[[str, str], str], assignment: str, assignments: Collection[str]) -> list[Path]:
+    """Lists the files that are in no assignment's folder, and the unknown folders of students without a submission."""
+    shape = Path(place(assignment, _STUDENT))
+    level = next((path for path in (shape, shape.parent) if path.name == _STUDENT), None)
+    if level is None:  # with another directory_structure, the neighbouring entries need not be submissions
+        return []
+    strays = []
+    for entry in _visible(level.parent):
+        if not os.path.isdir(entry):
+            strays.append(entry)
+            continue
+        own = Path(place(assignment, entry.name))
+        if own == entry:  # the students' folders are inside the assignment's
+            continue
+        known = {Path(place(name, entry.name)) for name in assignments}
+        for path in _visible(own.parent):
+            is_misnamed = not os.path.isdir(own) and path not in known and _visible(path)
+            if is_misnamed or not os.path.isdir(path):
+                strays.append(path)
+    return strays
+
+
+def _visible(folder: Path) -> list[Path]:
+    paths = (Path(folder, name) for name in sorted(glob.glob("*", root_dir=folder)))
+    return [path for path in paths if not is_junk(path.name, ["Thumbs.db"])]
 
 
 def check_student_id(student: str) -> None:

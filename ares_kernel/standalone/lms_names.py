@@ -44,10 +44,12 @@ def lms_names(is_folder: Mapping[str, bool]) -> dict[str, LmsName]:
 
 def _parse(name: str, is_folder: bool) -> LmsName | None:
     name = unicodedata.normalize("NFC", name)
-    if match := _MOODLE.fullmatch(name):
-        return LmsName(match["student"], match["id"] or "", "" if is_folder else match["file"] or name)
-    match = _CANVAS_ANONYMOUS.fullmatch(name) or _CANVAS.fullmatch(name)
-    if not match or is_folder:
+    match = None if is_folder else _CANVAS_ANONYMOUS.fullmatch(name) or _CANVAS.fullmatch(name)
+    moodle = _MOODLE.fullmatch(name)
+    # The student chooses the end of the name, so the LMS whose part ends first is the one that made it.
+    if moodle and not (match and 0 < match.start("file") <= moodle.end("student") + 1):
+        return LmsName(moodle["student"], moodle["id"] or "", "" if is_folder else moodle["file"] or name)
+    if not match:
         return None
     lms_id = match.groupdict().get("id", "")
     return LmsName(match["student"] or lms_id, lms_id, match["file"] or match["page"], True, bool(match["late"]))

@@ -4,6 +4,7 @@ The formats are those of Canvas's `lib/gradebook_exporter.rb` and Moodle's `mod/
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from ares_kernel.standalone.sheets import Sheet, number_in
@@ -33,6 +34,7 @@ class Layout:
     column: int
     maximum: str
     has_group_ids: bool  # whether an id in a download can be a group's
+    is_guess: bool = False  # whether the column was chosen only because there is no other
 
 
 def is_lms_sheet(sheet: Sheet) -> bool:
@@ -53,8 +55,12 @@ def layout_of(sheet: Sheet, column: str | None, assignment: str) -> Layout | Non
     return None
 
 
+def _title(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()  # some languages have brackets of their own
+
+
 def _names(sheet: Sheet) -> list[str]:
-    return [name.strip().casefold() for name in sheet.header]
+    return list(map(_title, sheet.header))
 
 
 def _words(text: str) -> list[str]:
@@ -98,11 +104,12 @@ def _canvas_layout(sheet: Sheet, column: str | None, assignment: str) -> Layout:
     if not titles:
         raise SetupError("it has no column for an assignment; publish the assignment in Canvas, and export again")
     if column is not None:
-        fitting = [index for index, title in titles.items() if column.strip().casefold() in (title, names[index])]
+        fitting = [index for index, title in titles.items() if _title(column) in (title, names[index])]
     else:
-        fitting = [index for index, title in titles.items() if len(titles) == 1 or _words(title) == _words(assignment)]
-    index = _choose(sheet, fitting, list(titles), column)
-    return Layout(members, index, possible[index], has_group_ids=False)
+        fitting = [index for index, title in titles.items() if _words(title) == _words(assignment)]
+    is_guess = column is None and not fitting and len(titles) == 1
+    index = _choose(sheet, list(titles) if is_guess else fitting, list(titles), column)
+    return Layout(members, index, possible[index], has_group_ids=False, is_guess=is_guess)
 
 
 def _moodle_members(sheet: Sheet) -> list[Member]:
@@ -131,13 +138,13 @@ def _moodle_columns(sheet: Sheet) -> list[int]:
 
 def _moodle_layout(sheet: Sheet, members: list[Member], column: str | None) -> Layout:
     names = _names(sheet)
-    wanted = _MOODLE_GRADE if column is None else (column.strip().casefold(),)
+    wanted = _MOODLE_GRADE if column is None else (_title(column),)
     likely = _moodle_columns(sheet)
     fitting = [index for index, name in enumerate(names) if name in wanted] or (likely if column is None else [])
     if (fitting or column is None) and not set(fitting) & set(likely):
         raise SetupError(
-            "it has no column of points that is followed by the maximum grade; "
-            "set the assignment's grade type in Moodle to Point, and download the grading worksheet again"
+            "it has no column of points that is followed by the same maximum grade in every row; check that the "
+            "assignment's grade type in Moodle is Point, and use the grading worksheet without editing it"
         )
     index = _choose(sheet, fitting, likely, column)
     return Layout(members, index, sheet.rows[0][index + 1], has_group_ids=True)

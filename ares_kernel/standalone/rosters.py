@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ares_kernel.standalone.roster_formats import Layout, Member, is_lms_sheet, layout_of
+from ares_kernel.standalone.roster_formats import Layout, is_lms_sheet, layout_of
 from ares_kernel.standalone.sheets import Sheet, is_formula, number_in, parse_sheet
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.util.file_writing import save
@@ -83,6 +83,8 @@ class Roster:
                 findings["have a cell that starts like a formula, so it now starts with '"].append(member.name)
         save(target, self._sheet.text([[f"'{cell}" if is_formula(cell) else cell for cell in row] for row in rows]))
         listed = [f"{target.name}: these students {finding}: {'; '.join(names)}" for finding, names in findings.items()]
+        if self._layout.is_guess:
+            listed.insert(0, f'{target.name}: the grades are in "{self.column}", the only assignment in the roster')
         return [*self._maximum_warnings(target, grades), *listed]
 
     def _match(self, grades: list[Grade], findings: dict[str, list[str]]) -> dict[int, list[Grade]]:
@@ -101,7 +103,7 @@ class Roster:
             if len({member.lms_id for member in members}) > 1:
                 findings["match several rows, so their grades were not entered"].append(grade.student)
                 continue
-            if grade.lms_id and not _names_agree(grade.student, members[0]):
+            if grade.lms_id and not _names_agree(grade.student, members[0].name, self._layout.has_group_ids):
                 outcome = "not entered" if self._layout.has_group_ids else "entered"
                 finding = f"have another name in the roster, as a group would, and their grades were {outcome}"
                 findings[finding].append(f"{grade.student}, whose id is that of {members[0].name}")
@@ -152,8 +154,14 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip().casefold()
 
 
-def _names_agree(student: str, member: Member) -> bool:
-    """Returns whether a part of the roster's name is in the download's, where Canvas joins the parts."""
-    letters = "".join(re.findall(r"[^\W\d_]+", _folded(student)))
-    words = re.findall(r"[^\W\d_]+", _folded(member.name))
-    return not letters or letters in "".join(words) or any(len(word) > 1 and word in letters for word in words)
+def _words(name: str) -> set[str]:
+    """Leaves out punctuation, which an LMS removes from the names of files."""
+    return {"".join(filter(str.isalpha, word)) for word in re.split(r"[\s_]", _folded(name))} - {""}
+
+
+def _names_agree(in_download: str, in_roster: str, needs_whole_word: bool) -> bool:
+    """Returns whether the two names have a part in common. Canvas joins the parts, so it has no whole words."""
+    ours, theirs = _words(in_download), _words(in_roster)
+    if needs_whole_word:
+        return len("".join(ours & theirs)) > 1
+    return not ours or any(word in joined for word in theirs for joined in ours)

@@ -1,0 +1,120 @@
+import pytest
+
+from ares_kernel.standalone.rosters import Grade, is_roster, read_roster
+from ares_kernel.util.errors import SetupError
+
+# The places for the grades are {ann} and {bo}.
+CANVAS = """\
+Student,ID,SIS User ID,SIS Login ID,Section,Quiz (7),HW 1 (8),Current Score
+,,,,,,Manual Posting,
+    Points Possible,,,,,5.00,10.00,(read only)
+"Lee, Ann",11,007,alee,A,4.00,{ann},80.00
+"O'Neil, Bo",12,008,boneil,A,,{bo},
+"""
+MOODLE = """\
+\ufeffIdentifier,Full name,Email address,Status,Grade,Maximum Grade,Grade can be changed,\
+Last modified (submission),Last modified (grade),Feedback comments
+Participant 11,Ann Lee,ann@example.org,Submitted,{ann},10.00,Yes,"Monday, 5 May 2025, 9:00 AM",-,"one
+two"
+Participant 12,Bo O'Neil,bo@example.org,No submission,{bo},10.00,Yes,-,-,
+"""
+GERMAN = """\
+ID;Vollständiger Name;Status;Bewertung;Bestwertung;Zuletzt geändert (Abgabe);Zuletzt geändert (Bewertung)\r
+Teilnehmer/in11;Ann Lee;Abgegeben;{ann};10,00;-;-\r
+Teilnehmer/in12;Bo O'Neil;Abgegeben;{bo};10,00;-;-\r
+"""
+FRENCH = GERMAN.replace("Bewertung", "Note").replace("Teilnehmer/in", "Participant")
+
+
+@pytest.fixture
+def upload(work):
+    def written(sheet, *grades, column=None, assignment="hw1", ann="", bo=""):
+        (work / "roster.csv").write_bytes(sheet.format(ann=ann, bo=bo).encode())
+        roster = read_roster(work / "roster.csv", column, assignment)
+        warnings = roster.write_upload(work / "upload.csv", [Grade(*grade, 10) for grade in grades])
+        return (work / "upload.csv").read_bytes().decode(), "\n".join(warnings)
+
+    return written
+
+
+@pytest.mark.parametrize(("sheet", "grade"), [(CANVAS, "7.5"), (MOODLE, "7.5"), (GERMAN, "7,5"), (FRENCH, "7,5")])
+def test_only_the_grades_change(upload, work, sheet, grade):
+    assert upload(sheet, ("Bo ONeil", "12", 0), ("Ann Lee", "11", 7.5)) == (sheet.format(ann=grade, bo="0"), "")
+    assert is_roster(work / "roster.csv")
+
+
+def test_students_on_one_side_and_unjudged_work_are_listed_and_get_no_grade(upload):
+    text, warnings = upload(CANVAS, ("leeann", "11", None), ("cy", "13", 5))
+    assert text == CANVAS.format(ann="", bo="")
+    for words in ("not in the roster: cy", "no submission: O'Neil, Bo", "could not be judged: leeann"):
+        assert words in warnings
+
+
+def test_an_earlier_grade_is_only_replaced_by_a_new_one(upload):
+    text, warnings = upload(CANVAS, ("leeann", "11", None), ("oneilbo", "12", 5), ann="3.00", bo="4.00")
+    assert text == CANVAS.format(ann="3.00", bo="5") and "oneilbo (4.00, now 5)" in warnings
+    assert upload(CANVAS, ("leeann", "11", 5), ann="EX")[0] == CANVAS.format(ann="EX", bo="")
+
+
+@pytest.mark.parametrize(("sheet", "name"), [(CANVAS, "ALee"), (MOODLE, "ann lee"), (MOODLE, "ann@example.org")])
+def test_without_an_id_a_login_or_a_whole_name_matches(upload, sheet, name):
+    assert upload(sheet, (name, "", 5), ("Bo", "", 6))[0] == sheet.format(ann="5", bo="")
+
+
+def test_an_ambiguous_match_gets_no_grade(upload):
+    twins = MOODLE.replace("Bo O'Neil", "Ann Lee")
+    text, warnings = upload(twins, ("Ann Lee", "", 5))
+    assert text == twins.format(ann="", bo="") and "match several rows" in warnings
+    assert upload(twins, ("Ann Lee_11", "11", 5), ("Ann Lee_12", "12", 6))[0] == twins.format(ann="5", bo="6")
+    text, warnings = upload(CANVAS, ("alee", "", 5), ("leeann", "11", 6))
+    assert text == CANVAS.format(ann="", bo="") and "share one row" in warnings
+
+
+@pytest.mark.parametrize("group", ["Team A", "Robots", "1"])
+def test_a_moodle_groups_id_is_not_taken_for_a_students(upload, group):
+    text, warnings = upload(MOODLE, (group, "12", 5))
+    assert text == MOODLE.format(ann="", bo="") and "as a group would" in warnings
+
+
+def test_anonymous_moodle_submissions_match(upload):
+    sheet = GERMAN.replace("Vollständiger Name;", "").replace("Ann Lee;", "").replace("Bo O'Neil;", "")
+    assert upload(sheet, ("Teilnehmerin_11", "11", 5))[0] == sheet.format(ann="5", bo="")
+
+
+def test_an_ambiguous_column_must_be_named(upload):
+    with pytest.raises(SetupError, match=r'--column with one of these: "Quiz \(7\)", "HW 1 \(8\)"'):
+        upload(CANVAS, assignment="hw")
+    with pytest.raises(SetupError, match="no column for grades"):
+        upload(CANVAS, column="Current Score")
+    text, warnings = upload(CANVAS, ("oneilbo", "12", 2), column="quiz")
+    assert text.endswith("boneil,A,2,,\n") and "maximum of 5 points, but the tests give 10" in warnings
+
+
+def test_the_only_assignment_is_named_if_its_title_differs(upload):
+    sheet = CANVAS.replace("Quiz (7)", "Notes")
+    text, warnings = upload(sheet, ("leeann", "11", 5), assignment="hw2")
+    assert text == sheet.format(ann="5", bo="") and 'the grades are in "HW 1 (8)"' in warnings
+
+
+def test_a_table_of_data_is_no_roster_but_a_sheet_with_wide_brackets_is(work):
+    (work / "data.csv").write_text("name,grade,most\nrun 1,2,3\n")
+    (work / "wide.csv").write_text(FRENCH.format(ann="", bo="").translate({40: 0xFF08, 41: 0xFF09}))
+    assert not is_roster(work / "data.csv") and is_roster(work / "wide.csv")
+
+
+def test_a_students_text_never_becomes_a_formula(upload):
+    text, warnings = upload(MOODLE.replace("No submission", "=1+1"))
+    assert ",'=1+1," in text and ",-,-," in text and "formula" in warnings
+
+
+@pytest.mark.parametrize("data", [b"", b"name,x,y\nann,2,3\n", b"\xff\xfeI\0D\0", b"PK\3\4\0\0"])
+def test_another_file_is_refused(work, data):
+    (work / "data.csv").write_bytes(data)
+    assert not is_roster(work / "data.csv")
+    with pytest.raises(SetupError, match=r"data\.csv: it "):
+        read_roster(work / "data.csv", None, "hw1")
+
+
+def test_a_moodle_scale_is_refused(upload):
+    with pytest.raises(SetupError, match="grade type"):
+        upload(MOODLE.replace("10.00", "Fail Pass"))
