@@ -51,6 +51,7 @@ class Assignment:
     seed: int
     shared: SharedFiles = field(default_factory=dict)  # read in place, and not part of `files`
     policy_files: Files = field(default_factory=dict)  # copied to the output folder, but not to a run
+    solution_digest: str = ""  # of a solution that is not part of the templates
 
     @property
     def public_files(self) -> Files:

@@ -51,7 +51,7 @@ def source_digest(source: Assignment) -> str:
     }
     modules = {name: module.source for name, module in source.config.modules.items()} | source.config.test_files
     shared = {name: (file.size, file.mtime_ns) for name, file in source.shared.items()}
-    return _digest([notebooks, modules, _fingerprints(source.files), shared])
+    return _digest([notebooks, modules, _fingerprints(source.files), shared]) + source.solution_digest
 
 
 def settings_digest(seed: int, hides_tests: bool) -> str:

@@ -1,5 +1,6 @@
 """Gives test files access to the names that the student's notebook has defined."""
 
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 
 from ares_kernel.rules import host
@@ -20,8 +21,29 @@ def _module() -> ModuleType:
     return host.current.module
 
 
+class StudentNames(Mapping[str, object]):
+    """The notebook's global names. Under isolation, a value is fetched only when it is read."""
+
+    def __getitem__(self, name: str) -> object:
+        try:
+            return getattr(_module(), name)
+        except AttributeError:
+            raise KeyError(name) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dir(_module()))
+
+    def __len__(self) -> int:
+        return len(dir(_module()))
+
+
 class StudentNotebook:
     """Its attributes are the notebook's global names, in whichever process they are."""
+
+    @property
+    def __dict__(self) -> StudentNames:  # type: ignore[override]
+        """`monkeypatch` and `mock.patch` look here to decide whether to restore a name or to delete it."""
+        return StudentNames()
 
     def __getattr__(self, name: str) -> object:
         try:

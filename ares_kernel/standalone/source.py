@@ -10,12 +10,13 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import unsealed_config
-from ares_kernel.assignment.seal import SealedNotebook, Solution
+from ares_kernel.assignment.seal import SealedNotebook, Solution, digest
 from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook, solution_of
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment
 from ares_kernel.grading.files import MAX_FILES, Files
 from ares_kernel.grading.shared_files import find_shared
+from ares_kernel.grading.submission.recognition import content
 from ares_kernel.policy.discovery import find_policy
 from ares_kernel.standalone.notebook_suite import has_tests, read_notebook_suite
 from ares_kernel.standalone.rosters import is_roster
@@ -98,6 +99,7 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
         imports=sorted(suite.imports.union(*(imported_by(notebook.cells) for notebook in notebooks))),
         seed=seed,
         shared=shared,
+        solution_digest=digest(repr([content(solution) for solution in suite.solutions.values()])),
     )
 
 
