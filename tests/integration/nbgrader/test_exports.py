@@ -26,7 +26,8 @@ def test_every_student_gets_files_without_the_hidden_tests(work, has_second_run)
     said = course.run("ares", "grade", "ps1", "--output", "out", status=None)
     assert ("shows no output" in said) != has_second_run
     rows = csv.DictReader((work / "out/grades.csv").read_text("utf-8-sig").splitlines())
-    assert {row["student"]: row["points"] for row in rows} == {"damaged": "", "nosy": "0.0", "right": "2.0"}
+    points = {row["student"]: row["points"] and float(row["points"]) for row in rows}
+    assert points == {"damaged": "", "nosy": 0, "right": 2}
     assert (work / "out/report.html").exists()
     assert "918273" in (work / "autograded/nosy/ps1/p.ipynb").read_text()
     files = texts_in(work / "out/students/nosy")
@@ -38,6 +39,7 @@ def test_every_student_gets_files_without_the_hidden_tests(work, has_second_run)
     assert all("not valid JSON" in text for text in texts_in(work / "out/students/damaged").values())
 
 
+@pytest.mark.slow
 def test_without_hidden_tests_the_graded_run_is_shown_and_a_dry_run_writes_nothing(work):
     course = Course(work, tests=TESTS[:1])
     course.submit("nosy", NOSY)

@@ -71,15 +71,13 @@ def test_a_number_that_students_share_is_no_id():
         (["ann/hw.ipynb", "ann/data/x.csv", "bo.zip"], {"ann": ["data/x.csv", "hw.ipynb"], "bo": ["bo.zip"]}),
         (["ann/hw.ipynb"], {"ann": ["hw.ipynb"]}),
         (["ann.ipynb", "bo/hw.pdf", "cy.ipynb"], {"ann": ["ann.ipynb"], "bo": ["hw.pdf"], "cy": ["cy.ipynb"]}),
-        (["ann.ipynb", "__MACOSX/._ann.ipynb", ".DS_Store"], {"ann": ["ann.ipynb"]}),
+        (["a.ipynb", "b.zip", "__MACOSX/._a.ipynb", ".DS_Store"], {"a": ["a.ipynb"], "b": ["b.zip"]}),
         (["hw/ann_1_5_a.ipynb", "hw/bo_2_6_b.ipynb"], {"ann": ["a.ipynb"], "bo": ["b.ipynb"]}),
     ],
 )
 def test_layouts(download, names, expected):
     found = download(*names)
-    assert {
-        student: [name for name in files if name[0] not in "._"] for student, files in contents(found).items()
-    } == expected
+    assert contents(found) == expected
     assert found.warnings == []
 
 
