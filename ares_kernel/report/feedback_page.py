@@ -11,7 +11,8 @@ from collections.abc import Mapping
 import jinja2
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import spec_of
+from ares_kernel.assignment.cells import USED_NAMES, spec_of
+from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.language import _, current_language
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.report.student_results import StudentResults, number, output_text, plain_text, shortened
@@ -27,9 +28,9 @@ def _template() -> jinja2.Template:
     return template
 
 
-def _output(output: NotebookNode) -> dict[str, str]:
+def _output(output: NotebookNode, names: CellNames) -> dict[str, str]:
     data = output.get("data", {})
-    text = shortened(output_text(output), _MAX_TEXT_LENGTH)
+    text = shortened(output_text(output, names), _MAX_TEXT_LENGTH)
     for kind in ("image/png", "image/jpeg"):
         encoded = "".join(str(data.get(kind, "")).split())
         if _BASE64.fullmatch(encoded):
@@ -39,13 +40,20 @@ def _output(output: NotebookNode) -> dict[str, str]:
     return {"text": text, "kind": "error" if output.output_type == "error" else ""}
 
 
-def _cell(cell: NotebookNode) -> dict[str, object]:
-    spec = spec_of(cell)
+def _cells(notebook: NotebookNode) -> list[dict[str, object]]:
+    """Leaves out the cells that only start a case of a test file. The table has their results."""
+    shown = ((index, cell) for index, cell in enumerate(notebook.cells) if USED_NAMES not in cell.metadata)
+    names = CellNames(notebook)
+    return [_cell(cell, name_of(notebook, index), names) for index, cell in shown]
+
+
+def _cell(cell: NotebookNode, name: str, names: CellNames) -> dict[str, object]:
     return {
         "kind": "code" if cell.cell_type == "code" else "prose",
-        "test": plain_text(spec.id or "") if spec.role == "test" else "",
+        "name": plain_text(name),  # as in the cards
+        "is_test": spec_of(cell).role == "test",
         "source": plain_text(cell.source),
-        "outputs": [_output(output) for output in cell.get("outputs", ())],
+        "outputs": [_output(output, names) for output in cell.get("outputs", ())],
     }
 
 
@@ -53,7 +61,7 @@ def feedback_page(results: StudentResults, notebooks: Mapping[str, NotebookNode]
     return _template().render(
         language=current_language().replace("_", "-"),
         results=results,
-        notebooks={plain_text(name): list(map(_cell, notebook.cells)) for name, notebook in notebooks.items()},
+        notebooks={plain_text(name): _cells(notebook) for name, notebook in notebooks.items()},
         number=number,
         labels={"test": _("Test"), "result": _("Result"), "points": _("Points"), "hidden": _("hidden")},
     )

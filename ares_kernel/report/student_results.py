@@ -12,6 +12,7 @@ from typing import Literal
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import spec_of
+from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.language import N_, _
 from ares_kernel.report.grades import column_names, has_usable_run, judged_points, points_of_test
 from ares_kernel.report.marks import Column
@@ -79,11 +80,13 @@ def plain_text(text: object) -> str:
     return "\n".join(line if line.isprintable() else visible(line, len(line)) for line in last_drawn)
 
 
-def output_text(output: NotebookNode) -> str:
+def output_text(output: NotebookNode, names: CellNames) -> str:
     if output.output_type == "stream":
         return plain_text(output.text)
     if output.output_type == "error":
-        return plain_text("\n".join(map(str, output.traceback)) or f"{output.ename}: {output.evalue}")
+        text = plain_text("\n".join(map(str, output.traceback)) or f"{output.ename}: {output.evalue}")
+        text = plain_text(names.put_into(text))
+        return re.sub(r"\A-+\n", "", text)  # some platforms show only the first line, where IPython draws a rule
     return plain_text(output.get("data", {}).get("text/plain", ""))
 
 
@@ -101,6 +104,7 @@ def student_results(
         for cell in notebook.cells
         if (spec := spec_of(cell)).role == "test"
     }
+    names = {name: CellNames(notebook) for name, notebook in notebooks.items()}
     tests = []
     for name, square in zip(column_names([square.column for square in row.squares]), row.squares, strict=True):
         column = square.column
@@ -108,7 +112,8 @@ def student_results(
         verdict = _verdict(square, points)
         is_explained = verdict in ("failed", "partial") and column not in hidden
         outputs = cells.get((column.notebook, column.cell), {}).get("outputs", []) if is_explained else []
-        failure = shortened("\n".join(filter(None, map(output_text, outputs))), _MAX_FAILURE_LENGTH)
+        texts = [output_text(output, names[column.notebook]) for output in outputs]
+        failure = shortened("\n".join(filter(None, texts)), _MAX_FAILURE_LENGTH)
         tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, column in hidden, failure))
     student = plain_text(row.entry.name or row.student)
     notices = _notices(row, tests, may_quote_notes=not hidden or not has_usable_run(row))

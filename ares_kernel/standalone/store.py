@@ -124,6 +124,7 @@ class OutputStore(GradeStore):
         points = {(name, grade.name): grade.auto_score for name, grade in grades}
         for test in record.tests:
             test.points = points[test.notebook, test.cell]
+        self._suite.review(record, outcome)
 
     def save_ungraded(self, record: Record) -> None:
         """Earlier points are not kept, because nobody could tell them from current ones in an upload."""
@@ -159,10 +160,11 @@ def _without_hidden_tests(outcome: JobOutcome) -> Mapping[str, NotebookNode]:
     notebooks = _notebooks_of(outcome.for_student) if outcome.for_student else {}
     for notebook in notebooks.values():
         names = CellNames(notebook)
-        notebook.cells = [cell for cell in notebook.cells if cell.source or spec_of(cell).role != "test"]
+        notebook.cells = [cell for cell in notebook.cells if cell.source or USED_NAMES not in cell.metadata]
         for cell in notebook.cells:
             names.put_into_cards(cell)
-            cell.metadata.pop(USED_NAMES, None)  # they include the words of code that hidden tests share
+            if USED_NAMES in cell.metadata:
+                cell.metadata[USED_NAMES] = []  # they include the words of code that hidden tests share
     return notebooks
 
 

@@ -8,6 +8,7 @@ from courses import graded
 from helpers import lay_out
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
+from ares_kernel.assignment.cells import USED_NAMES
 from ares_kernel.grading.records import Cause, Record, TestResult
 from ares_kernel.report.grades import judged_points, write_grades
 from ares_kernel.report.marks import Column, Links, Mark, StudentMarks
@@ -141,6 +142,15 @@ def test_a_students_markup_stays_text(work):
         ("img", {"src": f"data:image/png;base64,{PIXEL}", "alt": MARKUP})
     ]
     assert "default-src 'none'" in page
+
+
+def test_the_page_names_the_students_cells_and_leaves_out_generated_ones(work):
+    generated = failing("two", "-----\nCell In[1], line 1: 3 != 4")
+    generated.metadata[USED_NAMES] = []
+    cells = [new_markdown_cell("a"), new_code_cell("b", execution_count=1), generated]
+    page, gradescope, _ = written(work, row(Mark(2), Mark(0)), *cells)
+    assert "<small>cell 2</small>" in page and generated.source not in page
+    assert gradescope["tests"][1]["output"] == "cell 2, line 1: 3 != 4" and page.count("3 != 4") == 1
 
 
 def test_given_gradescope_results_are_written_unchanged(work):
