@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 TRUSTED_TAG = "ares-trusted"
+CONTINUATION = "ares_continuation"  # in the metadata of the second part of a cell that the grader has split
 USED_NAMES = "ares_used_names"  # in the metadata of a cell that runs a case of a test file
 
 Cell = Mapping[str, Any]

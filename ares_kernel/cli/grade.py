@@ -18,6 +18,9 @@ from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 if TYPE_CHECKING:
     from nbgrader.converters import Autograde
 
+    from ares_kernel.standalone.source import Inputs
+    from ares_kernel.standalone.suite import Suite
+
 
 def _is_first_grading(assignments: list[str]) -> bool:
     """Guesses, before the config is loaded, whether there is work. It only decides how early the workers start."""
@@ -119,6 +122,18 @@ def grade(
     return summarise(graded, order.is_dry)
 
 
+def _read_suite(inputs: "Inputs") -> "Suite":
+    from ares_kernel.otter import is_autograder
+    from ares_kernel.standalone.source import read_suite
+
+    if not (inputs.tests.exists() and is_autograder(inputs.tests)):
+        return read_suite(inputs)
+    require_extra("otter", "otter", "an autograder zip")
+    from ares_kernel.otter.autograder import read_autograder
+
+    return read_autograder(inputs.tests)
+
+
 def grade_download(
     paths: dict[str, Path | None],
     column: str | None,
@@ -145,7 +160,8 @@ def grade_download(
 
         if not room:
             warn(NO_ROOM)
-        run = DownloadRun(Inputs(column=column, **absolute), order, room, command)
+        inputs = Inputs(column=column, **absolute)
+        run = DownloadRun(_read_suite(inputs), inputs, order, room, command)
         with _explaining_a_stop(order), progress() as bar:
 
             def on_start(total: int) -> Callable[[int], None]:

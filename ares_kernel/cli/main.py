@@ -171,7 +171,7 @@ def grade(
     ] = None,
     tests: Annotated[
         Path | None,
-        Option(metavar="PATH", help="Grade without a course: a pytest file, a notebook, or a folder with either."),
+        Option(metavar="PATH", help="Grade without a course: a pytest file, a notebook, or Otter's autograder zip."),
     ] = None,
     submissions: Annotated[
         Path | None, Option(metavar="PATH", help="With --tests: a notebook, a folder, or a zip from Moodle or Canvas.")

@@ -19,9 +19,10 @@ from ares_kernel.report.writing import write_report
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.standalone.downloads import open_download
 from ares_kernel.standalone.rosters import Grade, Roster, read_roster
-from ares_kernel.standalone.source import Inputs, add_solution, read_assignment, read_suite
+from ares_kernel.standalone.source import Inputs, add_solution, read_assignment
 from ares_kernel.standalone.store import STUDENTS, OutputStore
 from ares_kernel.standalone.submissions import DownloadContext, DownloadSubmissions, records_in
+from ares_kernel.standalone.suite import Suite
 from ares_kernel.supervisor.process import leftovers
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import require_writable
@@ -32,13 +33,13 @@ _MAX_NAMED = 10
 class DownloadRun:
     """One run of `ares grade --tests`. Mistakes in the instructor's files are found before any submission runs."""
 
-    def __init__(self, inputs: Inputs, options: GradingOptions, room: bool, command: str) -> None:
+    def __init__(self, suite: Suite, inputs: Inputs, options: GradingOptions, room: bool, command: str) -> None:
         """`command` is the command line that the report offers for grading again."""
         self._inputs = inputs
         self._options = options
         self._room = room
         self._command = command
-        self.suite = read_suite(inputs)
+        self.suite = suite
         if inputs.solution:
             add_solution(self.suite, inputs.solution)
         self._roster = read_roster(inputs.roster, inputs.column, self.suite.name) if inputs.roster else None

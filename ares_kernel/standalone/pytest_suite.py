@@ -9,22 +9,21 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from importlib.util import decode_source
 from pathlib import Path
 
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import cell_id
-from ares_kernel.assignment.seal import MAX_BYTES, Solution
+from ares_kernel.assignment.seal import Solution
 from ares_kernel.assignment.sealing import imported_modules
 from ares_kernel.report.marks import Column
-from ares_kernel.standalone.suite import TestFileSuite, generated_test, notebook_of
-from ares_kernel.util.errors import SetupError, read_bounded
+from ares_kernel.standalone.hidden_code import Function, first_line, without_hidden_code
+from ares_kernel.standalone.suite import TestFileSuite, generated_test, notebook_of, read_source
+from ares_kernel.util.errors import SetupError
 
 MAX_CASES = 2000
 _COLLECTION_SECONDS = 120
 _RUNNER = "ares_kernel.runners.pytest_case"
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Place = tuple[str, int]  # a function's file and first line
 
 
@@ -89,18 +88,14 @@ def read_pytest_suite(name: str, paths: list[Path]) -> PytestSuite:
         templates={name: notebook_of(cells)},
         hidden=hidden,
         test_files=sources,
-        visible_test_files={file: _without_hidden(file, sources[file], trees[file], secret) for file in sources},
+        visible_test_files={
+            file: without_hidden_code(source, [line for name, line in secret if name == file])
+            for file, source in sources.items()
+        },
         expected=Solution(names=tuple(expected), classes=tuple(each for each in expected if each[0].isupper())),
         imports={_RUNNER, *imported_modules([node for tree in trees.values() for node in tree.body])},
         warnings=[f"these tests are marked skip or xfail, so they do not count: {left_out}"] if left_out else [],
     )
-
-
-def read_source(path: Path) -> str:
-    try:
-        return decode_source(read_bounded(path, MAX_BYTES))
-    except (SyntaxError, UnicodeError) as error:
-        raise SetupError.at(path, None, f"it cannot be read as Python source ({error})") from None
 
 
 def _parse(path: Path, source: str) -> ast.Module:
@@ -146,10 +141,6 @@ def _read_from_notebook(tree: ast.AST) -> Iterator[str]:
             yield node.attr
 
 
-def _first_line(function: _Function) -> int:
-    return min(node.lineno for node in (function, *function.decorator_list))
-
-
 def _names_by_test(trees: Mapping[str, ast.Module], places: Collection[_Place]) -> dict[_Place, set[str]]:
     """Estimates the student's names that each test reads: every attribute and string in it, or in shared code."""
     tests: dict[_Place, set[str]] = {}
@@ -158,39 +149,10 @@ def _names_by_test(trees: Mapping[str, ast.Module], places: Collection[_Place]) 
         pending: list[tuple[ast.AST, set[str]]] = [(tree, shared)]
         while pending:
             node, names = pending.pop()
-            if isinstance(node, _Function) and (file, _first_line(node)) in places:
-                names = tests[file, _first_line(node)] = set()
+            if isinstance(node, Function) and (file, first_line(node)) in places:
+                names = tests[file, first_line(node)] = set()
             word = node.attr if isinstance(node, ast.Attribute) else getattr(node, "value", None)
             if isinstance(word, str) and word.isidentifier() and not keyword.iskeyword(word):
                 names.add(word)
             pending += [(child, names) for child in ast.iter_child_nodes(node)]
     return {place: names | shared for place, names in tests.items()}
-
-
-def _without_hidden(file: str, source: str, tree: ast.Module, hidden: Collection[_Place]) -> str:
-    """Removes the hidden test functions and the values of hidden parameters. All line numbers stay the same."""
-    lines = source.encode().split(b"\n")  # the tree counts columns in bytes
-    spans: list[tuple[int, int, _Function | ast.Call, bytes, bytes]] = []
-    pending: list[ast.AST] = [tree]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, _Function) and (file, _first_line(node)) in hidden:
-            spans.append((_first_line(node), node.col_offset, node, b"pass", b""))
-        elif isinstance(node, ast.Call) and _is_hidden_parameter(node):
-            empty = f"{ast.unparse(node.func)}({'None, ' * len(node.args)}"
-            spans.append((node.lineno, node.col_offset, node, empty.encode(), b")"))
-        else:
-            pending += ast.iter_child_nodes(node)
-    for first, column, node, opening, closing in sorted(spans, key=lambda span: span[:2], reverse=True):
-        last = node.end_lineno or first
-        text = opening + b"\n" * (last - first) + closing
-        lines[first - 1 : last] = (lines[first - 1][:column] + text + lines[last - 1][node.end_col_offset :]).split(
-            b"\n"
-        )
-    return b"\n".join(lines).decode()
-
-
-def _is_hidden_parameter(call: ast.Call) -> bool:
-    marks = [ast.unparse(each.value) for each in call.keywords if each.arg == "marks"]
-    is_plain = not any(isinstance(argument, ast.Starred) for argument in call.args)
-    return is_plain and ast.unparse(call.func).endswith("param") and any("mark.hidden" in text for text in marks)

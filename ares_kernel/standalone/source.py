@@ -7,6 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nbformat.v4 import new_notebook
+
+from ares_kernel.assignment.cells import names_used_by_case
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import unsealed_config
@@ -126,8 +129,9 @@ def _config(suite: Suite, policy_file: Path | None, own: list[Path]) -> SandboxC
 
 
 def _seal(suite: Suite, name: str, config: SandboxConfig) -> SealedNotebook:
-    cells = suite.templates[name].cells
-    solved = solution_of(suite.combine(name, suite.solutions[name]).cells if suite.solutions else cells)
+    released = new_notebook(cells=[cell for cell in suite.templates[name].cells if names_used_by_case(cell) is None])
+    cells = suite.combine(name, suite.solutions.get(name, released)).cells
+    solved = solution_of(cells)
     both = {part: tuple(sorted({*names, *getattr(suite.expected, part)})) for part, names in vars(solved).items()}
     return replace(seal_notebook(cells, config.policy, f"{name}.ipynb"), solution=Solution(**both))
 

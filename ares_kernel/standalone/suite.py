@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from nbformat import NotebookNode, from_dict
 from nbformat.v4 import new_notebook
 
 from ares_kernel.assignment.cells import USED_NAMES, cell_id, spec_of, tags_of
-from ares_kernel.assignment.seal import Solution
+from ares_kernel.assignment.seal import MAX_BYTES, Solution
 from ares_kernel.grading.files import Files
+from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission, read_submission
 from ares_kernel.grading.submission.rebuild import student_cell
@@ -20,6 +22,7 @@ from ares_kernel.grading.submission.recognition import EXPECTED_NAMES
 from ares_kernel.report.marks import Column
 from ares_kernel.report.rows import Row
 from ares_kernel.supervisor.notebook_run import RunOptions
+from ares_kernel.util.errors import SetupError, read_bounded
 
 IGNORED = (".ipynb_checkpoints", "*.pyc", "__pycache__", ".git", "__MACOSX", ".DS_Store")
 
@@ -61,6 +64,10 @@ class Suite(ABC):
     @abstractmethod
     def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
         """Maps the index of each cell with hidden tests to its text without them."""
+
+    def review(self, record: Record, outcome: JobOutcome) -> None:
+        """Flags scored tests for any reason that is particular to this kind of tests."""
+        return
 
     def adjust(self, row: Row) -> Row:
         """Applies any rule by which the total is not the sum of the tests' points."""
@@ -117,3 +124,10 @@ def notebook_of(cells: list[NotebookNode]) -> NotebookNode:
     for number, cell in enumerate(cells, 1):
         cell.id = f"cell-{number}"
     return notebook
+
+
+def read_source(path: Path) -> str:
+    try:
+        return decode_source(read_bounded(path, MAX_BYTES))
+    except (SyntaxError, UnicodeError) as error:
+        raise SetupError.at(path, None, f"it cannot be read as Python source ({error})") from None

@@ -9,6 +9,7 @@ from nbclient import NotebookClient
 from nbformat import NotebookNode
 
 from ares_kernel.assignment import cell_index
+from ares_kernel.assignment.cells import CONTINUATION
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.language import speaking
@@ -76,6 +77,7 @@ class NotebookRun(Frontend):
         """Runs the cells one by one. Both mappings are by cell index. Without `trust`, the seal decides."""
         try:
             self.notebook.metadata["language_info"] = (self.session.children[0].info or {})["language_info"]
+            has_raised = False  # an ordinary error ended the last of the student's cells
             for index, cell in enumerate(self.notebook.cells):
                 if cell.cell_type != "code":
                     continue
@@ -84,8 +86,11 @@ class NotebookRun(Frontend):
                 sealed = self.session.config.trust_of(cell.source) if trust is None else trust.get(index)
                 is_test = sealed is not None and sealed.role == "test"
                 is_skipped = not is_test and self._options.skip_cells_with_tag in cell.metadata.get("tags", ())
-                if cell.source.strip() and not is_skipped:
-                    yield self._run(CellRun(index, is_test), sealed, (visible_texts or {}).get(index))
+                if cell.source.strip() and not is_skipped and not (has_raised and CONTINUATION in cell.metadata):
+                    run = self._run(CellRun(index, is_test), sealed, (visible_texts or {}).get(index))
+                    if not is_test:
+                        has_raised = run.result.error not in (None, *(card.kind for card in run.cards.values()))
+                    yield run
             try:
                 self._client.set_widgets_metadata()
             except Exception:  # a cell can send anything

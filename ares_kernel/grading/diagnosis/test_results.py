@@ -4,7 +4,7 @@ from functools import cached_property
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import spec_of
+from ares_kernel.assignment.cells import names_used_by_case, spec_of
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.diagnosis.root_causes import Failure, RootCauses, message_of, sandbox_cards, traceback_of
@@ -120,7 +120,7 @@ class TestRecorder:
             words = "the test did not run to its end"
         test = self._add(run, outcome, found or [causes.wrong_answer(self._name, name_of(self._notebook, run.index))])
         test.error = _one_line(words)
-        test.traceback = self._combined_traceback(run, roots, stderr)
+        test.traceback = self._combined_traceback(run, roots, stderr or _printed_by_case(cell))
         test.code = self._code(run, roots)
         test.review = any(root.is_by_ares for root in roots)
         self._doubt_loss(run, test)
@@ -152,6 +152,12 @@ class TestRecorder:
             AnswerCell(cell=name_of(self._notebook, i), source=_shortened(cells[i].source, MAX_TEXT_LENGTH))
             for i in shown
         ]
+
+
+def _printed_by_case(cell: NotebookNode) -> str:
+    """A test file that gives partial credit explains it in its output, because it raises no error."""
+    is_case = names_used_by_case(cell) is not None
+    return "".join(output.text for output in cell.outputs if is_case and output.output_type == "stream")
 
 
 def _is_students(cell: NotebookNode) -> bool:

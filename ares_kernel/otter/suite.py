@@ -1,0 +1,206 @@
+"""Combines a student's notebook with Otter's tests in the order that Otter runs them, and reports as Otter does."""
+
+import builtins
+import copy
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
+from otter.run import AutograderConfig
+from otter.test_files import GradingResults
+
+from ares_kernel.assignment.cells import CONTINUATION, cell_id, tags_of
+from ares_kernel.assignment.sealing import solution_of
+from ares_kernel.grading.files import regular_files
+from ares_kernel.grading.records import Record
+from ares_kernel.grading.run.jobs import JobOutcome
+from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.grading.submission.rebuild import student_cell
+from ares_kernel.otter.checks import is_only_a_check, split_at_checks
+from ares_kernel.report.grades import judged_points
+from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.report.student_results import output_text, plain_text
+from ares_kernel.runners.otter_test import REPLACED_NAMES
+from ares_kernel.standalone.suite import IGNORED, TestFileSuite, notebook_of, read_source
+
+RUNNERS = ("ares_kernel.runners.otter_notebook", "ares_kernel.runners.otter_test")
+_SET_UP = f"from {RUNNERS[0]} import seed as _otter_seed, start_grading as _otter_start\n_otter_start()"
+
+
+@dataclass(frozen=True)
+class _Result:
+    """One test's result, with the members that Otter's `GradingResults` reads."""
+
+    name: str
+    score: float
+    possible: float
+    all_public: bool
+    public_summary: str = ""
+    full_summary: str = ""
+
+    @property
+    def passed_all_public(self) -> bool:
+        return self.public_summary.startswith(f"{self.name} results: All test cases passed!")
+
+    def summary(self, public_only: bool = False) -> str:
+        return self.public_summary if public_only else self.full_summary
+
+
+@dataclass(kw_only=True)
+class OtterSuite(TestFileSuite):
+    """The source of each cell in its template is the path of a test file."""
+
+    config: AutograderConfig
+
+    def read(self, folder: Path, shared: Collection[str]) -> Submission:
+        submission = self._read_script(folder) or super().read(folder, shared)
+        wanted = self.config.assignment_name
+        for name, notebook in list(submission.notebooks.items()):
+            found = _otter_metadata(notebook).get("assignment_name")
+            if wanted and found and found != wanted:
+                del submission.notebooks[name]
+                submission.unreadable[name] = f"the notebook is for the assignment {found!r:.80}, not {wanted!r}"
+        return submission
+
+    def _read_script(self, folder: Path) -> Submission | None:
+        """As in Otter, a script is graded only if there is no notebook."""
+        files = regular_files(folder, IGNORED)[0]
+        if any(".ipynb" in name.lower() or name.lower().endswith(".zip") for name in files):
+            return None
+        scripts = [name for name in files.keys() - {"__init__.py", *(self.data or ())} if _is_script(name)]
+        if len(scripts) > 1:
+            return Submission(unreadable={self.name: f"there are several scripts: {', '.join(sorted(scripts)[:10])}"})
+        if not scripts:
+            return None
+        notebook = notebook_of([new_code_cell(read_source(files.pop(scripts[0])))])
+        return Submission({self.name: notebook}, dict(files))
+
+    def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
+        """Each test runs once: at its last check, whose result is the one that Otter keeps, or else at the end."""
+        tests = {PurePosixPath(cell.source).stem: cell for cell in self.templates[name].cells}
+        parts = [part for theirs in submitted.cells for part in self._parts_of(theirs, tests)]
+        last = {question: at for at, (_, questions, _) in enumerate(parts) for question in questions}
+        cells = [new_code_cell(_SET_UP, metadata={"nbgrader": {"locked": True}})]
+        for at, (cell, questions, is_seeded) in enumerate(parts):
+            cells += [cell] if cell else []
+            for question in dict.fromkeys(question for question in questions if last[question] == at):
+                cells.append(self._test_cell(tests[question], is_seeded))
+        cells += [self._test_cell(test, is_seeded=False) for question, test in tests.items() if question not in last]
+        return notebook_of(cells)
+
+    def _parts_of(
+        self, theirs: NotebookNode, questions: Collection[str]
+    ) -> Iterator[tuple[NotebookNode | None, list[str], bool]]:
+        """Yields cells, the questions that are checked after each, and whether those checks start from the seed."""
+        settings = _otter_metadata(theirs)
+        if "otter_ignore" in tags_of(theirs) or settings.get("ignore"):
+            return
+        cell = student_cell(theirs, ())
+        if cell.cell_type != "code":
+            yield cell, [], False
+        else:
+            for number, (text, checked) in enumerate(split_at_checks(cell.source, questions)):
+                part = copy.deepcopy(cell)
+                part.metadata.update({CONTINUATION: True} if number else {})
+                part.source = text if number or text.startswith("%%") else self._seeding + text
+                yield part, checked, bool(checked) and not number and is_only_a_check(text)
+        if isinstance(added := settings.get("tests"), list):
+            yield (
+                new_code_cell(self._seeding) if self._seeding else None,
+                [each for each in added if isinstance(each, str) and each in questions],
+                True,
+            )
+
+    @property
+    def _seeding(self) -> str:
+        seed, variable = self.config.seed, self.config.seed_variable
+        if seed is None:
+            return ""
+        return f"{variable} = {seed}\n" if variable else f"_otter_seed({seed})\n"
+
+    @functools.cached_property
+    def _own_builtins(self) -> list[str] | None:
+        names = [solution_of(solution.cells).names for solution in self.solutions.values()]
+        return [name for name in names[0] if name in vars(builtins)] if names else None
+
+    def _test_cell(self, template: NotebookNode, is_seeded: bool) -> NotebookNode:
+        """A test that seeds draws from the same stream as the student's code, as it does in one process."""
+        cell = copy.deepcopy(template)
+        seeding = self._seeding if is_seeded and not self.config.seed_variable else ""
+        cell.source = f"from {RUNNERS[1]} import run_test\n{seeding}run_test({template.source!r}, {self._own_builtins})"
+        return cell
+
+    def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
+        """The semicolon hides the points of the public cases, which are not the test's points."""
+        hidden = {column.cell for column in self.hidden}
+        return {index: f"{cell.source};" for index, cell in enumerate(notebook.cells) if cell_id(cell) in hidden}
+
+    def review(self, record: Record, outcome: JobOutcome) -> None:
+        cells = _test_cells(outcome)
+        for test in record.tests:
+            bundles = (output.get("data", {}).get(REPLACED_NAMES) for output in cells[test.cell].outputs)
+            if test.points and (found := next(filter(None, bundles), None)):
+                names = plain_text(found.get("names") if isinstance(found, dict) else "")[:100]
+                test.review = record.review = True
+                record.doubts.append(
+                    f"{test.cell} earned points, but it uses {names}, which the notebook redefines;"
+                    " if the exercise asks for that, grade with --solution"
+                )
+
+    def adjust(self, row: Row) -> Row:
+        if self.config.points_possible is None and self.config.score_threshold is None:
+            return row
+        score = self._as_otter_reports([self._result(square) for square in row.squares])["score"]
+        points = None if row.points is None else score
+        return replace(row, points=points, max_points=self.config.points_possible or row.max_points)
+
+    def gradescope_results(self, row: Row, outcome: JobOutcome) -> Mapping[str, Any] | None:
+        """The details of hidden cases are included only with `show_hidden`, so that the file can be handed back."""
+        points = judged_points(row)
+        if points is None:
+            return None
+        graded, public = _test_cells(outcome), _test_cells(outcome.for_student or outcome)
+        results = []
+        for result in map(self._result, row.squares):
+            shown = _summary(result.name, public)
+            full = _summary(result.name, graded) if self.config.show_hidden else shown
+            if not result.all_public and not self.config.show_hidden:
+                full += "\n\nThe score includes hidden cases, which are not shown here."
+            results.append(replace(result, public_summary=shown, full_summary=full))
+        formats = {"output_format": "text", "test_output_format": "text", "test_name_format": "text"}
+        return {"stdout_visibility": "hidden", **formats, **self._as_otter_reports(results), "score": points}
+
+    def _result(self, square: TestMark) -> _Result:
+        column = square.column
+        return _Result(column.cell, square.mark.points or 0, column.max_points, column not in self.hidden)
+
+    def _as_otter_reports(self, results: list[_Result]) -> dict[str, Any]:
+        return dict(GradingResults(results).to_gradescope_dict(self.config))
+
+
+def _is_script(name: str) -> bool:
+    return name.endswith(".py") and "/" not in name
+
+
+def _otter_metadata(node: NotebookNode) -> dict[str, Any]:
+    found = node.metadata.get("otter")
+    return found if isinstance(found, dict) else {}
+
+
+def _test_cells(outcome: JobOutcome) -> dict[str | None, NotebookNode]:
+    return {cell_id(cell): cell for executed in outcome.notebooks.values() for cell in executed.notebook.cells}
+
+
+def _summary(name: str, cells: Mapping[str | None, NotebookNode]) -> str:
+    texts = [
+        plain_text(output.evalue) if output.get("ename") == "AssertionError" else output_text(output)
+        for output in cells[name].outputs
+        if output.output_type in ("stream", "error")
+    ]
+    text = "\n".join(texts)
+    start = text.rfind(f"{name} results:")  # the student's functions may have printed before it
+    return text[start:] if start >= 0 else f"{name} results:\n    {text}"

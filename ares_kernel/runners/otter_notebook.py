@@ -1,0 +1,43 @@
+"""Prepares a student's process for an Otter assignment. The tests run in cells of their own, and not in `check`."""
+
+import random
+
+import numpy
+import otter
+
+
+class _Pending:
+    """The result of a check during grading. It counts as passed, so that `assert` does not end the student's cell."""
+
+    passed_all = passed_all_public = True
+
+    def summary(self, public_only: bool = False) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        return ""
+
+
+class _GradingNotebook:
+    """Replaces `otter.Notebook`. It reads no tests, and writes no log, zip file or PDF."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        pass
+
+    def check(self, *args: object, **options: object) -> _Pending:
+        return _Pending()
+
+    def export(self, *args: object, **options: object) -> None:
+        pass
+
+    check_all = check
+    to_pdf = run_plugin = add_plugin_files = export
+
+
+def start_grading() -> None:
+    otter.Notebook = otter.check.notebook.Notebook = _GradingNotebook
+
+
+def seed(value: int) -> None:
+    numpy.random.seed(value)
+    random.seed(value)
