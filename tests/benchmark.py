@@ -1,4 +1,4 @@
-"""Measures Ares beside the stock kernel: `python tests/benchmark.py [SUBMISSIONS | cells | grader | data | idle]`."""
+"""Measures Ares beside the stock kernel, nbgrader and Otter: `python tests/benchmark.py [PART ...]`."""
 
 import compileall
 import contextlib
@@ -8,9 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import benchmark_classes
 import benchmark_grader
 import psutil
 from benchmark_cells import long_notebooks
+from benchmark_classes import SETUP, against_nbgrader, against_otter, realistic_class, small_class, timed
 from benchmark_idle import idle_rows
 from courses import RIGHT, Course
 from helpers import Kernel, cell, command, files, lay_out
@@ -58,13 +60,6 @@ def merge_sort(xs=[n * 7919 % 5000 for n in range(5000)]):
         out.append(left.pop(0) if left[0] < right[0] else right.pop(0))
     return out + left + right"""
 CALLS = "assert same; import timeit; print(min(timeit.repeat(lambda: same(1), number=1000, repeat=7)) / 1000)"
-SETUP = "import numpy as np, pandas as pd; from math import isclose"
-
-
-def timed(action, *args):
-    began = time.perf_counter()
-    action(*args)
-    return time.perf_counter() - began
 
 
 def ready_kernel(folder, mode):
@@ -106,19 +101,9 @@ def code_rules(folder):
         return "| Times slower | Under a rule | After the block |\n| --- | --- | --- |\n" + kernel.ok(RULED)
 
 
-def grading(root, submissions, way):
-    course = Course(root, {"trusted": {"isolated": way == "isolated"}, "limits": {"timeout": 30}}, setup=SETUP)
-    for number in range(submissions):
-        course.submit(f"s{number}", f"{RIGHT}  # {number}")
-    if way == "stock":
-        (root / "nbgrader_config.py").write_text("c.CourseDirectory.course_id = 'course'")
-    seconds = timed(course.run, *(("nbgrader", "autograde") if way == "stock" else ("ares", "grade")), "ps1")
-    assert list(course.points().values()) == [3] * submissions
-    return seconds
-
-
-def nothing_to_grade(root, submissions):
+def nothing_to_grade(root, submissions=100):
     """The CPU of a run that finds all graded, and what a submission adds to that. It counts all of the machine's."""
+    small_class(root, submissions, "shared")
 
     def cpu_of(*flags):
         before = psutil.cpu_times()
@@ -144,7 +129,7 @@ def grading_with_data(root, megabytes, submissions):
         (folder / "data").mkdir()
         (folder / "data/table.bin").hardlink_to(root / "release/ps1/data/table.bin")
     before = set(root.rglob("table.bin"))
-    seconds = timed(course.run, "ares", "grade", "ps1")
+    seconds = timed(command, root, "ares", "grade", "ps1")
     assert list(course.points().values()) == [1] * submissions
     course.run("nbgrader", "generate_feedback", "ps1")
     assert not megabytes or set(root.rglob("table.bin")) == before
@@ -163,41 +148,50 @@ def row(name, stock, ares):
     print(f"| {name} | {stock * scale:.3g} {unit} | {ares * scale:.3g} {unit} | {ares / stock:.2f} |", flush=True)
 
 
-def main(submissions):
-    with tempfile.TemporaryDirectory() as base:
-        folder = Path(base, "kernel")
-        folder.mkdir()
-        lay_out(folder, POLICY)
-        rounds = [[one_round(folder, mode) for mode in ("stock", "kernel")] for _ in range(ROUNDS)]
-        print("| | Stock | Ares | Ratio |\n| --- | --- | --- | --- |")
-        for name in rounds[0][0]:
-            row(name, *(min(each[side][name] for each in rounds) for side in (0, 1)))
-        idle_rows()
-        if submissions:
-            stock = grading(Path(base, "stock"), submissions, "stock")
-            runs = [
-                [grading(Path(base, f"{way}{n}"), submissions, way) for way in ("shared", "isolated")] for n in range(3)
-            ]
-            shared, isolated = map(statistics.median, zip(*runs, strict=True))
-            row(f"grading {submissions} submissions", stock, shared)
-            row("the same, isolated", stock, isolated)
-            nothing_to_grade(Path(base, "shared0"), submissions)
-            shared_data()
-            benchmark_grader.main(100 * submissions)
-        long_notebooks()
-        print(f"\n{code_rules(folder)}")
-        print(f"\nA call over the bridge: {bridge_call(folder) * 1000:.2f} ms")
+def kernels(folder):
+    lay_out(folder, POLICY)
+    rounds = [[one_round(folder, mode) for mode in ("stock", "kernel")] for _ in range(ROUNDS)]
+    print("| | Stock | Ares | Ratio |\n| --- | --- | --- | --- |")
+    for name in rounds[0][0]:
+        row(name, *(min(each[side][name] for each in rounds) for side in (0, 1)))
 
+
+def speed_up(name, stock, ares):
+    print(f"| {name} | {stock:.3g} s | {ares:.3g} s | {stock / ares:.1f} times as fast |", flush=True)
+
+
+def nbgrader_class(name, grade, submissions):
+    stock, shared, isolated = against_nbgrader(grade, submissions)
+    speed_up(f"{submissions} {name} submissions, isolated", stock, isolated)
+    speed_up("the same, in one process", stock, shared)
+
+
+def downloads():
+    for submissions in (100, 1000):
+        seconds, peak = benchmark_classes.download(submissions)
+        print(f"| a download of {submissions} | {seconds:.3g} s | {peak / 1e6:.0f} MB |", flush=True)
+
+
+PARTS = {  # each gets an empty folder
+    "kernel": kernels,
+    "idle": lambda _: idle_rows(),
+    "small": lambda _: nbgrader_class("small", small_class, 100),
+    "realistic": lambda _: nbgrader_class("realistic", realistic_class, 40),
+    "otter": lambda _: speed_up("20 small submissions, against `otter run`", *against_otter(20)),
+    "download": lambda _: downloads(),
+    "unchanged": nothing_to_grade,
+    "data": lambda _: shared_data(),
+    "grader": lambda _: benchmark_grader.main(),
+    "cells": lambda _: long_notebooks(),
+    "rules": lambda folder: print(code_rules(folder)),
+    "call": lambda folder: print(f"A call from an isolated test: {bridge_call(folder) * 1000:.2f} ms"),
+}
 
 if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(f"The parts are: {', '.join(PARTS)}")
     compileall.compile_dir(Path(__file__).parents[1] / "ares_kernel", quiet=2)  # as an installation does
-    if sys.argv[1:] == ["data"]:
-        shared_data()
-    elif sys.argv[1:] == ["cells"]:
-        long_notebooks()
-    elif sys.argv[1:] == ["idle"]:
-        idle_rows()
-    elif sys.argv[1:2] == ["grader"]:
-        benchmark_grader.main(*map(int, sys.argv[2:]))
-    else:
-        main(int(sys.argv[1]) if sys.argv[1:] else 100)
+    for part in sys.argv[1:] or PARTS:
+        print(f"\n## {part}", flush=True)
+        with tempfile.TemporaryDirectory() as base:
+            PARTS[part](Path(base))

@@ -38,7 +38,15 @@ def graded(source, name, points=None, solution=False):
 
 class Course:
     def __init__(
-        self, root, policy=(), tests=TESTS, config="", setup="from math import isclose", contents=(), failing=()
+        self,
+        root,
+        policy=(),
+        tests=TESTS,
+        config="",
+        setup="from math import isclose",
+        contents=(),
+        failing=(),
+        generate=True,
     ):
         """`failing` has the numbers of the tests that the solution is not meant to pass."""
         self.root, self.source = root, root / "source/ps1"
@@ -53,7 +61,8 @@ class Course:
             (self.source / name).parent.mkdir(exist_ok=True)
             (self.source / name).write_text(text)
         (root / "nbgrader_config.py").write_text(f"c.CourseDirectory.course_id = 'course'\n{config}\n{SNIPPET}")
-        self.run("nbgrader", "generate_assignment", "ps1")
+        if generate:
+            self.run("nbgrader", "generate_assignment", "ps1")
 
     def run(self, *words, **options):
         return command(self.root, *words, **options)

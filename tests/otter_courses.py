@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import subprocess
 import sys
 
@@ -68,5 +69,7 @@ class OtterAssignment:
     def results_of_otter(self, submission):
         output = self.folder / "by_otter" / submission.stem
         output.mkdir(parents=True)
-        otter(self.folder, "run", submission, "--autograder", self.autograder, "--output-dir", output)
+        # Under another name, `otter.Notebook("hw.ipynb")` fails in Otter, and no check runs in its place.
+        named = shutil.copy(submission, output / f"hw{submission.suffix}")
+        otter(self.folder, "run", named, "--autograder", self.autograder, "--output-dir", output)
         return json.loads((output / "results.json").read_text())

@@ -46,9 +46,7 @@ def _show_findings(results: list[SubmissionResult]) -> bool:
     if rows:
         table(["Student", "Status", "Needs review", "Notes"], rows)
     if any(result.record.status == "grader fault" for result in results):
-        warn(
-            "tests that Ares could not judge have no grade, and count as 0 in feedback and exports until you grade them"
-        )
+        warn("tests that Ares could not judge have no grade until you grade them; nbgrader's exports count them as 0")
     return bool(rows)
 
 

@@ -15,6 +15,7 @@ from otter.test_files import GradingResults
 
 from ares_kernel.assignment.cells import CONTINUATION, cell_id, tags_of
 from ares_kernel.assignment.sealing import solution_of
+from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.files import regular_files
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import JobOutcome
@@ -163,11 +164,10 @@ class OtterSuite(TestFileSuite):
         points = judged_points(row)
         if points is None:
             return None
-        graded, public = _test_cells(outcome), _test_cells(outcome.for_student or outcome)
         results = []
         for result in map(self._result, row.squares):
-            shown = _summary(result.name, public)
-            full = _summary(result.name, graded) if self.config.show_hidden else shown
+            shown = _summary(result.name, outcome.for_student or outcome)
+            full = _summary(result.name, outcome) if self.config.show_hidden else shown
             if not result.all_public and not self.config.show_hidden:
                 full += "\n\nThe score includes hidden cases, which are not shown here."
             results.append(replace(result, public_summary=shown, full_summary=full))
@@ -195,10 +195,12 @@ def _test_cells(outcome: JobOutcome) -> dict[str | None, NotebookNode]:
     return {cell_id(cell): cell for executed in outcome.notebooks.values() for cell in executed.notebook.cells}
 
 
-def _summary(name: str, cells: Mapping[str | None, NotebookNode]) -> str:
+def _summary(name: str, outcome: JobOutcome) -> str:
+    (executed,) = outcome.notebooks.values()
+    cell, names = _test_cells(outcome)[name], CellNames(executed.notebook)
     texts = [
-        plain_text(output.evalue) if output.get("ename") == "AssertionError" else output_text(output)
-        for output in cells[name].outputs
+        plain_text(output.evalue) if output.get("ename") == "AssertionError" else output_text(output, names)
+        for output in cell.outputs
         if output.output_type in ("stream", "error")
     ]
     text = "\n".join(texts)

@@ -93,7 +93,8 @@ files.ok_test.run_doctest = lambda *args: (True, "")
 otter.execute.Checker.check = None
 import os
 os.makedirs("tests", exist_ok=True)
-open("tests/q1.py", "w").write("OK_FORMAT = True\\ntest = {'name': 'q1', 'suites': [{'cases': [{'code': '>>> None'}]}]}")
+test = {'name': 'q1', 'suites': [{'cases': [{'code': '>>> None'}]}]}
+open("tests/q1.py", "w").write(f"OK_FORMAT = True\\ntest = {test}")
 """
 SPY = """
 import gc, glob
