@@ -15,6 +15,7 @@ from ares_kernel.policy import discovery, essentials
 from ares_kernel.policy.course import CONFIG_NAME
 from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_path
 from ares_kernel.policy.model import Policy
+from ares_kernel.policy.package_data import PackageData
 from ares_kernel.policy.secret_places import is_closed
 
 # Shared files are stored outside the folder that the grants refer to, so the grants are translated for them.
@@ -122,6 +123,10 @@ class SandboxConfig:
         """The folders that are readable without a grant, except for any secret paths inside them."""
         libraries = essentials.library_folders([self.home, *self.private_folders, *self.secret])
         return essentials.outside_of(self.secret, [*essentials.readable(self.private_folders, self.home), *libraries])
+
+    @cached_property
+    def package_data(self) -> PackageData:
+        return PackageData(self.essential_folders, self.rules[None].student.secret)
 
     def is_in_sources(self, path: str) -> bool:
         secret = self.rules[None].student.secret

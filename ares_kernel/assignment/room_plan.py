@@ -67,10 +67,12 @@ class RoomPlan:
     def full_description(self) -> RoomDescription:
         """Adds the paths that this process's Python needs. Call it in the process that is about to be confined."""
         modules = islice(self._modules(), _MAX_MODULES)
+        data = self.config.package_data.of(tuple(name for rights in self.rights for name in rights.allow.imports))
+        files = (*modules, *self._requirements(), *data.files)
         return replace(
             self.description,
-            readable=(*self.config.essential_folders, *ESSENTIALS["native_read"], *modules, *self._requirements()),
-            listable=tuple(self.config.sources),
+            readable=(*self.config.essential_folders, *ESSENTIALS["native_read"], *files),
+            listable=(*self.config.sources, *data.folders),
             programs=tuple(self._programs()),
         )
 

@@ -10,7 +10,7 @@ from ares_kernel.guard.arguments import PathArgument, PathOrDescriptor, absolute
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge
 from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS
-from ares_kernel.policy.matching import covers
+from ares_kernel.policy.matching import Rights, covers
 from ares_kernel.policy.secret_places import closed_below, is_closed, lies_in
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording
@@ -49,6 +49,7 @@ class Files:
         self._judge = judge
         self.is_essential = is_essential_file(judge.config, judge.modules, judge.writable)
         self._protected = judge.config.protected()
+        self._package_data = judge.config.package_data
         self._created: set[str] = set()
 
     def check(self, path: str, access: str, listing: bool = False, quiet: bool = False) -> None:
@@ -62,17 +63,22 @@ class Files:
             if access == "overwrite" and path in self._created:
                 access = "create"
         self._judge.require(
-            lambda rights: rights.may_file(path, access),
+            lambda rights: self._permits(rights, path, access),
             lambda: self._describe(path, access),
             _housekeepers(path, access, listing, self._judge.config),
             quiet,
-            missing=access == "read" and not os.path.lexists(path),
+            missing=access == "read" and path not in self._created and not os.path.lexists(path),
             reads=path if access == "read" else None,
         )
         if access != "read":
             self._judge.on_write(path)
         if access == "create":
             self._created.add(path)
+
+    def _permits(self, rights: Rights, path: str, access: str) -> bool:
+        if rights.may_file(path, access):
+            return True
+        return access == "read" and self._package_data.allows(rights.allow.imports, path)
 
     def _keep_protected(self, path: str, access: str) -> None:
         if self._judge.config.shared_name(path):

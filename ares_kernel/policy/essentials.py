@@ -23,6 +23,7 @@ class Essentials(TypedDict):
     prefix: list[str]
     shared_folders: list[str]
     shared: list[str]
+    not_package_data: list[str]
     process: list[str]
     native_read: list[str]
     loaders: list[str]
@@ -43,6 +44,7 @@ def _read_essentials() -> Essentials:
         prefix=data["prefix"],
         shared_folders=data["shared_folders"],
         shared=data["shared"],
+        not_package_data=data["not_package_data"],
         process=data["process"],
         native_read=data["native_read"],
         loaders=data["loaders"],

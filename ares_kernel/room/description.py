@@ -46,7 +46,7 @@ class RoomDescription:
     # Only Landlock needs these fields, and they depend on the kernel's own Python, so they are empty in the
     # supervisor's copy.
     readable: tuple[str, ...] = ()  # Python, its libraries and their data, and the student's modules
-    listable: tuple[str, ...] = ()  # folders that modules are imported from
+    listable: tuple[str, ...] = ()  # folders that contain modules or a package's data
     programs: tuple[str, ...] = ()
 
     def may_file(self, path: str, access: str) -> bool:

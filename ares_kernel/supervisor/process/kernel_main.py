@@ -14,6 +14,7 @@ from ares_kernel.guard.hooks import wrapped_functions
 from ares_kernel.kernel import serving
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.policy import essentials
+from ares_kernel.policy.package_data import PackageData
 from ares_kernel.protocol.link import Link
 from ares_kernel.protocol.state import WHERE_ARE_YOU, Setup
 from ares_kernel.room.lifecycle import scratch_folders
@@ -29,6 +30,7 @@ class KernelProgram:
         wrapped_functions()
         essentials.readable((), "~")
         essential_programs()
+        PackageData(essentials.installation(()), ()).of(("*",))
         give_own_builtins()
 
     def after_preload(self) -> None:
