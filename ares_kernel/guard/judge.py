@@ -35,7 +35,7 @@ class Judge:
     places: Places
     show: Callable[[Violation], None]
     writable: Collection[str]  # the private home and temp folders, and IPython's own folder
-    learning: bool = False  # report operations that a grant could allow, but do not block them
+    learning: bool = False  # report operations, but do not block them
     before_process: Callable[[], None] = lambda: None
     on_write: Callable[[str], None] = lambda path: None
     on_thread: Callable[[int], None] = lambda ident: None
@@ -83,10 +83,14 @@ class Judge:
         # The student is not responsible for paths that an installed package probes while it is imported.
         probing = missing and not all(covers_name(_OPENERS, module_of(frame)) for frame in blame.libraries)
         quiet = quiet or probing or is_importing(blame)
+        # A library often recovers from a quiet denial. If no grant could prevent it, learning must see that fallback.
+        if self.learning and not (quiet and violation.grant is None):
+            if not (quiet and missing):
+                self.show(violation)
+            return
         if not quiet:
             self.show(violation)
-        if quiet or not self.learning or violation.grant is None:
-            raise error_for(violation, missing)
+        raise error_for(violation, missing)
 
 
 def is_ares(frame: FrameType) -> bool:

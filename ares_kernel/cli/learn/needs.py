@@ -39,6 +39,11 @@ class Needs:
 
     def __init__(self) -> None:
         self._uses: dict[GrantTarget, GrantUse] = {}
+        self.generated: set[str] = set()  # new files and folders whose names may differ in the next run
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return tuple(target.name for target in self._uses if target.domain == "imports")
 
     def add(self, domain: str, grant: object, cell: str) -> None:
         """Records a policy entry. It is validated later, because merging may still remove it."""
@@ -62,7 +67,7 @@ class Needs:
         return self._uses[target].access if target in self._uses else set()
 
     def merge_files(self, *folders: str) -> None:
-        """Grants a folder in place of its files, where the solution made it or uses many of them."""
+        """Grants a folder in place of its files, where the solution made it, uses many of them or generates names."""
         files = {target: PurePath(target.name) for target in self._uses if target.domain == "files"}
         for target, path in files.items():
             access = self._uses[target].access
@@ -76,6 +81,8 @@ class Needs:
                 self._merge(target, into=made[-1])
             elif above and per_folder[path.parent] > _MAX_FILES_BY_NAME:
                 self._merge(target, into=above[0])
+        for target in [target for target in files if target in self._uses and target.name in self.generated]:
+            self._merge(target, into=target.folders()[0])
 
     def _merge(self, target: GrantTarget, into: GrantTarget) -> None:
         use = self._uses.pop(target)

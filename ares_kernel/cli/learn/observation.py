@@ -17,6 +17,7 @@ from ares_kernel.assignment.sealing import POLICY_TAG, make_seal, parse_cell, se
 from ares_kernel.assignment.trusted_modules import read_modules
 from ares_kernel.cli.console import progress, shown
 from ares_kernel.cli.learn.needs import Needs
+from ares_kernel.cli.learn.portable_grants import PortableGrants
 from ares_kernel.guard.imports import may_import
 from ares_kernel.policy import essentials
 from ares_kernel.policy.limits import LIMITS
@@ -93,6 +94,7 @@ class Observation:
         running = NotebookRun(
             notebook, config.only_notebook(path.name), starter, RunMode(unattended=True, learning=True)
         )
+        portable = PortableGrants(config, "\n".join(cell.source for cell in notebook.cells))
         seconds = 0.0
         with progress() as bar:
             for run in bar.track(running.cells(), len(notebook.cells), description=shown(path)):
@@ -103,16 +105,21 @@ class Observation:
                 usage = self.usage[sealed.policy if sealed else None]
                 is_set_up = sealed is not None and sealed.role == "setup"
                 has_students_rights = self.isolated and is_set_up
-                for card in run.cards.values():
-                    if card.grant is not None:
-                        usage.needs(card.trusted and not has_students_rights).add(card.domain, card.grant, origin)
-                    elif not run.result.error:
-                        self.problems.append(f"{where}: {headline(card)}; no grant allows that")
                 for variable in _variables_in(cell.source):
                     usage.needs(sealed is not None and not has_students_rights).add("env", variable, origin)
                 if is_set_up:  # students assume that these packages are allowed, and import them again
                     for package in _blocked_packages(cell.source, config, modules):
                         self.usage[None].student.add("imports", package, origin)
+                # Imports come first, because they decide which package data needs no grant.
+                for card in sorted(run.cards.values(), key=lambda card: card.domain != "imports"):
+                    is_trusted = card.trusted and not has_students_rights
+                    if card.grant is None:
+                        self.problems.append(f"{where}: {headline(card)}; no grant allows that")
+                    elif not portable.add(usage.needs(is_trusted), is_trusted, card.domain, card.grant, origin):
+                        self.problems.append(
+                            f"{where}: {headline(card)}; this was not granted, because the path is specific to this "
+                            "Python environment"
+                        )
                 if run.result.error:
                     self.problems.append(f"{where} ended with {run.result.error}, so some grants may be missing")
                 meter = running.session.children[0].meter
