@@ -1,7 +1,7 @@
 """Changes a policy file while keeping its comments, its order and the way its values are written.
 
 The comments are removed, the YAML nodes are edited, and the comments are put back. Each comment belongs to the entry
-that it is beside or above, so removing the last grant of a list does not remove the heading of the next section.
+that it is beside or above, or to the section that it is indented under. A grant's comments are removed with the grant.
 """
 
 import codecs
@@ -44,6 +44,11 @@ class Line:
     comment: str  # with the spaces before it
     is_content: bool  # False if the line is blank or only a comment
 
+    @property
+    def indent(self) -> int:
+        text = self.code + self.comment
+        return len(text) - len(text.lstrip())
+
 
 def split_lines(text: str) -> list[Line]:
     """Splits each line into code and comment. A # starts a comment if it is outside every YAML token."""
@@ -84,6 +89,20 @@ def _addresses(text: str) -> dict[int, list[Address]]:
     return found
 
 
+def _owner(lines: list[Line], number: int) -> int | None:
+    """Returns the line that a line's comment is about. Blank lines and the heading of the file have none."""
+    if lines[number].is_content:
+        return number
+    before = [at for at in range(number) if lines[at].is_content]
+    if not lines[number].comment or not before:
+        return None
+    indent = lines[number].indent
+    following = next((at for at in range(number, len(lines)) if lines[at].is_content), None)
+    if following is not None and indent <= lines[following].indent:
+        return following
+    return next((at for at in reversed(before) if lines[at].indent < indent), None)
+
+
 def with_comments(text: str, original: str, notes: Mapping[Address, str], stale: re.Pattern[str]) -> str:
     """Adds the comments of `original` to `text`, except `stale` ones. Lines without a comment get their `notes`."""
     lines = text.removesuffix("\n").split("\n")
@@ -94,8 +113,14 @@ def with_comments(text: str, original: str, notes: Mapping[Address, str], stale:
     waiting: list[str] = []  # whole lines, for the entry that follows them
     after_last = 0  # the line after the last entry that is still there
     old_addresses = _addresses(original)
-    for old_number, line in enumerate(split_lines(original)):
-        is_stale = bool(stale.fullmatch(line.comment.lstrip(" \t#")))
+    old_lines = split_lines(original)
+    removed = {
+        number
+        for number, here in old_addresses.items()
+        if all("allow" in each and each not in line_of for each in here)
+    }
+    for old_number, line in enumerate(old_lines):
+        is_stale = bool(stale.fullmatch(line.comment.lstrip(" \t#"))) or _owner(old_lines, old_number) in removed
         comment = "" if is_stale else line.comment
         if not line.is_content:
             waiting += [] if is_stale else [comment]
@@ -184,10 +209,7 @@ def _changed_mapping(node: yaml.MappingNode, old: dict[str, object], new: dict[s
     keys = {key.value: key for key, _ in node.value}
     values = {key.value: value for key, value in node.value}
     for key in old.keys() - new.keys():
-        if key == "allow":  # the heading stays, for the grants that are commented out below it
-            values[key] = yaml.ScalarNode(yaml.BaseLoader.DEFAULT_SCALAR_TAG, "")
-        else:
-            values.pop(key, None)
+        values.pop(key, None)
     for key, value in new.items():
         if old.get(key) != value:
             is_ordered = key == "args"  # the only list whose order matters

@@ -135,9 +135,7 @@ def test_a_learned_policy_is_enough_and_no_grant_is_spare(tmp_path, name, starte
     text, config = (folder / "ares.yaml").read_text(), read_config(folder)
     learned = yaml.safe_load(text)
     parts = (learned, learned["trusted"])
-    for part in parts:
-        part["allow"] = part["allow"] or {}
-    lists = [grants for part in parts for grants in part["allow"].values()]
+    lists = [grants for part in parts for grants in part.get("allow", {}).values()]
     assert all(re.search(r"# cell \d", line) for line in text.splitlines() if line.lstrip().startswith("- "))
 
     def is_blocked():

@@ -38,7 +38,6 @@ allow:
     # The data
     - path: "data #1"  # from the lab
       access: read
-    # - {path: notes, access: [read]}  # for week 2
     - {path: out, access: [create]}  # cell 2
 
 # Keep these tight.
@@ -99,9 +98,26 @@ def test_arguments_keep_their_order_and_stay_text(work):
     assert read_policy(work / "ares.yaml").policy == wanted
 
 
-def test_a_grant_that_is_commented_out_can_be_put_back(work):
-    text = edit(work, "version: 1\nallow:\n  imports: [numpy]  # week 1\n", Policy(version=1))
-    assert text == "version: 1\nallow:\n  # imports: [numpy]  # week 1\n"
+GRANTS = """\
+allow:
+  # For the plots
+  imports: [numpy]  # week 1
+  commands:
+    # These only display things.
+    - {run: ls, args: any}
+    # - {run: git, args: any}
+  # network: []
+"""
+
+
+@pytest.mark.parametrize(
+    ("allow", "left"),
+    [({}, ""), ({"imports": ["numpy"]}, "allow:\n  # For the plots\n  imports: [numpy]  # week 1\n  # network: []\n")],
+)
+def test_the_comments_of_a_removed_grant_go_with_it(work, allow, left):
+    layout = "# Mine\nversion: 1\n{}# Keep this tight.\nlimits:\n  timeout: 5\n"
+    wanted = Policy.checked({"version": 1, "allow": allow, "limits": {"timeout": 5}})
+    assert edit(work, layout.format(GRANTS), wanted) == layout.format(left)
 
 
 def test_settings_that_equal_the_default_stay(work):
