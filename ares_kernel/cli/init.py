@@ -1,8 +1,12 @@
 """`ares init`: writes a starter policy, or converts an Ares 2 policy."""
 
+import contextlib
+import re
+import zipfile
 from pathlib import Path
 
 from ares_kernel.cli.console import say, shown
+from ares_kernel.otter import CONFIG_NAME as OTTER_CONFIG_NAME
 from ares_kernel.policy.course import CONFIG_NAME, course_of, starting_folder, user_configs
 from ares_kernel.policy.discovery import POLICY_NAMES
 from ares_kernel.policy.essentials import PACKAGE
@@ -19,6 +23,13 @@ try:
 except Exception as error:
     raise SystemExit(f"Ares is not active: {error}")
 """
+OTTER_NOTE = """\
+This is an Otter-Grader assignment, so the policy also allows `import otter`.
+Grading needs the policy beside the autograder zip, and students need it beside their notebook.
+`otter assign` replaces its output folder. To keep the policy, put it beside your master notebook, and list it under
+`files` in the assignment's configuration."""
+# In a notebook's JSON: an import at the start of a line, Otter's metadata, or the first cell of a master notebook.
+_OTTER_IN_NOTEBOOK = re.compile(rb'(?:"|\\n)(?:import|from) otter\b|"otter":\s*\{|"# ASSIGNMENT CONFIG')
 
 
 def policy_target(folder: Path) -> Path:
@@ -31,21 +42,48 @@ def refuse_to_replace(target: Path, force: bool) -> None:
         raise SetupError.at(target, None, "this file already exists; use --force to replace it")
 
 
+def _is_otter_file(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile):
+        if path.suffix == ".ipynb":
+            return bool(_OTTER_IN_NOTEBOOK.search(path.read_bytes()))
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                return OTTER_CONFIG_NAME in archive.namelist()
+    return path.name == OTTER_CONFIG_NAME
+
+
+def _otter_folders(folder: Path) -> list[Path]:
+    """Returns the folders of an Otter assignment that need a policy. The output of `otter assign` has two."""
+
+    def is_otters(place: Path) -> bool:
+        return any(_is_otter_file(path) for path in place.glob("*") if path.is_file())
+
+    if is_otters(folder):
+        return [folder]
+    return [place for place in (folder / "autograder", folder / "student") if is_otters(place)]
+
+
 def init(folder: Path, source: Path | None, force: bool) -> None:
     if not folder.is_dir():
         raise SetupError.at(folder, None, "there is no such folder")
-    target = policy_target(folder)
-    refuse_to_replace(target, force)
+    otter_folders = [] if source else _otter_folders(folder)
+    targets = [policy_target(place) for place in otter_folders or [folder]]
+    for target in targets:
+        refuse_to_replace(target, force)
     course = course_of(folder.resolve())
     if source:
         read = read_policy(source)
-        save(target, "".join(f"# {note}\n" for note in read.notes) + as_yaml(read.policy))
+        text = "".join(f"# {note}\n" for note in read.notes) + as_yaml(read.policy)
         for note in read.notes:
             say(f"Note: {note}")
     else:
-        save(target, (PACKAGE / "data/starter.yaml").read_text(encoding="utf-8"))
-    share_if_in_course(target)
-    say(f"Wrote {shown(target)}")
+        text = (PACKAGE / "data/starter.yaml").read_text(encoding="utf-8")
+    for target in targets:
+        save(target, text.replace("joblib]", "joblib, otter]", 1) if otter_folders else text)
+        share_if_in_course(target)
+        say(f"Wrote {shown(target)}")
+    if otter_folders:
+        say(f"\n{OTTER_NOTE}")
     if course:
         own = course.root / CONFIG_NAME
         places = (*user_configs(), starting_folder(folder.resolve()) / CONFIG_NAME, own)

@@ -101,7 +101,7 @@ def init(
 ) -> None:
     """Write a starter policy, ares.yaml.
 
-    A typical data science assignment runs under this policy. In an nbgrader course, the command also prints the lines to add to nbgrader_config.py.
+    A typical data science assignment runs under this policy. For an Otter-Grader assignment, it also allows Otter. In an nbgrader course, the command also prints the lines to add to nbgrader_config.py.
     """  # noqa: E501
     from ares_kernel.cli.init import init
 

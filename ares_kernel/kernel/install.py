@@ -9,6 +9,7 @@ from typing import TextIO
 from IPython.core.error import UsageError
 
 from ares_kernel.assignment.policy_changes import PolicyChanges, by_time
+from ares_kernel.kernel.after_import import after_import
 from ares_kernel.kernel.pip_lines import answer_installs
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.shell import take_over
@@ -92,7 +93,15 @@ def install(sandbox: Sandbox) -> None:
     if sandbox.is_lenient:
         _show_warnings_on_stdout()
         execution.is_skipped_block = sandbox.by_statement.show_block
+    after_import(["otter"], lambda _module: _adapt_otter(sandbox))
     sandbox.start_guarding()
+
+
+def _adapt_otter(sandbox: Sandbox) -> None:
+    if "otter.check.notebook" in sys.modules:  # and not another module of that name
+        from ares_kernel.runners.otter_client import adapt
+
+        adapt(sandbox.config.seal.solution("names"))
 
 
 def note_policy_changes(sandbox: Sandbox) -> None:

@@ -2,16 +2,14 @@
 
 import base64
 import functools
-import importlib.util
 import json
 import os
 import random
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Mapping
 from types import ModuleType
 
+from ares_kernel.kernel.after_import import after_import
 from ares_kernel.policy.essentials import ESSENTIALS
 
 _SEED_FUNCTIONS: dict[str, str] = ESSENTIALS["generators"]
@@ -22,9 +20,7 @@ AFTER_SEEDING: list[Callable[[ModuleType], None]] = []  # each is called with ev
 
 
 def seed_generators(seed: int) -> None:
-    for name in _SEED_FUNCTIONS.keys() & sys.modules.keys():
-        _seed(sys.modules[name], seed)
-    sys.meta_path.insert(0, _SeedingFinder(seed))
+    after_import(_SEED_FUNCTIONS, lambda module: _seed(module, seed))
 
 
 def _seed(module: ModuleType, seed: int) -> None:
@@ -55,40 +51,6 @@ def _seed_new_randoms(entropy: Callable[[int], int]) -> None:
 
     random.Random.seed = seed  # type: ignore[method-assign, assignment]
     random.seed = random.seed.__self__.seed  # type: ignore[attr-defined]
-
-
-class _SeedingFinder(MetaPathFinder):
-    """Finds a module that has a global generator, and seeds it before the importing code can draw a number."""
-
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-        self._searching: set[str] = set()
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _SEED_FUNCTIONS or name in self._searching or name in sys.modules:
-            return None
-        self._searching.add(name)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching.discard(name)
-        if spec and spec.loader:
-            spec.loader = _SeedingLoader(spec.loader, self._seed)
-        return spec
-
-
-class _SeedingLoader(Loader):
-    """Replaces a module's loader until the module is executed."""
-
-    def __init__(self, real: Loader, seed: int) -> None:
-        self._real = real
-        self._seed = seed
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__
-        module.__spec__.loader = module.__loader__ = self._real
-        self._real.exec_module(module)
-        _seed(module, self._seed)
 
 
 # The functions below save the generators' states as text, which the supervisor keeps for a restore.
