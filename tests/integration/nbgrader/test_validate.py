@@ -125,11 +125,12 @@ def test_a_release_validates_without_ares(work, fetched):
     assert (work / "made").exists()
 
 
-def test_init_isolates_the_tests_of_a_course_only(work):
+def test_init_isolates_the_tests_unless_it_converts_a_policy(work):
     command(work, "ares", "init")
-    assert not read_policy(work / "ares.yaml").policy.trusted.isolated
+    assert read_policy(work / "ares.yaml").policy.trusted.isolated == "auto"
+    (work / "ares.yaml").write_text("version: 1\n")
     (work / "nbgrader_config.py").touch()
-    for name, options, isolated in [("new", [], True), ("converted", ["--from", "ares.yaml"], False)]:
+    for name, options, isolated in [("new", [], "auto"), ("converted", ["--from", "ares.yaml"], False)]:
         (work / "source" / name).mkdir(parents=True)
         command(work, "ares", "init", f"source/{name}", *options)
         assert read_policy(work / "source" / name / "ares.yaml").policy.trusted.isolated == isolated
