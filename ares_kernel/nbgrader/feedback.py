@@ -18,6 +18,7 @@ from ares_kernel.grading.student_view import StudentView
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
 from ares_kernel.nbgrader.converters import CourseConverter
+from ares_kernel.nbgrader.gradebook.placeholders import is_placeholder
 from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import no_other_kernels
@@ -128,6 +129,8 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         hidden = remove_hidden_tests(bare, self)
         view = StudentView(self.coursedir.root, names["assignment"], names["student"])
         shown = feedback_notebook(bare, view.read(names["notebook"]))
+        if is_placeholder(graded):  # its tests have not run
+            return shown, resources
         source = self._source_folder(names["assignment"])
         language = language_in(source, source_policy(source, self.log))
         for index in hidden:
