@@ -50,6 +50,11 @@ class Ending(StrEnum):
         return self not in (Ending.FINISHED, Ending.FAILED)
 
 
+# In place of a variable's checksum. See kernel/checksums.py.
+DELETED = "deleted"
+NO_CHECKSUM = "unknown"
+
+
 class Doubt(IntEnum):
     """Whether an isolated test might have another result in one process."""
 

@@ -1,0 +1,164 @@
+"""Computes a checksum of each notebook variable, so that a restore can tell which ones came back different.
+
+A checksum is that of the value's pickle, which is never stored or loaded. Pickle stores functions and classes only by
+name, so they are described here. The notebook must not notice any of this. So a value gets no checksum if pickling it
+would run the notebook's code or that of an unknown library, or would take long.
+"""
+
+import contextlib
+import functools
+import gc
+import io
+import pickle
+import re
+import sys
+import time
+import types
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ares_kernel.protocol.state import DELETED, NO_CHECKSUM
+
+_MAX_BYTES = 32 * 2**20  # of one variable
+_MAX_SECONDS = 0.05  # of CPU time, for one variable
+_MAX_TOTAL_SECONDS = 0.2  # this must fit into the margin that the supervisor adds to a cell's timeout
+_NOT_THE_USERS = re.compile(r"_$|__|_VSCODE")
+
+# The packages whose pickling methods have no side effects. Those of itertools warn that they are deprecated.
+_KNOWN_PACKAGES = sys.stdlib_module_names - {"itertools"} | {"numpy", "pandas", "pyarrow", "scipy", "sklearn"}
+_HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
+_HOOKS |= {"__class__", "__getattr__", "__getattribute__"}
+_CONTAINER_HOOKS = _HOOKS | {"__iter__", "__getitem__", "items"}
+_WRAPPERS = (
+    *(property, staticmethod, classmethod, types.MethodType, types.CellType, types.MappingProxyType),
+    *(type({}.keys()), type({}.values()), type({}.items()), type(functools.cache(len))),
+)
+
+
+class Checksums:
+    """Remembers the checksums that this process has reported."""
+
+    def __init__(self, namespace: Mapping[str, object], hidden: Mapping[str, object]) -> None:
+        self._namespace = namespace
+        self._hidden = hidden  # what IPython itself has put there
+        self._reported: dict[str, str] = {}
+        self._seconds: dict[int, float] = {}  # what each value took the last time, by its id
+
+    def changes(self) -> Iterator[tuple[str, str]]:
+        """Yields the name and the checksum of each variable that has changed since the last call."""
+        found = self._measure()
+        for name, checksum in (dict.fromkeys(self._reported, DELETED) | found).items():
+            if self._reported.get(name) != checksum:
+                yield name, checksum
+        self._reported = found
+
+    def _measure(self) -> dict[str, str]:
+        variables = {
+            name: value
+            for name, value in dict(self._namespace).items()
+            if type(name) is str and not _NOT_THE_USERS.match(name) and value is not self._hidden.get(name, self)
+        }
+        self._seconds = {id(value): self._seconds.get(id(value), 0) for value in variables.values()}
+        found = dict.fromkeys(variables, NO_CHECKSUM)
+        end = time.thread_time() + _MAX_TOTAL_SECONDS
+        for name, value in sorted(variables.items(), key=lambda item: self._seconds[id(item[1])]):
+            start = time.thread_time()
+            if start < end and self._seconds[id(value)] < _MAX_SECONDS:
+                found[name] = checksum_of(value)
+                self._seconds[id(value)] = time.thread_time() - start
+        return found
+
+
+def checksum_of(value: object) -> str:
+    sink = _Sink()
+    pickler = _Pickler(sink)
+    try:
+        if type(value) is str:
+            sink.check(len(value))  # before pickle makes an encoded copy
+        pickler.dump(value)
+    except Exception:
+        return NO_CHECKSUM
+    finally:
+        pickler.clean_up()
+    return f"{sink.size:x}-{sink.crc:x}"
+
+
+class _Sink:
+    """A file that keeps only the size and the checksum of what is written to it."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.crc = 0
+        self._end = time.thread_time() + _MAX_SECONDS
+
+    def check(self, more: int = 0) -> None:
+        if self.size + more > _MAX_BYTES or time.thread_time() > self._end:
+            raise pickle.PicklingError("the value is too large")
+
+    def write(self, data: bytes) -> None:
+        raw = pickle.PickleBuffer(data).raw()
+        self.check(len(raw))
+        self.size += len(raw)
+        self.crc = zlib.crc32(raw, self.crc)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, sink: _Sink) -> None:
+        super().__init__(sink, protocol=5)
+        self._sink = sink
+        self._had_slot_names: dict[type, bool] = {}  # for each class that was checked
+
+    def reducer_override(self, obj: Any) -> Any:
+        """Pickle calls this for every object except plain numbers, strings and containers."""
+        if obj is tuple:
+            return NotImplemented
+        self._sink.check()
+        if (description := _describe(obj)) is not None:
+            return tuple, (), description  # as the state, because that may refer back to the object
+        kind = type(obj)
+        if kind not in self._had_slot_names:
+            _check_hooks(kind)
+            self._had_slot_names[kind] = "__slotnames__" in vars(kind)
+        if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+            self._sink.check(obj.nbytes)  # before numpy makes a copy
+        return NotImplemented
+
+    def clean_up(self) -> None:
+        """Removes the attribute that pickle adds to classes."""
+        for kind, had_slot_names in self._had_slot_names.items():
+            if not had_slot_names:
+                with contextlib.suppress(AttributeError, TypeError):
+                    type.__delattr__(kind, "__slotnames__")
+
+
+def _check_hooks(kind: type) -> None:
+    hooks = _CONTAINER_HOOKS if issubclass(kind, list | tuple | dict | set | frozenset | deque) else _HOOKS
+    for base in kind.__mro__:
+        if base.__module__.partition(".")[0] not in _KNOWN_PACKAGES and not hooks.isdisjoint(vars(base)):
+            raise pickle.PicklingError("pickling it would run unknown code")
+
+
+def _describe(obj: Any) -> object:
+    """Returns a substitute for an object that pickle refuses or stores only by name, and otherwise None."""
+    kind = type(obj)
+    if issubclass(kind, types.ModuleType):
+        return object.__getattribute__(obj, "__name__")
+    if issubclass(kind, type) or kind is types.FunctionType:
+        name = f"{obj.__module__}.{obj.__qualname__}"
+        if obj.__module__ != "__main__" and "<locals>" not in name:
+            return name
+        if kind is types.FunctionType:
+            return name, obj.__code__, obj.__defaults__, obj.__kwdefaults__, obj.__closure__, vars(obj)
+        own = {key: value for key, value in vars(obj).items() if callable(value) or not key.startswith(("__", "_abc_"))}
+        return name, obj.__bases__, own
+    if kind is types.CodeType:
+        return obj.co_code, obj.co_consts, obj.co_names, obj.co_varnames
+    if kind is types.BuiltinFunctionType:
+        return obj.__qualname__, obj.__self__
+    if kind in _WRAPPERS:
+        return gc.get_referents(obj)
+    if kind in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom) and obj.closed:
+        return "a closed file"
+    return None
