@@ -1,4 +1,4 @@
-"""Makes Validate run in the sandbox, and report what was blocked or stopped.
+"""Makes Validate run in the sandbox, and report its cards and the errors that made a test fail.
 
 The two public methods of nbgrader's `Validator` are wrapped. Each call uses a copy of the validator that is
 configured for its notebook.
@@ -8,7 +8,7 @@ import copy
 import functools
 import html
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,14 +24,20 @@ from nbgrader.preprocessors import Execute
 from nbgrader.validator import Validator
 from traitlets.config import Config
 
+from ares_kernel.assignment.cells import spec_of
 from ares_kernel.assignment.moved_notebooks import folder_of
+from ares_kernel.grading.diagnosis.root_causes import RootCauses, traceback_of
+from ares_kernel.grading.run.jobs import ExecutedNotebook
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import N_, _, speaking
 from ares_kernel.nbgrader import kernel_choice
 from ares_kernel.nbgrader.executor import configured_executor, refusals_of
 from ares_kernel.policy.chosen_language import language_in
+from ares_kernel.supervisor.frontend import RequestResult
+from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations.record import MIME
+from ares_kernel.violations.record import MIME, Violation
+from ares_kernel.violations.render import is_card
 
 T = TypeVar("T")
 
@@ -39,6 +45,7 @@ _PASSES_ANYWAY = N_(
     "Your notebook passes all the tests that you can see.\n"
     "The problems below cost points only if a hidden test depends on them."
 )
+_CAUSES_FAILURE = N_("Fix this error first, because a failed test depends on this cell:")
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
         super().__init__(parent=parent)
         self._sandbox = sandbox
         self._findings = findings
-        self._cards: dict[int, dict[object, str]] = {}  # by the cell's index, then by display id
+        self._cards: dict[int, dict[object, dict[str, object]]] = {}  # by the cell's index, then by display id
 
     def create_kernel_manager(self) -> KernelManager:
         # This cannot be done in the constructor, because nbconvert reloads the config before each notebook.
@@ -72,9 +79,9 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
 
     def process_message(self, msg: dict[str, Any], cell: NotebookNode, cell_index: int) -> object:
         content = msg["content"]
-        if msg["msg_type"].endswith("display_data") and MIME in content["data"]:
+        if msg["msg_type"].endswith("display_data") and is_card(content["data"]):
             cards = self._cards.setdefault(cell_index, {})
-            cards[str(content.get("transient") or len(cards))] = str(content["data"].get("text/plain", ""))
+            cards[str(content.get("transient") or len(cards))] = content["data"]
         return super().process_message(msg, cell, cell_index)
 
     def preprocess(self, nb: NotebookNode, resources: ResourcesDict) -> object:
@@ -83,14 +90,48 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
             if utils.is_grade(cell) and not utils.is_solution(cell) and "tags" in cell.metadata:
                 cell.metadata.tags = [tag for tag in cell.metadata.tags if tag != self.skip_cells_with_tag]
         result = super().preprocess(nb, resources)
-        for index, cards in sorted(self._cards.items()):
-            cell = nb.cells[index]
-            text = "\n".join(cards.values())
+        runs = [self._run_of(index, cell) for index, cell in enumerate(nb.cells) if cell.cell_type == "code"]
+        causes = _errors_behind_tests(nb, runs)
+        for run in runs:
+            cell = nb.cells[run.index]
+            text = "\n".join(self._card_texts(run, cell))
             # An invalid policy gives every cell the same card.
-            is_new = all(text != finding.text for finding in self._findings)
-            if is_new and not _expects_cards(cell):
+            if run.cards and any(text == finding.text for finding in self._findings):
+                text = ""
+            if run.index in causes:
+                text = "\n".join(filter(None, [text, _(_CAUSES_FAILURE), traceback_of(cell).lstrip("-\n")]))
+            if text:
                 self._findings.append(ValidationNote(cell.source.strip(), text))
         return result
+
+    def _run_of(self, index: int, cell: NotebookNode) -> CellRun:
+        errors = [output for output in cell.outputs if output.output_type == "error"]
+        records = {key: Violation.from_json(data.get(MIME)) for key, data in self._cards.get(index, {}).items()}
+        return CellRun(
+            index,
+            is_test=spec_of(cell).role == "test",
+            result=RequestResult(reply=dict(errors[-1]) if errors else {"status": "ok"}),
+            cards={key: record for key, record in records.items() if record},
+        )
+
+    def _card_texts(self, run: CellRun, cell: NotebookNode) -> Iterator[str]:
+        """Cards without a record, such as a broken rule or the dialogue of `run_cell`, only explain a failed test."""
+        for key, data in self._cards.get(run.index, {}).items():
+            if not _expects_cards(cell) if key in run.cards else _is_failed_test(run):
+                yield str(data.get("text/plain", ""))
+
+
+def _is_failed_test(run: CellRun) -> bool:
+    return run.is_test and run.result.error is not None
+
+
+def _errors_behind_tests(notebook: NotebookNode, runs: list[CellRun]) -> set[int]:
+    """Returns the indexes of the cells whose ordinary errors made a test fail. nbgrader lists only the tests."""
+    failed = list(filter(_is_failed_test, runs))
+    if not failed:
+        return set()
+    causes = RootCauses(ExecutedNotebook(notebook, runs, replays=0), "")
+    return {root.run.index for test in failed for root in causes.behind(test) if not (root.card or root.run.is_test)}
 
 
 def _expects_cards(cell: NotebookNode) -> bool:
@@ -175,12 +216,15 @@ def _validate(validator: Validator, filename: str) -> host.Validation:
     if not findings or validator.invert or results.keys() - {"failed"}:
         return results
     failed = results.get("failed", [])
+    unexplained = list(failed)  # two cells can have the same text
     causes = []
     for finding in findings:
-        entry = next((each for each in failed if each["source"] == finding.source), None)
+        entry = next((each for each in unexplained if each["source"] == finding.source), None)
         if entry is None:
             entry = {"source": finding.source, "error": "", "raw_error": ""}
             causes.append(entry)
+        else:
+            unexplained.remove(entry)
         _put_first(finding.text, entry)
     if not failed and findings[0].source:
         _put_first(_(_PASSES_ANYWAY), causes[0])
@@ -204,7 +248,7 @@ def _validate_and_print(validator: Validator, filename: str) -> None:
     for finding in findings:
         validator.stream.write("\n" + "=" * validator.width + "\n")
         if finding.source:
-            validator.stream.write(_("The sandbox reported a problem in the following cell:") + "\n\n")
+            validator.stream.write(_("There is a problem in the following cell:") + "\n\n")
             validator.stream.write(textwrap.indent(finding.source, validator.indent) + "\n\n")
         validator.stream.write(finding.text + "\n")
 

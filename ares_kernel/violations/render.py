@@ -1,5 +1,6 @@
 """Renders a violation as a card: HTML for any theme, plain text, and JSON for programs."""
 
+from collections.abc import Mapping
 from html import escape
 from typing import NamedTuple, TypedDict
 
@@ -79,6 +80,11 @@ def as_html(violation: Violation) -> str:
     body = "".join(map(_row_as_html, _rows(violation)))
     style = _CARD.format(_LABELS[violation.kind][1])
     return f'<div class="ares-card tex2jax_ignore mathjax_ignore" role="alert" style="{style}">{body}</div>'
+
+
+def is_card(data: Mapping[str, object]) -> bool:
+    """Returns whether the `data` of a display message is a card, with or without its record."""
+    return str(data.get("text/html")).startswith('<div class="ares-card')
 
 
 def _inert(text: str) -> str:

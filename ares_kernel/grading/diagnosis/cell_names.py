@@ -10,6 +10,7 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.cells import cell_id
 from ares_kernel.language import languages, speaking
 from ares_kernel.violations.record import show_origin
+from ares_kernel.violations.render import is_card
 
 
 @functools.cache
@@ -44,6 +45,6 @@ class CellNames:
         """Makes the cards in the graded notebook use the same names as the report."""
         for output in cell.get("outputs", ()):
             data = output.get("data", {})
-            if str(data.get("text/html")).startswith('<div class="ares-card'):
+            if is_card(data):
                 data["text/html"] = self.put_into(data["text/html"], escape)
                 data["text/plain"] = self.put_into(str(data.get("text/plain", "")))

@@ -93,6 +93,38 @@ def test_the_buttons_name_the_cause_before_the_failure(work, fetched, secret):
     assert "line 3, in mean()" in test["error"] and "/&lt;b&gt;" in test["error"] and "<b>" not in test["error"]
 
 
+@pytest.mark.slow
+def test_a_failed_test_comes_with_its_rule_its_dialogue_and_its_cause(work):
+    message = "Write it yourself, " + "please " * 12 + "today."
+    rule = f"with code_rules(forbid=['sorted'], message={message!r}):\n    order([2, 1])"
+    cells = [
+        graded("from ares_kernel import code_rules, run_cell", "setup"),
+        graded("def order(xs):\n    return sorted(xs)", "order", solution=True),
+        graded(rule, "rule", 1),
+        nbformat.v4.new_code_cell("leftover = [][0]"),
+        nbformat.v4.new_code_cell("size = int('<b>')"),
+        graded("total = size + 1", "total", solution=True),
+        graded("assert total == 3", "total_test", 1),
+        graded("print('Twice:', input('Number: ') * 2)", "twice", solution=True),
+        graded("assert run_cell(input=[0]).numbers == [0]", "passing", 1),
+        graded("assert run_cell(input=[4]).numbers == [8]", "dialogue", 1),
+    ]
+    path = write_notebook(work / "p.ipynb", cells)
+    (work / "ares.yaml").write_text("version: 1")
+    command(work, "ares", "seal", path)
+    (results,) = press_validate(work, path)
+    cause, broken, follower, dialogue = results["failed"]
+    assert cause["source"] == cells[4].source and "Fix this error first" in cause["error"]
+    assert "ValueError: invalid literal" in cause["error"] and "<b>" not in cause["error"]
+    assert "line 2, in order():   return sorted(xs)" in broken["error"] and message in broken["error"]
+    assert "NameError" in follower["raw_error"]
+    assert "Number: 4\n  Twice: 44" in dialogue["error"] and "AssertionError" in dialogue["error"]
+    (work / "nbgrader_config.py").write_text(VALIDATE_LINE)
+    said = as_student(work, "nbgrader", "validate", path)
+    assert all(words in said for words in (message, "ValueError: invalid literal", "Twice: 44"))
+    assert "IndexError" not in said and "Twice: 00" not in said
+
+
 def test_a_damaged_policy_and_a_missing_one_are_named(work, fetched):
     moved = shutil.copy(answer(fetched, "p.ipynb", f"open('ran', 'w').close()\n{RIGHT}"), work)
     (fetched / "ares.yml").write_text("version: 1")
