@@ -23,6 +23,7 @@ from ares_kernel.nbgrader.gradebook.report import report
 from ares_kernel.nbgrader.gradebook.store import GradebookStore
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
+from ares_kernel.nbgrader.release import outdated_release
 from ares_kernel.nbgrader.settings import Ares, course_timeout
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.submissions import CourseSubmissions
@@ -111,6 +112,8 @@ def _grade_assignment(
     with context.gradebook.transaction(keep=False) as book:
         assignments = [assignment.name for assignment in book.assignments]
     graded.warnings += overlooked_work(converter, context.name, assignments)
+    if warning := outdated_release(converter, context.name):
+        graded.warnings.append(warning)
     if not context.options.is_dry:
         graded.report = report(converter, context.gradebook, context.name, context.assignment.config, one_of_several)
         if output := context.options.output:

@@ -1,12 +1,17 @@
 """Extends `generate_assignment`: the release gets the policy, and a seal that covers only the released text."""
 
+import os
 import re
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
+from nbgrader.apps.baseapp import NbGrader
+from nbgrader.converters.base import BaseConverter
+from nbgrader.exchange.default import ExchangeReleaseAssignment
 from nbgrader.preprocessors import InstantiateTests, SaveCells
 
 from ares_kernel.assignment.config import SandboxConfig
@@ -19,8 +24,10 @@ from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.gradebook.added_tests import enter_added_tests
 from ares_kernel.nbgrader.kernel_choice import mark_released
 from ares_kernel.nbgrader.source import remove_private, source_config
-from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
+from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME, find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
+from ares_kernel.policy.reading import read_policy
+from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 
 
@@ -82,6 +89,44 @@ def _copy_rules(config: SandboxConfig, source: Path, release: Path) -> None:
         if not Path(module.path).is_relative_to(source) and not module.is_private:
             ending = "/__init__.py" if module.path.endswith("__init__.py") else ".py"
             save(release / (name.replace(".", "/") + ending), module.source)
+
+
+def outdated_release(owner: BaseConverter | NbGrader, assignment: str) -> str | None:
+    """Returns a warning if release/ or the exchange has another policy than the source. Comments do not count."""
+    course = owner.coursedir
+    source = Path(course.format_path(course.source_directory, ".", assignment)).resolve()
+    release = Path(course.format_path(course.release_directory, ".", assignment))
+    exchange = ExchangeReleaseAssignment(coursedir=course, parent=owner).root
+    outbound = Path(course.root, exchange, course.course_id, "outbound", assignment)
+    try:
+        policy_file = find_policy(source, nearest_policy(source))
+        policy = read_policy(policy_file).policy if policy_file else None
+    except SetupError:  # this run was given another policy
+        return None
+    generate, hand_out = (
+        f"`nbgrader {step}_assignment {shlex.quote(assignment)} --force`" for step in ("generate", "release")
+    )
+    if _has_other_policy(release, policy):
+        place, steps = f"the release of {assignment}", f"Run {generate}, and if you use the exchange, {hand_out}."
+    elif _has_other_policy(outbound, policy):
+        place, steps = f"the exchange's copy of {assignment}", f"Run {hand_out}."
+    else:
+        return None
+    return (
+        f"{place} does not have the current policy, so the students' kernel and Validate can "
+        f"disagree with the grader. {steps} Students who already have the assignment must rename its folder, fetch it "
+        "again and copy their answers into it."
+    )
+
+
+def _has_other_policy(folder: Path, policy: Policy | None) -> bool:
+    if not os.access(folder, os.R_OK | os.X_OK):  # it has not been released, or this user cannot tell
+        return False
+    path = folder / POLICY_NAMES[0]
+    try:
+        return (read_policy(path).policy if path.exists() else None) != policy
+    except SetupError:
+        return True
 
 
 def _seal_released(released: Path, source: Path, policy: Policy) -> SealedNotebook:

@@ -26,6 +26,7 @@ def course_advice(course: Path, assignments: list[SandboxConfig]) -> Iterator[Fi
         return
     from ares_kernel.grading.shared_files import find_shared
     from ares_kernel.nbgrader.course import inactive_because, load_app
+    from ares_kernel.nbgrader.release import outdated_release
 
     try:
         app = load_app(course)
@@ -37,6 +38,8 @@ def course_advice(course: Path, assignments: list[SandboxConfig]) -> Iterator[Fi
         yield from _layout_advice(course, app)
         for config in assignments:
             yield from _release_advice(config)
+            if warning := outdated_release(app, Path(config.folder).name):
+                yield Finding("note", "outdated", warning)
             find_shared(config, app.coursedir.ignore, ())  # refuses what grading would refuse
         with contextlib.chdir(app.coursedir.root):
             yield from _places_advice(app, assignments)
