@@ -9,11 +9,12 @@ from pathlib import Path
 from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
-from nbgrader import utils
 from nbgrader.api import Gradebook
 
+from ares_kernel.assignment.cells import spec_of
 from ares_kernel.grading.backups import Backups, remove
 from ares_kernel.grading.files import EXCHANGE_FILES, regular_files, write_files
+from ares_kernel.grading.records import Records, TestResult
 from ares_kernel.grading.student_view import StudentView
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
@@ -26,6 +27,9 @@ from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.nbgrader.source import remove_private, source_policy
 from ares_kernel.policy.chosen_language import language_in
 from ares_kernel.policy.reading import read_policy
+from ares_kernel.report.marks import Column, Mark
+from ares_kernel.report.rows import TestMark
+from ares_kernel.report.student_results import result_word
 from ares_kernel.util.file_writing import CannotWrite, require_writable, writing_to
 
 
@@ -133,23 +137,36 @@ class FeedbackWithoutHiddenTests(CourseConverter):
             return shown, resources
         source = self._source_folder(names["assignment"])
         language = language_in(source, source_policy(source, self.log))
-        for index in hidden:
-            cell = shown.cells[index]
-            if cell.cell_type == "code" and utils.is_grade(cell):
-                with speaking(language):
-                    verdict = _verdict(graded.cells[index], cell)
-                    cell.source = cell.source or "# " + _("Hidden tests")
-                cell.outputs.append(new_output("stream", name="stdout", text=f"{verdict}\n"))
+        tests = {index: graded.cells[index] for index in hidden if spec_of(graded.cells[index]).role == "test"}
+        with speaking(language):
+            for index, test in self._test_marks(names["assignment"], names["student"], names["notebook"], tests):
+                cell = shown.cells[index]
+                word = result_word(test, test.mark.points, is_skipped=_has_error(cell))
+                line = _("Hidden tests: {outcome}").format(outcome=word)
+                cell.source = cell.source or "# " + _("Hidden tests")
+                cell.outputs.append(new_output("stream", name="stdout", text=f"{line}\n"))
         return shown, resources
+
+    def _test_marks(
+        self, assignment: str, student: str, notebook: str, tests: dict[int, NotebookNode]
+    ) -> Iterator[tuple[int, TestMark]]:
+        """Combines each test's points in the gradebook with the record of how it ended."""
+        record = Records(self.coursedir.root, assignment).read(student)
+        record = record and record.last_finished
+        results = {(test.notebook, test.cell): test for test in record.tests} if record else {}
+        with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as book:
+            for index, cell in tests.items():
+                name = cell.metadata.nbgrader.grade_id
+                grade = book.find_grade(name, notebook, assignment, student)
+                mark = Mark(grade.auto_score, grade.manual_score, grade.extra_credit)
+                # Work that nbgrader or version 0.1.0 has graded has no results in its record.
+                stored = TestResult(notebook=notebook, cell=name, outcome="failed" if _has_error(cell) else "passed")
+                result = results.get((notebook, name), stored)
+                yield index, TestMark(Column(notebook, name, grade.max_score), mark, result)
 
     def _source_folder(self, assignment: str) -> Path:
         return Path(self.coursedir.format_path(self.coursedir.source_directory, ".", assignment)).resolve()
 
 
-def _verdict(graded: NotebookNode, visible_part: NotebookNode) -> str:
-    points, most = utils.determine_grade(graded)
-    if points == most and all(output.output_type != "error" for output in graded.outputs):
-        return _("Hidden tests: passed")
-    if any(output.output_type == "error" for output in visible_part.outputs):
-        return _("Hidden tests: skipped")
-    return _("Hidden tests: failed")
+def _has_error(cell: NotebookNode) -> bool:
+    return any(output.output_type == "error" for output in cell.outputs)

@@ -12,7 +12,9 @@ from typing import Literal
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import spec_of
+from ares_kernel.grading.diagnosis.causes import too_slow
 from ares_kernel.grading.diagnosis.cell_names import CellNames
+from ares_kernel.grading.records import TestOutcome
 from ares_kernel.language import N_, _
 from ares_kernel.report.grades import column_names, has_usable_run, judged_points, points_of_test
 from ares_kernel.report.marks import Column
@@ -27,6 +29,8 @@ _WORDS: dict[Verdict, str] = {
     "not judged": N_("not graded"),
     "by hand": N_("to be graded by hand"),
 }
+# Why a test earned nothing. An answer can choose among these words, so each new one reveals more of a hidden test.
+_STOPS: dict[TestOutcome, str] = {"timed out": N_("timed out"), "blocked": N_("blocked"), "crashed": N_("crashed")}
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MAX_FAILURE_LENGTH = 10_000  # Artemis cuts a message at 20,000 characters
 
@@ -39,12 +43,9 @@ class ShownTest:
     points: float | None
     max_points: float
     verdict: Verdict
+    word: str  # translated
     is_hidden: bool
     failure: str
-
-    @property
-    def word(self) -> str:
-        return _(_WORDS[self.verdict])
 
     @property
     def message(self) -> str:
@@ -114,10 +115,25 @@ def student_results(
         outputs = cells.get((column.notebook, column.cell), {}).get("outputs", []) if is_explained else []
         texts = [output_text(output, names[column.notebook]) for output in outputs]
         failure = shortened("\n".join(filter(None, texts)), _MAX_FAILURE_LENGTH)
-        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, column in hidden, failure))
+        word = result_word(square, points)
+        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, failure))
     student = plain_text(row.entry.name or row.student)
     notices = _notices(row, tests, may_quote_notes=not hidden or not has_usable_run(row))
     return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, notices, tests)
+
+
+def result_word(square: TestMark, points: float | None, is_skipped: bool = False) -> str:
+    """Returns the fixed word for a result. `is_skipped` says that the test ended before its hidden part."""
+    verdict = _verdict(square, points)
+    result = square.result
+    if points is not None and (square.mark.manual is not None or square.mark.extra):
+        return _("graded by hand")
+    if verdict != "failed":
+        return _(_WORDS[verdict])
+    if is_skipped:
+        return _("skipped")
+    is_too_slow = too_slow(result.notebook, result.cell).id in result.causes  # for the test's own `time_limit`
+    return _(_STOPS.get("timed out" if is_too_slow else result.outcome, _WORDS[verdict]))
 
 
 def _verdict(square: TestMark, points: float | None) -> Verdict:

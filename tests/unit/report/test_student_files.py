@@ -101,8 +101,29 @@ def test_no_text_of_the_graded_run_reaches_the_student(work, status):
     causes = [Cause(id="c", cause="SECRET", kind="error")]
     student = row(Mark(2), Mark(0), outcomes=["passed", "timed out"], status=status, causes=causes, **texts)
     _, gradescope, _ = written(work, student, new_code_cell("x = 1"), hidden=COLUMNS[1:2])
-    assert gradescope["tests"][-2]["output"] == "Hidden test: failed"
+    assert gradescope["tests"][-2]["output"] == "Hidden test: timed out"
     assert not any("SECRET" in (work / name).read_text() for name in FILES)
+
+
+@pytest.mark.parametrize(
+    ("mark", "outcome", "word", "status"),
+    [
+        (Mark(4), "passed", "passed", "passed"),
+        (Mark(1), "partial", "partly passed", "failed"),
+        (Mark(0), "failed", "failed", "failed"),
+        (Mark(0), "timed out", "timed out", "failed"),
+        (Mark(0), "blocked", "blocked", "failed"),
+        (Mark(0), "crashed", "crashed", "failed"),
+        (Mark(0, manual=4), "blocked", "graded by hand", "passed"),
+        (Mark(4, manual=0), "passed", "graded by hand", "failed"),
+        (Mark(0, extra=1), "failed", "graded by hand", "failed"),
+    ],
+)
+def test_a_hidden_test_has_a_fixed_word_for_each_result(work, mark, outcome, word, status):
+    page, gradescope, junit = written(work, row(Mark(2), mark, outcomes=["passed", outcome]), hidden=COLUMNS[1:2])
+    assert (gradescope["tests"][1]["output"], gradescope["tests"][1]["status"]) == (f"Hidden test: {word}", status)
+    assert f">{word}</td>" in page.partition("(hidden)")[2]
+    assert [each.text for each in junit.iter("failure")] == [f"Hidden test: {word}"] * (status == "failed")
 
 
 def test_unreadable_work_states_the_reason_in_each_file(work):
