@@ -68,6 +68,7 @@ class DebugSettings:
     breakpoints: bytes  # JSON: the lines of each path
     pauses_on_errors: bool
     pauses_now: bool
+    cell_prefix: str  # the start of each cell's path
 
 
 @dataclass(frozen=True)

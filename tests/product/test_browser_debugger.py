@@ -20,7 +20,7 @@ def test_a_student_stays_at_a_breakpoint_for_longer_than_the_timeout(lab, sample
     browser.keyboard.insert_text(CELL)
 
     lab.notebook.locator(".jp-DebuggerBugButton:not([disabled])").click()
-    browser.get_by_role("tab", name="Debugger").click()
+    expect(browser.locator(".jp-DebuggerSidebar")).to_be_visible()  # the `initialized` event opens it
     cell.locator(".cm-breakpoint-gutter .cm-gutterElement").nth(2).click()  # the first is a spacer
     expect(browser.locator(".jp-DebuggerBreakpoint")).to_have_count(1)
     cell.locator(".cm-content").click()
@@ -29,6 +29,7 @@ def test_a_student_stays_at_a_breakpoint_for_longer_than_the_timeout(lab, sample
     frames = browser.locator(".jp-DebuggerCallstack-body li")
     variables = browser.locator(".jp-DebuggerVariables-body:not(.lm-mod-hidden)")
     expect(frames).to_contain_text(["area", "<module>"])
+    expect(frames).to_contain_text(["Cell [*]", "Cell [*]"])
     expect(variables).to_contain_text("width")
     expect(variables).not_to_contain_text("height")
     expect(cell.locator(".jp-DebuggerEditor-highlight")).to_contain_text("height = width + 1")

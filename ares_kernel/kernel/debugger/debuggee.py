@@ -19,12 +19,14 @@ class Debuggee:
     def __init__(self, sandbox: Sandbox, channel: Channel) -> None:
         self._watcher = sandbox.watcher
         self._channel = channel
-        sources = Sources(sandbox)
+        self._sources = sources = Sources(sandbox)
         self._tracer = Tracer(sources.of, self._pause)
         self._inspector = Inspector(sandbox, sources)
 
     def configure(self, settings: messages.DebugSettings) -> None:
         """Applies new settings. Any thread may call this, even while a cell runs."""
+        if settings.is_on:
+            self._sources.use_prefix(settings.cell_prefix)
         self._tracer.breakpoints = json.loads(settings.breakpoints)
         self._tracer.pauses_on_errors = settings.pauses_on_errors
         if settings.pauses_now:

@@ -1,13 +1,13 @@
 """Jupyter's debug protocol (the Debug Adapter Protocol with a few more requests), for the kernel and supervisor."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 THREAD = 1  # the id of the only thread that is reported to the front end
 STEPS = ("continue", "next", "stepIn", "stepOut")
 
-# A front end works out a cell's path from these and the cell's text. No such file exists.
-CELL_PREFIX = "/ares-cells/"
+# A front end works out a cell's path from a prefix, these and the cell's text. No such file exists.
 CELL_SUFFIX = ".py"
 HASH_SEED = 0xA4E5
 
@@ -66,8 +66,13 @@ def failure(message: str) -> Json:
     return {"success": False, "message": message, "body": body}
 
 
-def cell_path(text: str) -> str:
-    return f"{CELL_PREFIX}{murmur2(text.encode(errors='replace'), HASH_SEED)}{CELL_SUFFIX}"
+def new_cell_prefix() -> str:
+    """JupyterLab tells kernels apart by this prefix, and labels a frame by its cell only if it has "ipykernel_"."""
+    return f"/ares-cells/ipykernel_{os.urandom(4).hex()}/"
+
+
+def cell_name(text: str) -> str:
+    return f"{murmur2(text.encode(errors='replace'), HASH_SEED)}{CELL_SUFFIX}"
 
 
 def murmur2(data: bytes, seed: int) -> int:

@@ -8,7 +8,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import NamedTuple
 
-from ares_kernel.kernel.debugger.protocol import Json, Refused, cell_path
+from ares_kernel.kernel.debugger.protocol import Json, Refused, cell_name
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import Kind, kind_of
@@ -33,20 +33,26 @@ class Sources:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._known: dict[str, Source] = {}
+        self._cell_prefix = ""
+
+    def use_prefix(self, cell_prefix: str) -> None:
+        self._cell_prefix = cell_prefix
+        self._known = {}
 
     def of(self, filename: str) -> Source:
-        if filename not in self._known:
+        known = self._known  # another thread may replace it
+        if filename not in known:
             typed = self._sandbox.places.typed.get(filename)
             if typed is None:
-                self._known[filename] = Source(filename, 0)
+                known[filename] = Source(filename, 0)
             else:
                 offset = _empty_at_top(typed.splitlines()) - _empty_at_top(linecache.getlines(filename))
-                self._known[filename] = Source(cell_path(typed), offset)
-        return self._known[filename]
+                known[filename] = Source(self._cell_prefix + cell_name(typed), offset)
+        return known[filename]
 
     def text(self, path: str) -> str:
         for typed in list(self._sandbox.places.typed.values()):
-            if cell_path(typed) == path:
+            if cell_name(typed) == os.path.basename(path):
                 return typed
         if self._is_own_file(path) and (lines := linecache.getlines(path)):
             return "".join(lines)

@@ -13,7 +13,7 @@ from ares_kernel.supervisor.process.kernel_process import KernelProcess
 if TYPE_CHECKING:
     from ares_kernel.supervisor.jupyter.debugger import Debugger, Pending
 
-_OFF = DebugSettings(is_on=False, breakpoints=b"{}", pauses_on_errors=False, pauses_now=False)
+_OFF = DebugSettings(is_on=False, breakpoints=b"{}", pauses_on_errors=False, pauses_now=False, cell_prefix="")
 _MAX_CHARACTERS = 100
 
 

@@ -46,11 +46,12 @@ class Debugger:
         self._publish = publish
         self._is_trusted = is_trusted
         self._is_attended = is_attended
+        self._cell_prefix = protocol.new_cell_prefix()
         self._cells: dict[str, str] = {}  # by path
         self._breakpoints: dict[str, list[int]] = {}  # by path
         self._pauses_on_errors = False
         self._handlers: dict[str, Callable[[DebugRequest], Json]] = {
-            "attach": lambda request: {},
+            "attach": self._attach,
             "configurationDone": lambda request: {},
             "threads": lambda request: {"threads": [{"id": THREAD, "name": "MainThread"}]},
             "dumpCell": self._dump_cell,
@@ -62,7 +63,7 @@ class Debugger:
 
     def settings(self) -> DebugSettings:
         breakpoints = json.dumps(self._breakpoints).encode()
-        return DebugSettings(self.is_on, breakpoints, self._pauses_on_errors, self.wants_pause)
+        return DebugSettings(self.is_on, breakpoints, self._pauses_on_errors, self.wants_pause, self._cell_prefix)
 
     def take(self, content: Mapping[str, object], reply: Callable[[Json], None]) -> None:
         """`reply` is called once, now or later, with the content of the `debug_reply`."""
@@ -130,7 +131,7 @@ class Debugger:
             "isStarted": self.is_on,
             "hashMethod": "Murmur2",
             "hashSeed": protocol.HASH_SEED,
-            "tmpFilePrefix": protocol.CELL_PREFIX,
+            "tmpFilePrefix": self._cell_prefix,
             "tmpFileSuffix": protocol.CELL_SUFFIX,
             "breakpoints": breakpoints,
             "stoppedThreads": [THREAD] if self.is_paused else [],
@@ -148,16 +149,22 @@ class Debugger:
             "exceptionBreakpointFilters": [{"filter": "raised", "label": label, "description": label}],
         }
 
+    def _attach(self, request: DebugRequest) -> Json:
+        # The event uses another channel than the reply to `initialize`, and must not overtake it. So it is sent now.
+        self._announce("initialized", {})
+        return {}
+
     def _disconnect(self, request: DebugRequest) -> Json:
         self.is_on = False
         self.wants_pause = False
         self._breakpoints = {}
         self._pauses_on_errors = False
         self._settle_waiting()
+        self._announce("terminated", {})
         return {}
 
     def _dump_cell(self, request: DebugRequest) -> Json:
-        path = protocol.cell_path(request.text("code"))
+        path = self._cell_prefix + protocol.cell_name(request.text("code"))
         self._cells[path] = request.text("code")
         return {"sourcePath": path}
 

@@ -229,3 +229,20 @@ def test_the_magic_works_after_a_card(start, mode, secret):
             kernel.client.input(line)
         shown = kernel.collect(request)
         assert "42\n" in shown.text and "opensesame" not in shown.text and "ares_kernel/" not in shown.text
+
+
+def test_each_kernel_has_its_own_cell_paths_and_announces_that_it_is_initialized(start):
+    client, other = Client(start("kernel", POLICY)), Client(start("kernel"))
+    prefix = client.body("debugInfo")["tmpFilePrefix"]
+    assert prefix != other.body("debugInfo")["tmpFilePrefix"]
+    assert "ipykernel_" in prefix  # otherwise JupyterLab labels a frame with its path
+
+    client.switch_on()
+    while (message := client.kernel.client.get_iopub_msg(timeout=60))["msg_type"] != "debug_event":
+        pass
+    assert message["content"]["event"] == "initialized"
+    (breakpoint,) = client.break_at("x = 1", 1)
+    assert client.run("x = 1") == [("<module>", 1)]
+    source = client.frames[0]["source"]
+    assert source["name"] == "Cell 1" and source["path"] == breakpoint["source"]["path"]
+    assert source["path"].startswith(prefix)
