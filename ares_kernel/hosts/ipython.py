@@ -26,6 +26,13 @@ def cell_number(shell: InteractiveShell, filename: str) -> int | None:
     return shell.compile._filename_map.get(filename)
 
 
+def typed_cells(shell: InteractiveShell) -> dict[str, str]:
+    """Returns the cells in the history as they were typed, by file name."""
+    assert shell.history_manager
+    typed = shell.history_manager.input_hist_raw
+    return {name: typed[number] for name, number in shell.compile._filename_map.items() if number < len(typed)}
+
+
 def show_error(shell: InteractiveShell, error: BaseException, lines: list[str]) -> None:
     """Shows these lines in place of a traceback."""
     shell._showtraceback(type(error), error, lines)

@@ -3,7 +3,7 @@
 import builtins
 import functools
 import pdb
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import ParamSpec, TypeVar
 
 from ipykernel.ipkernel import IPythonKernel
@@ -12,6 +12,7 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.hosts import ipykernel
+from ares_kernel.kernel import vscode
 from ares_kernel.kernel.sandbox import CellOutcome, Sandbox
 from ares_kernel.violations.errors import Reported, error_content
 
@@ -55,24 +56,30 @@ def watch_kernel(
     trust_of: Callable[[str], SealedCell | None],
     on_outcome: Callable[[CellOutcome], None] = lambda outcome: None,
 ) -> None:
-    def run(function: Callable[[], object], text: str = "", sealed: SealedCell | None = None) -> CellOutcome:
+    def run(
+        function: Callable[[], object], text: str = "", sealed: SealedCell | None = None, is_editors: bool = False
+    ) -> CellOutcome:
         set_parent = ipykernel.remember_parent(kernel)
 
         def work() -> object:
             set_parent()  # otherwise the output would appear under an earlier cell
             return function()
 
-        return sandbox.run(work, text, sealed)
+        return sandbox.run(work, text, sealed, is_editors)
 
     execute: Callable[..., object] = kernel.do_execute
 
-    async def do_execute(code: str, silent: bool, *args: object, **options: object) -> dict[str, object]:
+    async def do_execute(
+        code: str, silent: bool, store_history: bool = True, *args: object, **options: object
+    ) -> dict[str, object]:
         reply: dict[str, object] = {"payload": [], "execution_count": sandbox.shell.execution_count}
         if sandbox.refusal_cause:
             if not silent:
                 sandbox.shell.execution_count += 1
             return reply | _error_fields(sandbox.refuse())
-        outcome = run(lambda: execute(code, silent, *args, **options), code, trust_of(code))
+        sealed = trust_of(code)
+        is_editors = not (sealed or sandbox.options.unattended) and vscode.is_own_request(code, store_history)
+        outcome = run(lambda: execute(code, silent, store_history, *args, **options), code, sealed, is_editors)
         on_outcome(outcome)
         if isinstance(outcome.value, dict):
             reply |= outcome.value
@@ -80,7 +87,7 @@ def watch_kernel(
             reply |= _error_fields(outcome.error)
         return reply
 
-    def quietly(handler: Callable[..., object], otherwise: Mapping[str, object]) -> Callable[..., Awaitable[object]]:
+    def quietly(handler: Callable[..., object], otherwise: Mapping[str, object]) -> Callable[..., object]:
         async def answer(*args: object) -> object:
             if sandbox.refusal_cause:
                 return otherwise
@@ -90,7 +97,8 @@ def watch_kernel(
             finally:
                 sandbox.cards.muted = False
 
-        return answer
+        # VS Code calls the handler from a request that is already being watched.
+        return lambda *args: handler(*args) if sandbox.watcher.on_worker() else answer(*args)
 
     def comm(handler: Callable[..., object]) -> Callable[..., object]:
         return lambda *args: None if sandbox.refusal_cause else run(lambda: handler(*args))

@@ -7,7 +7,7 @@ import gc
 import io
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
 
@@ -95,6 +95,7 @@ class Cell:
     policy: str | None = None
     trusted: TrustedCell | None = None
     shown: BaseException | None = None  # the error that Ares showed in place of a traceback
+    is_editors: bool = False  # the editor wrote the code, not the user (see `vscode.py`)
 
 
 @dataclass(frozen=True)
@@ -179,21 +180,25 @@ class Sandbox:
 
     def adopt_earlier_cells(self) -> None:
         """Marks the functions that were defined before `%load_ext ares` as student code."""
+        self.places.typed.update(ipython.typed_cells(self.shell))
         own = [name for name in list(sys.modules) if "." not in name and self.modules.is_own(name)]
         for function in (value for value in gc.get_objects() if type(value) is FunctionType):
             home = function.__globals__
             if home is self.shell.user_global_ns or covers_name(own, str(home.get("__name__"))):
                 mark(function.__code__, Kind.STUDENT)
 
-    def run(self, work: Callable[[], object], text: str = "", sealed: SealedCell | None = None) -> CellOutcome:
+    def run(
+        self, work: Callable[[], object], text: str = "", sealed: SealedCell | None = None, is_editors: bool = False
+    ) -> CellOutcome:
         """Runs one request on the watched thread."""
         policy = sealed.policy if sealed else None
         trusted = TrustedCell(text, policy) if sealed else None
-        cell = self._begin(Cell(text, self.shell.execution_count, policy, trusted))
+        cell = self._begin(Cell(text, self.shell.execution_count, policy, trusted, is_editors=is_editors))
         limits = self.config.rules[policy].limits
         self.output.budget = OutputBudget(limits.output)
         restore_shell = remember_shell(self.shell)
-        job = self.watcher.run(self._prepared(work), limits.timeout, lambda: self._limit_error("timeout"))
+        with self._serving_editor() if is_editors else contextlib.nullcontext():
+            job = self.watcher.run(self._prepared(work), limits.timeout, lambda: self._limit_error("timeout"))
         cell.trusted = None
         if job.retired:
             restore_shell()
@@ -215,6 +220,16 @@ class Sandbox:
         job = self.watcher.run(self._prepared(work), threading.TIMEOUT_MAX / 2, lambda: self._limit_error("timeout"))
         self.cards.close_cell()
         return ending_of(job, shell_saw_error=False)
+
+    @contextlib.contextmanager
+    def _serving_editor(self) -> Iterator[None]:
+        """Hides the cards of an editor's request, and takes back its imports even if its thread is retired."""
+        self.cards.muted = True
+        try:
+            yield
+        finally:
+            self.cards.muted = False
+            self.modules.injected = set()
 
     def _prepared(self, work: Callable[[], object]) -> Callable[[], object]:
         def prepared() -> object:

@@ -13,6 +13,7 @@ from IPython.core.interactiveshell import ExecutionResult
 
 from ares_kernel.assignment.sealing import as_python, imported_modules
 from ares_kernel.hosts import ipython
+from ares_kernel.kernel import vscode
 from ares_kernel.kernel.execution import tracebacks
 from ares_kernel.kernel.execution.statement_runner import EXECUTING_MAGICS
 from ares_kernel.kernel.execution.statements import Statement
@@ -63,6 +64,9 @@ def take_over(sandbox: Sandbox) -> None:
             trusted = sandbox.trusted_cell
             blame = responsible()
             is_request = blame.frame is None  # False for a nested cell that a magic or a function runs
+            if is_request and sandbox.cell.is_editors:
+                sandbox.modules.injected = imported_modules(list(ast.walk(ast.Module(nodelist, []))))
+                return await super().run_ast_nodes(vscode.adapted(nodelist), cell_name, interactivity, **rest)
             if is_request:
                 sandbox.modules.renumber_patched()
                 sandbox.places.typed[cell_name] = sandbox.cell.text

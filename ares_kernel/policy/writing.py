@@ -14,19 +14,26 @@ def flow(entry: object) -> str:
     return yaml.safe_dump([entry], default_flow_style=True, sort_keys=False, allow_unicode=True, width=10**6)[1:-2]
 
 
-def as_data(policy: Policy, all_limits: bool = False, explicit: Collection[KeyPath] = ()) -> dict[str, object]:
-    """Returns the policy as plain data. Keys with their default value are omitted, unless they are `explicit`."""
+def as_data(
+    policy: Policy, all_limits: bool = False, explicit: Collection[KeyPath] = (), omitted: Collection[str] = ()
+) -> dict[str, object]:
+    """Returns the policy as plain data. Keys with their default value are omitted, unless they are `explicit`.
+
+    `omitted` names the limits to leave out in any case.
+    """
     data = policy.tree(with_defaults=False, explicit=explicit)
     if all_limits:
         data["limits"] = policy.limits.tree()
     for part in (data, *data.get("policies", {}).values()):
-        for key, value in part.get("limits", {}).items():
-            part["limits"][key] = LIMITS[key].unit.in_file(value)
+        if limits := part.get("limits"):
+            part["limits"] = {key: LIMITS[key].unit.in_file(limits[key]) for key in limits if key not in omitted}
     return {"version": policy.version} | data
 
 
-def as_yaml(policy: Policy, all_limits: bool = False, explicit: Collection[KeyPath] = ()) -> str:
-    return "".join(line + "\n" for line in _lines(as_data(policy, all_limits, explicit)))
+def as_yaml(
+    policy: Policy, all_limits: bool = False, explicit: Collection[KeyPath] = (), omitted: Collection[str] = ()
+) -> str:
+    return "".join(line + "\n" for line in _lines(as_data(policy, all_limits, explicit, omitted)))
 
 
 def _lines(data: Mapping[str, object]) -> list[str]:

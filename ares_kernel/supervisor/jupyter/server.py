@@ -49,6 +49,12 @@ def _read_notebook(path: Path) -> bytes:
     return read_bounded(path, cell_index.MAX_NOTEBOOK_BYTES, through_links=False)
 
 
+def _is_cell(received: Received) -> bool:
+    """Whether the user ran this code. Editors keep their own requests out of the history, and hide the output."""
+    content = received.content
+    return received.kind == "execute_request" and not content.get("silent") and bool(content.get("store_history", True))
+
+
 class Server(Frontend):
     """Handles the front end's requests, on the main thread of the process that Jupyter starts."""
 
@@ -153,6 +159,8 @@ class Server(Frontend):
             request.sealed = self._session.config.trust_of(request.code)
             if not request.content.get("silent"):
                 self._announce_input(request)
+            if _is_cell(received):
+                self._show_first_notice(request)
                 self._index_cells(request)
         outputs = self._session.outputs
         try:
@@ -187,13 +195,14 @@ class Server(Frontend):
         self.publish(
             Output("execute_input", {"code": request.code, "execution_count": self._session.count}, request.id)
         )
+
+    def _show_first_notice(self, request: Request) -> None:
         if notice := self._notice:
             self._notice = None
             self.publish(Output("display_data", {"data": as_notice(notice), "metadata": {}}, request.id))
 
     def _note_changed_policy(self, received: Received, result: RequestResult) -> None:
-        is_cell = received.kind == "execute_request" and not received.content.get("silent")
-        if is_cell and self._changes and (notice := self._changes.notice_after(result.error)):
+        if _is_cell(received) and self._changes and (notice := self._changes.notice_after(result.error)):
             self.publish(Output("display_data", {"data": as_notice(notice), "metadata": {}}, received.id))
 
     def _answer_here(self, received: Received) -> None:
