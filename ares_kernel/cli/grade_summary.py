@@ -29,6 +29,8 @@ def _summarise_one(assignment: GradedAssignment) -> int:
     results = sorted(assignment.results, key=lambda result: result.record.student)
     has_findings = _show_findings(results)
     _show_changes(results)
+    if lines := assignment.manual_grade_warnings:
+        warn("\n".join(["some manual grades are lower than the new automatic ones:", *lines]))
     counts = Counter[str](result.record.status for result in results) + assignment.skipped
     parts = ", ".join(f"{count} {what}" for what, count in counts.items())
     say(f"{counted(counts.total(), 'submission')}: {parts}.", "bold")
@@ -45,7 +47,7 @@ def _show_findings(results: list[SubmissionResult]) -> bool:
             rows.append((record.student, record.status, "yes" if record.review else "", "; ".join(notes)))
     if rows:
         table(["Student", "Status", "Needs review", "Notes"], rows)
-    if any(result.record.status == "grader fault" for result in results):
+    if any(result.record.status in ("unreadable", "grader fault") for result in results):
         warn("tests that Ares could not judge have no grade until you grade them; nbgrader's exports count them as 0")
     return bool(rows)
 

@@ -28,10 +28,9 @@ function openView(view) {
 }
 
 // Jupyter serves files under BASE/files/. If the page is opened from disk, the user must enter the address.
-function defaultServer() {
-  const served = location.href.match(/^(https?:.*?\/)files\//);
-  return served ? served[1] : "http://localhost:8888/";
-}
+// JupyterLab's viewer shows a copy of the page, and gives the file's address as the base URI.
+const ownServer = document.baseURI.match(/^(https?:\/\/.*?\/)files\//)?.[1];
+const defaultServer = () => ownServer ?? "http://localhost:8888/";
 
 function serverAddress() {
   const typed = byId("server").value.trim().replace(/[?#].*/, "").replace(/\/(lab|tree|formgrader)(\/.*)?$/, "");
@@ -39,19 +38,25 @@ function serverAddress() {
 }
 
 // Under files/, Jupyter does not let a page open tabs or download files, so links open in the same tab.
-const isServed = window.origin === "null" && location.protocol.startsWith("http") && window.top === window;
+const target = ownServer && window.top === window ? "_self" : "_blank";
 
 function notebookAddress(file) {
-  return isServed ? new URL(file, location.href).href.replace("/files/", "/lab/tree/") : file;
+  return ownServer ? new URL(file, document.baseURI).href.replace(`${ownServer}files/`, `${ownServer}lab/tree/`) : file;
 }
 
-function linksOf(student, only) {
-  const target = isServed ? "_self" : "_blank";
+// The Formgrader scrolls to the index once MathJax has loaded from the internet. The fragment works without it.
+function placeOf(column) {
+  return column?.input_index == null ? "" : `?index=${column.input_index}#${encodeURIComponent(column.cell)}`;
+}
+
+function linksOf(student, column) {
+  const only = column?.notebook;
   const link = (href, words) => element("a", { className: "action", href, target, rel: "noreferrer" }, words);
   const draw = ([notebook, { file, formgrader }]) => {
     const which = hasSeveralNotebooks && !only ? `: ${notebook}` : "";
-    const grading = formgrader && link(serverAddress() + formgrader, `Formgrader${which}`);
-    if (grading) grading.dataset.path = formgrader;
+    const path = formgrader + placeOf(column);
+    const grading = formgrader && link(serverAddress() + path, `Formgrader${which}`);
+    if (grading) grading.dataset.path = path;
     return file && present([link(notebookAddress(file), `Graded notebook${which}`), grading]);
   };
   return student.links.filter(([notebook]) => !only || notebook === only).map(draw);
@@ -122,7 +127,7 @@ function testView(student, at) {
     square.below && notice("partial", "The manual grade is below the automatic grade. Clear it to use the automatic grade."),
     square.error && notice("failed", square.error),
     isUnexplained && small("No details of this test were recorded."),
-    actions(linksOf(student, column.notebook), button("", () => openView(() => studentView(student)), "All tests")),
+    actions(linksOf(student, column), button("", () => openView(() => studentView(student)), "All tests")),
     section("Cause", present((square.causes ?? []).map((id) => causeById.get(id))).map(causeLine)),
     (square.code ?? []).map(([cell, text]) => section(`The student's code in ${cell}`, block(texts[text]))),
     section("Traceback", square.traceback && block(texts[square.traceback])),
@@ -163,7 +168,7 @@ function causeView(cause) {
 }
 
 function startDetails() {
-  byId("server").value = stored("server") || defaultServer();
+  byId("server").value = ownServer || stored("server") || defaultServer();
   byId("server").oninput = () => {
     stored("server", serverAddress());
     for (const link of panel.querySelectorAll("a[data-path]")) link.href = serverAddress() + link.dataset.path;

@@ -40,8 +40,20 @@ function drawDistribution() {
   fill(byId("distribution"), bins.map(draw));
 }
 
+// A cell that is graded by hand has no pass rate, so its line shows how many submissions still wait.
+function manualLine(column, at) {
+  const waits = (student) => student.squares[at].points == null;
+  const chip = { label: `To grade: ${cellName(column)}`, keeps: waits };
+  return button("line", () => showOnly({ chip }), [
+    element("span", {}, cellName(column)),
+    small(`graded by hand, ${students.filter(waits).length} still to grade`),
+    element("span", {}),
+  ]);
+}
+
 function drawRates() {
   const draw = (column, at) => {
+    if (column.by_hand) return manualLine(column, at);
     const graded = students.filter((student) => student.squares[at].points != null);
     const missed = new Set(graded.filter((student) => !hasFullPoints(student.squares[at], column)));
     const rate = graded.length ? 1 - missed.size / graded.length : 0;

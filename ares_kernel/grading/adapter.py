@@ -78,6 +78,7 @@ class PointChange:
 
     before: float | None
     after: float | None
+    low_manual_grades: tuple[str, ...] = ()  # describes each manual grade that is below the new automatic one
 
 
 class Submissions(ABC):

@@ -45,6 +45,7 @@ class SubmissionResult:
     reason: str
     before: float | None
     after: float | None
+    low_manual_grades: tuple[str, ...] = ()
 
 
 @dataclass
@@ -58,6 +59,13 @@ class GradedAssignment:
     remarks: list[str] = field(default_factory=list)
     report: Path | None = None
     refusal: str | None = None  # why it was not graded
+
+    @property
+    def manual_grade_warnings(self) -> list[str]:
+        """Names each manual grade that keeps a student from getting the points of this run."""
+        results = sorted(self.results, key=lambda result: result.record.student)
+        lines = [f"{result.record.student}, {note}" for result in results for note in result.low_manual_grades]
+        return [*lines, "To use an automatic grade, clear the manual one in the Formgrader."] if lines else []
 
 
 class Pipeline:
@@ -209,5 +217,6 @@ class Pipeline:
         brief = record.model_copy(
             update={"violations": record.violations[:1], "layers": {}, "tests": [], "previous": None}
         )
-        self._graded.results.append(SubmissionResult(brief, pending.reason, change.before, change.after))
+        result = SubmissionResult(brief, pending.reason, change.before, change.after, change.low_manual_grades)
+        self._graded.results.append(result)
         self._on_progress(1)

@@ -29,9 +29,9 @@ class SandboxedGrading(CourseConverter):
         for warning in (warning for each in graded for warning in each.warnings):
             self.log.warning("%s", warning)
         records = [result.record for each in graded for result in each.results]
-        self.tell_of(records)
+        self.tell_of(records, [line for each in graded for line in each.manual_grade_warnings])
         if any(record.status in ("unreadable", "grader fault") for record in records):
-            raise self.refusal("Some submissions need manual review; see the class report.")
+            raise self.refusal("Some submissions could not be graded; grade them by hand under Manual Grading.")
 
     def init_assignment(self, assignment_id: str, student_id: str) -> None:
         """nbgrader gives 0 for a notebook that Ares found under another name. This resets its grades."""

@@ -40,9 +40,10 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
     def assignment_of(self, notebook: str) -> str:
         return str(self.init_single_notebook_resources(notebook)["nbgrader"]["assignment"])
 
-    def tell_of(self, records: list[Record]) -> None:
-        """Logs each submission that was blocked, stopped or flagged."""
+    def tell_of(self, records: list[Record], warnings: list[str]) -> None:
+        """Logs each submission that was blocked, stopped or flagged, and then the warnings."""
         lines = [_finding(record) for record in records if record.status != "graded" or record.review]
+        lines += [visible(warning, 500) for warning in warnings]
         for line in lines:
             self.log.warning("%s", line)
         if lines:

@@ -12,6 +12,7 @@ class Column:
     cell: str  # its nbgrader id
     max_points: float
     by_hand: bool = False
+    input_index: int | None = field(default=None, compare=False)  # of its score among the Formgrader's input fields
 
 
 @dataclass(frozen=True)

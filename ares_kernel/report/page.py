@@ -115,6 +115,7 @@ def render_page(
     texts = _Texts()
     # Only a course is graded by the assignment's name, and only a course has a Formgrader.
     has_formgrader = command is None
+    refresh = command or shlex.join(["ares", "report", str(heading["assignment"])])
     command = command or shlex.join(["ares", "grade", str(heading["assignment"])])
     positions = {row.student: position for position, row in enumerate(rows)}
     by_cost = sorted(costs, key=lambda cost: -cost.points_lost)
@@ -131,6 +132,7 @@ def render_page(
     return template.render(
         heading,
         data=data,
+        refresh=refresh,
         style=_read("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

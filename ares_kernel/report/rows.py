@@ -72,9 +72,9 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
         squares.append(TestMark(column, mark, result))
     scored = [square.mark.points for square in squares if square.mark.points is not None]
     notes = [*record.remarks, *record.notes, *record.doubts]
-    if scored and not has_run:
+    if not has_run and any(square.mark.auto is not None for square in squares):
         notes.append(EARLIER_POINTS)
-    notes += [_below_automatic(square) for square in squares if square.mark.is_below_automatic]
+    notes += [below_automatic(square.column, square.mark) for square in squares if square.mark.is_below_automatic]
     return Row(
         student=as_text(record.student),
         points=float(sum(scored)) if scored or has_run else None,
@@ -119,10 +119,10 @@ def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestRe
     return result
 
 
-def _below_automatic(square: TestMark) -> str:
+def below_automatic(column: Column, mark: Mark) -> str:
     return (
-        f"{square.column.cell} ({square.column.notebook}): the manual grade of {square.mark.manual:g} counts,"
-        f" although it is below the automatic {square.mark.auto:g}"
+        f"{column.cell} ({column.notebook}): the manual grade of {mark.manual:g} counts,"
+        f" although it is below the automatic {mark.auto:g}"
     )
 
 

@@ -108,6 +108,8 @@ class TestRecorder:
         outcome: TestOutcome = "partial" if has_points else "failed"
         if any(card.kind == error for card in cards) or error == "GraderFault":
             outcome = _OUTCOMES.get(error, outcome)
+        elif not has_points:
+            outcome = _inherited_outcome(run, roots)
         stderr = stderr_of(cell)
         if error:
             words = f"{error}: {message_of(run).strip()}".removesuffix(": ")
@@ -152,6 +154,14 @@ class TestRecorder:
             AnswerCell(cell=name_of(self._notebook, i), source=_shortened(cells[i].source, MAX_TEXT_LENGTH))
             for i in shown
         ]
+
+
+def _inherited_outcome(run: CellRun, roots: list[Failure]) -> TestOutcome:
+    """A test that failed only for want of a blocked import, or of a name that a block or stop left unbound, says so."""
+    cards = [root.card for root in roots if root.card and root.is_by_ares and root.card.kind != "GraderFault"]
+    if cards and len(cards) == len(roots) and (undefined_name(run) or all(card.action == "import" for card in cards)):
+        return _OUTCOMES.get(cards[0].kind, "failed")
+    return "failed"
 
 
 def _printed_by_case(cell: NotebookNode) -> str:

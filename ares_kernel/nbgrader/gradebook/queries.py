@@ -106,6 +106,12 @@ class SubmissionRows:
     comment_ids: dict[tuple[str, str], str] = field(default_factory=dict)  # likewise
 
     @property
+    def earlier_points(self) -> float | None:
+        """The final points, or None if no cell has a grade, as in a placeholder."""
+        is_graded = any((grade.auto_score, grade.manual_score) != (None, None) for grade in self.grades.values())
+        return self.final_points if is_graded else None
+
+    @property
     def final_points(self) -> float:
         """The points as in `nbgrader export`: with manual grades, and minus the late penalty."""
         points = sum(grade.score for grade in self.grades.values()) - sum(filter(None, self.penalties.values()))

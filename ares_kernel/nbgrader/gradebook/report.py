@@ -1,13 +1,18 @@
 """Reads the gradebook for the class report."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from nbgrader import utils
 from nbgrader.api import Assignment, Grade, Gradebook, Student, SubmittedAssignment, SubmittedNotebook
 from nbgrader.converters import Autograde
 
+from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.isolation import IsolationDecision
 from ares_kernel.grading.records import Records
 from ares_kernel.hosts import nbgrader as host
@@ -123,4 +128,20 @@ def _read_marks(converter: Autograde, book: Gradebook, assignment: Assignment) -
         student: StudentMarks(marks[student], penalties[student], " ".join(filter(None, name)), links[student])
         for student, *name in people
     }
-    return ClassMarks(list(columns.values()), entries)
+    indexes = {
+        name: _input_indexes(each[name].file for each in links.values() if name in each) for name in names.values()
+    }
+    return ClassMarks([replace(c, input_index=indexes[c.notebook].get(c.cell)) for c in columns.values()], entries)
+
+
+def _input_indexes(files: Iterable[Path | None]) -> dict[str | None, int]:
+    """Numbers the input fields as the Formgrader does. All graded copies of a notebook have them in the same order."""
+    newest = max(filter(None, files), key=lambda file: file.stat().st_mtime, default=None)
+    fields: list[str | None] = [None]  # the link to the next submission comes first
+    with contextlib.suppress(SetupError):  # the link then leads to the top of the page
+        for cell in read_notebook(newest).cells if newest else ():
+            if utils.is_grade(cell) or utils.is_task(cell):
+                fields += [cell_id(cell), None]  # the score and the extra credit
+            if utils.is_solution(cell) or utils.is_task(cell):
+                fields.append(None)  # the comment
+    return {name: index for index, name in enumerate(fields)}

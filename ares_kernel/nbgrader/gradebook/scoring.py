@@ -1,7 +1,9 @@
 """Turns a run into rows of the gradebook. A dry run does the same in a transaction that is rolled back."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from nbconvert.exporters.exporter import ResourcesDict
@@ -12,8 +14,11 @@ from ares_kernel.grading.adapter import FinishedRun, PointChange
 from ares_kernel.grading.assignment import NEVER_COPIED
 from ares_kernel.grading.files import write_files
 from ares_kernel.nbgrader.context import CourseContext
+from ares_kernel.nbgrader.gradebook.placeholders import is_result
 from ares_kernel.nbgrader.gradebook.queries import SubmissionRows
 from ares_kernel.nbgrader.source import remove_private
+from ares_kernel.report.marks import Column, Mark
+from ares_kernel.report.rows import below_automatic
 from ares_kernel.util.errors import SetupError
 
 
@@ -31,7 +36,7 @@ def score(context: CourseContext, run: FinishedRun) -> Scored:
     outcome = run.outcome
     resources = context.resources.pop(record.student)
     earlier = context.queries.find(record.student)
-    _enter_submission(context, record.student, earlier)
+    enter_submission(context, record.student, earlier, context.timestamp_in(context.submitted(record.student)))
     _zero_missing_notebooks(context, run)
     context.name_notebooks(record.student, outcome.notebooks)
     if context.steps.has_own_init_assignment and not context.options.is_dry:
@@ -50,7 +55,15 @@ def score(context: CourseContext, run: FinishedRun) -> Scored:
     scores.after_scoring([(grade.notebook, grade) for grade in grades], record, outcome, run.submission.unreadable)
     _keep_earlier_work(context, run, rows, earlier)
     context.queries.save(grades)
-    return Scored(PointChange(earlier.final_points if earlier else None, rows.final_points), exported)
+    before = earlier.earlier_points if earlier else None
+    return Scored(PointChange(before, rows.final_points, tuple(_low_manual_grades(rows))), exported)
+
+
+def _low_manual_grades(rows: SubmissionRows) -> Iterator[str]:
+    for (notebook, cell), grade in sorted(rows.grades.items()):
+        mark = Mark(grade.auto_score, grade.manual_score)
+        if mark.is_below_automatic:
+            yield below_automatic(Column(notebook, cell, grade.max_score), mark)
 
 
 def finish_folder(context: CourseContext, run: FinishedRun) -> None:
@@ -72,14 +85,15 @@ def _run_own_init_assignment(context: CourseContext, run: FinishedRun) -> None:
     finish_folder(context, run)  # again, because nbgrader copies all of source/
 
 
-def _enter_submission(context: CourseContext, student: str, earlier: SubmissionRows | None) -> None:
+def enter_submission(
+    context: CourseContext, student: str, earlier: SubmissionRows | None, timestamp: datetime | None
+) -> None:
     """Adds the rows that nbgrader's `init_assignment` would add."""
     queries = context.queries
     if not queries.has_student(student):
         if not context.converter.create_student:
             raise SetupError(f"No student with ID '{student}' exists in the database")
         queries.add_student(student)
-    timestamp = context.timestamp_in(context.submitted(student))
     if earlier is None:
         queries.add(student, timestamp)
     elif timestamp:
@@ -106,7 +120,7 @@ def _keep_earlier_work(
 ) -> None:
     """A notebook that cannot be read now keeps its points, and work with a manual grade is not queued again."""
     folder = context.autograded(run.pending.student)
-    kept = {name for name in run.submission.unreadable if (folder / f"{name}.ipynb").exists()}
+    kept = {name for name in run.submission.unreadable if is_result(folder / f"{name}.ipynb")}
     for key, grade in earlier.grades.items() if earlier else ():
         if grade.notebook in kept:
             rows.grades[key].auto_score = grade.auto_score

@@ -11,27 +11,33 @@ No submission waits for a batch to fill. The gradebook is locked in step 2 only,
 
 import functools
 import logging
+import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
+import nbformat
 from nbformat import NotebookNode
 from nbgrader import utils
 
 from ares_kernel.grading.adapter import FinishedRun, GradeStore, PointChange
 from ares_kernel.grading.assignment import NEVER_COPIED
 from ares_kernel.grading.backups import remove
-from ares_kernel.grading.files import merged, write_files
+from ares_kernel.grading.files import EXCHANGE_FILES, FileData, Files, merged, write_files
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.student_view import StudentView
 from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.gradebook.scoring import Scored, finish_folder, score
+from ares_kernel.nbgrader.gradebook.placeholders import is_result, placeholder
+from ares_kernel.nbgrader.gradebook.scoring import Scored, enter_submission, finish_folder, score
 from ares_kernel.nbgrader.preprocessors import autograding
+from ares_kernel.nbgrader.submissions import CourseSubmissions
 from ares_kernel.nbgrader.submitted_folders import check_student_id
 from ares_kernel.util.errors import SetupError
-from ares_kernel.util.file_writing import CannotWrite, writing_to
+from ares_kernel.util.file_writing import CannotWrite, save, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +63,8 @@ class GradebookStore(GradeStore):
         """Applies nbgrader's own rules, which need no record."""
         context = self._context
         dest = context.autograded(student)
-        results = [dest] if context.has_all_notebooks else [dest / f"{name}.ipynb" for name in context.notebooks]
-        if not all(path.exists() for path in results):
+        results = (is_result(dest / f"{name}.ipynb") for name in context.notebooks)
+        if not (any(results) if context.has_all_notebooks else all(results)):
             return "not in autograded/"
         try:
             new = context.timestamp_in(context.submitted(student))
@@ -73,10 +79,10 @@ class GradebookStore(GradeStore):
         dest = self._context.autograded(student)
         if self._is_dry or not dest.exists():
             return
-        kept = [dest / f"{name}.ipynb" for name in submission.unreadable]
+        kept = [dest / f"{name}.ipynb" for name in submission.unreadable if is_result(dest / f"{name}.ipynb")]
         if not self._context.has_all_notebooks:
             paths = [dest / f"{name}.ipynb" for name in submission.notebooks]
-        elif any(path.exists() for path in kept):
+        elif kept:
             paths = [path for path in dest.iterdir() if path not in kept]
         else:
             paths = [dest]
@@ -84,16 +90,64 @@ class GradebookStore(GradeStore):
             remove(path)
 
     def save_ungraded(self, record: Record) -> float | None:
-        """A new student is entered in the gradebook, because `nbgrader export` would have no row otherwise."""
+        """Enters the submission without grades, so that it can be graded by hand."""
         try:
             check_student_id(record.student)
         except SetupError:
             log.debug("The gradebook cannot store the id %r", record.student, exc_info=True)
             return None
-        if self._converter.create_student and not self._is_dry:
-            with self._context.gradebook.transaction() as book:
-                book.update_or_create_student(record.student)
-        return self._points(record.student)
+        with self._context.gradebook.transaction(keep=False):
+            rows = self._context.queries.find(record.student)
+        has_run = rows is not None and any(grade.auto_score is not None for grade in rows.grades.values())
+        try:
+            if not self._is_dry:
+                with writing_to(self._context.autograded(record.student)):
+                    self._enter_ungraded(record, has_run)
+        except CannotWrite:
+            raise
+        except Exception as error:  # the rest of the class is still graded
+            log.debug("No placeholder was written for %s", record.student, exc_info=True)
+            record.notes.append(f"it has no page in the Formgrader: {error}")
+        return rows.final_points if rows and has_run else None
+
+    def _enter_ungraded(self, record: Record, has_run: bool) -> None:
+        """The rows and the notebooks of an earlier run stay as they are."""
+        context = self._context
+        student = record.student
+        folder = context.submitted(student)
+        files: Files = {name: folder / name for name in EXCHANGE_FILES if _is_regular(folder / name)}
+        try:
+            timestamp = context.timestamp_in(folder)
+        except (SetupError, PermissionError):
+            timestamp = None
+            files["timestamp.txt"] = FileData(b"", 0o644)  # releasing the feedback fails without this file
+        if not has_run:
+            with context.gradebook.transaction():
+                enter_submission(context, student, context.queries.find(student), timestamp)
+                if context.queries.read(student).seconds_late:
+                    record.remarks.append("it is late, but no late penalty is applied to work that did not run")
+        dest = context.autograded(student)
+        if not any(is_result(dest / f"{name}.ipynb") for name in context.assignment.templates):
+            write_files(files, dest)
+            if context.hides_tests:
+                view = StudentView(context.root, context.name, student)
+                view.clear(only=None)
+                write_files(files, view.folder)
+        try:
+            submission = CourseSubmissions(context).read(student)
+        except (SetupError, PermissionError) as error:
+            submission = Submission(unreadable=dict.fromkeys(context.notebooks, str(error)))
+        self._write_placeholders(student, context.notebooks, submission)
+        self._converter.set_permissions(context.name, student)
+
+    def _write_placeholders(self, student: str, names: Iterable[str], submission: Submission) -> None:
+        assignment = self._context.assignment
+        for name in names:
+            path = self._context.autograded(student) / f"{name}.ipynb"
+            if not is_result(path):
+                with speaking(assignment.config.language):
+                    submitted, reason = submission.notebooks.get(name), submission.unreadable.get(name)
+                    save(path, nbformat.v4.writes(placeholder(assignment.templates[name], submitted, reason)))
 
     def save(self, runs: list[FinishedRun]) -> Iterator[tuple[FinishedRun, PointChange | Exception]]:
         context = self._context
@@ -157,12 +211,13 @@ class GradebookStore(GradeStore):
         self._write_student_view(run)
         for output, resources in scored.notebooks:
             self._converter.write_single_notebook(output, resources)
+        self._write_placeholders(record.student, run.submission.unreadable, run.submission)
         self._converter.set_permissions(self._context.name, record.student)
         if not self._converter.post_convert_hook:
             return scored.change
         self._context.name_notebooks(record.student, run.outcome.notebooks)
         self._context.run_hook("post_convert_hook", record, record.remarks)
-        return PointChange(scored.change.before, self._points(record.student))  # the hook may have changed them
+        return replace(scored.change, after=self._points(record.student))  # the hook may have changed them
 
     def _write_student_view(self, run: FinishedRun) -> None:
         context = self._context
@@ -177,3 +232,8 @@ class GradebookStore(GradeStore):
         with self._context.gradebook.transaction(keep=False):
             rows = self._context.queries.find(student)
         return rows.final_points if rows else None
+
+
+def _is_regular(path: Path) -> bool:
+    """A link in a submission is never followed."""
+    return os.path.isfile(path) and not os.path.islink(path) and not path.parent.is_symlink()

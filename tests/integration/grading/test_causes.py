@@ -27,6 +27,7 @@ CLASS = {
     "syntax": ("def mean(xs) return 3", ["SyntaxError"], False),
     "typo": ("!ls\ndef mean(xs): return summ(xs)", ["NameError: name 'summ'"], False),
     "import": ("import yaml\ndef mean(xs): return yaml.safe_load('3')", ["Blocked: importing yaml"], True),
+    "import inside": ("def mean(xs): import yaml", ["Blocked: importing yaml"], True),
     "unused import": (f"import yaml\n{WRONG}", [WRONG_ANSWER], False),
     "laptop": (f"data = open('/Users/a/x.csv').read()\n{NEEDS_DATA}", [LAPTOP], False),
     "laptop inside": ("def mean(xs): return open('/content/x.csv')", [LAPTOP], False),
@@ -37,7 +38,7 @@ CLASS = {
         True,
     ),
     "replaced": (f"import yaml\ndata = yaml.safe_load('3')\ndata = 0\n{NEEDS_DATA}", [WRONG_ANSWER], False),
-    "command": ("!cp a b.txt\ndef mean(xs): return open('b.txt')", ["Blocked: running"], True),
+    "command": ("!sort a -o b.txt\ndef mean(xs): return open('b.txt')", ["Blocked: running"], True),
     "slow": ("def mean(xs):\n    while len(xs) == 1: pass\n    return 3", [], False),
 }
 
@@ -57,6 +58,9 @@ def test_each_failed_test_names_its_root_and_only_real_doubt_is_flagged(work):
         assert len(found) == len(expected) and all(map(str.startswith, found, expected)), (student, found)
         assert (record.review, record.tests[0].review, grades[student][0][1]) == (flagged,) * 3, student
 
+    outcomes = {student: record.tests[0].outcome for student, record in records.items()}
+    assert {outcomes[student] for student in ("import", "import inside", "chain", "global")} == {"blocked"}
+    assert {outcomes[student] for student in ("unused import", "replaced", "typo", "laptop")} == {"failed"}
     assert records["ls"].status == "blocked" and len(records["ls"].causes) == 1
     slow = records["slow"]
     assert (slow.status, [test.outcome for test in slow.tests]) == ("graded", ["passed", "failed"])

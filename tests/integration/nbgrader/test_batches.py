@@ -55,8 +55,8 @@ def results(course):
 def test_a_fault_in_a_batch_costs_that_submission_only(regrading):
     course, grade = regrading
     grade(afresh=True)
-    assert course.points() == {"a": 3, "c": 0, "d": 3, "e": 3, "f": 0, "same": 3}
-    assert "no calendar" in course.rows()["b"]["notes"][0] and not (course.root / "autograded/b/ps1").exists()
+    assert course.points() == {"a": 3, "b": 0, "c": 0, "d": 3, "e": 3, "f": 0, "same": 3}
+    assert "no calendar" in course.rows()["b"]["notes"][0] and course.grades()["b"] == [(None, True)] * 3
 
 
 def test_after_a_kill_at_any_write_the_next_run_ends_with_the_same_results(regrading):

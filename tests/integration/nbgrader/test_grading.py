@@ -112,7 +112,10 @@ def test_bad_input_costs_that_submission_only_and_gets_a_row(work, secret):
         assert (rows[student]["status"], rows[student]["points"]) == ("unreadable", None) and cause in rows[student][
             "notes"
         ][0]
-    assert course.points() == {"=1+1": 3, "bom": 3, "renamed": 3} and not (work / "autograded/=1+1/ps1/door").exists()
+    assert all(course.grades()[student] == [(None, True)] * 3 for student in causes)
+    assert RIGHT not in (work / "autograded/linked/ps1/p.ipynb").read_text()
+    assert course.points() == {"=1+1": 3, "bom": 3, "renamed": 3} | dict.fromkeys(causes, 0)
+    assert not (work / "autograded/=1+1/ps1/door").exists()
     assert course.report()["causes"][0]["students"] == ["=1+1", "bom"]
     assert (work / "ares-report/ps1/report.html").read_text().count("<script") == 2  # the page's own
     with open(work / "ares-report/ps1/report.csv", encoding="utf-8-sig") as table:
@@ -282,8 +285,10 @@ def test_a_fault_of_the_grader_is_never_written_as_0(work):
     )
     course.submit("s")
     assert "disk on fire" in course.run("ares", "grade", "ps1", status=1)
-    assert not course.grades() and (course.rows()["s"]["status"], course.rows()["s"]["points"]) == (
+    assert course.grades() == {"s": [(None, True)] * 3}
+    assert (course.rows()["s"]["status"], course.rows()["s"]["points"]) == (
         "grader fault",
         None,
     )
-    assert not (work / "autograded/s/ps1").exists()
+    placeholder = (work / "autograded/s/ps1/p.ipynb").read_text()
+    assert "The grader failed" in placeholder and RIGHT in placeholder and "disk on fire" not in placeholder
