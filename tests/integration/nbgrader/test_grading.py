@@ -162,7 +162,7 @@ def test_the_workflow_of_an_existing_course(work):
     assert course.points() == {"late": 4.5, "blocked": 1} and (work / "elsewhere/report.html").exists()
     course.run("nbgrader", "generate_feedback", "ps1")
     page = (work / "feedback/blocked/ps1/p.html").read_text()
-    assert "Hidden tests: failed" in page and "271828" not in page and "5.5" not in page.partition("<body")[2]
+    assert "Hidden tests: blocked" in page and "271828" not in page and "5.5" not in page.partition("<body")[2]
     course.run("nbgrader", "export")
     (late,) = (
         row for row in csv.DictReader((work / "grades.csv").read_text().splitlines()) if row["student_id"] == "late"
