@@ -125,7 +125,7 @@ class GradebookStore(GradeStore):
             with context.gradebook.transaction():
                 enter_submission(context, student, context.queries.find(student), timestamp)
                 if context.queries.read(student).seconds_late:
-                    record.remarks.append("it is late, but no late penalty is applied to work that did not run")
+                    record.notes.append("it is late, but no late penalty is applied to work that did not run")
         dest = context.autograded(student)
         if not any(is_result(dest / f"{name}.ipynb") for name in context.assignment.templates):
             write_files(files, dest)
