@@ -44,6 +44,10 @@ def advise(violation: Violation, config: SandboxConfig, rights: Rights, policy: 
         reason = _no_grant_for_command(line, program, config.folder)
         if hint := _alternative_to(line, program):
             violation.explanation += "\n" + hint
+    elif violation.action == "import" and (file := _hidden_module(violation.target, config)):
+        reason = NoGrant.NAME_TAKEN
+        advice = _("Python has its own module {name}, which hides your {file}. Rename yours, for example to my_{file}.")
+        violation.explanation = advice.format(name=violation.target.partition(".")[0], file=file)
     elif violation.domain == "imports" and _is_missing_from_namespace(violation.target):
         reason = NoGrant.NO_PACKAGE
     elif violation.domain == "network" and _is_link_local(str(grant.get("host"))):
@@ -145,6 +149,16 @@ def _no_grant_for_command(line: str, program: str, folder: str) -> NoGrant | Non
         return NoGrant.ANY_CODE
     path = resolve_program(program, folder)
     return None if os.path.isabs(path) and os.path.isfile(path) else NoGrant.NO_PROGRAM
+
+
+def _hidden_module(name: str, config: SandboxConfig) -> str | None:
+    """Returns the student's file or folder that a blocked import was meant to load. Python's own modules come first."""
+    top = name.partition(".")[0]
+    if top not in sys.stdlib_module_names and not PathFinder.find_spec(top, [os.path.dirname(os.__file__)]):
+        return None
+    candidates = {f"{top}/__init__.py": f"{top}/", name.replace(".", "/") + ".py": f"{top}/", f"{top}.py": f"{top}.py"}
+    paths = ((os.path.join(root, path), shown) for root in config.sources for path, shown in candidates.items())
+    return next((shown for path, shown in paths if os.path.isfile(path)), None)
 
 
 def _is_missing_from_namespace(name: str) -> bool:

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable
 from operator import attrgetter
 
+from ares_kernel.guard.commands.emulation import Emulator
 from ares_kernel.guard.commands.guard import Commands
-from ares_kernel.guard.commands.pip import Installs
 from ares_kernel.guard.databases import Databases
 from ares_kernel.guard.denied import Denied
 from ares_kernel.guard.files import Files
@@ -39,7 +39,7 @@ class Guard:
         self.threads = Threads(judge)
         self.databases = Databases(self.files)
         self.commands = Commands(judge, self.threads, self.files)
-        self.installs = Installs(judge, self.commands)
+        self.emulator = Emulator(judge, self.commands)
         self.imports = Imports(judge)
         self.code = NewCode(judge)
         self.denied = Denied(judge, self.commands)

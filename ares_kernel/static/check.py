@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.guard.advice import advise
-from ares_kernel.guard.commands.pip import may_install
+from ares_kernel.guard.commands.emulation import may_be_emulated
 from ares_kernel.guard.imports import blocked_import, may_import
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.language import _
@@ -88,11 +88,11 @@ class _Step(NamedTuple):
     is_later: bool  # inside a function, which a test may call under a named policy
 
 
-def _may_only_install(use: Use) -> bool:
-    """Returns whether the line may be a `pip install`, which starts no program if its packages are installed."""
+def _may_need_no_program(use: Use) -> bool:
+    """Returns whether the line may be one that Ares carries out itself, such as `!mkdir` or `%pip list`."""
     if use.target == "%pip":
-        return may_install(f"pip {use.literal}")
-    return use.target.startswith(_SHELL_LINES) and may_install(use.literal or "")
+        return may_be_emulated(f"pip {use.literal}")
+    return use.target.startswith(_SHELL_LINES) and may_be_emulated(use.literal or "")
 
 
 def _longer_trail(step: _Step, use: Use) -> str:
@@ -158,7 +158,7 @@ class StaticCheck:
             return None
         if route.domain == "files" and not self._needs_a_grant(use.literal):
             return None
-        if route.domain == "commands" and _may_only_install(use):
+        if route.domain == "commands" and _may_need_no_program(use):
             return None
         return wording.closed_domain(route.domain, use.target, use.literal)
 

@@ -43,6 +43,10 @@ class NoGrant(Enum):
         "importing a package that is not installed",
         N_("no grant would help: that package is not installed here"),
     )
+    NAME_TAKEN = (
+        "importing a file that has the name of one of Python's modules",
+        N_("no grant would help: Python would import its own module, and not the student's file"),
+    )
     NO_PROGRAM = (
         "running a program that is not installed",
         N_("no grant would help: that program is not installed here"),

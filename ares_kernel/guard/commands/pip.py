@@ -1,4 +1,4 @@
-"""Answers `pip install` from the list of installed packages, without running pip. Notebooks cannot install anything."""
+"""Answers pip commands from the list of installed packages, without running pip. Notebooks cannot install anything."""
 
 import os
 import re
@@ -109,7 +109,7 @@ if TYPE_CHECKING:
 
 
 class Installs:
-    """Inspects each `!` line and `%pip` before the shell does, on the thread that runs it."""
+    """Answers `pip install` if there is nothing to install, and otherwise blocks it."""
 
     def __init__(self, judge: Judge, commands: Commands) -> None:
         self._judge = judge
@@ -131,6 +131,45 @@ class Installs:
             violation.explanation = joined("\n", dict.fromkeys(problems))
             self._judge.deny(violation, responsible())
         return None
+
+
+def _installed() -> list[tuple[str, str]]:
+    """Returns names and versions. Of two installations of a package, Python imports the first."""
+    packages = (each.metadata for each in reversed(list(metadata.distributions())))
+    versions = {package["Name"]: package["Version"] for package in packages if "Name" in package}
+    return sorted(versions.items(), key=lambda package: package[0].lower())
+
+
+def listing() -> list[str]:
+    packages = _installed()
+    width = max((len(name) for name, _version in packages), default=0)
+    return [f"{name:{width}} {number}" for name, number in [("Package", "Version"), ("-" * width, "-" * 7), *packages]]
+
+
+def frozen() -> list[str]:
+    return [f"{name}=={number}" for name, number in _installed()]
+
+
+def version() -> list[str]:
+    return [f"pip {number}" for name, number in _installed() if name == "pip"] or list(what_is_lacking("pip"))
+
+
+def details(names: list[str]) -> tuple[list[str], int]:
+    """Returns the main lines of `pip show`, and its exit status."""
+    lines = []
+    status = 1
+    for name in names:
+        try:
+            package = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            lines += ["---", _("{name} is not installed.").format(name=name)]
+            continue
+        fields = [
+            f"{key}: {package.metadata[key]}" for key in ("Name", "Version", "Summary") if key in package.metadata
+        ]
+        lines += ["---", *fields, f"Location: {package.locate_file('')}"]
+        status = 0
+    return lines[1:], status
 
 
 def _requirements(wanted: Wanted, folder: str, seen: set[str]) -> Iterator[str]:

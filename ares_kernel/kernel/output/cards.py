@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections import deque
+from dataclasses import replace
 
 from IPython.core.displaypub import DisplayPublisher
 
@@ -54,8 +55,13 @@ class Cards:
     def ensure_shown(self, violation: Violation) -> None:
         """Shows the violation that ends a cell, unless it already has a card."""
         with self._lock:
-            if self._key(violation) not in self._open:
+            if self._key(violation) not in self._open and not self._was_shown_without_place(violation):
                 self._publish(self._key(violation), violation)
+
+    def _was_shown_without_place(self, violation: Violation) -> bool:
+        """A violation on a library's thread, as in `%%bash`, gets its place only when its error reaches the cell."""
+        card = self._open.get(self._key(replace(violation, place=None)))
+        return card is not None and violation.target in (card[1].target, *card[1].others)
 
     def take_as_shown(self, violation: Violation) -> None:
         with self._lock:
@@ -68,8 +74,8 @@ class Cards:
 
     def close_cell(self) -> None:
         with self._lock:
-            cards = self._open.values()
+            cards = self._open.items()
             self._open = {}
-        for display_id, violation in cards:
-            if violation.count > 1 and self._can_update:
+        for key, (display_id, violation) in cards:
+            if (violation.count > 1 or key != self._key(violation)) and self._can_update:
                 self._publisher.publish(as_bundle(violation), transient={"display_id": display_id}, update=True)

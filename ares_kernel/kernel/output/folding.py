@@ -9,8 +9,9 @@ Folding changes only what is shown: the code never notices, and the output limit
 """
 
 import uuid
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from ares_kernel.kernel.output.message import (
     LINE_WIDTH,
@@ -128,6 +129,14 @@ class Gap:
         self._send(self._first.sibling(kind, {"data": data, "metadata": {}, "transient": {"display_id": self.note_id}}))
 
 
+@dataclass
+class Area:
+    """What has been sent to the cell's own output area, or to an Output widget, since it was last cleared."""
+
+    messages: list[OutputMessage] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+
 class Fold:
     """Folds the output of one request. It must be called from one thread at a time."""
 
@@ -135,14 +144,20 @@ class Fold:
         self._may_redraw = may_redraw
         self._rate_limiter = RateLimiter()
         self._next_note = 0.0
+        self._captors = [""]  # the cell, and then the ids of the Output widgets that are capturing its output
+        self._areas: defaultdict[str, Area] = defaultdict(Area)
         self._begin_page()
+
+    @property
+    def _area(self) -> Area:
+        """The area that receives output now. A `clear_output`, and therefore a redraw, affects only this one."""
+        return self._areas[self._captors[-1]]
 
     def _begin_page(self) -> None:
         self._head = Head(HEAD_LINES)
         self._gap: Gap | None = None
-        self._gaps: list[Gap] = []
         self._pictures = 0
-        self._page: list[OutputMessage] = []  # the output that has been sent
+        self._areas.pop(self._captors[-1], None)
 
     def show(self, message: OutputMessage) -> None:
         message = _shortened(message)
@@ -160,7 +175,7 @@ class Fold:
             return
         if message.kind != "update_display_data":
             self._close_gap(TAIL_LINES if message.kind in ("execute_result", "error") else FEW_LINES)
-        if message.is_stop and self._gaps and self._may_redraw:
+        if message.is_stop and self._area.gaps and self._may_redraw:
             self._redraw(message)
         self._send(message)
         if message.kind == "clear_output":
@@ -169,10 +184,10 @@ class Fold:
     def before_widget_message(self, content: object) -> None:
         """Sends pending output first, because an Output widget captures the cell's output while its `msg_id` is set."""
         match content:
-            case {"data": {"state": {"msg_id": _}}}:
-                self._may_redraw = False  # a redraw would move the widget's text into the cell
+            case {"comm_id": str(widget), "data": {"state": {"msg_id": request}}} if widget:
                 self._close_gap(FEW_LINES)
                 self._rate_limiter.flush()
+                self._captors = [each for each in self._captors if each != widget] + ([widget] if request else [])
 
     @property
     def needs_tick(self) -> bool:
@@ -190,13 +205,13 @@ class Fold:
         self._rate_limiter.flush()
 
     def _send(self, message: OutputMessage) -> None:
-        self._page.append(message)
+        self._area.messages.append(message)
         self._rate_limiter.add(message)
 
     def _hide(self, message: OutputMessage) -> None:
         if self._gap is None:
             self._gap = Gap(message, self._send)
-            self._gaps.append(self._gap)
+            self._area.gaps.append(self._gap)
         self._gap.add(message)
 
     def _close_gap(self, lines: int) -> None:
@@ -206,11 +221,11 @@ class Fold:
 
     def _redraw(self, stop: OutputMessage) -> None:
         """Redraws the output as a short head, the outputs that are not text, one note and a short tail."""
-        notes = {gap.note_id for gap in self._gaps}
-        page = [each for each in self._page if each.parent == stop.parent and each.display_id not in notes]
+        notes = {gap.note_id for gap in self._area.gaps}
+        page = [each for each in self._area.messages if each.parent == stop.parent and each.display_id not in notes]
         gap = Gap(stop, self._send)
-        gap.lines = sum(each.lines for each in self._gaps)
-        gap.characters = sum(each.characters for each in self._gaps)
+        gap.lines = sum(each.lines for each in self._area.gaps)
+        gap.characters = sum(each.characters for each in self._area.gaps)
         self._rate_limiter.add(stop.sibling("clear_output", {"wait": True}))
         self._begin_page()
         head = Head(FEW_LINES)

@@ -116,13 +116,13 @@ def test_the_network_is_restricted_by_host_port_and_direction(sandbox, listener)
 
 def test_a_command_must_match_with_its_arguments(sandbox, work):
     kernel = sandbox({"allow": {"commands": [{"run": "touch", "args": ["yes", "*"]}], **files(".")}})
-    kernel.ok("import os, subprocess")
+    kernel.ok("import os, shutil, subprocess\ntouch = shutil.which('touch')")  # a plain `!touch` would be emulated
     routes = [
         "subprocess.run(['touch', '{}', 'a'])",
-        "!touch {} b",
+        "!{{touch}} {} b",
         "os.system('touch {} c')",
         "os.waitpid(os.posix_spawnp('touch', ['touch', '{}', 'd'], os.environ), 0)",
-        "x = !touch {} e",
+        "x = !{{touch}} {} e",
     ]
     for route in routes:
         kernel.blocked(route.format("no"))

@@ -1,11 +1,14 @@
 """Everyday student commands show no card, and give no additional access."""
 
 import contextlib
+import importlib.util
+import platform
 from importlib.metadata import version
 
+import pytest
 import yaml
 from conftest import Supervised
-from helpers import files, lay_out
+from helpers import Shown, files, lay_out
 
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.room.support import SWITCHED_OFF
@@ -120,3 +123,79 @@ def test_a_librarys_own_probe_is_refused_quietly(start, secret, tmp_path):
     kernel.blocked("prober.must_know()")
     shown = kernel.run(f"prober.load({str(secret)!r})")
     assert shown.cards and "opensesame" not in shown.text
+
+
+def test_questions_about_python_need_no_grant(sandbox):
+    kernel = sandbox({})
+    numpy = version("numpy")
+    for line, expected in {
+        "!python --version": f"Python {platform.python_version()}",
+        "import sys\n!{sys.executable} -V": f"Python {platform.python_version()}",
+        "%pip list": numpy,
+        "%pip show numpy absent": f"Version: {numpy}",
+        "!pip3 show absent\n_exit_code": "absent is not installed.\n1",
+        "x = !python -m pip freeze | grep -i NUMPY== | head -1\nx": f"['numpy=={numpy}']",
+    }.items():
+        assert expected in kernel.ok(line), line
+    for line in ("!python -c 1 --version", "!python2 --version", "%pip uninstall -y absent", "!pip list | sh"):
+        kernel.blocked(line)
+
+
+def test_file_commands_have_the_rights_of_python_code(sandbox, work, secret):
+    grants = files(".", "read")["files"] + files("out")["files"]
+    kernel = sandbox({"allow": {"files": grants}}, contents=CONTENTS | {"out/keep": ""})
+    for line in ("%mkdir -p out/a/b", "!cp -r data *.txt out/a", "%mv out/a out/c", "!touch out/t", "!rmdir out/c/b"):
+        assert kernel.ok(line) == "", line
+    assert (work / "out/c/data/c d.csv").read_text() == "3\n" and (work / "out/c/a.txt").exists()
+    assert kernel.ok("!mkdir out/c\n_exit_code") == "mkdir: out/c: File exists\n1"
+    assert "Invalid argument" in kernel.ok("!rm -rf out/c/..")
+    kernel.ok("!rm -rf out/c out/t* out/absent")
+    before = sorted(work.rglob("*"))
+    assert [path.name for path in (work / "out").iterdir()] == ["keep"]
+    for line, doing in {
+        "%mkdir new": "creating new",
+        "!rm -rf data": "deleting data",
+        "!mv a.txt out": "deleting a.txt",
+        "!cp a.txt b.csv": "overwriting b.csv",
+        f"!cp {secret} out": "reading",
+        "!rm out/[x]": "running",
+        "!rm -i out/keep": "running",
+        "!mkdir out/x; touch out/y": "running",
+    }.items():
+        assert f"Blocked: {doing}" in kernel.blocked(line), line
+    assert sorted(work.rglob("*")) == before and (work / "b.csv").read_text() == CONTENTS["b.csv"]
+
+
+def test_a_file_that_python_hides_should_be_renamed(supervised, work):
+    kernel = supervised({"allow": {"stdlib": []}}, contents={"test.py": "x = 1", "code/__init__.py": ""})
+    if importlib.util.find_spec("test"):  # some distributions leave it out
+        assert "for example to my_test.py" in kernel.blocked("import test")
+    card = kernel.blocked("def f():\n    from code import x")
+    assert "hides your code/" in card and "to allow it" not in card
+    assert "Rename" not in kernel.blocked("import json")
+    (work / "test.py").rename(work / "my_test.py")
+    assert kernel.ok("import my_test\nmy_test.x") == "1"
+
+
+def test_a_block_on_a_librarys_thread_has_one_card(sandbox):
+    shown = sandbox(STARTER).run("%%bash\necho 1")
+    assert shown.error == "PolicyViolation" and len(shown.cards) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limits", [{"output": "200KB"}, {"timeout": 2, "output": "1GB"}])
+def test_an_endless_print_in_interact_leaves_a_short_page(sandbox, limits):
+    kernel = sandbox({"allow": {"imports": ["ipywidgets"]}, "limits": limits})
+    kernel.ok("from ipywidgets import interact")
+    shown = kernel.run("@interact(n=3)\ndef f(n):\n    while True:\n        print('line\\n' * 20)")
+    areas = {False: [], True: []}  # by whether the widget captures the output
+    is_captured = False
+    for kind, content in shown.messages:
+        if kind == "comm_msg":
+            is_captured = bool(content["data"].get("state", {}).get("msg_id", is_captured))
+        elif kind == "clear_output":
+            areas[is_captured].clear()
+        else:
+            areas[is_captured].append((kind, content))
+    page = Shown(areas[True] + areas[False])
+    assert len(page.cards) == 1 and "folded away" in page.text and page.text.count("\n") < 50

@@ -121,12 +121,29 @@ def test_the_count_after_a_stop_covers_the_head_too():
 
 
 def test_the_head_stays_where_it_may_not_be_drawn_again():
-    captured = Page()
-    captured.fold.before_widget_message({"data": {"state": {"msg_id": "cell"}}})
-    for page in (captured, Page(may_redraw=False)):
-        page.write(numbers(9000))
-        page.stop()
-        assert page.end().startswith(numbers(5000))
+    page = Page(may_redraw=False)
+    page.write(numbers(9000))
+    page.stop()
+    assert page.end().startswith(numbers(5000))
+
+
+def test_a_redraw_moves_nothing_between_a_cell_and_its_output_widget():
+    page = Page()
+    cell, widget = page.outputs, []
+
+    def capture(request, area):
+        page.fold.before_widget_message({"comm_id": "w", "data": {"state": {"msg_id": request}}})
+        page.outputs = area
+
+    page.write("in the cell\n")
+    capture("cell", widget)
+    page.write(numbers(9000))
+    page.stop()
+    assert page.end().startswith(numbers(10) + "Note: 8 980 lines") and "in the cell" not in page.text
+    capture("", cell)
+    page.write("more\n" * 9000)
+    page.stop()
+    assert page.end().startswith("in the cell\n" + "more\n" * 9 + "Note") and "8999" not in page.text
 
 
 def test_stderr_and_a_picture_with_its_caption_outlast_the_fold():
