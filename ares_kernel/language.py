@@ -12,6 +12,7 @@ import contextlib
 import functools
 import os
 import re
+import string
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -27,6 +28,14 @@ _process_language = ENGLISH
 _block_language: ContextVar[str | None] = ContextVar("language", default=None)
 
 
+class _LocalNumbers(string.Formatter):
+    """Writes numbers with the separators of the current language."""
+
+    def format_field(self, value: object, format_spec: str) -> str:
+        text = format(value, format_spec)
+        return local_number(text) if isinstance(value, int | float) else text
+
+
 class Translated(str):
     """A translated message that also carries its English text."""
 
@@ -34,7 +43,7 @@ class Translated(str):
 
     def format(self, *args: object, **values: object) -> str:
         plain = {name: english(value) if isinstance(value, str) else value for name, value in values.items()}
-        return translated(super().format(*args, **values), self.english.format(*args, **plain))
+        return translated(_LocalNumbers().vformat(self, args, values), self.english.format(*args, **plain))
 
     def __add__(self, other: str) -> str:
         return joined("", [self, other])
@@ -77,6 +86,13 @@ def ngettext(singular: str, plural: str, count: int) -> str:
 def N_(message: str) -> str:
     """Marks a message for the catalogue, and leaves it to `_` to translate it later."""
     return message
+
+
+def local_number(number: str) -> str:
+    """Converts the separators in a number that Python has formatted. `format` does this for a message's numbers."""
+    # Translators: this shows how your language groups thousands and marks decimals. Change only the two separators.
+    example = _("1,000.5")
+    return translated(number.translate({ord(","): example[1], ord("."): example[5]}), number)
 
 
 def current_language() -> str:

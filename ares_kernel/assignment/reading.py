@@ -43,8 +43,7 @@ def read_config(folder: Path, given: Path | None = None) -> SandboxConfig:
     try:
         return _sealed_config(folder.resolve(), given)
     except OSError as error:  # for example, this user cannot read a folder in `sources`
-        cause = _("cannot be read ({reason})").format(reason=error.strerror)
-        raise SetupError.at(Path(error.filename or folder), None, cause) from None
+        raise SetupError.unreadable(Path(error.filename or folder), error) from None
 
 
 def _sealed_config(folder: Path, given: Path | None) -> SandboxConfig:

@@ -40,15 +40,21 @@ _INSTEAD = {
     "whitelist": N_("write allow"),
     **dict.fromkeys(("deny", "blacklist", "block", "forbid", "disallow", "exclude", "denied"), _NO_DENY),
 }
-# Messages for common mistakes, by pydantic's error type. Others use pydantic's own English message.
+_NO_INTEGER = N_("{name}: the value should be a valid integer, not {given}")
+_NO_NUMBER = N_("{name}: the value should be a number, not {given}")
+_NO_BOOLEAN = N_("{name}: the value should be a valid boolean, true or false, not {given}")
+# Messages by pydantic's error type. Its own messages are never shown, because they exist only in English.
 _EXPECTED = {
     "literal_error": N_("{name}: the value should be {expected}, not {given}"),
     "greater_than": N_("{name}: the value should be greater than {gt:g}, not {given}"),
-    "int_parsing": N_("{name}: the value should be a valid integer, not {given}"),
+    "greater_than_equal": N_("{name}: the value should be at least {ge:.0f}, not {given}"),
+    "less_than_equal": N_("{name}: the value should be at most {le:.0f}, not {given}"),
+    **dict.fromkeys(("int_parsing", "int_type", "int_from_float"), _NO_INTEGER),
+    **dict.fromkeys(("float_parsing", "float_type"), _NO_NUMBER),
     "too_short": N_("{name} is empty; list at least one value, or remove the entry"),
     "tuple_type": N_("{name}: the value should be a list, like [a, b], not {given}"),
     "string_type": N_("{name}: the value should be one name or text, not {given}"),
-    "bool_parsing": N_("{name}: the value should be a valid boolean, true or false, not {given}"),
+    **dict.fromkeys(("bool_parsing", "bool_type"), _NO_BOOLEAN),
 }
 
 
@@ -153,10 +159,12 @@ def _cause(problem: ErrorDetails, model: type[Model]) -> str:
         )
     if kind == "value_error":
         return f"{name}: {problem['ctx']['error']}"
-    if kind in _EXPECTED:
-        return _(_EXPECTED[kind]).format(name=name, given=f"{given!r:.60}", **problem.get("ctx", {}))
-    expected = problem["msg"].replace("Input", "the value")
-    return _("{name}: {expected}, not {given!r:.60}").format(name=name, expected=expected, given=given)
+    details = dict(problem.get("ctx", {}))
+    others, _or, last = details.get("expected", "").rpartition(" or ")
+    if others:
+        details["expected"] = _("{others} or {last}").format(others=others, last=last)
+    message = _(_EXPECTED[kind]) if kind in _EXPECTED else _("{name}: {given} is not a valid value here")
+    return message.format(name=name, given=f"{given!r:.60}", **details)
 
 
 def _instead(key: str, valid: list[str]) -> str:

@@ -15,7 +15,7 @@ from ares_kernel.assignment.cells import spec_of
 from ares_kernel.grading.diagnosis.causes import too_slow
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.records import TestOutcome
-from ares_kernel.language import N_, _
+from ares_kernel.language import N_, _, local_number
 from ares_kernel.report.grades import column_names, has_usable_run, judged_points, points_of_test
 from ares_kernel.report.marks import Column
 from ares_kernel.report.rows import Row, TestMark
@@ -71,7 +71,7 @@ class StudentResults:
 
 
 def number(points: float) -> str:
-    return f"{round(points, 6):.12g}"
+    return local_number(f"{round(points, 6):.12g}")
 
 
 def plain_text(text: object) -> str:

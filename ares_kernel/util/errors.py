@@ -5,7 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from ares_kernel.language import _
+from ares_kernel.language import N_, _
+
+# The usual reasons why a file cannot be read. The system reports them in English.
+_REASONS = (N_("Permission denied"), N_("No such file or directory"), N_("Not a directory"))
 
 
 class SetupError(Exception):
@@ -16,6 +19,11 @@ class SetupError(Exception):
         if line:
             return cls(_("{path}, line {line}: {cause}").format(path=path, line=line, cause=cause))
         return cls(f"{path}: {cause}")
+
+    @classmethod
+    def unreadable(cls, path: Path | str, error: OSError) -> "SetupError":
+        reason = _(error.strerror) if error.strerror in _REASONS else error.strerror
+        return cls.at(path, None, _("cannot be read ({reason})").format(reason=reason))
 
 
 def _without_waiting(path: str, flags: int) -> int:
@@ -38,7 +46,7 @@ def read_bounded(path: Path, most: int, through_links: bool = True) -> bytes:
                 raise SetupError.at(path, None, _("this is a link"))
             data = file.read(min(path.stat().st_size, most) + 1) or b""
     except OSError as error:
-        raise SetupError.at(path, None, _("cannot be read ({reason})").format(reason=error.strerror)) from None
+        raise SetupError.unreadable(path, error) from None
     if len(data) > most:
         raise SetupError.at(path, None, _("the file is larger than the limit of {most:,} bytes").format(most=most))
     return data

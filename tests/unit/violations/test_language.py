@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,8 @@ from ares_kernel.assignment.policy_changes import PolicyChanges, by_content
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.language import _, english, language_of_locale, speaking
 from ares_kernel.policy.model import Allow, Limits
+from ares_kernel.policy.reading import parse_policy, read_policy
+from ares_kernel.report.student_results import number
 from ares_kernel.rules.verdict import Breach
 from ares_kernel.util.errors import SetupError
 from ares_kernel.violations import stops, wording
@@ -62,6 +65,50 @@ def test_a_damaged_policy_is_explained_in_its_language(work, mistake):
     (work / "ares.yaml").write_text(f"version: 1\nlanguage: de\n{mistake}")
     config = config_or_refusal(work)
     assert config.language == "de" and "Zeile 3" in config.refusal
+
+
+@pytest.mark.parametrize(
+    ("mistake", "line", "in_english", "in_german"),
+    [
+        ("allow:\n  imports: [numpy\nlimits: {}", 3, "each bracket is closed", "jede Klammer"),
+        ("allow:\n  imports: [a,, b]", 3, "one comma", "ein Komma"),
+        ("allow:\n  imports: 'numpy\nlimits: {}", 3, "quotation mark that opens here", "Anführungszeichen"),
+        ("allow\nlimits: {}", 2, "a colon and a space", "Doppelpunkt"),
+        ("limits:\n  timeout:3\n  memory: 1GB", 4, "in the line above", "Zeile darüber"),
+        ("limits:\n    timeout: 3\n  memory: 1GB", 4, "indented like", "eingerückt"),
+        ("sources: @here", 2, "starts with a symbol", "Sonderzeichen"),
+        ("allow: {}\n```", 3, "remove the backticks", "Backticks"),
+        ("---\nallow: {}", 2, "remove the line ---", "Zeile ---"),
+        ("allow: {files: {path: ., access: raed}}", 2, "'delete' or 'execute'", "'delete' oder 'execute'"),
+        ("allow: {network: {host: a, port: 70000, access: send}}", 2, "at most 65535", "höchstens 65535"),
+        ("allow: {threads: {class: a, count: -1}}", 2, "at least 0", "mindestens 0"),
+        ("limits: {timeout: [1]}", 2, "should be a number", "eine Zahl"),
+        ("limits: {timeout: 9999999}", 2, "at most 1000000,", "höchstens 1000000 "),
+        ("limits: {disk: [1]}", 2, "valid integer", "ganze Zahl"),
+        ("grading: {strict: [1]}", 2, "true or false", "true oder false"),
+        ("limits:\n  timeout: 1,5", 3, "like 30, 0.5", "0.5"),  # the file itself takes a decimal point
+    ],
+)
+def test_a_policy_error_says_what_to_check_in_one_language(work, mistake, line, in_english, in_german):
+    for language, expected in (("en", in_english), ("de", in_german)):
+        with speaking(language), pytest.raises(SetupError, match=f" {line}: ") as raised:
+            parse_policy(f"version: 1\n{mistake}".encode(), work / "ares.yaml")
+        assert expected in str(raised.value)
+    assert not re.search(r"\b(the|or|should|not|found|expected|while)\b", str(raised.value))
+
+
+def test_a_missing_policy_is_explained_in_german(work):
+    with speaking("de"), pytest.raises(SetupError, match="nicht gefunden"):
+        read_policy(work / "absent.yaml")
+
+
+def test_numbers_have_the_separators_of_the_language():
+    with speaking("de"):
+        summary = wording.over_limit("timeout", Limits(timeout=1.5)).summary
+        assert "1,5 Sekunden" in summary and "1.5 seconds" in english(summary)
+        assert number(2.5) == "2,5"
+        assert "300.000" in wording.too_large(300_000).summary
+        assert "1.5,a.txt" in wording.blocked("files", "read", "1.5,a.txt", {}).summary
 
 
 def test_threads_speak_their_own_languages():
