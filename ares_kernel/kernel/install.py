@@ -4,6 +4,8 @@ import sys
 import textwrap
 import threading
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import TextIO
 
 from IPython.core.error import UsageError
@@ -17,9 +19,36 @@ from ares_kernel.language import _
 from ares_kernel.policy.writing import as_yaml
 from ares_kernel.programs import execution
 from ares_kernel.trust.pristine import give_own_builtins
+from ares_kernel.violations import extension_wording
 from ares_kernel.violations.errors import Reported
-from ares_kernel.violations.render import as_text
+from ares_kernel.violations.render import as_text, visible
 from ares_kernel.watch import blocking, limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
+
+_SUPERVISORS_LIMITS = ("notebook_timeout", "memory", "disk")  # nothing else enforces these
+
+
+def _is_supervised(sandbox: Sandbox) -> bool:
+    return sandbox.options.layers.get("supervisor") == "active"
+
+
+def confirm_loading(sandbox: Sandbox) -> None:
+    config = sandbox.config
+    lacks_examiner = config.policy.is_isolated and not _is_supervised(sandbox)
+    print(visible(extension_wording.greeting(config.policy_file, config.folder, lacks_examiner)))
+
+
+def _answer_extension_magics(sandbox: Sandbox) -> None:
+    """The sandbox is never replaced or removed, so loading, reloading and unloading it all say that it is on."""
+
+    def answer(stock: Callable[[str], str | None], module_str: str) -> str | None:
+        if module_str.strip() != "ares":
+            return stock(module_str)
+        confirm_loading(sandbox)
+        return None
+
+    manager = sandbox.shell.extension_manager
+    for name in ("load_extension", "reload_extension", "unload_extension"):
+        setattr(manager, name, partial(answer, getattr(manager, name)))
 
 
 def register_magic(sandbox: Sandbox) -> None:
@@ -50,13 +79,15 @@ def _status(sandbox: Sandbox) -> str:
         _("checks before a cell runs"): _("active"),
         _("checks while a cell runs"): _("active"),
         _("time limit"): _("active"),
+        _("memory and disk limits"): _state(layers["supervisor"]),
         _("recovery from a crash"): _state(layers["supervisor"]),
         _("OS sandbox"): _state(layers["room"]),
         _("tests in a separate process"): _state(layers["examiner"]),
     }
     width = max(map(len, rows)) + 2
     table = "\n".join(f"  {name:<{width}}{value}" for name, value in rows.items())
-    return f"Ares\n{table}\n\n{textwrap.indent(as_yaml(config.policy, all_limits=True), '  ')}".rstrip()
+    policy = as_yaml(config.policy, all_limits=True, omitted=() if _is_supervised(sandbox) else _SUPERVISORS_LIMITS)
+    return f"Ares\n{table}\n\n{textwrap.indent(policy, '  ')}".rstrip()
 
 
 def _state(state: str) -> str:
@@ -76,7 +107,7 @@ def _violations(sandbox: Sandbox) -> str:
 
 def _restore(sandbox: Sandbox) -> str:
     # The supervisor handles a cell that contains only this line.
-    if sandbox.options.layers.get("supervisor") == "active":
+    if _is_supervised(sandbox):
         raise UsageError(_("Put %ares restore in a cell that contains nothing else."))
     return _("This kernel cannot restore. If your variables are gone, run your cells again from the top.")
 
@@ -89,6 +120,7 @@ def install(sandbox: Sandbox) -> None:
     take_over(sandbox)
     answer_installs(sandbox)
     register_magic(sandbox)
+    _answer_extension_magics(sandbox)
     _quiet_thread_errors()
     if sandbox.is_lenient:
         _show_warnings_on_stdout()
@@ -109,6 +141,8 @@ def note_policy_changes(sandbox: Sandbox) -> None:
     changes = PolicyChanges(sandbox.config, by_time)
 
     def after_cell(_result: object) -> None:
+        if sandbox.cell.is_editors:  # nobody would see the notice
+            return
         shown = sandbox.cell.shown
         violation = shown.violation if isinstance(shown, Reported) else None
         if notice := changes.notice_after(violation.kind if violation else None):

@@ -13,11 +13,11 @@ from IPython.core.interactiveshell import InteractiveShell
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.assignment.room_plan import thread_rules
 from ares_kernel.hosts import ipykernel, ipython
-from ares_kernel.kernel import requests
+from ares_kernel.kernel import requests, vscode
 from ares_kernel.kernel.extension.hang_report import HangReport
 from ares_kernel.kernel.extension.no_debugger import refuse_debugger
 from ares_kernel.kernel.extension.session_output import SessionOutput
-from ares_kernel.kernel.install import install, note_policy_changes
+from ares_kernel.kernel.install import confirm_loading, install, note_policy_changes
 from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.kernel.shell import is_sandboxed
 from ares_kernel.language import use_language
@@ -25,7 +25,6 @@ from ares_kernel.programs.api import follow_notebook
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.violations import extension_wording
-from ares_kernel.violations.render import visible
 from ares_kernel.watch.watcher import WatcherOptions
 
 
@@ -61,6 +60,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     )
     layers = {"supervisor": "not active", "room": state, "examiner": "not active"}
     sandbox = Sandbox(shell, config, Options(writable, fetch, layers, watcher, "NBGRADER_EXECUTION" in os.environ))
+    vscode.unwrap_run_cell(shell)
     sandbox.adopt_earlier_cells()
     follow_notebook(lambda path: fetch(str(path)))
     if kernel:
@@ -80,7 +80,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
         sandbox.refusal_cause = extension_wording.needs_gil()
     if sandbox.refusal_cause:
         raise sandbox.refusal()
-    print(visible(extension_wording.greeting(config.policy_file, config.folder, config.policy.is_isolated)))
+    confirm_loading(sandbox)
 
 
 def _remove(scratch: str, owner: int) -> None:
