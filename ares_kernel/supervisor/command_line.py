@@ -1,5 +1,6 @@
 """Parses the kernel's command line, and reads the policy that it selects."""
 
+import os
 from pathlib import Path
 
 from traitlets import Bool, Unicode
@@ -26,6 +27,25 @@ class KernelOptions(Configurable):
         return ["AresKernel"]
 
 
+def _follow_notebook(connection_file: Path) -> None:
+    """Changes to the notebook's folder, in case the notebook has been moved since its first kernel started.
+
+    Jupyter Server restarts a kernel in the old folder, but updates JPY_SESSION_NAME. A cell cannot change that
+    variable for the server. Other programs inherit it, such as a grader that was started from a notebook, so it
+    counts only if a server has started this kernel. A server keeps its own file beside the connection files.
+    """
+    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
+    launcher = os.environ.get("JPY_PARENT_PID", "") if os.name == "posix" else "*"  # on Windows, it is a handle
+    is_from_server = any(connection_file.parent.glob(f"jpserver-{launcher}.json"))
+    if (
+        is_from_server
+        and "NBGRADER_EXECUTION" not in os.environ
+        and notebook.is_absolute()
+        and os.path.isfile(notebook)
+    ):
+        os.chdir(notebook.parent)
+
+
 def read(arguments: list[str]) -> tuple[KernelOptions, SandboxConfig]:
     skip_format_checkers()
     aliases = {"f": "AresKernel.connection_file", "policy": "AresKernel.policy"}
@@ -34,5 +54,6 @@ def read(arguments: list[str]) -> tuple[KernelOptions, SandboxConfig]:
     settings = KernelOptions(config=loader.load_config())
     if settings.debug:
         show_log()
+    _follow_notebook(Path(settings.connection_file))
     config = config_or_refusal(Path.cwd(), Path(settings.policy) if settings.policy else None)
     return settings, config

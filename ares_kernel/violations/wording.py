@@ -85,9 +85,9 @@ def no_policy(folder: str, needed_folder: str | None) -> str:
     """Explains why nothing is allowed. `needed_folder` is the folder where the notebook belongs, if it is known."""
     cause = _("No ares.yaml was found in {folder}, so almost nothing is allowed.").format(folder=folder)
     if needed_folder:
-        advice = _("This notebook belongs in the folder {folder}. Move it back there, and open it again.")
+        advice = _("This notebook belongs in the folder {folder}. Move it back there, and restart the kernel.")
     else:
-        advice = _("If you have moved this notebook, move it back to its assignment's folder, and open it again.")
+        advice = _("If you have moved this notebook, move it back to its assignment's folder, and restart the kernel.")
     return joined("\n", [cause, advice.format(folder=needed_folder)])
 
 
