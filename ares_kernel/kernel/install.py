@@ -12,9 +12,9 @@ from IPython.core.error import UsageError
 
 from ares_kernel.assignment.policy_changes import PolicyChanges, by_time
 from ares_kernel.kernel.after_import import after_import
-from ares_kernel.kernel.pip_lines import answer_installs
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.shell import take_over
+from ares_kernel.kernel.shell_lines import emulate_commands
 from ares_kernel.language import _
 from ares_kernel.policy.writing import as_yaml
 from ares_kernel.programs import execution
@@ -118,7 +118,7 @@ def install(sandbox: Sandbox) -> None:
     signals.install(sandbox.watcher)
     sandbox.modules.install()
     take_over(sandbox)
-    answer_installs(sandbox)
+    emulate_commands(sandbox)
     register_magic(sandbox)
     _answer_extension_magics(sandbox)
     _quiet_thread_errors()

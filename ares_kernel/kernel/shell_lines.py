@@ -13,7 +13,7 @@ class _Expanded(str):
     """A command line whose Python variables are already expanded. Expansion must happen only once."""
 
 
-def answer_installs(sandbox: Sandbox) -> None:
+def emulate_commands(sandbox: Sandbox) -> None:
     base: Any = type(sandbox.shell)
     emulator = sandbox.guard.emulator
 
