@@ -22,7 +22,7 @@ def test_a_german_policy_has_german_cards(start, mode, secret):
     cells = {
         f"open({str(secret)!r})": "Diese Übung darf lesen",
         "import numpy": "Blockiert: Import von numpy\n  Zelle",
-        "while True: pass": "Gestoppt: Die Zelle lief länger als 0.5 Sekunden",
+        "while True: pass": "Gestoppt: Die Zelle lief länger als 0,5 Sekunden",
         "from ares_kernel import code_rules\nwith code_rules(forbid=['sum']): total()": "Regel verletzt",
     }
     kernel.ok("def total(): return sum([1])")
@@ -79,4 +79,4 @@ def test_grading_is_the_same_in_every_language(work, secret):
     assert "Versteckte Tests: bestanden" in page and "Versteckte Tests: nicht bestanden" in page
     (german / "release/ps1/mine.ipynb").write_text((german / "submitted/loop/ps1/p.ipynb").read_text())
     said = course.run("nbgrader", "validate", "release/ps1/mine.ipynb")
-    assert "hat die Sandbox eingegriffen" in said and "Blockiert: Import von yaml" in said
+    assert "In der folgenden Zelle gibt es ein Problem" in said and "Blockiert: Import von yaml" in said
