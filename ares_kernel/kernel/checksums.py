@@ -31,7 +31,7 @@ _KNOWN_PACKAGES = sys.stdlib_module_names - {"itertools"} | {"numpy", "pandas", 
 _HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getnewargs_ex__"}
 _HOOKS |= {"__class__", "__getattr__", "__getattribute__"}
 _CONTAINER_HOOKS = _HOOKS | {"__iter__", "__getitem__", "items"}
-_WRAPPERS = (
+_WRAPPERS: tuple[type, ...] = (
     *(property, staticmethod, classmethod, types.MethodType, types.CellType, types.MappingProxyType),
     *(type({}.keys()), type({}.values()), type({}.items()), type(functools.cache(len))),
 )
@@ -157,6 +157,8 @@ def _describe(obj: Any) -> object:
         return obj.co_code, obj.co_consts, obj.co_names, obj.co_varnames
     if kind is types.BuiltinFunctionType:
         return obj.__qualname__, obj.__self__
+    if kind.__name__ == "cython_function_or_method":
+        return obj.__module__, obj.__qualname__
     if kind in _WRAPPERS:
         return gc.get_referents(obj)
     if kind in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom) and obj.closed:

@@ -17,6 +17,7 @@ from ares_kernel.hosts import ipython
 from ares_kernel.kernel import requests
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.channel import Channel
+from ares_kernel.kernel.checksums import Checksums
 from ares_kernel.kernel.install import install
 from ares_kernel.kernel.open_files import close_files, forget_cached_pages
 from ares_kernel.kernel.random_state import seed_generators, set_states, states
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from ares_kernel.kernel.debugger.debuggee import Debuggee
 
 log = logging.getLogger(__name__)
+
+_RUNS_CODE = ("execute_request", "comm_msg", "debug_request")
 
 
 class KernelRequest:
@@ -64,6 +67,7 @@ class KernelServer:
         kernel.connect(self.channel)
         assert kernel.shell
         self.sandbox = Sandbox(kernel.shell, setup.config, self.options())
+        self._checksums = Checksums(kernel.shell.user_ns, kernel.shell.user_ns_hidden)
         self._inbox: queue.SimpleQueue[messages.Work] = queue.SimpleQueue()
         self.task: KernelRequest | None = None
         self._debug_settings: messages.DebugSettings | None = None
@@ -98,7 +102,18 @@ class KernelServer:
         self.channel.send(messages.Ready(json.dumps(self.kernel.kernel_info).encode()))
         while True:
             with contextlib.suppress(KeyboardInterrupt):  # an interrupt that came after its cell had ended
-                self.channel.send(self._execute(self._inbox.get()))
+                command = self._inbox.get()
+                done = self._execute(command)
+                try:
+                    if isinstance(command, messages.SetRandomState) or (self.task and self.task.kind in _RUNS_CODE):
+                        self._report_variables()
+                finally:
+                    self.channel.send(done)
+
+    def _report_variables(self) -> None:
+        if self.setup.side == "student" and not self.setup.unattended:
+            for name, checksum in self._checksums.changes():
+                self.channel.send(messages.StatementEvent("variable", f"{checksum} {name}"))
 
     def _listen(self) -> None:
         with contextlib.suppress(OSError):  # the supervisor is gone, so the error cannot be reported
@@ -190,7 +205,8 @@ class KernelServer:
     def before_work(self) -> None:
         if self._debuggee and self.task:
             is_traced = self._debug_settings is not None and self._debug_settings.is_on
-            self._debuggee.before_request(self.task.kind == "execute_request", is_traced)
+            is_editors = self.sandbox.cell.is_editors
+            self._debuggee.before_request(self.task.kind == "execute_request", is_traced and not is_editors)
 
     def _answer_debugger(self, task: KernelRequest) -> None:
         debuggee = self._load_debuggee()

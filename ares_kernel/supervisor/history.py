@@ -10,6 +10,7 @@ from ares_kernel.violations import stops
 from ares_kernel.violations.record import Place, Violation
 
 _MAX_FILENAME_LENGTH = 1000
+_FIRST = "0"  # the key of a cell's first statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,15 @@ class HistoryEntry:
     step: TimelineStep | None = None  # this field and the next are set only in interactive sessions
     generators: str | None = None  # random generator states, saved after a cell was cut short
     is_shortened: bool = False  # it killed the kernel during a restore, and was truncated
+
+
+def _up_to(request: Request, end_at: str | None) -> Request:
+    """Returns a request for the statements before `end_at`, or for none of them."""
+    if end_at:
+        return replace(request, resumption=Resumption(end_at=end_at))
+    return Request(
+        request.kind, {"code": ""}, request.header, count=request.count, resumption=Resumption(end_at=_FIRST)
+    )
 
 
 class History:
@@ -40,19 +50,23 @@ class History:
             self.entries.append(HistoryEntry(replace(request, resumption=resumption), None))
 
     def remember_for_person(
-        self, request: Request, result: RequestResult, step: TimelineStep, generators: str | None
+        self, request: Request, result: RequestResult, step: TimelineStep, generators: str | None, is_lost: bool
     ) -> None:
-        """Records a cell for `%ares restore`. If no statement finished, only the generator states are kept."""
-        end_at = result.progress.first_unfinished if request.sealed is None else None
-        if not result.ending.is_cut_short:
-            self.entries.append(HistoryEntry(request, result.error, step, generators))
-        elif end_at:
-            self.entries.append(
-                HistoryEntry(replace(request, resumption=Resumption(end_at=end_at)), None, step, generators)
-            )
-        elif generators:
-            nothing = Request(request.kind, {"code": ""}, request.header, count=request.count)
-            self.entries.append(HistoryEntry(nothing, None, step, generators))
+        """Records a cell for `%ares restore`. `is_lost` says that the kernel lacked the earlier cells' variables."""
+        progress = result.progress
+        error = None
+        if result.ending.is_cut_short:
+            request = _up_to(request, progress.first_unfinished if request.sealed is None else None)
+        elif not is_lost or result.ending is Ending.FINISHED:
+            error = result.error
+        # The error may be due to a lost variable. The replay must not go on to statements that never ran.
+        elif not progress.variables and (progress.failed_in or _FIRST) == _FIRST:
+            return
+        elif request.sealed is None:
+            request = _up_to(request, progress.failed_in)
+        else:  # a trusted cell only runs as a whole
+            error = result.error
+        self.entries.append(HistoryEntry(request, error, step, generators))
 
     def replay(
         self,

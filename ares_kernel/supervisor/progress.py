@@ -38,6 +38,8 @@ class Progress:
     open: list[str] = field(default_factory=list)  # outermost first
     finished: set[str] = field(default_factory=set)
     open_at_stop: list[str] | None = None
+    failed_in: str | None = None  # the innermost statement that raised an error
+    variables: dict[str, str] = field(default_factory=dict)  # the checksums of those that changed
     written: set[str] = field(default_factory=set)  # untrusted paths
     skips: Skips = field(default_factory=Skips)
     has_started_program: bool = False
@@ -46,12 +48,17 @@ class Progress:
     def note(self, event: str, key: str) -> None:
         if event == "writes" and len(key) <= _MAX_PATH_LENGTH and len(self.written) < _MAX_PATHS:
             self.written.add(key)
+        if event == "variable" and len(key) <= _MAX_PATH_LENGTH and len(self.variables) < _MAX_KEYS:
+            checksum, _space, name = key.partition(" ")
+            self.variables[name] = checksum
         self.has_started_program |= event == "starts"
         if len(key) > _MAX_KEY_LENGTH or len(self.open) + len(self.finished) > _MAX_KEYS:
             return
         self.skips.note(event, key)
         if event == "begins":
             self.open.append(key)
+        elif event == "fails" and not (self.failed_in or "").startswith(f"{key}/"):
+            self.failed_in = key
         elif event == "ends":
             self.finished.add(key)
             if key in self.open:

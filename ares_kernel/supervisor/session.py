@@ -87,6 +87,7 @@ class Session:
         """Runs a request, and returns a result even if the kernel dies. Raises SetupError if none can start."""
         if request.kind != "execute_request":
             result = self._kernels.exchange(replace(request, count=self.count))
+            self._note_variables(result)
             if result.ending is Ending.KILLED and result.stop:
                 self._is_lost = True
                 self.outputs.card(result.stop)
@@ -101,8 +102,14 @@ class Session:
             result = self._run_interactively(request, self._restorer)
         else:
             result = self._run_cell(request, remember=counts)
+            self._note_variables(result)
         result.reply["execution_count"] = self.count - 1
         return result
+
+    def _note_variables(self, result: RequestResult) -> None:
+        """Notes the changes by a request that a restore does not repeat, such as a widget's callback."""
+        if self._restorer:
+            self._restorer.variables.note(result.progress.variables, None)
 
     def _run_cell(self, request: Request, remember: bool) -> RequestResult:
         attempt, result = self._keep_trying(request, self._try)
@@ -183,13 +190,14 @@ class Session:
         step = restorer.timeline.before_cell()
         result = self._try(request)
         restorer.timeline.after_cell(step, result.progress)
-        lacks_lost_variables = self._is_lost and result.ending is Ending.FAILED
-        if not lacks_lost_variables:
-            generators = None
-            if (result.ending.is_cut_short or result.progress.was_interrupted) and not self._is_lost:
-                with self.outputs.silence():
-                    generators = restorer.generators_after(request)
-            self._history.remember_for_person(request, result, step, generators)
+        restorer.variables.note(result.progress.variables, request)
+        if result.ending is Ending.KILLED and result.progress.finished:
+            restorer.variables.note_kill(request)
+        generators = None
+        if (result.ending.is_cut_short or result.progress.was_interrupted) and not self._is_lost:
+            with self.outputs.silence():
+                generators = restorer.generators_after(request)
+        self._history.remember_for_person(request, result, step, generators, self._is_lost)
         return result
 
     def _restore_on_request(self, request: Request) -> RequestResult:

@@ -7,8 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import nbformat
 import pytest
 from helpers import BIN, ENVIRONMENT, PROJECT, eventually
+from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect, sync_playwright
 from preloaded import command
 
@@ -68,6 +70,12 @@ class Lab:
 
     def wait_for_kernel(self):
         expect(self.page.locator("#jp-main-statusbar")).to_contain_text("Ares sandboxed | Idle")
+
+    def restart(self):
+        self.menu("Kernel", "Restart Kernel…")
+        with self.page.expect_response("**/restart*"):
+            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+        self.wait_for_kernel()
 
     def run(self, code):
         """Types into the last cell, which is empty, and gives its output area."""
@@ -132,13 +140,57 @@ def test_a_student_works_in_jupyterlab(lab, samples):
     expect(lab.run("open('log.txt').read().split() == [str(drawn)]")).to_contain_text("True")
     picture(lab.page, "student")
 
-    lab.menu("Kernel", "Restart Kernel…")
-    with lab.page.expect_response("**/restart*"):
-        lab.page.locator(".jp-Dialog .jp-mod-accept").click()
-    lab.wait_for_kernel()
+    lab.restart()
     expect(lab.run("%ares restore")).to_contain_text("Run your cells again from the top")
     expect(lab.run("'kept' in dir()")).to_contain_text("False")
     expect(lab.run("open('ares.seal')")).to_contain_text("Blocked: reading ares.seal")
+
+
+def test_a_restore_names_the_variable_of_a_stopped_loop(lab, samples):
+    with (samples / "ares.yaml").open("a") as policy:
+        policy.write("limits: {timeout: 2}\n")
+    lab.page.locator('.jp-LauncherCard[data-category="Notebook"]', has_text="Ares sandboxed").click()
+    lab.wait_for_kernel()
+    lab.run("w = 0; rate = 1")
+    training = "while True: w = min(w + rate, 120)"
+    expect(lab.run(training)).to_contain_text("Stopped")
+    expect(lab.run("9**9**9")).to_contain_text("Run %ares restore")
+    expect(lab.run("def double(n): return 2 * n\ndouble(rate)")).to_contain_text("NameError")
+
+    restored = lab.run("%ares restore")
+    expect(restored).to_contain_text("the rest is missing: 2, 3, 4")
+    expect(restored).to_contain_text("compute them again: w (cell 2)")
+    picture(lab.page, "restore")
+    expect(lab.run(training)).to_contain_text("Stopped")
+    expect(lab.run("w, double(rate)")).to_contain_text("(120, 2)")
+
+
+def test_a_notebook_that_is_moved_back_gets_its_policy_on_a_restart(lab, samples):
+    (samples / "ares.yaml").unlink()
+    (samples / "ares.seal").unlink()
+    (samples / "ps1").mkdir()
+    (samples / "ps1/ares.yaml").write_text("version: 1\nallow: {files: [{path: rain.txt, access: [read]}]}")
+    (samples / "ps1/rain.txt").write_text("drizzle")
+    metadata = {"kernelspec": {"name": "ares", "display_name": "Ares sandboxed"}, "ares": {"folder": "ps1"}}
+    nbformat.write(new_notebook(cells=[new_code_cell()], metadata=metadata), samples / "moved.ipynb")
+    lab.page.get_by_title("Refresh the file browser").click()
+    item = lab.page.locator(".jp-DirListing-item", has_text="moved.ipynb")
+    item.dblclick()
+    lab.wait_for_kernel()
+    reading = "open('rain.txt').read()"
+    expect(lab.run(reading)).to_contain_text("the folder ps1. Move it back there, and restart the kernel.")
+
+    with lab.page.expect_response(lambda reply: reply.request.method == "PATCH" and "/sessions/" in reply.url):
+        item.drag_to(lab.page.locator(".jp-DirListing-item", has_text="ps1"), steps=5)
+    lab.restart()
+    expect(lab.run(reading)).to_contain_text("drizzle")
+    picture(lab.page, "moved")
+
+    # A cell cannot choose the folder of the next kernel.
+    elsewhere = f"import os; os.environ['JPY_SESSION_NAME'] = {str(samples / 'tour.ipynb')!r}; 'set'"
+    expect(lab.run(elsewhere)).to_contain_text("'set'")
+    lab.restart()
+    expect(lab.run(reading)).to_contain_text("drizzle")
 
 
 def test_the_tour_runs_in_jupyterlab(lab):

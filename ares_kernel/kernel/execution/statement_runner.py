@@ -27,8 +27,8 @@ from ares_kernel.violations.record import Violation
 from ares_kernel.watch.raising import Relentless
 from ares_kernel.watch.watcher import Watcher
 
-# The first three events come with a statement's key. `supervisor/progress.py` records all of them.
-Event = Literal["begins", "ends", "skips", "writes", "starts", "stale", "rebinds", "guesses", "asks"]
+# The first four events come with a statement's key. `supervisor/progress.py` records all of them.
+Event = Literal["begins", "ends", "skips", "fails", "writes", "starts", "stale", "rebinds", "guesses", "asks"]
 StatementCheck = Callable[[list[ast.stmt], str], Violation | None]  # runs the static check on a file's statements
 
 EXECUTING_MAGICS = ("%%time", "%%prun")  # these `exec` their body; %%capture runs it as a cell
@@ -164,8 +164,11 @@ class StatementRunner:
         try:
             yield errors
             is_cut_off = any(isinstance(error, KeyboardInterrupt) for error in errors) and not self._is_lenient
+            if any(error is not None for error in errors):
+                self._tell_supervisor("fails", statement)
         except BaseException as error:
             is_cut_off = not isinstance(error, Exception)  # e.g. the examiner timed out and cancelled an import
+            self._tell_supervisor("fails", statement)
             raise
         finally:
             if self._input_stop:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ares_kernel.language import _, ngettext
 from ares_kernel.supervisor.restore.rewind import Rewind
+from ares_kernel.supervisor.restore.variables import Differences
 from ares_kernel.violations.render import visible
 
 _MAX_NAMED = 8
@@ -40,14 +41,28 @@ def no_space(error: OSError) -> str:
 
 
 def in_part(cells: Collection[int]) -> str:
-    text = _(
-        "These cells ran only up to the statement that was stopped, so the results from there on are missing: {cells}"
+    text = _("These cells ran only up to the statement that was stopped or failed, so the rest is missing: {cells}")
+    return text.format(cells=", ".join(map(str, cells)))
+
+
+def of_variables(differences: Differences) -> Iterator[str]:
+    if differences.changed:
+        text = _("These variables are missing or may have other values than before, so compute them again: {names}")
+        yield text.format(names=_with_cells(differences.changed))
+    if differences.unchecked:
+        text = _("These variables could not be compared with their earlier values, so check them: {names}")
+        yield text.format(names=_with_cells(differences.unchecked))
+
+
+def _with_cells(variables: Mapping[str, int | None]) -> str:
+    labelled = _("{name} (cell {number})")
+    return ", ".join(
+        labelled.format(name=visible(name), number=cell) if cell else visible(name) for name, cell in variables.items()
     )
-    return text.format(cells=_listed(cells))
 
 
 def widgets(cells: Collection[int]) -> str:
-    return _("Widgets do not answer until you run these cells again: {cells}").format(cells=_listed(cells))
+    return _("Widgets do not answer until you run these cells again: {cells}").format(cells=", ".join(map(str, cells)))
 
 
 def files_written_again() -> str:

@@ -17,6 +17,7 @@ from ares_kernel.supervisor.restore.file_access import IS_SUPPORTED
 from ares_kernel.supervisor.restore.journal import Journal
 from ares_kernel.supervisor.restore.rewind import Rewind
 from ares_kernel.supervisor.restore.timeline import Timeline, TimelineStep, reach_of
+from ares_kernel.supervisor.restore.variables import Variables
 from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class Restorer:
     ) -> None:
         self.timeline = Timeline(reach_of(config), scratch)
         self.with_widgets: set[str] = set()  # the ids of requests
+        self.variables = Variables()
+        self._replayed = Variables()
         self._config = config
         self._front = front
         self._kernels = kernels
@@ -74,6 +77,7 @@ class Restorer:
 
     def restore(self, request: Request) -> RestoreReport:
         self._kernels.close()
+        self._replayed = Variables()
         report = RestoreReport()
         try:
             rewind = Rewind(self.timeline, self._config.folder) if self.timeline.reach.roots else None
@@ -94,6 +98,9 @@ class Restorer:
         if report.is_complete and self.timeline.written:
             self._send(request, DropFileCaches())
         report.lines += self._summary() if report.is_complete else [messages.interrupted()]
+        if report.is_complete:
+            report.lines += messages.of_variables(self._replayed.differences_from(self.variables))
+            self.variables = self._replayed.as_original()
         if rewind:
             report.lines += messages.of_files(rewind, self._config.folder)
         return report
@@ -102,6 +109,7 @@ class Restorer:
         if self._kernels.are_running:
             return False
         self._history.shorten(entry, result)
+        self._replayed = Variables()
         return True
 
     def _run(self, entry: HistoryEntry, rewind: Rewind | None) -> RequestResult | None:
@@ -116,8 +124,10 @@ class Restorer:
         if has_files and self._send(entry.request, DropFileCaches()).progress.was_interrupted:
             return None
         result = self._execute(replace(entry.request, seconds_left=float("inf")))
+        changes = result.progress.variables
         if entry.generators and result.ending is not Ending.KILLED and not self._front.interrupts:
-            self._send(entry.request, SetRandomState(entry.generators))
+            changes |= self._send(entry.request, SetRandomState(entry.generators)).progress.variables
+        self._replayed.note_replay(changes, entry.request, self.variables)
         if rewind:
             rewind.after_cell(step, result.progress)
         if result.progress.was_interrupted or (result.stop and result.stop.action == "killed"):
@@ -129,8 +139,8 @@ class Restorer:
         return self._execute(Request("restore_command", {}, request.header, command=command))
 
     def _summary(self) -> list[str]:
-        requests = [entry.request for entry in self._history.entries if entry.request.code]
-        lines = [messages.ran(len(requests))]
+        requests = [entry.request for entry in self._history.entries]
+        lines = [messages.ran(sum(bool(request.code) for request in requests))]
         if cells := [request.count for request in requests if request.resumption.end_at]:
             lines.append(messages.in_part(cells))
         if cells := [request.count for request in requests if request.id in self.with_widgets]:
