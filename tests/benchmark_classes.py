@@ -26,19 +26,19 @@ EXERCISES = [
     (
         "def trapezoid(y, x):\n    return np.sum((y[1:] + y[:-1]) * np.diff(x)) / 2",
         ("/ 2", ""),
-        "x = np.linspace(0, np.pi, 101)\ntrapezoid(np.sin(x), x)",
+        "t = np.linspace(0, np.pi, 101)\ntrapezoid(np.sin(t), t)",
         "x, y = np.sort(rng.random((2, 200)))\n    assert np.isclose(trapezoid(y, x), integrate.trapezoid(y, x))",
     ),
     (
         "def derivative(y, h):\n    return (y[2:] - y[:-2]) / (2 * h)",
         ("(2 * h)", "h"),
-        "plt.plot(x[1:-1], derivative(np.sin(x), x[1]))\nplt.show()",
+        "plt.plot(t[1:-1], derivative(np.sin(t), t[1]))\nplt.show()",
         "y = rng.random(500)\n    np.testing.assert_allclose(derivative(y, 0.1), np.gradient(y, 0.1)[1:-1])",
     ),
     (
         "def horner(c, x):\n    y = np.zeros_like(x)\n    for each in c:\n        y = y * x + each\n    return y",
         ("in c:", "in c[::-1]:"),
-        "print(horner([1, 0, -1], x)[:5])",
+        "print(horner([1, 0, -1], t)[:5])",
         "c, x = rng.random(8), rng.random(300)\n    assert np.allclose(horner(c, x), np.polyval(c, x))",
     ),
     (
@@ -52,13 +52,13 @@ EXERCISES = [
     (
         "def fit(x, y):\n    A = np.vander(x, 3)\n    return linalg.solve(A.T @ A, A.T @ y)",
         ("(x, 3)", "(x, 3, True)"),
-        "plt.scatter(x, np.sin(x))\nplt.plot(x, np.polyval(fit(x, np.sin(x)), x))\nplt.show()",
+        "plt.scatter(t, np.sin(t))\nplt.plot(t, np.polyval(fit(t, np.sin(t)), t))\nplt.show()",
         "x, y = rng.random(100), rng.random(100)\n    assert np.allclose(fit(x, y), np.polyfit(x, y, 2))",
     ),
     (
         "def spline(x, y, at):\n    return interpolate.CubicSpline(x, y)(at)",
         ("(x, y)(", "(x, y, bc_type='natural')("),
-        "spline(x, np.sin(x), 1.0)",
+        "spline(t, np.sin(t), 1.0)",
         "x, at = np.linspace(0, 1, 12), rng.random(100)\n    assert np.allclose(spline(x, x**3, at), at**3)",
     ),
 ]

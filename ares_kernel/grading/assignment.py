@@ -47,7 +47,7 @@ class Assignment:
     config: SandboxConfig
     templates: dict[str, NotebookNode]
     files: Files
-    imports: list[str]
+    imports: list[str]  # see `preloading.py`
     seed: int
     shared: SharedFiles = field(default_factory=dict)  # read in place, and not part of `files`
     policy_files: Files = field(default_factory=dict)  # copied to the output folder, but not to a run

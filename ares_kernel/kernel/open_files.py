@@ -7,6 +7,7 @@ import sqlite3
 
 # Outer layers are closed first: text wrappers, then wrappers such as gzip, then the file's buffer.
 _LAYERS = (io.TextIOWrapper, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom)
+_STREAM = io.IOBase.__mro__[1]  # the native base class, which is much faster to test for than an abstract class
 
 
 def close_files(namespace: dict[str, object]) -> None:
@@ -14,8 +15,8 @@ def close_files(namespace: dict[str, object]) -> None:
     for name in reversed(list(namespace)):  # an archive or a shelf writes its last bytes when it is deleted
         if not name.startswith("__"):
             del namespace[name]
-    files = [value for value in gc.get_objects() if issubclass(type(value), _LAYERS)]
-    for file in sorted(files, key=_depth):
+    streams = (value for value in gc.get_objects() if issubclass(type(value), _STREAM))
+    for file in sorted((stream for stream in streams if issubclass(type(stream), _LAYERS)), key=_depth):
         with contextlib.suppress(OSError, ValueError):  # it is already closed, or is not a real file
             if file.writable() and file.fileno() > 2:
                 file.close()

@@ -18,11 +18,12 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import digest
-from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook
+from ares_kernel.assignment.sealing import make_seal, seal_notebook
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, stored_seed
 from ares_kernel.grading.files import Files, regular_files
 from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import RELEASED_STUB
@@ -87,7 +88,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: G
         if language.lower() != "python":
             raise SetupError.at(path, None, f"Ares runs Python only, and this notebook is in {language}")
         sealed[entry.name] = seal_notebook(notebook.cells, config.policy, str(path))
-        imports |= imported_by(notebook.cells)
+        imports |= notebook_preloads(notebook)
         templates[entry.name] = _as_generated(notebook, generator, entry, path)
         _match_gradebook(templates[entry.name], generator, entry, path)
     files = _files(source, course.ignore, config.policy)

@@ -17,8 +17,9 @@ from otter.test_files.ok_test import OKTestFile
 
 from ares_kernel.assignment.scopes import global_reads
 from ares_kernel.assignment.seal import Solution
-from ares_kernel.assignment.sealing import imported_modules, parse_cell
+from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.grading.files import Files, loaded, packed, regular_files
+from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.grading.submission.archives import DAMAGE
 from ares_kernel.otter import CONFIG_NAME
 from ares_kernel.otter.config import read_config
@@ -58,7 +59,7 @@ def read_autograder(path: Path) -> OtterSuite:
             classes=tuple(name for name in expected if name[0].isupper()),
             imports=tuple(f"{library}:" for library in LIBRARIES.values()),
         ),
-        imports={*RUNNERS, *imported_modules([node for each in trees.values() for tree in each for node in tree.body])},
+        imports={*RUNNERS, *preloads_of(tree for each in trees.values() for tree in each)},
         data={file.removeprefix("files/"): content for file, content in files.items() if file.startswith("files/")},
         suffixes=(".ipynb", ".zip", ".py"),
         warnings=warnings,

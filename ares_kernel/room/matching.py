@@ -21,7 +21,8 @@ def lies_in(place: str, path: str) -> bool:
 
 def closed_below(root: str, places: Collection[str]) -> list[str]:
     """Returns the secret paths below `root` that a grant on `root` does not open."""
-    return [place for place in places if lies_in(root, place) and not lies_in(place, root)]
+    prefix = root.removesuffix(os.sep) + os.sep
+    return [place for place in places if place.startswith(prefix) and not lies_in(place, root)]
 
 
 def is_closed(path: str, root: str, places: Collection[str]) -> bool:

@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.seal import Solution
-from ares_kernel.assignment.sealing import imported_modules
+from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.report.marks import Column
 from ares_kernel.standalone.hidden_code import Function, first_line, without_hidden_code
 from ares_kernel.standalone.suite import TestFileSuite, generated_test, notebook_of, read_source
@@ -93,7 +93,7 @@ def read_pytest_suite(name: str, paths: list[Path]) -> PytestSuite:
             for file, source in sources.items()
         },
         expected=Solution(names=tuple(expected), classes=tuple(each for each in expected if each[0].isupper())),
-        imports={_RUNNER, *imported_modules([node for tree in trees.values() for node in tree.body])},
+        imports={_RUNNER, *preloads_of(trees.values())},
         warnings=[f"these tests are marked skip or xfail, so they do not count: {left_out}"] if left_out else [],
     )
 

@@ -14,10 +14,11 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import SealedNotebook, Solution, digest
-from ares_kernel.assignment.sealing import imported_by, make_seal, seal_notebook, solution_of
+from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment
 from ares_kernel.grading.files import MAX_FILES, Files
+from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import content
 from ares_kernel.policy.discovery import find_policy
@@ -99,7 +100,7 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
         config=config.changed(seal=make_seal(sealed, {})),
         templates=suite.templates,
         files={name: file for name, file in files.items() if name not in shared and name not in NEVER_COPIED},
-        imports=sorted(suite.imports.union(*(imported_by(notebook.cells) for notebook in notebooks))),
+        imports=sorted(suite.imports.union(*map(notebook_preloads, notebooks))),
         seed=seed,
         shared=shared,
         solution_digest=digest(repr([content(solution) for solution in suite.solutions.values()])),

@@ -86,8 +86,9 @@ class ForkServer:
     def _preload(self, modules: Iterable[str]) -> None:
         cores = os.sched_getaffinity(0)
         for name in modules:
+            module, *member = name.split(":")
             try:
-                importlib.import_module(name)
+                __import__(module, fromlist=member)
             except (Exception, SystemExit):  # the cell that imports it will show why
                 log.debug("%s cannot be preloaded", name, exc_info=True)
             # Under OMP_PROC_BIND, OpenMP binds the thread that loads it. Every kernel would begin on that one core.
