@@ -1,4 +1,4 @@
-"""Finds the numbers in a program's output. docs/run_cell.md lists the rules."""
+"""Finds the numbers in a program's output. docs/reference/run-cell.md lists the rules."""
 
 import re
 from collections.abc import Iterator

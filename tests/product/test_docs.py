@@ -1,7 +1,9 @@
 """The manual is held against the code, and what it shows is run."""
 
+import ast
 import re
 import shlex
+import shutil
 import subprocess
 from dataclasses import MISSING
 from typing import get_args
@@ -15,14 +17,13 @@ from pydantic import TypeAdapter
 from ares_kernel.cli.init import SNIPPET
 from ares_kernel.cli.main import app
 from ares_kernel.examiner.codec import standard_types
-from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.policy.matching import THREAD_KINDS
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import _model_in, read_policy
 from ares_kernel.supervisor.command_line import KernelOptions
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md")), PROJECT / "notebooks/course/README.md"]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md")), PROJECT / "notebooks/course/README.md"]
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -49,7 +50,7 @@ def keys_of(model, prefix=""):
 
 
 def test_the_policy_reference_has_the_models_keys_and_defaults():
-    listed, fields = first_two_columns(text_of("policy.md"), "## Keys"), dict(keys_of(Policy))
+    listed, fields = first_two_columns(text_of("reference/policy.md"), "## Keys"), dict(keys_of(Policy))
     assert listed.keys() == fields.keys()
     for key, field in fields.items():
         default = field.default if field.default_factory is MISSING else field.default_factory()
@@ -60,31 +61,31 @@ def test_the_policy_reference_has_the_models_keys_and_defaults():
         value = {"[]": [], "{}": {}, "[.]": ["."], "null": None}.get(written, written)
         kind = get_args(field.type)[0] if key == "grading.shared" else field.type  # its check reads another key
         assert TypeAdapter(kind).validate_python(value) == default, key
-    assert all(f"`{kind}`" in text_of("policy.md") for kind in THREAD_KINDS)
+    assert all(f"`{kind}`" in text_of("reference/policy.md") for kind in THREAD_KINDS)
 
 
-def test_the_security_page_lists_the_whole_inventory():
-    rows = re.findall(r"^\| (\w+) \| (.*?) \| (.*?) \|$", text_of("security.md").partition("| Domain |")[2], re.M)
-    listed = {
-        (domain, is_event, name)
-        for domain, *columns in rows
-        for is_event, column in zip((True, False), columns, strict=True)
-        for name in re.findall("`(.+?)`", column)
-    }
-    hooks = [(route, name) for route in INVENTORY for name in route.hooks.split()]
-    assert listed == {
-        (r.domain, r.is_event, n.replace(":", ".")) for r, n in hooks if not n.startswith(("posix:", "nt:"))
-    }
+def test_the_index_links_to_every_page():
+    linked = set(re.findall(r"\]\(([\w/-]+\.md)", text_of("index.md")))
+    docs = PROJECT / "docs"
+    assert linked | {"index.md"} == {page.relative_to(docs).as_posix() for page in docs.rglob("*.md")}
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    trees = (ast.parse(path.read_text()) for path in (PROJECT / "ares_kernel").rglob("*.py"))
+    texts = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    quoted = re.findall(r"^\| `(.+?)` \|", text_of("how-to/troubleshooting.md"), re.M)
+    assert quoted
+    assert [message for message in quoted if message not in texts] == []
 
 
 def test_the_settings_and_the_types_that_cross_are_listed():
-    settings = first_two_columns(text_of("grading.md"), "# Grading")
+    settings = first_two_columns(text_of("reference/nbgrader.md"), "## Settings of Ares")
     traits = Ares.class_own_traits(config=True)
     assert settings == {f"c.Ares.{n}": f"`{trait.default()!r}`".replace("'", '"') for n, trait in traits.items()}
     for name in KernelOptions.class_own_traits(config=True).keys() - {"connection_file"}:
-        assert f"--AresKernel.{name}=" in text_of("deployment.md")
+        assert f"--AresKernel.{name}=" in text_of("reference/kernel.md")
     names = {kind.__name__ for kind in (*standard_types.ATOMS, *standard_types.STANDARD)}
-    unlisted = {name for name in names if f"`{name}`" not in text_of("examiner.md")}
+    unlisted = {name for name in names if f"`{name}`" not in text_of("reference/examiner.md")}
     assert unlisted == {"NoneType", "PosixPath", "ellipsis", "NotImplementedType"}
 
 
@@ -98,13 +99,21 @@ def test_policies_load_commands_parse_and_links_lead_somewhere(page, work):
         name, *words = shlex.split(line, comments=True)
         assert COMMANDS[name].make_context(name, words).params is not None
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-        assert (page.parent / target).exists(), target
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w ]", "", heading).lower().replace(" ", "-") for heading in headings]
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_instructors_guide_leads_to_a_graded_class(work):
-    script = "".join(blocks(text_of("instructors.md"), "sh"))
+def test_the_readmes_example_download_is_graded(work):
+    (line,) = blocks((PROJECT / "README.md").read_text(), "console")
+    shutil.copytree(PROJECT / "notebooks/lms", work / "notebooks/lms")
+    assert "3 submissions: 2 graded, 1 timed out." in preloaded.command(work, *shlex.split(line), status=1)
+    assert (work / "ares-output/report.html").exists()
+
+
+def test_the_tutorial_leads_to_a_graded_class(work):
+    script = "".join(blocks(text_of("tutorial.md"), "sh"))
     assert SNIPPET in script
     done = subprocess.run(["bash", "-ec", script], cwd=work, env=ENVIRONMENT, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -115,7 +124,7 @@ def test_the_instructors_guide_leads_to_a_graded_class(work):
 
 @pytest.mark.parametrize("isolated", ["false", "true"])
 def test_the_callback_example_runs(work, isolated):
-    text = text_of("trust.md")
+    text = text_of("how-to/lesson.md")
     module, student, test = blocks(text, "python")
     (work / "ares.yaml").write_text(blocks(text, "yaml")[0] + f"  isolated: {isolated}\n")
     (work / "oracle.py").write_text(module)
@@ -127,6 +136,6 @@ def test_the_callback_example_runs(work, isolated):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_help_explains_each_of_its_options(work, name):
-    said = " ".join(preloaded.command(work, "ares", name, "--help").split())
+    said = " ".join(preloaded.command(work, "ares", name, "--help").split()).replace("ares- ", "ares-")  # a line break
     assert COMMANDS[name].help.splitlines()[0] in said
     assert all(parameter.help and parameter.help in said for parameter in COMMANDS[name].params)

@@ -26,10 +26,10 @@ def test_a_test_that_is_added_after_grading_is_graded_and_validated(work):
 
 
 def test_the_recipes_in_the_manual_pass(work, starter):
-    texts = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/run_cell.md").read_text(), re.S)
-    cells = [graded("from ares_kernel import run_cell", "setup")]
+    set_up, *texts = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/how-to/tests.md").read_text(), re.S)
+    cells = [graded(set_up, "setup")]
     for number, (answer, test) in enumerate(zip(texts[::2], texts[1::2], strict=True)):
         cells += [graded(answer, f"answer{number}", solution=True), graded(test, f"test{number}", 1)]
     config = lay_out(work, {"allow": {"imports": ["matplotlib"]}}, trusted=cells)
     run = NotebookRun(nbformat.v4.new_notebook(cells=cells), config, starter, RunMode(unattended=True))
-    assert [each.result.error for each in run.cells()] == [None] * 9
+    assert [each.result.error for each in run.cells()] == [None] * 17

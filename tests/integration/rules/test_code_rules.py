@@ -68,7 +68,7 @@ def test_a_cells_timeout_stops_code_under_a_rule(supervised):
 
 
 def test_the_manuals_recipes_pass_the_check_and_run(work):
-    page = (PROJECT / "docs/rules.md").read_text()
+    page = (PROJECT / "docs/reference/code-rules.md").read_text()
     blocks = re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)
     recipes = re.findall(r"\| `(code_rules\(.*\))` \|", page)
     cells = [cell(block, "ares-trusted") if "_rules(" in block else block for block in blocks]

@@ -105,7 +105,7 @@ def test_every_setting_is_listed():
     found = {*Execute.class_traits(config=True), *ExecutePreprocessor.class_traits(config=True)}
     assert found - inherited_by_all == EXECUTORS
     assert {each: set(each.class_traits(config=True)) for each in OTHERS} == OTHERS
-    manual = (Path(__file__).parents[3] / "docs/grading.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/nbgrader.md").read_text()
     for start, names in {"Honoured": HONOURED, "Refused": REFUSED, "Replaced": REPLACED, "Accepted": IDLE}.items():
         (row,) = (line for line in manual.splitlines() if line.startswith(f"| {start}"))
         assert [name for name in names if f"`{name}`" not in row] == []
