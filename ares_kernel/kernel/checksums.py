@@ -115,9 +115,11 @@ class _Pickler(pickle.Pickler):
         if obj is tuple:
             return NotImplemented
         self._sink.check()
+        kind = type(obj)
+        # A metaclass can disguise a class, as it does for the proxy of a value in the examiner.
+        _check_hooks(kind if issubclass(kind, type) else type(kind))
         if (description := _describe(obj)) is not None:
             return tuple, (), description  # as the state, because that may refer back to the object
-        kind = type(obj)
         if kind not in self._had_slot_names:
             _check_hooks(kind)
             self._had_slot_names[kind] = "__slotnames__" in vars(kind)
