@@ -116,8 +116,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         self._sink.check()
         kind = type(obj)
-        # A metaclass can disguise a class, as it does for the proxy of a value in the examiner.
-        _check_hooks(kind if issubclass(kind, type) else type(kind))
+        if hasattr(kind if issubclass(kind, type) else type(kind), "is_remote"):
+            raise pickle.PicklingError("it is a proxy, and the examiner does not answer between cells")
         if (description := _describe(obj)) is not None:
             return tuple, (), description  # as the state, because that may refer back to the object
         if kind not in self._had_slot_names:
