@@ -20,7 +20,7 @@ def test_long_output_is_folded_and_the_code_does_not_notice(sandbox):
     assert endless.error == "LimitExceeded" and len(endless.text) < 40_000 and "a print inside" in endless.text
     assert len(endless.contents("clear_output")) == len(endless.cards) == 1
     pictures = kernel.run(PICTURES)
-    assert images.error == "LimitExceeded" and "pictures" in pictures.text and "a print" not in pictures.text
+    assert pictures.error == "LimitExceeded" and "images" in pictures.text and "a print" not in pictures.text
 
 
 def test_tracebacks_show_the_text_that_runs(sandbox, work):
