@@ -57,6 +57,7 @@ def outputs_of(folder, mode):
     return [re.sub(r"\d\.\d+s|0x\w+", "", str(each.outputs)) for each in notebook.cells[1:]]
 
 
+@pytest.mark.slow
 def test_a_lesson_gives_the_same_outputs_as_on_the_stock_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     stock = outputs_of(tmp_path / "stock", "stock")
@@ -112,6 +113,7 @@ def test_with_the_guard_off_only_the_examiner_keeps_the_referees_secrets(supervi
         assert bool(kernel.run(look).error) == isolated, look
 
 
+@pytest.mark.slow
 def test_the_sample_course_runs_as_its_page_says(samples):
     course = samples / "course"
     for line in re.search(r"```sh\n(.*?)```", (course / "README.md").read_text(), re.S)[1].splitlines():

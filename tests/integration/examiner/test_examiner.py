@@ -145,6 +145,7 @@ def test_a_timeout_of_the_tests_own_making_names_the_test(supervised):
     assert "Cell 2, line 2" in kernel.run(test).text
 
 
+@pytest.mark.slow
 def test_a_large_array_crosses_in_both_directions(supervised):
     right = [
         "assert isinstance(big, np.ndarray) and type(big) is np.ndarray and big.shape == (2, 13_000_000)",

@@ -32,6 +32,7 @@ LEFTOVERS = [
 
 
 @pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.slow
 def test_leftovers_at_random_places_change_no_points(work, isolated):
     course = Course(work, {"trusted": {"isolated": isolated}, "limits": LIMITS})
     chance, expected = random.Random(10), {}
@@ -47,6 +48,7 @@ def test_leftovers_at_random_places_change_no_points(work, isolated):
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_strict_is_what_makes_leftovers_and_noise_cost_points(work, strict):
     course = Course(work, {"grading": {"strict": strict}, "limits": LIMITS})
     course.submit("shell", f"!ls\n{RIGHT}")
@@ -87,6 +89,7 @@ def test_load_costs_no_points_and_saves_no_runaway(work, isolated):
     assert course.points() == {f"right{number}": 2 for number in range(6)} | {"slow": 0, "sleeps": 0}
 
 
+@pytest.mark.slow
 def test_a_kernel_that_is_killed_from_outside_is_graded_again(work, tmp_path):
     (gate := tmp_path / "gate").mkdir()
     course = Course(work, {"allow": files(gate), "limits": {"timeout": 60}}, tests=["assert mean([2]) == 2"])
@@ -100,6 +103,7 @@ def test_a_kernel_that_is_killed_from_outside_is_graded_again(work, tmp_path):
     assert grader.returncode == 0 and course.grades() == {"ada": [(1, False)]}
 
 
+@pytest.mark.slow
 def test_all_students_and_regrades_draw_the_same_until_the_seed_is_changed(work):
     draw = "import random, numpy\nopen('drawn', 'w').write(str([random.random(), numpy.random.rand(), hash('a')]))"
     course = Course(work, {"allow": files(".") | {"imports": ["numpy"]}, "limits": {"timeout": 30}})

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sqlite3
 
+import pytest
 from courses import RIGHT, WRONG, Course, hide
 from helpers import ENVIRONMENT, files, lay_out
 
@@ -104,6 +105,7 @@ def test_a_students_kernel_works_without_the_private_files(work):
     assert sorted(path.name for path in notebook.parent.iterdir()) == ["ares.seal", "ares.yaml", "p.ipynb"]
 
 
+@pytest.mark.slow
 def test_tests_are_hidden_until_the_last_due_date_and_an_earlier_grading_shows_nothing(work):
     course = Course(work, tests=["print(mean([271828]))"])
     course.submit("ada")
@@ -130,6 +132,7 @@ def test_the_room_alone_keeps_a_place_from_being_overwritten(work, secret, start
     assert beside.read_text() == "new"
 
 
+@pytest.mark.slow
 def test_a_grant_that_cannot_keep_the_places_closed_is_refused_and_check_says_so(work):
     course = Course(
         work, {"allow": files(work, "read", "create"), "trusted": {"modules": ["h"]}}, contents={"h.py": ""}
@@ -152,6 +155,7 @@ c.Autograde.autograde_preprocessors = [ExecutePreprocessor, SaveAutoGrades]
 """
 
 
+@pytest.mark.slow
 def test_no_executor_and_no_variable_gets_a_submission_out_of_the_sandbox(work, secret, tmp_path):
     course = Course(work, config=EXECUTORS)
     many = "for n in range(1500): open(f'{n}.txt', 'w').close()"

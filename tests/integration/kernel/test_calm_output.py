@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from helpers import files
 
 REST = "class A:\n    def g(self):\n        return [][ONE]\n"
@@ -48,6 +49,7 @@ def test_tracebacks_show_the_text_that_runs(sandbox, work):
         assert f"> {11 + number}     return [][ONE]" in kernel.run("m.A().g()").traceback
 
 
+@pytest.mark.slow
 def test_the_extension_greets_and_says_why_native_code_ended_it(start, work):
     kernel = start("stock", {"limits": {"timeout": 0.5}})
     assert kernel.ok("%load_ext ares") == f"Ares is on, with the policy {work / 'ares.yaml'}."

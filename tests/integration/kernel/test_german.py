@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from courses import RIGHT, Course, hide
 from helpers import ENVIRONMENT, files, lay_out
 
@@ -46,6 +47,7 @@ def test_no_policy_and_then_a_new_one(start, mode, work):
     assert start(mode, env={"LANGUAGE": "de"}).ok("import yaml") == ""
 
 
+@pytest.mark.slow
 def test_grading_is_the_same_in_every_language(work, secret):
     rule = "from ares_kernel import code_rules\nwith code_rules(forbid=['for']): mean([1])"
     reads_the_error = "try: open('/etc/passwd')\nexcept PermissionError as error: assert 'blocked' in str(error)"

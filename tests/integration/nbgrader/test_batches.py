@@ -59,6 +59,7 @@ def test_a_fault_in_a_batch_costs_that_submission_only(regrading):
     assert "no calendar" in course.rows()["b"]["notes"][0] and course.grades()["b"] == [(None, True)] * 3
 
 
+@pytest.mark.slow
 def test_after_a_kill_at_any_write_the_next_run_ends_with_the_same_results(regrading):
     course, grade = regrading
     writes = int(grade(afresh=True))

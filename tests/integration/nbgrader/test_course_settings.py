@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from courses import Course
 from helpers import ENVIRONMENT
 
@@ -10,6 +11,7 @@ def contents(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+@pytest.mark.slow
 def test_a_course_that_is_set_in_jupyters_folder_and_then_has_a_typo(work, tmp_path, monkeypatch):
     course = Course(work)
     course.submit("s1")

@@ -135,6 +135,7 @@ c.Ares.hide_hidden_tests = True
 """
 
 
+@pytest.mark.slow
 def test_the_workflow_of_an_existing_course(work):
     tests = (
         *TESTS,
@@ -181,6 +182,7 @@ def test_validate_runs_sandboxed(work, secret):
     )
 
 
+@pytest.mark.slow
 def test_the_quickstart_course_gets_the_same_points_every_way(work):
     command(work, "nbgrader", "quickstart", "course", "--autotest")
     root = work / "course"
@@ -223,6 +225,7 @@ numpy.mark = 1
     assert len({number for mark in work.glob("autograded/*/ps1/mark") for number in mark.read_text().split()}) == 2
 
 
+@pytest.mark.slow
 def test_notebooks_share_their_files_and_a_grant_may_lead_to_the_course(work):
     (work / "shared").mkdir()
     (work / "shared/n").write_text("5")
@@ -240,6 +243,7 @@ def test_notebooks_share_their_files_and_a_grant_may_lead_to_the_course(work):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_run_that_is_cut_short_goes_on_where_it_stopped(work, number):
     course, gate = Course(work, {"limits": {"timeout": 60}}), work / "gate"
     for student in range(12):

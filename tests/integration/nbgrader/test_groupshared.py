@@ -31,6 +31,7 @@ def as_user(user, *words, **options):
     return subprocess.run([*become, *words], umask=0o077, capture_output=True, text=True, **options)
 
 
+@pytest.mark.slow
 def test_a_second_instructor_grades_again(work, tmp_path):
     if os.geteuid() or not shutil.which("setpriv") or as_user(FIRST, "true").returncode:
         pytest.skip("acting as two users takes setpriv, and root with the right CAP_DAC_READ_SEARCH")

@@ -40,6 +40,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_regrade_is_tried_and_made_and_loses_nothing(work, tmp_path):
     course = Course(work, config=CONFIG)
     for student, answer in {"ada": RIGHT, "bob": NEEDS_YAML, "cy": WRONG, "staff": RIGHT}.items():
@@ -83,6 +84,7 @@ def test_a_regrade_is_tried_and_made_and_loses_nothing(work, tmp_path):
     assert {row["student_id"]: float(row["score"]) for row in rows} == {"ada": 3, "bob": 3, "cy": 1.5, "dee": 0}
 
 
+@pytest.mark.slow
 def test_a_failing_solution_stops_its_assignment_only(work):
     course = Course(work, setup="import no_such_package\nfrom math import isclose")
     for student in ("ada", "bob"):
@@ -109,6 +111,7 @@ def test_a_failing_solution_stops_its_assignment_only(work):
     assert "solution" not in course.run("ares", "grade", "ps1")  # with nothing to grade, it does not run
 
 
+@pytest.mark.slow
 def test_what_stands_in_the_way_is_named(work):
     course = Course(work, tests=TESTS[:1])
     course.submit("ada")
@@ -117,13 +120,14 @@ def test_what_stands_in_the_way_is_named(work):
     with closing(sqlite3.connect(work / "gradebook.db")) as book:
         book.execute("begin immediate")
         assert "gradebook.db is locked" in course.run("ares", "grade", status=2)
-    assert "no status" in course.run("ares", "grade", "--only=blokced", status=2)
+    assert "this is not a status" in course.run("ares", "grade", "--only=blokced", status=2)
     assert "submitted/eve" in course.run("ares", "grade", "--student=ada", "--student=eve", status=2)
     assert "requires --dry-run" in course.run("ares", "grade", "--policy=ares.yaml", status=2)
     assert not course.grades()
 
 
 @pytest.mark.parametrize("stop", ["raise KeyboardInterrupt", "os._exit(9)"])
+@pytest.mark.slow
 def test_an_interrupted_regrade_goes_on_and_keeps_hand_graded_work_done(work, stop):
     hook = f"import os\ndef stop(**_):\n    if os.path.exists('stop'): {stop}\nc.Autograde.pre_convert_hook = stop"
     course = Course(work, config=hook)

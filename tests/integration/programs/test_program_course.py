@@ -1,6 +1,7 @@
 import re
 
 import nbformat
+import pytest
 from courses import Course, graded
 from helpers import PROJECT, lay_out, write_notebook
 
@@ -8,6 +9,7 @@ from ares_kernel.supervisor.frontend import RunMode
 from ares_kernel.supervisor.notebook_run import NotebookRun
 
 
+@pytest.mark.slow
 def test_a_test_that_is_added_after_grading_is_graded_and_validated(work):
     program = "def mean(xs): return sum(xs) / len(xs)\nprint(mean([2, int(input('Number: '))]))"
     course = Course(work, {"trusted": {"isolated": "auto"}}, tests=["assert mean([1, 3]) == 2"])

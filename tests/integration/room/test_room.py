@@ -21,13 +21,14 @@ def run_trials(python, folder, abi, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("abi", [1, 4, 99])
+@pytest.mark.parametrize("abi", [*(pytest.param(abi, marks=pytest.mark.slow) for abi in (1, 4)), 99])
 def test_the_room_alone_holds(abi):
     said = run_trials(sys.executable, PROJECT / "tests", abi)
-    assert abi == 99 or ("checks signals" in said and ("rename" in said) == (abi == 1))
+    assert abi == 99 or ("reuses a process id" in said and ("moving a file" in said) == (abi == 1))
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="the test above has run as an ordinary user")
+@pytest.mark.slow
 def test_the_room_alone_holds_for_an_ordinary_user():
     with tempfile.TemporaryDirectory() as base:
         base = Path(base)
@@ -85,6 +86,7 @@ def test_the_doctor_proves_each_layer(work):
     assert "FAILS" not in said and all(layer in said for layer in ("guard", "supervisor", "OS sandbox", "examiner"))
 
 
+@pytest.mark.slow
 def test_the_doctor_fails_with_no_room(capsys):
     assert doctor(room=False) == 1
     rows = [row for row in capsys.readouterr().out.splitlines() if row.startswith("OS sandbox ")]

@@ -36,6 +36,7 @@ def test_only_what_has_changed_is_graded_again(work):
     assert homework.totals()["b"] == 1
 
 
+@pytest.mark.slow
 def test_a_failing_solution_stops_grading(work):
     homework = Homework(work, ONE_TEST, "auto")
     homework.submit("a", RIGHT)

@@ -185,6 +185,7 @@ def test_the_extension_works_in_a_terminal(terminal, secret):
     assert "opensesame" not in output
 
 
+@pytest.mark.slow
 def test_with_no_supervisor_a_hung_process_is_ended_with_a_message(terminal):
     output = terminal("sum(range(10**14))", "6 * 7")
     assert "Start IPython again" in output and "42\n" not in output
