@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 TRUSTED_TAG = "ares-trusted"
 CONTINUATION = "ares_continuation"  # in the metadata of the second part of a cell that the grader has split
-USED_NAMES = "ares_used_names"  # in the metadata of a cell that runs a case of a test file
+USED_NAMES = "ares_used_names"  # in the metadata of a cell that Ares generated to run a test file
 
 Cell = Mapping[str, Any]
 # Students edit an `answer` and a `free` cell. A `test` and a `locked` cell belong to the instructor.

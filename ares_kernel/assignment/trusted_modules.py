@@ -81,3 +81,8 @@ def is_file_of(file: Path, module: TrustedModule | None) -> bool:
     except (SetupError, SyntaxError, UnicodeError):
         log.debug("%s cannot be read, so it is not the trusted module", file, exc_info=True)
         return False
+
+
+def is_pytest_file(name: str) -> bool:
+    """Whether pytest collects tests from a file with this name. Such a file is the instructor's."""
+    return name.endswith(".py") and (name.startswith("test_") or name.endswith("_test.py"))

@@ -223,7 +223,7 @@ def grade(
 ) -> None:
     """Grade a class on all cores, with a class report.
 
-    In an nbgrader course's folder, this writes to the same gradebook and autograded/ folders as `nbgrader autograde`. Without a course, give --tests and --submissions. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if something in the report needs review, and 2 if your solution or the setup fails.
+    In an nbgrader course's folder, this writes to the same gradebook and autograded/ folders as `nbgrader autograde`. Without a course, give --tests and --submissions. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if a submission in this run was blocked, was stopped or needs review, and 2 if your solution or the setup fails.
     """  # noqa: E501
     from ares_kernel.cli.grade import grade, grade_download
     from ares_kernel.grading.options import GradingOptions

@@ -19,7 +19,7 @@ from ares_kernel.grading.adapter import (
     PointChange,
     Submissions,
 )
-from ares_kernel.grading.diagnosis.causes import keep_other_notebooks
+from ares_kernel.grading.diagnosis.causes import keep_other_notebooks, of_incident
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.run.pools import Pool
@@ -214,9 +214,10 @@ class Pipeline:
         if not self._is_dry:
             self._context.records.write(record)
             self._context.backups.drop(*self._paths_of(pending.student))
-        brief = record.model_copy(
-            update={"violations": record.violations[:1], "layers": {}, "tests": [], "previous": None}
-        )
+        # The summary names one violation, preferably one that cost points.
+        costly = {cause for test in record.tests for cause in test.causes}
+        named = sorted(record.violations, key=lambda incident: of_incident(incident).id not in costly)[:1]
+        brief = record.model_copy(update={"violations": named, "layers": {}, "tests": [], "previous": None})
         result = SubmissionResult(brief, pending.reason, change.before, change.after, change.low_manual_grades)
         self._graded.results.append(result)
         self._on_progress(1)

@@ -13,7 +13,7 @@ from nbformat.v4 import new_code_cell
 from otter.run import AutograderConfig
 from otter.test_files import GradingResults
 
-from ares_kernel.assignment.cells import CONTINUATION, cell_id, tags_of
+from ares_kernel.assignment.cells import CONTINUATION, USED_NAMES, cell_id, tags_of
 from ares_kernel.assignment.sealing import solution_of
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.files import regular_files
@@ -85,7 +85,7 @@ class OtterSuite(TestFileSuite):
         tests = {PurePosixPath(cell.source).stem: cell for cell in self.templates[name].cells}
         parts = [part for theirs in submitted.cells for part in self._parts_of(theirs, tests)]
         last = {question: at for at, (_, questions, _) in enumerate(parts) for question in questions}
-        cells = [new_code_cell(_SET_UP, metadata={"nbgrader": {"locked": True}})]
+        cells = [new_code_cell(_SET_UP, metadata={"nbgrader": {"locked": True}, USED_NAMES: []})]
         for at, (cell, questions, is_seeded) in enumerate(parts):
             cells += [cell] if cell else []
             for question in dict.fromkeys(question for question in questions if last[question] == at):

@@ -41,7 +41,7 @@ def _output(output: NotebookNode, names: CellNames) -> dict[str, str]:
 
 
 def _cells(notebook: NotebookNode) -> list[dict[str, object]]:
-    """Leaves out the cells that only start a case of a test file. The table has their results."""
+    """Leaves out the cells that Ares generated to run a test file. The table has their results."""
     shown = ((index, cell) for index, cell in enumerate(notebook.cells) if USED_NAMES not in cell.metadata)
     names = CellNames(notebook)
     return [_cell(cell, name_of(notebook, index), names) for index, cell in shown]

@@ -1,6 +1,5 @@
 """Reads the assignment that `--tests` names: its tests, its policy, its data and the solution."""
 
-import fnmatch
 import os
 import zipfile
 from collections.abc import Collection
@@ -15,7 +14,7 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import SealedNotebook, Solution, digest
 from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
-from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
+from ares_kernel.assignment.trusted_modules import ABSENT_MODULE, is_pytest_file
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment
 from ares_kernel.grading.files import MAX_FILES, Files
 from ares_kernel.grading.preloading import notebook_preloads
@@ -26,8 +25,6 @@ from ares_kernel.standalone.notebook_suite import has_tests, read_notebook_suite
 from ares_kernel.standalone.rosters import is_roster
 from ares_kernel.standalone.suite import IGNORED, Suite
 from ares_kernel.util.errors import SetupError, require_extra
-
-_TEST_FILES = ("test_*.py", "*_test.py")
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ def read_suite(inputs: Inputs) -> Suite:
 
 def _tests_in(folder: Path, others: Collection[Path]) -> list[Path]:
     files = [path for path in sorted(folder.glob("[!.]*")) if path.is_file() and path not in others]
-    modules = [path for path in files if _is_test_file(path.name)]
+    modules = [path for path in files if is_pytest_file(path.name)]
     notebooks = [path for path in files if path.suffix == ".ipynb" and has_tests(read_notebook(path))]
     if modules and notebooks:
         cause = f"both {modules[0].name} and {notebooks[0].name} contain tests; give one of them to --tests"
@@ -76,10 +73,6 @@ def _tests_in(folder: Path, others: Collection[Path]) -> list[Path]:
     if not modules and not notebooks:
         raise SetupError.at(folder, None, "it has neither a test_*.py file nor a notebook with test cells")
     return modules or notebooks
-
-
-def _is_test_file(name: str) -> bool:
-    return any(fnmatch.fnmatch(name, pattern) for pattern in _TEST_FILES)
 
 
 def add_solution(suite: Suite, path: Path) -> None:
@@ -158,7 +151,7 @@ def _data_files(folder: Path, own: Collection[Path], config: SandboxConfig) -> F
 
 def _may_be_data(path: Path) -> bool:
     name = path.name
-    if name.startswith(".") or name in ("conftest.py", *IGNORED) or path.suffix == ".ipynb" or _is_test_file(name):
+    if name.startswith(".") or name in ("conftest.py", *IGNORED) or path.suffix == ".ipynb" or is_pytest_file(name):
         return False
     if path.is_dir():  # a virtual environment, an output folder, or other notebooks
         return not ((path / "pyvenv.cfg").exists() or (path / ".ares").exists() or any(path.rglob("*.ipynb")))

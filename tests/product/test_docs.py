@@ -108,7 +108,10 @@ def test_policies_load_commands_parse_and_links_lead_somewhere(page, work):
 def test_the_readmes_example_download_is_graded(work):
     (line,) = blocks((PROJECT / "README.md").read_text(), "console")
     shutil.copytree(PROJECT / "notebooks/lms", work / "notebooks/lms")
-    assert "3 submissions: 2 graded, 1 timed out." in preloaded.command(work, *shlex.split(line), status=1)
+    said = preloaded.command(work, *shlex.split(line), status=1)
+    assert "3 submissions: 2 graded, 1 timed out." in said
+    assert "Stopped: the cell ran for more than" in said  # and not the block that cost nothing
+    assert "from earlier runs: 1 submission" in preloaded.command(work, *shlex.split(line))
     assert (work / "ares-output/report.html").exists()
 
 
@@ -139,3 +142,8 @@ def test_each_help_explains_each_of_its_options(work, name):
     said = " ".join(preloaded.command(work, "ares", name, "--help").split()).replace("ares- ", "ares-")  # a line break
     assert COMMANDS[name].help.splitlines()[0] in said
     assert all(parameter.help and parameter.help in said for parameter in COMMANDS[name].params)
+
+
+def test_the_example_download_passes_the_check(work):
+    folder = shutil.copytree(PROJECT / "notebooks/lms", work / "lms")
+    assert "0 problems" in preloaded.command(folder, "ares", "check")

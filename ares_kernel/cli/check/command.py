@@ -15,6 +15,7 @@ from ares_kernel.assignment.reading import seal_problems, unsealed_config
 from ares_kernel.assignment.reserved_files import reserved_files
 from ares_kernel.assignment.seal import SealedNotebook, read_seal
 from ares_kernel.assignment.sealing import make_seal, seal_notebook
+from ares_kernel.assignment.trusted_modules import is_pytest_file
 from ares_kernel.cli.check.code_rules import rule_findings
 from ares_kernel.cli.check.course import course_advice, unseen_course_advice
 from ares_kernel.cli.check.findings import Finding
@@ -23,7 +24,7 @@ from ares_kernel.cli.check.static_check import static_findings
 from ares_kernel.cli.check.unlocked_cells import unlocked_findings
 from ares_kernel.cli.console import counted, say, shown
 from ares_kernel.cli.seal import name_in_seal
-from ares_kernel.policy.course import CONFIG_NAME, course_of, is_course_source, starting_folder
+from ares_kernel.policy.course import CONFIG_NAME, course_of, is_course_source, marked_root, starting_folder
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
@@ -90,6 +91,9 @@ def _walk(top: Path) -> list[Path]:
         folders[:] = [name for name in folders if not Path(place, name, "pyvenv.cfg").exists()]
         if any(name in files for name in POLICY_NAMES):
             found.append(Path(place))
+            if any(map(is_pytest_file, files)) and not marked_root(Path(place).resolve()):
+                # The other subfolders contain the data, the downloads and the output of `ares grade --tests`.
+                folders[:] = [name for name in folders if any(Path(place, name, p).exists() for p in POLICY_NAMES)]
         if not _is_above_assignments(Path(place).resolve()):
             found += [Path(place, name) for name in sorted(files) if name.endswith(".ipynb") and name[0] != "."]
     return found or [top]
@@ -200,7 +204,12 @@ def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str,
     if as_json:
         _print_json(findings, resolved, versions, problems)
     else:
-        _print_text(findings, resolved, versions, problems)
+        _print_text(findings, resolved)
+        if any(pins.values()):
+            say(f"Reserved names version {versions['reserved']}, boundary version {versions['boundary']}.")
+        if run and not problems:
+            say("No test cell failed unexpectedly on your solution.")
+        say(f"{counted(problems, 'problem')}, {counted(len(findings) - problems, 'note')}.", "bold")
     return int(problems > 0)
 
 
@@ -212,14 +221,10 @@ def _print_json(
     print(json.dumps(head | {"policies": policies, "findings": list(map(asdict, findings))}, indent=1))
 
 
-def _print_text(
-    findings: list[Finding], resolved: list[ResolvedPolicy], versions: dict[str, int], problems: int
-) -> None:
+def _print_text(findings: list[Finding], resolved: list[ResolvedPolicy]) -> None:
     for entry in resolved:
         say(f"Policy: {entry.file or 'none'}", "bold")
         say(f"Sources: {', '.join(entry.sources) or 'none'}")
         say(as_yaml(entry.policy, all_limits=True), "dim")
     for finding in findings:
         say(f"{finding.level.capitalize()}: {finding.message}", "red" if finding.level == "problem" else "")
-    say(f"Reserved names version {versions['reserved']}, boundary version {versions['boundary']}.")
-    say(f"{counted(problems, 'problem')}, {counted(len(findings) - problems, 'note')}.", "bold")

@@ -49,9 +49,8 @@ def import_advice(config: SandboxConfig, notebooks: Iterable[NotebookNode]) -> I
     modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
     granted = {name.partition(".")[0] for rights in config.all_rights(trusted=False) for name in rights.allow.imports}
     if missing := sorted(name for name in granted - {"*"} if not modules.locate(name)):
-        yield Finding(
-            "note", "missing", f"allow.imports: these modules are misspelt or not installed here: {', '.join(missing)}"
-        )
+        advice = "install those that the assignment needs, and check their spelling"
+        yield Finding("note", "missing", f"allow.imports: not installed here: {', '.join(missing)}; {advice}")
     cells = (cell for notebook in notebooks for cell in notebook.cells)
     set_up = [cell for cell in cells if (sealed := config.trust_of(cell.source)) and sealed.role == "setup"]
     rights = config.rules[None].student

@@ -7,6 +7,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.sealing import is_marked, parse_cell
+from ares_kernel.assignment.trusted_modules import is_pytest_file
 from ares_kernel.cli.check.findings import Finding, Level
 from ares_kernel.guard.files import is_essential_file
 from ares_kernel.policy import essentials
@@ -61,5 +62,6 @@ def _module_names(config: SandboxConfig, files: list[Path] | None) -> Iterator[s
     for source in map(Path, config.sources):
         packages = [file for marker in source.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
         for file in sorted([*source.glob("*.py"), *packages]):
-            if (files is None or file in files) and file.name != "nbgrader_config.py":
+            is_instructors = file.name in ("nbgrader_config.py", "conftest.py") or is_pytest_file(file.name)
+            if (files is None or file in files) and not is_instructors:
                 yield ".".join(file.relative_to(source).with_suffix("").parts).removesuffix(".__init__")

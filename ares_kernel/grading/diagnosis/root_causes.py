@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.cells import is_answer, names_used_by_case
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import name_of
-from ares_kernel.grading.diagnosis.dependencies import Dependencies, TopLevelStatement, steps_of
+from ares_kernel.grading.diagnosis.dependencies import ANY_NAME, Dependencies, TopLevelStatement, steps_of
 from ares_kernel.grading.records import Cause, Incident
 from ares_kernel.grading.run.jobs import ExecutedNotebook
 from ares_kernel.grading.run.second_opinion import undefined_name
@@ -174,7 +174,7 @@ class RootCauses:
             makers = [other for other in self._roots if other.card and _reaches_unseen(other.card, "", _NO_FILE)]
             return [*self._roots_of([*makers, *self._upstream(failure.run, list(failure.lost))]), failure]
         run = failure.run
-        beside = [other for other in self._roots if other.run is run]  # the cards of its own cell
+        beside = [other for other in self._roots if other.run is run and not self._is_unused_import(other)]
         if undefined := undefined_name(run):
             return self._roots_of([*self._would_have_bound(undefined, run), *beside]) or [failure]
         steps = [step for step in self._steps[run.index] if step is failure.lost[0] or step not in failure.lost]
@@ -183,6 +183,11 @@ class RootCauses:
             return [failure]
         is_mere_symptom = run.result.error in ("AssertionError", *_MISSING_FILE)
         return roots if roots and is_mere_symptom else [*roots, failure]
+
+    def _is_unused_import(self, failure: Failure) -> bool:
+        """Whether this is a blocked import that nothing in its cell needs."""
+        used = self._dependencies.reach(name for step in self._steps[failure.run.index] for name in step.uses)
+        return all(step.is_import and step.binds.isdisjoint({ANY_NAME, *used}) for step in failure.lost)
 
     def _would_have_bound(self, name: str, run: CellRun) -> list[Failure]:
         needed = self._dependencies.behind([name], run.index, self._lost)

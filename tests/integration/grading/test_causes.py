@@ -29,6 +29,7 @@ CLASS = {
     "import": ("import yaml\ndef mean(xs): return yaml.safe_load('3')", ["Blocked: importing yaml"], True),
     "import inside": ("def mean(xs): import yaml", ["Blocked: importing yaml"], True),
     "unused import": (f"import yaml\n{WRONG}", [WRONG_ANSWER], False),
+    "unused import and a typo": (f"import yaml\ndata = open('rian.csv')\n{NEEDS_DATA}", ["FileNotFoundError"], False),
     "laptop": (f"data = open('/Users/a/x.csv').read()\n{NEEDS_DATA}", [LAPTOP], False),
     "laptop inside": ("def mean(xs): return open('/content/x.csv')", [LAPTOP], False),
     "chain": (f"import yaml\nx = yaml.safe_load('3')\ndata = x\n{NEEDS_DATA}", ["Blocked: importing yaml"], True),
