@@ -3,7 +3,12 @@
 import random
 
 import numpy
-import otter
+
+from ares_kernel.util.slow_imports import skip_format_checkers
+
+skip_format_checkers()  # Otter imports nbformat
+
+import otter  # noqa: E402
 
 
 class _Pending:

@@ -53,6 +53,8 @@ class _Environment(dict[str, object]):
         return value
 
     def get(self, name: str, default: Any = None) -> Any:
+        if sys._getframe(1).f_globals.get("__name__") == "doctest":
+            return default  # it looks for each `__future__` feature, which would take twenty remote calls per case
         try:
             return self[name]
         except KeyError:
