@@ -10,7 +10,6 @@ import functools
 import gc
 import io
 import pickle
-import re
 import sys
 import time
 import types
@@ -24,7 +23,8 @@ from ares_kernel.protocol.state import DELETED, NO_CHECKSUM
 _MAX_BYTES = 32 * 2**20  # of one variable
 _MAX_SECONDS = 0.05  # of CPU time, for one variable
 _MAX_TOTAL_SECONDS = 0.2  # this must fit into the margin that the supervisor adds to a cell's timeout
-_NOT_THE_USERS = re.compile(r"_$|__|_VSCODE")
+_GROUP_SIZE = 25  # checking small variables in groups takes a third of the time
+_MAX_SECONDS_IN_GROUP = 0.0005
 
 # The packages whose pickling methods have no side effects. Those of itertools warn that they are deprecated.
 _KNOWN_PACKAGES = sys.stdlib_module_names - {"itertools"} | {"numpy", "pandas", "pyarrow", "scipy", "sklearn"}
@@ -44,7 +44,9 @@ class Checksums:
         self._namespace = namespace
         self._hidden = hidden  # what IPython itself has put there
         self._reported: dict[str, str] = {}
-        self._seconds: dict[int, float] = {}  # what each value took the last time, by its id
+        self._seconds: dict[str, float] = {}  # what each variable took the last time
+        self._slow_ids: dict[str, int] = {}  # the values that took too long to be tried again
+        self._groups: dict[tuple[str, ...], str] = {}  # the checksums that the groups had the last time
 
     def changes(self) -> Iterator[tuple[str, str]]:
         """Yields the name and the checksum of each variable that has changed since the last call."""
@@ -55,20 +57,40 @@ class Checksums:
         self._reported = found
 
     def _measure(self) -> dict[str, str]:
+        end = time.thread_time() + _MAX_TOTAL_SECONDS
         variables = {
             name: value
             for name, value in dict(self._namespace).items()
-            if type(name) is str and not _NOT_THE_USERS.match(name) and value is not self._hidden.get(name, self)
+            if type(name) is str and name != "_" and not name.startswith(("__", "_VSCODE"))
+            if value is not self._hidden.get(name, self)
         }
-        self._seconds = {id(value): self._seconds.get(id(value), 0) for value in variables.values()}
         found = dict.fromkeys(variables, NO_CHECKSUM)
-        end = time.thread_time() + _MAX_TOTAL_SECONDS
-        for name, value in sorted(variables.items(), key=lambda item: self._seconds[id(item[1])]):
+        for name in self._unchanged(variables, end):
+            found[name] = self._reported[name]
+            del variables[name]
+        for name in sorted(variables, key=lambda name: self._seconds.get(name, 0)):
             start = time.thread_time()
-            if start < end and self._seconds[id(value)] < _MAX_SECONDS:
-                found[name] = checksum_of(value)
-                self._seconds[id(value)] = time.thread_time() - start
+            if start < end and self._slow_ids.get(name) != id(variables[name]):
+                found[name] = checksum_of(variables[name])
+                self._seconds[name] = time.thread_time() - start
+                self._slow_ids[name] = id(variables[name]) if self._seconds[name] >= _MAX_SECONDS else 0
         return found
+
+    def _unchanged(self, variables: Mapping[str, object], end: float) -> list[str]:
+        """Returns the small variables whose whole group has the same checksum as the last time."""
+        small = [
+            name
+            for name, checksum in self._reported.items()
+            if name in variables and checksum != NO_CHECKSUM and self._seconds[name] < _MAX_SECONDS_IN_GROUP
+        ]
+        before, self._groups = self._groups, {}
+        for index in range(_GROUP_SIZE, len(small) + 1, _GROUP_SIZE):
+            group = tuple(small[index - _GROUP_SIZE : index])
+            if time.thread_time() < end:
+                self._groups[group] = checksum_of([variables[name] for name in group])
+        return [
+            name for group, new in self._groups.items() if before.get(group) == new != NO_CHECKSUM for name in group
+        ]
 
 
 def checksum_of(value: object) -> str:
@@ -114,12 +136,14 @@ class _Pickler(pickle.Pickler):
         """Pickle calls this for every object except plain numbers, strings and containers."""
         if obj is tuple:
             return NotImplemented
-        self._sink.check()
         kind = type(obj)
+        if kind is types.FunctionType:
+            return tuple, (), _describe_function(obj)  # as the state, because that may refer back to the object
         if hasattr(kind if issubclass(kind, type) else type(kind), "is_remote"):
             raise pickle.PicklingError("it is a proxy, and the examiner does not answer between cells")
         if (description := _describe(obj)) is not None:
-            return tuple, (), description  # as the state, because that may refer back to the object
+            return tuple, (), description
+        self._sink.check()
         if kind not in self._had_slot_names:
             _check_hooks(kind)
             self._had_slot_names[kind] = "__slotnames__" in vars(kind)
@@ -147,16 +171,13 @@ def _describe(obj: Any) -> object:
     kind = type(obj)
     if issubclass(kind, types.ModuleType):
         return object.__getattribute__(obj, "__name__")
-    if issubclass(kind, type) or kind is types.FunctionType:
-        name = f"{obj.__module__}.{obj.__qualname__}"
-        if obj.__module__ != "__main__" and "<locals>" not in name:
-            return name
-        if kind is types.FunctionType:
-            return name, obj.__code__, obj.__defaults__, obj.__kwdefaults__, obj.__closure__, vars(obj)
+    if issubclass(kind, type):
+        if _is_importable(obj):
+            return obj.__module__, obj.__qualname__
         own = {key: value for key, value in vars(obj).items() if callable(value) or not key.startswith(("__", "_abc_"))}
-        return name, obj.__bases__, own
+        return obj.__qualname__, obj.__bases__, own
     if kind is types.CodeType:
-        return obj.co_code, obj.co_consts, obj.co_names, obj.co_varnames
+        return _describe_code(obj)
     if kind is types.BuiltinFunctionType:
         return obj.__qualname__, obj.__self__
     if kind.__name__ == "cython_function_or_method":
@@ -166,3 +187,18 @@ def _describe(obj: Any) -> object:
     if kind in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom) and obj.closed:
         return "a closed file"
     return None
+
+
+def _describe_function(function: types.FunctionType) -> object:
+    if _is_importable(function):
+        return function.__module__, function.__qualname__
+    state = function.__defaults__, function.__kwdefaults__, function.__closure__, vars(function)
+    return function.__qualname__, _describe_code(function.__code__), state
+
+
+def _describe_code(code: types.CodeType) -> object:
+    return code.co_code, code.co_consts, code.co_names, code.co_varnames
+
+
+def _is_importable(obj: type | types.FunctionType) -> bool:
+    return obj.__module__ != "__main__" and "<locals>" not in obj.__qualname__

@@ -61,3 +61,18 @@ def test_only_changes_of_the_users_variables_are_reported():
     assert dict(checksums.changes()).keys() == {"same", "changed", "gone"}
     namespace["changed"].append(namespace.pop("gone"))
     assert dict(checksums.changes()) == {"changed": checksum_of([2]), "gone": DELETED}
+
+
+def test_a_change_among_many_variables_is_found():
+    namespace = {f"list{number}": [number] for number in range(80)}
+    checksums = Checksums(namespace, {})
+    assert [len(dict(checksums.changes())) for _ in range(4)] == [80, 0, 0, 0]
+    for name in ("list0", "list30", "list79"):
+        namespace[name].append(1)
+        assert dict(checksums.changes()) == {name: checksum_of(namespace[name])}
+    namespace["list1"], namespace["list2"] = namespace["list2"], namespace["list1"]
+    namespace["list40"].append(number for number in [1])
+    del namespace["list60"]
+    expected = {"list1": checksum_of([2]), "list2": checksum_of([1]), "list40": NO_CHECKSUM, "list60": DELETED}
+    assert dict(checksums.changes()) == expected
+    assert not dict(checksums.changes())
