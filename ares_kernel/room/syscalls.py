@@ -8,12 +8,14 @@ copy of the arguments.
 
 Known limits: `stat` and `readlink` reveal whether any path exists. /proc is readable because libraries need it, and it
 shows the command lines of other processes. If a thread ends just as its CPU affinity or priority is set, and another
-process of the same user reuses its id at that moment, the change applies to that process.
+process of the same user reuses its id at that moment, the change applies to that process. A call that waits for the
+broker fails with EINTR if a signal other than SIGCHLD arrives first, and its handler does not restart calls.
 """
 
 import errno
 import fcntl
 import os
+import signal
 import socket
 import termios
 from collections.abc import Iterator
@@ -44,7 +46,7 @@ FREE = {
     """,
     "They change only the caller: its threads, signal handlers and timers, and its limits up to the hard limits": """
         set_robust_list set_tid_address rseq arch_prctl umask setrlimit exit exit_group restart_syscall
-        rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait sigaltstack
+        rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait sigaltstack
         alarm setitimer getitimer timer_create timer_settime timer_gettime timer_delete
         timerfd_create timerfd_settime timerfd_gettime
     """,
@@ -186,6 +188,9 @@ def rules(abi: int, has_workers: bool) -> Iterator[Rule]:
 def _process_rules(abi: int) -> Iterator[Rule]:
     # A signal to an outside process gets EPERM: from Landlock with ABI 6 or later, otherwise from the broker.
     yield _rule(ALLOW if abi >= 6 else NOTIFY, " ".join(SIGNALS))
+    # A handler for SIGCHLD is never refused, but the broker adjusts it (broker/forks.py).
+    for number in range(signal.NSIG):
+        yield _rule(NOTIFY if number == signal.SIGCHLD else ALLOW, "rt_sigaction", Argument(0, number))
     # The broker counts processes and threads. Neither may be created in a new namespace.
     yield _rule(NOTIFY, "clone", Argument(0, 0, NEW_THREAD | _NEW_NAMESPACES))
     # The meter reads one descriptor table for each process, so no thread may have its own.

@@ -1,10 +1,12 @@
 """Low-level access to seccomp user notifications: system calls that are waiting for the broker's answer."""
 
+import contextlib
 import fcntl
 import logging
 import os
 import socket
 import struct
+from collections.abc import Iterator
 
 from ares_kernel.room import seccomp
 
@@ -40,10 +42,20 @@ class Syscall:
         self.name = seccomp.name_of(number)
         self._value = 0
 
-    def read(self, address: int, size: int) -> bytes:
-        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+    @contextlib.contextmanager
+    def _memory(self, mode: str) -> Iterator[int]:
+        with open(f"/proc/{self.thread}/mem", mode, buffering=0) as memory:
             fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._id))  # detects a reused thread id
-            return os.pread(memory.fileno(), size, address)
+            yield memory.fileno()
+
+    def read(self, address: int, size: int) -> bytes:
+        with self._memory("rb") as memory:
+            return os.pread(memory, size, address)
+
+    def write(self, address: int, data: bytes) -> None:
+        """Changes the caller's memory. Linux never writes through a read-only mapping to the file behind it."""
+        with self._memory("r+b") as memory:
+            os.pwrite(memory, data, address)
 
     def path(self, folder: int, address: int) -> str:
         """Reads a path argument and rewrites it so that it names the same file in this process."""

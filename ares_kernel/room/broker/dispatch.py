@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ares_kernel.room import capabilities
 from ares_kernel.room.broker.calls import Syscall, as_int
 from ares_kernel.room.broker.files import FileCalls
-from ares_kernel.room.broker.forks import FORKS, Forks
+from ares_kernel.room.broker.forks import FORKS, Forks, restart_after_sigchld
 from ares_kernel.room.broker.shared_memory import SharedMemoryCalls
 from ares_kernel.room.broker.sockets import SocketCalls
 from ares_kernel.room.description import RoomDescription
@@ -51,6 +51,7 @@ class Broker:
             **dict.fromkeys(("link", "linkat"), self._blocks.link if self._blocks else _let_through),
             "sched_setaffinity": lambda call: self._only_inside(as_int(call.arguments[0])),
             "setpriority": lambda call: self._only_inside(as_int(call.arguments[1])),
+            "rt_sigaction": restart_after_sigchld,
             "listen": sockets.listen,
             "setsockopt": sockets.options.remember,
         }

@@ -7,6 +7,7 @@ other threads fork. So each fork reserves a slot until its thread is seen to hav
 import errno
 import logging
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 FORKS = ("fork", "vfork", "clone")
 _NUMBERS = {str(number) for number in map(seccomp.number_of, FORKS) if number >= 0}
 _MAX_FORK_LENGTH = 0.5  # seconds of processor time, which a busy machine does not stretch
+_HANDLER_AND_FLAGS = struct.Struct("PL")  # the start of Linux's `struct sigaction`
+_SA_RESTART = 0x10000000
 
 
 def _read(thread: int, name: str) -> str:
@@ -121,3 +124,17 @@ class Forks:
         self._threads_at_most += 1
         self._starters.add(starter)
         return None
+
+
+def restart_after_sigchld(call: Syscall) -> None:
+    """Adds SA_RESTART to a new handler for SIGCHLD, and lets the call continue.
+
+    A signal can interrupt a call that the broker has not received yet, although a fork never fails with EINTR outside a
+    room. Without the flag, dash reports "Cannot fork" when one program of a pipeline ends while it starts the next.
+    """
+    if address := call.arguments[1]:
+        try:
+            handler, flags = _HANDLER_AND_FLAGS.unpack(call.read(address, _HANDLER_AND_FLAGS.size))
+            call.write(address, _HANDLER_AND_FLAGS.pack(handler, flags | _SA_RESTART))
+        except (OSError, struct.error):
+            log.debug("The handler of thread %d stays as it is", call.thread, exc_info=True)

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from helpers import PROJECT, command, files
 from other_users import python_for_everyone
 
 from ares_kernel.cli.doctor import doctor
+from ares_kernel.room.broker import dispatch
 
 NOBODY = 65534
 
@@ -51,6 +53,28 @@ def test_a_granted_name_resolves_outside_the_room_and_no_other_does(supervised, 
     )
     assert kernel.run("socket.getaddrinfo('other.test', 80)").error == "gaierror"
     assert set(asked) == {"course.test"}
+
+
+def test_a_pipeline_runs_although_its_first_program_ends_while_the_shell_waits_for_the_broker(supervised, monkeypatch):
+    receive = dispatch.Syscall
+    monkeypatch.setattr(dispatch, "Syscall", lambda listener: time.sleep(0.05) or receive(listener))
+    kernel = supervised({"allow": {"commands": [{"run": name, "args": "any"} for name in ("echo", "cat")]}})
+    assert kernel.ok("!echo one | cat | cat") == "one"
+
+
+def test_the_broker_does_not_write_to_a_file_that_is_passed_as_a_signal_handler(supervised, work):
+    (work / "table").write_bytes(bytes(4096))
+    kernel = supervised({"allow": files("table", "read")}, guard=False)
+    kernel.ok(
+        "import ctypes, mmap, os, signal, pyseccomp\n"
+        "libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p\n"
+        "number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, 'rt_sigaction')\n"
+        "def install(action): return libc.syscall(number, int(signal.SIGCHLD), action, None, 8)\n"
+        "table = libc.mmap(None, 4096, mmap.PROT_READ, mmap.MAP_SHARED, os.open('table', os.O_RDONLY), 0)\n"
+        "own = ctypes.create_string_buffer(32)"
+    )
+    assert kernel.ok("install(own), any(own.raw), install(ctypes.c_void_p(table))") == "(0, True, 0)"
+    assert (work / "table").read_bytes() == bytes(4096)
 
 
 def test_the_environment_is_an_allowlist_and_the_home_is_private(start, tmp_path):
