@@ -83,7 +83,8 @@ def one_round(folder, mode):
     kernel, start = ready_kernel(folder, mode)
     with contextlib.closing(kernel):
         return found | {
-            "pandas and matplotlib notebook, with start-up": start + sum(timed(kernel.ok, c) for c in NOTEBOOK)
+            "start-up": min(found["start-up"], start),
+            "pandas and matplotlib notebook, with start-up": start + sum(timed(kernel.ok, c) for c in NOTEBOOK),
         }
 
 
@@ -145,7 +146,7 @@ def shared_data(rounds=3):
 
 def row(name, stock, ares):
     unit, scale = next(pair for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6)) if stock * pair[1] >= 0.5)
-    print(f"| {name} | {stock * scale:.3g} {unit} | {ares * scale:.3g} {unit} | {ares / stock:.2f} |", flush=True)
+    print(f"| {name} | {stock * scale:.4g} {unit} | {ares * scale:.4g} {unit} | {ares / stock:.2f} |", flush=True)
 
 
 def kernels(folder):

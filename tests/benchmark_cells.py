@@ -66,7 +66,7 @@ def in_grading(folder, cells, isolated):
 
 
 def long_notebooks():
-    print(f"\n| | {SIZES[0]} cells | {SIZES[1]} cells | Ratio, at most 11 |\n| --- | --- | --- | --- |")
+    print(f"\n| | {SIZES[0]} cells | {SIZES[1]} cells | Ratio |\n| --- | --- | --- | --- |")
     for name, measure in {"in the kernel": in_kernel, "`ares run`": in_ares_run, "`ares grade`": in_grading}.items():
         for isolated in (False, True):
             times = []

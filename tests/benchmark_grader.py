@@ -1,4 +1,4 @@
-"""What the process of `ares grade` itself costs: `python tests/benchmark.py grader [SUBMISSIONS]`."""
+"""What the process of `ares grade` itself costs: `python tests/benchmark.py grader`."""
 
 import contextlib
 import ctypes

@@ -25,13 +25,18 @@ class Distribution:
     def __init__(self, folder: str, prefix: str) -> None:
         self.prefix = prefix
         self._folder = folder
-        record = self._read("RECORD")
-        self.modules = set(map(os.fsdecode, _MODULE_ROWS.findall(record))) - {"__pycache__"}
-        rows = csv.reader(map(os.fsdecode, _DATA_ROW.findall(record)))
-        paths = (os.path.realpath(os.path.join(os.path.dirname(folder), row[0])) for row in rows)
+        self.modules = set(map(os.fsdecode, _MODULE_ROWS.findall(self._read("RECORD")))) - {"__pycache__"}
+
+    @functools.cached_property
+    def files(self) -> list[str]:
+        rows = csv.reader(map(os.fsdecode, _DATA_ROW.findall(self._read("RECORD"))))
+        paths = (os.path.realpath(os.path.join(os.path.dirname(self._folder), row[0])) for row in rows)
         # A row or a link that leads out of the environment is ignored.
-        self.files = [path for path in paths if covers(prefix, path) and os.path.isfile(path)]
-        self.folders = {_own_folder(path, prefix) for path in self.files} - set(self.files)
+        return [path for path in paths if covers(self.prefix, path) and os.path.isfile(path)]
+
+    @functools.cached_property
+    def folders(self) -> set[str]:
+        return {_own_folder(path, self.prefix) for path in self.files} - set(self.files)
 
     def _read(self, name: str) -> bytes:
         try:

@@ -1,9 +1,11 @@
 """The entry point that the kernelspec runs."""
 
+import gc
 import sys
 
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 
+gc.disable()  # during the imports, as in the fork server
 fork_server = None
 if sys.platform == "linux":
     fork_server = ForkServerProcess(is_warm=False)
@@ -16,4 +18,6 @@ wait_for_start = begin_reading(sys.argv[1:])
 
 from ares_kernel.supervisor.jupyter.server import main  # noqa: E402
 
+gc.freeze()
+gc.enable()
 main(wait_for_start(), fork_server)

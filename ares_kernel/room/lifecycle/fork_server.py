@@ -116,6 +116,7 @@ class ForkServer:
         self._control.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         program = self._program()
+        gc.enable()
         for descriptor, number in ((stdout, 1), (stderr, 2)):
             os.dup2(descriptor, number)
             os.close(descriptor)
@@ -152,6 +153,7 @@ def _warm_up(program: str) -> None:
 
 def start(descriptor: str, root: str, program: str, warmth: str) -> NoReturn:
     """The entry point of the process. `program` names the `Program` factory, as `module:name`."""
+    gc.disable()  # until a kernel is built: collecting during the imports would take a tenth of its start-up time
     control = socket.socket(fileno=int(descriptor))
     reaper = Reaper(root, in_rooms=True)
     signal.signal(signal.SIGTERM, _exit_on_signal)

@@ -30,11 +30,11 @@ class KernelProgram:
         wrapped_functions()
         essentials.readable((), "~")
         essential_programs()
-        PackageData(essentials.installation(()), ()).of(("*",))
         give_own_builtins()
 
     def after_preload(self) -> None:
         self._kernel.rehearse_traceback()
+        PackageData(essentials.installation(()), ()).of(("*",))  # cached for every kernel
         jupyter_config_path()  # loads the C library's modules for user lookup
         give_own_builtins()
         PRISTINE.remember_new(libraries_only=True)  # the guard has yet to change the standard library

@@ -98,6 +98,10 @@ def test_under_the_extension_the_watched_thread_has_the_file_rules(start, secret
     assert "Permission denied" in kernel.ok(f"!tac {secret}")
 
 
+def test_a_kernel_collects_garbage_although_its_fork_server_does_not(supervised):
+    assert supervised({}, guard=False).ok("import gc; gc.isenabled()") == "True"
+
+
 def test_a_module_that_is_saved_later_can_be_imported(sandbox, work):
     kernel = sandbox({})
     kernel.ok("import importlib")
