@@ -115,6 +115,7 @@ def test_the_readmes_example_download_is_graded(work):
     assert (work / "ares-output/report.html").exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_a_graded_class(work):
     script = "".join(blocks(text_of("tutorial.md"), "sh"))
     assert SNIPPET in script

@@ -118,7 +118,7 @@ def test_check_finds_each_kind_of_mistake_and_runs_nothing(work):
     command(work, "ares", "check", "nowhere", status=2)
 
 
-@pytest.mark.parametrize("name", ["tour.ipynb", "contest.ipynb", "needy.ipynb"])
+@pytest.mark.parametrize("name", [pytest.param("tour.ipynb", marks=pytest.mark.slow), "contest.ipynb", "needy.ipynb"])
 def test_a_learned_policy_is_enough_and_no_grant_is_spare(tmp_path, name, starter, listener):
     folder = shutil.copytree(PROJECT / "notebooks", tmp_path / "n", ignore=shutil.ignore_patterns("course"))
     port = str(listener().getsockname()[1])

@@ -54,7 +54,13 @@ CLASS = {
 
 
 @pytest.mark.parametrize(
-    ("grader", "isolated"), [("ares", False), ("nbgrader", False), ("ares", True), ("nbgrader", True)]
+    ("grader", "isolated"),
+    [
+        ("ares", True),
+        ("nbgrader", False),
+        pytest.param("ares", False, marks=pytest.mark.slow),
+        pytest.param("nbgrader", True, marks=pytest.mark.slow),
+    ],
 )
 def test_each_submission_gets_the_points_that_it_has_earned(work, grader, isolated):
     course = Course(work, {"trusted": {"isolated": isolated}})
