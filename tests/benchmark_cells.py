@@ -2,9 +2,9 @@
 
 import contextlib
 import tempfile
-import time
 from pathlib import Path
 
+from benchmark_classes import timed
 from courses import Course, graded
 from helpers import Kernel, command, lay_out, write_notebook
 
@@ -30,12 +30,6 @@ def cells_of(size):
 
 def policy_of(isolated):
     return {"trusted": {"isolated": isolated}, "limits": {"timeout": 30}}
-
-
-def timed(action, *args):
-    began = time.perf_counter()
-    action(*args)
-    return time.perf_counter() - began
 
 
 def in_kernel(folder, cells, isolated):
