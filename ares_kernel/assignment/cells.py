@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 TRUSTED_TAG = "ares-trusted"
 CONTINUATION = "ares_continuation"  # in the metadata of the second part of a cell that the grader has split
+CHECK_NAME = "ares_check_name"  # in the metadata of a test that runs wherever a student's cell asks for it
+NUMBER = "ares_number"  # in the metadata of a student's cell that the grader has moved: its number in their file
 USED_NAMES = "ares_used_names"  # in the metadata of a cell that Ares generated to run a test file
 
 Cell = Mapping[str, Any]

@@ -122,7 +122,7 @@ def grade(
     return summarise(graded, order.is_dry, has_gradebook=True)
 
 
-def _read_suite(inputs: "Inputs") -> "Suite":
+def read_tests(inputs: "Inputs") -> "Suite":
     from ares_kernel.otter import is_autograder
     from ares_kernel.standalone.source import read_suite
 
@@ -161,7 +161,7 @@ def grade_download(
         if not room:
             warn(NO_ROOM)
         inputs = Inputs(column=column, **absolute)
-        run = DownloadRun(_read_suite(inputs), inputs, order, room, command)
+        run = DownloadRun(read_tests(inputs), inputs, order, room, command)
         with _explaining_a_stop(order), progress() as bar:
 
             def on_start(total: int) -> Callable[[int], None]:

@@ -117,7 +117,7 @@ def check(
     policy: PolicyOption = None,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON, for example for CI.")] = False,
     run: Annotated[
-        bool, Option("--run", help="Also run your solution with and without test isolation, and compare the results.")
+        bool, Option("--run", help="Also run your solution, as `ares grade` does before it grades anybody.")
     ] = False,
     reserved_version: Annotated[
         int | None, Option(metavar="N", help="Fail unless the list of reserved names is version N.")
@@ -177,7 +177,7 @@ def grade(
         Path | None, Option(metavar="PATH", help="With --tests: a notebook, a folder, or a zip from Moodle or Canvas.")
     ] = None,
     solution: Annotated[
-        Path | None, Option(metavar="FILE", help="With --tests: your own solution, which is checked first.")
+        Path | None, Option(metavar="FILE", help="With --tests: your solution. Default: the one beside the tests.")
     ] = None,
     roster: Annotated[
         Path | None, Option(metavar="FILE", help="With --tests: the LMS's grade sheet, to fill in as upload.csv.")

@@ -23,6 +23,3 @@ allow:
 limits:
   timeout: 30  # seconds per cell
   memory: 2GB
-trusted:
-  # Grading runs the tests in a separate process that students' code cannot change, if your solution passes there.
-  isolated: auto

@@ -25,7 +25,6 @@ from ares_kernel.examiner.proxies.classes import Ask, is_proxy
 from ares_kernel.examiner.proxies.examiner_objects import (
     ExaminerObjects,
     is_callback,
-    is_function_or_module,
     is_offered_class,
 )
 from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
@@ -33,12 +32,11 @@ from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
 from ares_kernel.examiner.rpc.environment import Environment, EnvironmentTracker
 from ares_kernel.examiner.rpc.updates import ABSENT, ExaminerUpdate, StudentUpdate
-from ares_kernel.examiner.visible_names import VisibleNames, words_of
+from ares_kernel.examiner.visible_names import VisibleNames
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import random_state
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
-from ares_kernel.protocol.state import Doubt
 from ares_kernel.rules import host
 from ares_kernel.trust.attribution import call_as_student
 from ares_kernel.trust.names import Names
@@ -49,7 +47,6 @@ from ares_kernel.violations.errors import CellTimeout, error_for
 log = logging.getLogger(__name__)
 
 _BOOKKEEPING = ("names", "mirror", "share", "end test", "import", "rules")  # these are not counted as a test's calls
-_MEMORY_WORDS = {"shares_memory", "may_share_memory", "base", "owndata"}
 _INPUT_HISTORY = re.compile(r"\b(In|_ih|_i{1,3}|_i\d+)\b")
 
 
@@ -76,28 +73,24 @@ class ExaminerNames(Names):
 class ExaminerSide:
     """Runs tests and serves the student's callbacks, on the watched thread of the examiner's process."""
 
-    def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None]) -> None:
+    def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None], shares_random: bool) -> None:
         self._sandbox = sandbox
         self.objects = ExaminerObjects(self.ask, sandbox, self.cannot_cross, sends=FROM_EXAMINER, accepts=FROM_STUDENT)
         self.bridge = Bridge(self, send, first_number=2)
         self._tree: ast.Module | None = None  # of the running test
         self._final_names: dict[str, object] = {}  # a test's last changes, which its last call delivers
-        self._streams = RandomStreams()
+        self._streams = RandomStreams(shares_random)
         self._cells: dict[int, str] = {}  # the cells that ran in the student's process, by execution count
         self._sharing = threading.local()
         self._served_text = ""  # the source of the student's running cell
-        self._calls = 0  # the number of remote calls that the running test has made
         PRISTINE.is_needed = False
         identity.replace_isinstance()
-        random_state.AFTER_SEEDING.append(self._streams.watch)
+        if not shares_random:
+            random_state.AFTER_SEEDING.append(self._streams.watch)
 
     def ask(self, verb: str, /, *args: object, **options: object) -> object:
-        if verb not in _BOOKKEEPING:
-            self._calls += 1
-            is_plain = verb == "run cell" or (verb in ("__call__", "getattr") and is_function_or_module(type(args[0])))
-            self.objects.is_imitating |= not is_plain
-            if self._tree:
-                self._share(self._visible.unsent())
+        if self._tree and verb not in _BOOKKEEPING:
+            self._share(self._visible.unsent())
         if verb == "run cell":
             self._share(self._visible.unsent(self._visible.read_by(str(args[0]))))
         return self.bridge.ask(verb, *args, **options)
@@ -112,7 +105,6 @@ class ExaminerSide:
             try:
                 self.ask("share", name, *([] if value is ABSENT else [value]))
             except CannotCross:
-                self.objects.is_imitating = True
                 self.ask("share", name)
             finally:
                 self._sharing.is_active = False
@@ -193,9 +185,6 @@ class ExaminerSide:
     def begin_test(self, text: str, visible_text: str | None) -> None:
         tree = parse_cell(text)
         replicas = self.bridge.codec.replicas
-        replicas.doubt = Doubt.NONE
-        self.objects.is_imitating = False
-        self._calls = 0
         self._mirror.note_trusted(tree, is_test=True)
         self._tracker.expect(tree)
         self._tracker.begin()
@@ -209,7 +198,10 @@ class ExaminerSide:
             # The student's code may have kept a reference, through which it would see the hidden part's changes.
             replicas.release([replica for replica in replicas.by_number.values() if replica.is_read_only])
         replicas.check_all_next()
-        theirs = self.ask("names", tuple(self._streams.shared), *self._sandbox.config.seal.solution("classes"))
+        self._streams.take_as_agreed()
+        classes = self._sandbox.config.seal.solution("classes")
+        packages, theirs = as_tuple(self.ask("names", tuple(self._streams.shared), *classes))
+        self._import_packages(as_tuple(packages))
         for name in withdrawn:
             self.ask("share", name)
         names = self._mirror.wanted(tree, theirs if type(theirs) is tuple else ())
@@ -217,24 +209,32 @@ class ExaminerSide:
         self._tree = tree
         self.ask("mirror", *names)
 
-    def end_test(self, text: str, is_stopped: bool, is_too_slow: bool) -> Doubt:
-        """Ends the test, and returns whether it might have had a different result in a single process."""
-        replicas = self.bridge.codec.replicas
+    def _import_packages(self, names: Parts) -> None:
+        """Imports the permitted packages that the student's process has imported, since that can change a library."""
+        sandbox = self._sandbox
+        granted = {
+            name.partition(".")[0] for rights in sandbox.config.all_rights(False) for name in rights.allow.imports
+        }
+        for name in (exactly(str, name) for name in names):
+            is_package = name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
+            if is_package and granted & {name, "*"} and name not in sys.modules and not sandbox.modules.is_own(name):
+                try:
+                    importlib.import_module(name)
+                except Exception:
+                    log.debug("The examiner cannot import %s", name, exc_info=True)
+                self._streams.undo_changes()
+                sandbox.watcher.restart_countdown()  # the import is not part of the test's time
+                sandbox.options.report_statement("restarts", "")
+
+    def end_test(self, is_stopped: bool) -> None:
         if tree := self._tree:
             self._final_names = {} if is_stopped else self._mirror.changes()
             self._tree = None
             self._mirror.end(tree)
             if not is_stopped:
                 self._share(self._visible.unsent())
-                replicas.check_all_next()
+                self.bridge.codec.replicas.check_all_next()
                 self.ask("end test", *self._visible.all_unsent())
-        is_slowed = is_too_slow and self._calls > 1
-        if self.objects.is_imitating or self.objects.holds_objects() or self._visible.is_hidden_name_read or is_slowed:
-            replicas.note(Doubt.IF_FAILED)
-        texts = [text, *self._sandbox.config.test_files.values()]
-        if replicas.doubt and not _MEMORY_WORDS.isdisjoint(words_of("\n".join(texts))):
-            return Doubt.ALWAYS
-        return replicas.doubt
 
     # The `Side` protocol, which the bridge calls.
 
@@ -242,7 +242,7 @@ class ExaminerSide:
         names = self._mirror.changes() if self._tree else self._final_names
         self._final_names = {}
         environment = self._tracker.changes() if is_call and self._tree else None
-        generators = self._streams.changes() if self._streams.shared else ()
+        generators = self._streams.changes()
         if names or generators or environment:
             return ExaminerUpdate(names, generators, environment).encode()
         return None
@@ -270,7 +270,6 @@ class ExaminerSide:
             for name, value in self._visible.unsent(bound_names(parse_cell(self._served_text).body)).items():
                 self._visible.settle(name, value, is_sent=False)
             return None
-        self.objects.is_imitating = True
         if args and self.objects.permits(verb, *args):
             return call_as_student(operations.operation(verb), args, options)
         is_attribute = verb.endswith("attr")

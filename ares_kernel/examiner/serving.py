@@ -11,9 +11,8 @@ from ares_kernel.kernel.sandbox import Options
 from ares_kernel.kernel.serving import KernelRequest, KernelServer
 from ares_kernel.protocol.link import Link
 from ares_kernel.protocol.messages import BridgeClosed, BridgeData, Done, RunRequest
-from ares_kernel.protocol.state import Doubt, Setup
+from ares_kernel.protocol.state import Setup
 from ares_kernel.trust.attribution import Origin, adopt_thread
-from ares_kernel.violations.errors import CellTimeout
 
 
 class IsolatedKernelServer(KernelServer):
@@ -22,7 +21,9 @@ class IsolatedKernelServer(KernelServer):
     def __init__(self, kernel: AresKernel, link: Link, setup: Setup) -> None:
         super().__init__(kernel, link, setup)
         side = ExaminerSide if setup.side == "examiner" else StudentSide
-        self.side: ExaminerSide | StudentSide = side(self.sandbox, lambda data: self.channel.send(BridgeData(data)))
+        self.side: ExaminerSide | StudentSide = side(
+            self.sandbox, lambda data: self.channel.send(BridgeData(data)), setup.shares_random
+        )
 
     def options(self) -> Options:
         if self.setup.side == "student":
@@ -93,16 +94,9 @@ class IsolatedKernelServer(KernelServer):
     @contextlib.contextmanager
     def _around_test(self, text: str) -> Iterator[None]:
         assert self.task
-        is_too_slow = False
         try:
             self._examiner.begin_test(text, self.task.visible_text)
             yield
-        except CellTimeout:
-            is_too_slow = True
-            raise
         finally:
             job = self.sandbox.watcher.job
-            is_stopped = bool(job and job.stop)
-            doubt = self._examiner.end_test(text, is_stopped, is_too_slow and not is_stopped)
-            if cell := self.sandbox.trusted_cell:
-                cell.doubt = Doubt.NONE if is_stopped else doubt
+            self._examiner.end_test(is_stopped=bool(job and job.stop))

@@ -1,8 +1,8 @@
 """The student's end of the bridge. It trusts the examiner, and performs every operation that it requests."""
 
 import importlib
+import itertools
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,6 @@ from ares_kernel.examiner.rpc.updates import ABSENT, RESTORED, ExaminerUpdate, S
 from ares_kernel.examiner.visible_names import words_of
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.programs.execution import execute
-from ares_kernel.protocol.state import Doubt
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Place
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 class StudentSide:
     """Serves a test's calls, on the watched thread of the student's process."""
 
-    def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None]) -> None:
+    def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None], shares_random: bool) -> None:
         self.objects = StudentObjects(self.ask, sandbox, sends=FROM_STUDENT, accepts=FROM_EXAMINER)
         self.bridge = Bridge(self, send, first_number=1)
         self._sandbox = sandbox
@@ -43,8 +42,8 @@ class StudentSide:
         self._warnings: list[object] = []
         self._before_test: dict[str, object] = {}  # the earlier values of the names that the test has bound here
         self._offered: tuple[str, ...] = ()  # the variables of visible tests that the examiner has not sent yet
-        self._streams = RandomStreams()
-        self._own_threads = 0
+        self._streams = RandomStreams(shares_random)
+        self._module_count = len(sys.modules)  # when the examiner was last told of them
         self._rules: RuleServer | None = None
         self._verbs: dict[str, Callable[..., object]] = {
             "names": self._names,
@@ -70,7 +69,6 @@ class StudentSide:
         self._before_test.clear()
 
     def before_cell(self, text: str) -> None:
-        self._own_threads = self._own_threads or threading.active_count()
         if self._offered and not words_of(text).isdisjoint(self._offered):
             self.ask("visible names")
 
@@ -81,30 +79,25 @@ class StudentSide:
         self.objects.copies.clear()
         self._sandbox.shell.events.trigger("post_execute")  # shows the figures that were drawn here during the test
 
-    def _names(self, shared_streams: tuple[str, ...], *asked_for: str) -> tuple[str, ...]:
-        """Prepares for a test, and returns the student's variable names. This is the first call of every test."""
-        self.bridge.codec.replicas.doubt = Doubt.NONE
+    def _names(self, shared_streams: tuple[str, ...], *asked_for: str) -> Parts:
+        """The first call of every test. Returns the newly imported modules, and the student's variable names."""
         self.bridge.codec.replicas.check_all_next()
         self._streams.shared = dict.fromkeys(shared_streams)
         self.objects.asked_for = asked_for
         self._sandbox.runner.names.modules.put_back()
+        newest = list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - self._module_count)))
+        self._module_count = len(sys.modules)
         hidden = self._sandbox.shell.user_ns_hidden
-        bound = self._namespace.items()
-        return tuple(
+        return tuple(name for name in reversed(newest) if "." not in name), tuple(
             name
-            for name, value in bound
+            for name, value in self._namespace.items()
             if type(name) is str and (hidden.get(name, ABSENT) is not value or OUTPUT_HISTORY.fullmatch(name))
         )
 
     def _end_test(self, *offered: str) -> None:
         self._offered = offered
         self._mirrored.clear()
-        replicas = self.bridge.codec.replicas
-        replicas.check_all_next()
-        if self._sandbox.judge.started or threading.active_count() > self._own_threads > 0:
-            replicas.note(Doubt.IF_FAILED)  # a thread's changes reach the test only with the next call
-        if self.objects.has_unwatched_change():
-            replicas.note(Doubt.ALWAYS)
+        self.bridge.codec.replicas.check_all_next()
 
     def _mirror(self, *names: str) -> None:
         self._mirrored.update(dict.fromkeys(names, ABSENT))
@@ -123,7 +116,7 @@ class StudentSide:
         self._mirrored |= names
         warnings = tuple(self._warnings)
         self._warnings = []
-        generators = self._streams.changes() if self._streams.shared else ()
+        generators = self._streams.changes()
         copies = self.objects.take_changed_copies() if self.objects.copies else []
         if names or generators or copies or warnings:
             return StudentUpdate(names, generators, copies, warnings).encode()

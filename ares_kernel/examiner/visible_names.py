@@ -86,7 +86,7 @@ class VisibleNames:
                 self._settled[name] = value  # it still has the value that a hidden part gave it
         self._visible = (self._visible | bound) - hidden
         self._hidden = (self._hidden - bound) | hidden
-        self._parse_cells_with(self._visible | self._hidden)
+        self._parse_cells_with(self._visible)
         self._wanted = self._visible & self._read_in_functions
         withdrawn = self._sent & hidden
         self._sent -= withdrawn
@@ -97,11 +97,6 @@ class VisibleNames:
     def _is_never_secret(self, name: str) -> bool:
         kind = type(self._namespace.get(name))
         return kind.__name__ == "module" or hasattr(type(kind), "is_remote")
-
-    @property
-    def is_hidden_name_read(self) -> bool:
-        """Whether a function of the student's would see a hidden test's variable in one process."""
-        return not (self._hidden & self._namespace.keys()).isdisjoint(self._read_in_functions - self._solution_names)
 
     def _parse_cells_with(self, names: set[str]) -> None:
         relevant = [text for text, words in self._unparsed if not names.isdisjoint(words)]

@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nbformat import NotebookNode
-
 from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.backups import Backups
-from ares_kernel.grading.isolation import IsolationDecision
+from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import Record, Records
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
@@ -32,7 +30,7 @@ class GradingContext:
     room: bool = True
     log: logging.Logger = field(default=logging.getLogger("ares_kernel.grading.pipeline"))
     backups: Backups = field(default_factory=Backups)
-    isolation: IsolationDecision = field(default_factory=IsolationDecision)
+    facts: SolutionFacts = field(default_factory=SolutionFacts)
 
     @functools.cached_property
     def records(self) -> Records:
@@ -100,6 +98,10 @@ class Submissions(ABC):
     def solution_job(self) -> GradingJob | None:
         """Returns a job for the instructor's own solution, if there is one."""
 
+    def solution_file(self, notebook: str) -> str:
+        """Returns the name of the file that contains this notebook's solution."""
+        return f"{notebook}.ipynb"
+
     def excuse_for_solution(self) -> str | None:
         """Returns a reason why a failing solution must not stop grading."""
         return None
@@ -134,7 +136,3 @@ class GradeStore(ABC):
     @abstractmethod
     def save_ungraded(self, record: Record) -> float | None:
         """Notes a submission that could not run. Returns the points that it keeps from an earlier run."""
-
-    @abstractmethod
-    def determine_grade(self, cell: NotebookNode) -> tuple[float | None, float]:
-        """Returns the points that an executed test cell has earned, and its maximum."""

@@ -4,7 +4,6 @@ import copy
 import json
 import os
 import secrets
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.sealing import seal_cells
 from ares_kernel.grading.files import FileData, Files
+from ares_kernel.grading.isolation import examiner_role
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.shared_files import SharedFiles
 from ares_kernel.grading.submission.reading import Submission
@@ -51,7 +51,8 @@ class Assignment:
     seed: int
     shared: SharedFiles = field(default_factory=dict)  # read in place, and not part of `files`
     policy_files: Files = field(default_factory=dict)  # copied to the output folder, but not to a run
-    solution_digest: str = ""  # of a solution that is not part of the templates
+    solution_digest: str = ""
+    has_hidden_tests: bool = False
 
     @property
     def public_files(self) -> Files:
@@ -73,6 +74,7 @@ class Assignment:
             room=room,
             notebook_files={name: file for name, file in submission.notebook_files.items() if self.takes(name)},
             seed=self.seed,
+            examiner=examiner_role(self.config.policy, self.has_hidden_tests),
             shared=self.shared,
             environment={name: os.environ[name] for name in names if name in os.environ},
         )
@@ -86,7 +88,3 @@ class Assignment:
             for index, text in visible_texts.items():
                 visible.cells[index].source = text
             job.notebook_files[f"{name}.ipynb"] = FileData(json.dumps(visible).encode(), 0o644)
-
-    def isolated_notebooks(self, in_process: Collection[str]) -> frozenset[str]:
-        """`in_process` names the notebooks that `isolated: auto` has decided not to isolate."""
-        return frozenset(self.templates.keys() - in_process if self.config.policy.trusted.isolated else ())

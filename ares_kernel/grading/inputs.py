@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ares_kernel.assignment.cells import marks_of, tags_of
+from ares_kernel.grading.adapter import GradingContext
 from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import File, loaded, regular_files
 from ares_kernel.grading.records import Record
@@ -54,8 +55,10 @@ def source_digest(source: Assignment) -> str:
     return _digest([notebooks, modules, _fingerprints(source.files), shared]) + source.solution_digest
 
 
-def settings_digest(seed: int, hides_tests: bool) -> str:
-    return _digest([seed, hides_tests])
+def common_digests(context: GradingContext) -> dict[str, str]:
+    """Returns the digests that are the same for all students, apart from the policy's."""
+    assignment = context.assignment
+    return {"source": source_digest(assignment), "settings": _digest([assignment.seed, context.hides_tests])}
 
 
 def changed_since(earlier: Record, now: Record) -> list[str]:

@@ -1,4 +1,4 @@
-"""`trusted.isolated: auto`: the instructor's solution decides which notebooks are graded without the examiner."""
+"""The examiner's role in an assignment, and what the instructor's solution has shown about each test."""
 
 from __future__ import annotations
 
@@ -9,77 +9,67 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from ares_kernel.grading.diagnosis.cell_names import name_of
-from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.run.points import max_points, points_earned
+from ares_kernel.grading.run.jobs import ExaminerRole
+from ares_kernel.policy.model import Policy, leaves_folder
 from ares_kernel.util.file_writing import save
 
 log = logging.getLogger(__name__)
 
-LOST_PROTECTION = (
-    "A student who tries to can read its hidden tests, change their results, and use the rights of trusted code."
-    " The OS sandbox still protects the machine, the course's files and other students' work."
-)
 _FILE_NAME = "isolation"  # without .json, which is the ending of students' records
 
-Scores = dict[str, tuple[float, bool]]  # by test: its points, and whether it ran without an error
+
+def why_examiner_judges(policy: Policy, has_hidden_tests: bool) -> str | None:
+    """In one process, the student's code can read the tests and use their rights. Says how a secret could then leak."""
+    if policy.grading.private:
+        return "the assignment has private files"
+    for part in (policy, *policy.policies.values()):
+        own, trusted = part.allow, part.trusted.allow
+        wider = [grant for grant in trusted.files if leaves_folder(grant.path) and grant not in own.files]
+        if wider or any({*getattr(trusted, key)} - {*getattr(own, key)} for key in ("network", "env", "commands")):
+            return "trusted.allow gives the tests rights that students do not have"
+        if has_hidden_tests and own.network:
+            return "there are hidden tests, and the policy grants network access"
+        if has_hidden_tests and any(leaves_folder(g.path) and set(g.access) - {"read", "execute"} for g in own.files):
+            return "there are hidden tests, and the policy grants writing outside the notebook's folder"
+    return None
 
 
-class IsolationDecision(BaseModel):
-    """It is stored beside the records, so that every way of grading uses the same decision."""
+def examiner_role(policy: Policy, has_hidden_tests: bool) -> ExaminerRole:
+    if not policy.trusted.isolated:
+        return "none"
+    return "judges" if why_examiner_judges(policy, has_hidden_tests) else "confirms"
+
+
+class SolutionFacts(BaseModel):
+    """They are stored beside the records, so that every way of grading treats each test in the same way."""
 
     version: Literal[1] = 1
-    digest: str = ""  # of the source and the policy that it was made for
-    notebooks: dict[str, list[str]] = {}  # for each notebook that was tried, the tests that pass only in one process
+    digest: str = ""  # of everything that they depend on
+    has_passed: bool = False
+    notebooks: dict[str, list[str]] = {}  # for each notebook that has run, the tests that cannot be confirmed
+    false_results: dict[str, list[str]] = {}  # likewise, the tests whose last line is false on the solution too
 
-    @property
-    def in_process(self) -> dict[str, list[str]]:
-        return {name: tests for name, tests in self.notebooks.items() if tests}
+    def unconfirmable(self, policy: Policy) -> dict[str, list[str]]:
+        """Only `isolated: auto` accepts points that the examiner cannot confirm."""
+        return {name: tests for name, tests in self.notebooks.items() if tests and policy.trusted.isolated == "auto"}
 
-    def notices(self) -> Iterator[str]:
-        return (notice(f"{name}.ipynb", tests) for name, tests in self.in_process.items())
+    def notices(self, policy: Policy) -> Iterator[str]:
+        return (notice(name, tests) for name, tests in self.unconfirmable(policy).items())
 
     def store(self, folder: Path) -> None:
         save(folder / _FILE_NAME, self.model_dump_json())
 
     @classmethod
-    def load(cls, folder: Path) -> IsolationDecision:
+    def load(cls, folder: Path) -> SolutionFacts:
         try:
             return cls.model_validate_json((folder / _FILE_NAME).read_bytes())
         except (FileNotFoundError, ValidationError):
-            log.debug("There is no usable isolation decision in %s", folder, exc_info=True)
+            log.debug("%s has no usable facts about the solution", folder, exc_info=True)
             return cls()
 
 
 def notice(notebook: str, tests: list[str]) -> str:
     return (
-        f"{notebook} is graded without isolation, because your solution passes these tests only in the student's"
-        f" process: {', '.join(tests)}. {LOST_PROTECTION}"
+        f"The examiner cannot confirm these tests of {notebook}.ipynb, because your solution passes them only in one"
+        f" process: {', '.join(tests)}. Their points count, but a student who tries to could forge them."
     )
-
-
-def _scores(executed: ExecutedNotebook) -> Scores:
-    notebook = executed.notebook
-    return {
-        name_of(notebook, run.index): (points_earned(notebook.cells[run.index], run), not run.result.error)
-        for run in executed.cells
-        if run.is_test
-    }
-
-
-def has_lost_points(outcome: JobOutcome) -> bool:
-    return any(
-        run.result.error or points_earned(cell := executed.notebook.cells[run.index], run) < max_points(cell)
-        for executed in outcome.notebooks.values()
-        for run in executed.cells
-        if run.is_test
-    )
-
-
-def tests_that_need_one_process(isolated: JobOutcome, in_process: JobOutcome) -> dict[str, list[str]]:
-    """Compares two runs of the solution, notebook by notebook."""
-    found = {}
-    for name, executed in isolated.notebooks.items():
-        reference = _scores(in_process.notebooks[name])
-        found[name] = [test for test, score in _scores(executed).items() if score < reference.get(test, score)]
-    return found

@@ -101,7 +101,7 @@ class Pipeline:
         if not all(each.is_unreadable_as_before for each in pending):
             # The Formgrader's button grades a single submission, and has to stay quick.
             is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
-            check = SolutionCheck(self._context, self._submissions, self._store, self._pool)
+            check = SolutionCheck(self._context, self._submissions, self._pool)
             self._graded.warnings += check.run(is_checked)
         with self._context.backups.restoring():
             self._run_all(pending)
@@ -169,7 +169,8 @@ class Pipeline:
     def _make_job(self, student: str, submission: Submission) -> GradingJob:
         context = self._context
         job = self._submissions.make_job(student, submission)
-        job.isolated = context.assignment.isolated_notebooks(context.isolation.in_process)
+        job.unconfirmable = context.facts.unconfirmable(context.assignment.config.policy)
+        job.may_end_false = context.facts.false_results
         job.runs_without_hidden_tests = context.hides_tests and not self._is_dry
         return job
 

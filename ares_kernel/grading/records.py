@@ -91,12 +91,14 @@ class TestResult(BaseModel):
     notebook: str
     cell: str  # its nbgrader id
     outcome: TestOutcome
-    points: float | None = None  # only without a course, which has a gradebook for them
+    points: float | None = None  # the automatic points; None if the test was not judged
     error: str = ""  # one line
     traceback: str = ""  # plain text
     code: list[AnswerCell] = []  # the cells that a failed test depends on
     causes: list[str] = []  # the ids of what made it fail
     review: bool = False  # Ares may have cost points here
+    verdict_points: float | None = None  # these two are set if the confirmation run disputes the points
+    confirmed_points: float | None = None
 
 
 class Record(BaseModel):

@@ -1,6 +1,6 @@
-"""The steps before and after a grade store scores the tests: correcting their outputs, and flagging for review."""
+"""Scores a run for every kind of course, and flags the grades that need review."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from nbformat import NotebookNode
@@ -13,7 +13,8 @@ from ares_kernel.grading.diagnosis.root_causes import sandbox_cards
 from ares_kernel.grading.diagnosis.test_results import TestRecorder
 from ares_kernel.grading.records import MAX_INCIDENTS, Incident, Record
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.supervisor.frontend import RequestResult, TestReport
+from ares_kernel.grading.run.points import has_finished, refused_number, stderr_of
+from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.errors import error_content
 
 
@@ -27,33 +28,15 @@ class Grade(Protocol):
     needs_manual_grade: bool
 
 
-def before_scoring(
-    executed: ExecutedNotebook,
-    name: str,
-    record: Record,
-    determine_grade: Callable[[NotebookNode], tuple[float | None, float]],
-) -> None:
-    """Records what happened, and corrects each test's outputs so that `determine_grade` can score them."""
+def score(executed: ExecutedNotebook, name: str, record: Record) -> None:
+    """Adds the notebook's cards and tests to the record."""
     _record_cards(executed, name, record)
     results = TestRecorder(executed, name, record)
     for run in executed.cells:
         cell = executed.notebook.cells[run.index]
-        if spec_of(cell).role != "test":
-            continue
-        _correct_outputs(cell, run.result)
-        try:
-            points, most = determine_grade(cell)
-        except (ValueError, KeyError) as refusal:
-            words = f"nbgrader refuses this test's result: {refusal}"
-            cell.outputs.insert(0, _error("ValueError", words))
-            results.add_refused(run, words)
-            cell_name = name_of(executed.notebook, run.index)
-            record.remarks.append(f"{cell_name} scores 0, because nbgrader refuses its result: {refusal}")
-            continue
-        if points == most and not run.result.error:
-            results.add_passed(run)
-        else:
-            results.add_failed(run, has_points=bool(points))
+        if spec_of(cell).role == "test":
+            results.add(run)
+            _correct_outputs(cell, run)
     for run in executed.cells:
         if run.result.progress.skips.asked_for_input and any(test.outcome != "passed" for test in record.tests):
             cell_name = name_of(executed.notebook, run.index)
@@ -77,23 +60,23 @@ def _record_cards(executed: ExecutedNotebook, name: str, record: Record) -> None
     record.add_causes(map(causes.of_incident, incidents[:MAX_INCIDENTS]))
 
 
-def _correct_outputs(cell: NotebookNode, result: RequestResult) -> None:
-    """Makes a test's outputs say how it really ended."""
-    test = result.test or TestReport(finished=False, has_value=False, number=None)
-    finished = test.finished and not result.error
-    number = test.number
-    values = [output for output in cell.outputs if output.output_type == "execute_result"]
-    own = values.pop() if finished and test.has_value and values else None
-    for output in values:  # nbgrader would take the first one for the score
-        output.output_type = "display_data"
-        del output["execution_count"]
-    if finished and isinstance(number, str):
-        if own is None:
-            own = new_output("execute_result", {}, execution_count=cell.execution_count)
-            cell.outputs.append(own)
-        own.data["text/plain"] = number
-    if not finished and all(output.output_type != "error" for output in cell.outputs):
-        cell.outputs.append(_error(result.error or "Error", "the test did not run to its end"))
+def _correct_outputs(cell: NotebookNode, run: CellRun) -> None:
+    """A course's preprocessors read a test's points from its outputs, so these must not suggest any other result."""
+    for output in cell.outputs:
+        if output.output_type == "execute_result":
+            output.output_type = "display_data"
+            del output["execution_count"]
+    report = run.result.test
+    if (number := refused_number(cell, run)) is not None:
+        cell.outputs.append(_error("ValueError", f"{number:.30} is not between 0 and the test's points"))
+    elif report and has_finished(cell, run):
+        if report.number is not None:
+            if report.has_value and cell.outputs and cell.outputs[-1].get("data", {}).keys() == {"text/plain"}:
+                cell.outputs.pop()  # the same number, perhaps as `np.int64(1)`
+            data = {"text/plain": report.number}
+            cell.outputs.append(new_output("execute_result", data, execution_count=cell.execution_count))
+    elif not stderr_of(cell) and all(output.output_type != "error" for output in cell.outputs):
+        cell.outputs.append(_error(run.result.error or "Error", "the test did not run to its end"))
 
 
 def _error(name: str, text: str) -> NotebookNode:
@@ -129,6 +112,7 @@ def after_scoring(
         record.review |= review
         if test:
             test.outcome = "not judged" if is_void else test.outcome
+            test.points = grade.auto_score
             test.review = review
         if test or review:  # nbgrader would otherwise flag every test that has a manual grade
             grade.needs_manual_grade = review

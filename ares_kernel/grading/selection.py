@@ -26,10 +26,7 @@ class Selection:
 
 def select(context: GradingContext, submissions: Submissions, store: GradeStore, students: Iterable[str]) -> Selection:
     assignment = context.assignment
-    common = {
-        "source": inputs.source_digest(assignment),
-        "settings": inputs.settings_digest(assignment.seed, context.hides_tests),
-    }
+    common = inputs.common_digests(context)
     selection = Selection()
     for student in students:
         stored = context.records.read(student)

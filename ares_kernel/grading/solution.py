@@ -1,19 +1,19 @@
-"""Runs the instructor's own solution as a submission would run, and decides on `isolated: auto`."""
+"""Runs the instructor's own solution as a submission would run. `ares grade` and `ares check --run` both use it."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import spec_of, tags_of
-from ares_kernel.grading import scores
-from ares_kernel.grading.adapter import GradeStore, GradingContext, Submissions
-from ares_kernel.grading.inputs import source_digest
-from ares_kernel.grading.isolation import IsolationDecision, has_lost_points, tests_that_need_one_process
-from ares_kernel.grading.records import Record
+from ares_kernel.assignment.cells import names_used_by_case, tags_of
+from ares_kernel.grading.adapter import GradingContext, Submissions
+from ares_kernel.grading.diagnosis.cell_names import name_of
+from ares_kernel.grading.inputs import common_digests
+from ares_kernel.grading.isolation import SolutionFacts, why_examiner_judges
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result
+from ares_kernel.grading.run.points import ends_false, max_points, points_earned, refused_number, stderr_of
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import PoolLost, run_all
 from ares_kernel.supervisor.notebook_run import CellRun
@@ -23,7 +23,6 @@ from ares_kernel.violations.render import headline
 
 log = logging.getLogger(__name__)
 
-DetermineGrade = Callable[[NotebookNode], tuple[float | None, float]]  # returns the points and their maximum
 _MAX_SHOWN = 8
 
 
@@ -34,79 +33,105 @@ class SolutionProblem:
     place: str
     what: str
     costs_points: bool
-    is_error: bool = True
+    is_test: bool = False
 
     def __str__(self) -> str:
         return f"{self.place}: {self.what}"
 
 
 class SolutionCheck:
-    """Nothing from the solution's runs is stored, except for the decision on isolation."""
+    """Nothing from the solution's runs is stored, except for its `SolutionFacts`."""
 
-    def __init__(self, context: GradingContext, submissions: Submissions, store: GradeStore, pool: Pool) -> None:
+    def __init__(self, context: GradingContext, submissions: Submissions, pool: Pool) -> None:
         self._context = context
         self._submissions = submissions
-        self._store = store
         self._pool = pool
-        self._policy = context.assignment.config.policy
+        self._policy = policy = context.assignment.config.policy
+        self._why_examiner_judges = policy.trusted.isolated and why_examiner_judges(
+            policy, context.assignment.has_hidden_tests
+        )
+        self.problems: list[SolutionProblem] = []
+        self.has_solution = True
+        self.excuse = submissions.excuse_for_solution()
 
-    def run(self, is_checked: bool) -> list[str]:
-        """Returns warnings. If `is_checked`, it raises SetupError when a test gives the solution no points."""
+    def run(self, is_checked: bool = True, is_judged: bool = True) -> list[str]:
+        """Fills in the context's facts, and returns warnings. If `is_judged`, a failing solution raises SetupError."""
         context = self._context
+        digest = " ".join([*common_digests(context).values(), str(context.assignment.config.policy_digest)])
+        stored = SolutionFacts.load(context.records.folder)
+        context.facts = stored if stored.digest == digest else SolutionFacts(digest=digest)
+        is_known = context.facts.notebooks.keys() >= set(context.notebooks)
+        # A solution that has to pass in the examiner is checked for the Formgrader's button too, until it does.
+        if self._why_examiner_judges or self._policy.trusted.isolated is True:
+            is_checked |= context.options.checks_solution and not (is_known and context.facts.has_passed)
+        if is_checked or not is_known:
+            self._find_problems(is_checked)
+        warnings = [f"{context.name}: {notice}" for notice in context.facts.notices(self._policy)]
+        return warnings + (self._judge() if is_checked and is_judged else [])
+
+    def _find_problems(self, is_checked: bool) -> None:
         try:
-            outcome = self._decide_isolation(is_checked)
-            if is_checked:
-                outcome = outcome or self._run(context.isolation.in_process)
-            problems = _problems_of(outcome, self._store.determine_grade) if outcome and is_checked else []
+            outcome = self._run_solution()
         except (CannotWrite, PoolLost):
             raise
         except Exception as error:
             log.debug("The solution could not be run", exc_info=True)
-            failure = SolutionProblem("it could not be run", f"{type(error).__name__}: {error}", costs_points=True)
-            problems = [failure] if is_checked else []
-        notices = [*context.isolation.notices(), *(str(each) for each in problems if not each.is_error)]
-        warnings = [f"{context.name}: {notice}" for notice in notices]
-        return warnings + self._judge([each for each in problems if each.is_error])
+            self.problems = [SolutionProblem("it could not be run", f"{type(error).__name__}: {error}", True)]
+            return
+        if outcome is None:
+            self.has_solution = False
+            if is_checked and self._why_examiner_judges:
+                raise SetupError(
+                    f"{self._context.name}: {self._why_examiner_judges}, so the tests run only in the examiner."
+                    " That needs a solution which passes there; give yours with --solution"
+                )
+        elif outcome.machine_fault:
+            self.problems = [SolutionProblem("the machine", outcome.machine_fault, costs_points=True)]
+        else:
+            self.problems = [each for item in outcome.notebooks.items() for each in self._problems_in(*item)]
+            self._store_facts(outcome)
 
-    def _decide_isolation(self, is_checked: bool) -> JobOutcome | None:
-        """Returns a run of the solution under the decision, if one was needed to make it."""
-        context = self._context
-        if not self._policy.solution_decides_isolation:
-            return None
-        decision = context.isolation
-        stored = IsolationDecision.load(context.records.folder)
-        decision.digest = f"{source_digest(context.assignment)} {context.assignment.config.policy_digest}"
-        if stored.digest == decision.digest:
-            decision.notebooks = stored.notebooks
-        if decision.notebooks.keys() >= set(context.notebooks) and not (is_checked and context.options.force):
-            outcome = self._run(decision.in_process) if is_checked else None
-            if outcome is None or not has_lost_points(outcome):
-                return outcome
-
-        isolated = self._run(in_process=())
-        if isolated is None:
-            return None
-        reference = (has_lost_points(isolated) and self._run(context.notebooks)) or isolated
-        if faulty := next((run for run in (isolated, reference) if run.machine_fault), None):
-            return faulty
-        decision.notebooks = decision.notebooks | tests_that_need_one_process(isolated, reference)
-        if not context.options.is_dry:
-            decision.store(context.records.folder)
-        if decision.in_process.keys() >= set(context.notebooks):
-            return reference
-        return None if decision.in_process else isolated
-
-    def _run(self, in_process: Collection[str]) -> JobOutcome | None:
-        assignment = self._context.assignment
+    def _run_solution(self) -> JobOutcome | None:
         job = self._submissions.solution_job()
         if job is None:
             return None
-        job = replace(job, isolated=assignment.isolated_notebooks(in_process), wants_second_opinion=False)
-        runs = run_all(iter([job]), lambda each: self._pool.submit(each, assignment.files), self._pool.capacity)
-        ((_, future),) = runs
+        files = self._context.assignment.files
+        jobs = iter([replace(job, is_solution=True)])
+        ((_, future),) = run_all(jobs, lambda each: self._pool.submit(each, files), self._pool.capacity)
         return future.result()
 
-    def _judge(self, problems: list[SolutionProblem]) -> list[str]:
+    def _store_facts(self, outcome: JobOutcome) -> None:
+        facts = self._context.facts
+        facts.has_passed = not any(problem.costs_points for problem in self.problems)
+        for name, executed in outcome.notebooks.items():
+            facts.notebooks[name] = list(executed.disputes)
+            tests = (run for run in executed.cells if run.is_test and ends_false(run))
+            facts.false_results[name] = [name_of(executed.notebook, run.index) for run in tests]
+        if not self._context.options.is_dry:
+            facts.store(self._context.records.folder)
+
+    def _problems_in(self, name: str, executed: ExecutedNotebook) -> Iterator[SolutionProblem]:
+        """Yields them in the order of the cells, so that a cause comes before its effects."""
+        for run in executed.cells:
+            cell = executed.notebook.cells[run.index]
+            if "raises-exception" in tags_of(cell):
+                continue
+            cell_name = name_of(executed.notebook, run.index)
+            place = f"{self._submissions.solution_file(name)}, cell {cell_name.removeprefix('cell ')}"
+            if run.is_test and names_used_by_case(cell) is not None:
+                # A test file gives partial credit only if one of its cases has failed.
+                costs_points = bool(run.result.error or (run.result.test and run.result.test.number))
+                place = f"{self._submissions.solution_file(name)}, test {cell_name}"
+            else:
+                costs_points = run.is_test and max_points(cell) > 0 and not points_earned(cell, run)
+            if costs_points or run.result.error:
+                yield SolutionProblem(place, _what_happened(cell, run)[:300], costs_points, run.is_test)
+            elif self._policy.trusted.isolated is True and (dispute := executed.disputes.get(cell_name)):
+                what = f"it passes in one process, but not in the examiner ({dispute.error or 'it earns less'})"
+                yield SolutionProblem(place, f"{what}; change the test, or set trusted.isolated to auto", True, True)
+
+    def _judge(self) -> list[str]:
+        problems = self.problems
         if not problems:
             return []
         lines = "".join(f"\n  {problem}" for problem in problems[:_MAX_SHOWN])
@@ -115,45 +140,18 @@ class SolutionCheck:
         subject = f"{self._context.name}: your own solution"
         if not any(problem.costs_points for problem in problems):
             return [f"{subject} passes its tests, but has errors:{lines}"]
-        if excuse := self._submissions.excuse_for_solution():
-            return [f"{subject} fails, {excuse}:{lines}"]
-
+        if self.excuse:
+            return [f"{subject} fails, {self.excuse}:{lines}"]
+        lacks_confirmation = self._policy.trusted.isolated is True and any(self._context.facts.notebooks.values())
+        if self._context.options.is_embedded and not (self._why_examiner_judges or lacks_confirmation):
+            return [f"{subject} fails, so these grades may be too low:{lines}"]
         advice = "Fix the notebook, the policy or the installed packages."
-        if self._policy.trusted.isolated is True and not self._policy.grading.private:
-            advice += " If the tests pass in the student's process (see `ares check --run`),"
-            advice += " set trusted.isolated to auto."
+        if self._why_examiner_judges:
+            advice += f" The tests run only in the examiner, because {self._why_examiner_judges}."
         raise SetupError(
             f"{subject} fails, so no submission was graded:{lines}\n{advice}"
-            " If a test is meant to fail, tag it raises-exception. To grade anyway, add --no-solution-check."
+            " If a test cell is meant to fail, tag it raises-exception. To grade anyway, add --no-solution-check."
         )
-
-
-def _problems_of(outcome: JobOutcome, determine_grade: DetermineGrade) -> list[SolutionProblem]:
-    """Lists them in the order of the cells, so that a cause comes before its effects."""
-    problems = (
-        [SolutionProblem("the machine", outcome.machine_fault, costs_points=True)] if outcome.machine_fault else []
-    )
-    for name, executed in outcome.notebooks.items():
-        scores.before_scoring(executed, name, Record(student=""), determine_grade)
-        problems += _problems_in(name, executed, determine_grade)
-    return problems
-
-
-def _problems_in(name: str, executed: ExecutedNotebook, determine_grade: DetermineGrade) -> Iterator[SolutionProblem]:
-    for run in executed.cells:
-        cell = executed.notebook.cells[run.index]
-        if "raises-exception" in tags_of(cell):
-            continue
-        spec = spec_of(cell)
-        costs_points = False
-        if spec.role == "test":
-            points, most = determine_grade(cell)
-            costs_points = most > 0 and not points
-        place = f"{name}.ipynb, cell {spec.id}" if spec.id else f"{name}.ipynb, a cell with no id"
-        if costs_points or run.result.error:
-            yield SolutionProblem(place, _what_happened(cell, run)[:300], costs_points)
-        elif has_other_result(cell, run):
-            yield SolutionProblem(place, OTHER_RESULT, costs_points=False, is_error=False)
 
 
 def _what_happened(cell: NotebookNode, run: CellRun) -> str:
@@ -162,7 +160,13 @@ def _what_happened(cell: NotebookNode, run: CellRun) -> str:
             return headline(card)
     for output in cell.outputs:
         if output.output_type == "error":
-            return f"{output.ename}: {output.evalue}".partition("\n")[0].removesuffix(": ")
-    if any(output.get("name") == "stderr" for output in cell.outputs):
+            return " ".join(f"{output.ename}: {output.evalue}".split()).removesuffix(":")
+    if stderr_of(cell):
         return "it writes to stderr, which nbgrader counts as a failure"
+    if (number := refused_number(cell, run)) is not None:
+        return f"it ends with {number}, which is not between 0 and its points"
+    if names_used_by_case(cell) is not None:
+        printed = "".join(output.get("text", "") for output in cell.outputs)
+        if failed := re.findall(r"(\S.*) result:\s+❌", printed):
+            return f"it fails the case {', '.join(failed)}"
     return run.result.error or "it earns 0 points"

@@ -1,6 +1,8 @@
 """IPython's private names. tests/unit/hosts fails when a version of IPython lacks one."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -104,3 +106,24 @@ def keep_history_in_memory(shell: InteractiveShell) -> None:
         history.hist_file = ":memory:"
         history.init_db()
         history.new_session()
+
+
+def remove_own_open(shell: InteractiveShell) -> None:
+    """Removes the `open` that IPython puts into the notebook's namespace, where it hides the builtin."""
+    if "open" in shell.user_ns and shell.user_ns["open"] is shell.user_ns_hidden.get("open"):
+        del shell.user_ns["open"]
+
+
+@contextlib.contextmanager
+def outside_event_loop() -> Iterator[None]:
+    """Hides the loop and the task in which a kernel runs each cell, so that `asyncio.run` works as in a script."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio.set_event_loop(loop)
+        asyncio._set_running_loop(loop)
+        asyncio._enter_task(loop, task)

@@ -167,7 +167,12 @@ class Sandbox:
     def start_guarding(self) -> None:
         shell, config = self.shell, self.config
         host.current = host.Host(
-            self.places, shell.user_global_ns, config.trust_of, shell.user_module, config.test_files
+            self.places,
+            shell.user_global_ns,
+            config.trust_of,
+            shell.user_module,
+            config.test_files,
+            lambda name: self.options.report_statement("checks", name),
         )
         if self.options.guard:
             self.guard.denied.shield(self.shell, label="get_ipython()", names=ipython.MACHINERY)

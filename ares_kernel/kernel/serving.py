@@ -98,7 +98,7 @@ class KernelServer:
             _log_through(self.channel)
         threading.Thread(target=self._listen, daemon=True).start()
         self.install()
-        seed_generators(self.setup.seed)
+        seed_generators(self.setup.seed, self.setup.unattended)
         self.channel.send(messages.Ready(json.dumps(self.kernel.kernel_info).encode()))
         while True:
             with contextlib.suppress(KeyboardInterrupt):  # an interrupt that came after its cell had ended
@@ -226,7 +226,7 @@ class KernelServer:
     def _note(self, outcome: CellOutcome) -> None:
         assert self.task
         if cell := outcome.trusted:
-            self.task.done = Done(outcome.ending, None, cell.finished, cell.has_value, cell.number, int(cell.doubt))
+            self.task.done = Done(outcome.ending, None, cell.finished, cell.has_value, cell.number, cell.is_false)
         else:
             self.task.done = Done(outcome.ending)
 

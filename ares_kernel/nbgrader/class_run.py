@@ -1,7 +1,8 @@
 """Grades the assignments of an nbgrader course with the pipeline, and writes their reports."""
 
+import contextlib
 import fnmatch
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ares_kernel.grading.pipeline import NO_ROOM, GradedAssignment, Pipeline
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
+from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.executor import no_effect
@@ -75,6 +77,29 @@ def grade_class(
             except SetupError as error:  # the other assignments are still graded
                 graded.append(GradedAssignment(name, refusal=str(error)))
     return graded
+
+
+@contextlib.contextmanager
+def course_solution_check(
+    source: Path, options: GradingOptions, room: bool, pool: Pool
+) -> Iterator[SolutionCheck | None]:
+    """Yields the check that grading would make, or None if the gradebook does not have the assignment yet."""
+    from ares_kernel.nbgrader.course import app_for, ready_converter  # it imports the plug-in, which imports this
+
+    app = app_for(source)
+    app.config.Ares.room = room
+    converter = ready_converter(app)
+    course = converter.coursedir
+    name = source.name
+    if (file := course_from(course).gradebook) and not file.exists():  # opening it would create it
+        yield None
+        return
+    with contextlib.chdir(course.root), open_gradebook(course.db_url, course.course_id) as gradebook:
+        with gradebook.transaction(keep=False) as book:
+            is_known = any(each.name == name and each.notebooks for each in book.assignments)
+        with utils.temp_attrs(course, assignment_id=name), no_other_kernels():
+            context = _context(converter, steps_of(converter), gradebook, options, name) if is_known else None
+            yield SolutionCheck(context, CourseSubmissions(context), pool) if context else None
 
 
 def _context(

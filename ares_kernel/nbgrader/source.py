@@ -26,8 +26,9 @@ from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.shared_files import find_shared
-from ares_kernel.grading.submission.recognition import RELEASED_STUB
+from ares_kernel.grading.submission.recognition import RELEASED_STUB, content
 from ares_kernel.hosts import nbgrader as host
+from ares_kernel.nbgrader.hidden_tests import visible_texts
 from ares_kernel.nbgrader.places import course_places
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.policy.discovery import find_policy, nearest_policy
@@ -81,6 +82,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: G
     templates = {}
     sealed = {}
     imports: set[str] = set()
+    solutions = []
     for entry in sorted(stored, key=lambda entry: entry.name):
         path = source / f"{entry.name}.ipynb"
         notebook = read_notebook(path)
@@ -89,6 +91,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: G
             raise SetupError.at(path, None, f"Ares runs Python only, and this notebook is in {language}")
         sealed[entry.name] = seal_notebook(notebook.cells, config.policy, str(path))
         imports |= notebook_preloads(notebook)
+        solutions.append(content(notebook))
         templates[entry.name] = _as_generated(notebook, generator, entry, path)
         _match_gradebook(templates[entry.name], generator, entry, path)
     files = _files(source, course.ignore, config.policy)
@@ -103,6 +106,8 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: G
         imports=sorted(imports),
         seed=stored_seed(Records(course.root, assignment).folder, keep=not order.is_dry) if seed is None else seed,
         shared=shared,
+        solution_digest=digest(repr(solutions)),
+        has_hidden_tests=any(visible_texts(template, converter) for template in templates.values()),
         policy_files={name: files[name] for name in NEVER_COPIED if name in files and name not in students_own},
     )
 

@@ -90,8 +90,6 @@ class CourseSubmissions(Submissions):
     def excuse_for_solution(self) -> str | None:
         if self._students_files:
             return f"perhaps only because students complete {', '.join(self._students_files)}"
-        if self._context.options.is_embedded:
-            return "so these grades may be too low"
         if self._converter.pre_convert_hook:
             return "perhaps only because the pre_convert_hook is not run for it"
         return None

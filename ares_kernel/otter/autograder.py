@@ -62,6 +62,7 @@ def read_autograder(path: Path) -> OtterSuite:
         imports={*RUNNERS, *preloads_of(tree for each in trees.values() for tree in each)},
         data={file.removeprefix("files/"): content for file, content in files.items() if file.startswith("files/")},
         suffixes=(".ipynb", ".zip", ".py"),
+        permitted=("otter",),
         warnings=warnings,
         config=config,
     )

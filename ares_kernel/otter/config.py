@@ -15,6 +15,7 @@ REFUSED = {
     "lang": "Ares runs Python only",
     "plugins": "Ares does not run Otter's plug-ins, which may change the points",
 }
+_OF_OTTER_4 = {"channel_priority_strict"}  # a setting for conda that later versions do not know
 _NO_PDF = "Ares makes no PDF and uploads nothing"
 IGNORED = {
     **dict.fromkeys(("pdf", "token", "course_id", "assignment_id", "filtering", "pagebreaks", "pdf_via_html"), _NO_PDF),
@@ -30,14 +31,14 @@ def read_config(data: bytes, place: str) -> tuple[AutograderConfig, list[str]]:
     """Also returns the warnings. They never quote a value, because `token` is a secret."""
     try:
         given = json.loads(data)
-        if unknown := given.keys() - {*HONOURED, *REFUSED, *IGNORED}:
+        if unknown := given.keys() - {*HONOURED, *REFUSED, *IGNORED, *_OF_OTTER_4}:
             raise SetupError(f"{place}: Ares does not know the key {min(unknown)}, which could change the points")
-        config = AutograderConfig(given)
+        config = AutograderConfig({key: given[key] for key in given.keys() - _OF_OTTER_4})
     except (ValueError, TypeError, AttributeError) as error:
         raise SetupError(f"{place}: it is not a valid configuration of Otter ({error})") from None
     default = AutograderConfig()
     ignored: dict[str, list[str]] = {}
-    for key in (key for key in given if getattr(config, key) != getattr(default, key)):
+    for key in (key for key in given if key not in _OF_OTTER_4 and getattr(config, key) != getattr(default, key)):
         if key in REFUSED:
             raise SetupError(f"{place}: the setting {key} is not supported: {REFUSED[key]}")
         if key in IGNORED:

@@ -1,8 +1,10 @@
 """Combines a student's notebook with Otter's tests in the order that Otter runs them, and reports as Otter does."""
 
+import ast
 import builtins
 import copy
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -13,23 +15,21 @@ from nbformat.v4 import new_code_cell
 from otter.run import AutograderConfig
 from otter.test_files import GradingResults
 
-from ares_kernel.assignment.cells import CONTINUATION, USED_NAMES, cell_id, tags_of
-from ares_kernel.assignment.sealing import solution_of
+from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION, NUMBER, cell_id, tags_of
+from ares_kernel.assignment.sealing import as_python, parse_cell, solution_of
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.files import regular_files
-from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.grading.submission.rebuild import student_cell
-from ares_kernel.otter.checks import is_only_a_check, split_at_checks
 from ares_kernel.report.grades import judged_points
 from ares_kernel.report.rows import Row, TestMark
 from ares_kernel.report.student_results import output_text, plain_text
-from ares_kernel.runners.otter_test import REPLACED_NAMES
-from ares_kernel.standalone.suite import IGNORED, TestFileSuite, notebook_of, read_source
+from ares_kernel.standalone.suite import IGNORED, TestFileSuite, generated_set_up, notebook_of, read_source
 
 RUNNERS = ("ares_kernel.runners.otter_notebook", "ares_kernel.runners.otter_test")
-_SET_UP = f"from {RUNNERS[0]} import seed as _otter_seed, start_grading as _otter_start\n_otter_start()"
+_SET_UP = f"""from {RUNNERS[0]} import check as _otter_check, seed as _otter_seed, start_grading as _otter_start
+_otter_start()"""
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,14 @@ class OtterSuite(TestFileSuite):
 
     config: AutograderConfig
 
+    def find_solution(self) -> Path | None:
+        """`otter assign` puts the solved notebook beside the zip file, under the assignment's name."""
+        (path,) = self.paths
+        beside = path.with_name(f"{self.name}.ipynb")
+        return (
+            beside if path.name.startswith(f"{self.name}-autograder") and beside.is_file() else super().find_solution()
+        )
+
     def read(self, folder: Path, shared: Collection[str]) -> Submission:
         submission = self._read_script(folder) or super().read(folder, shared)
         wanted = self.config.assignment_name
@@ -81,40 +89,31 @@ class OtterSuite(TestFileSuite):
         return Submission({self.name: notebook}, dict(files))
 
     def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
-        """Each test runs once: at its last check, whose result is the one that Otter keeps, or else at the end."""
-        tests = {PurePosixPath(cell.source).stem: cell for cell in self.templates[name].cells}
-        parts = [part for theirs in submitted.cells for part in self._parts_of(theirs, tests)]
-        last = {question: at for at, (_, questions, _) in enumerate(parts) for question in questions}
-        cells = [new_code_cell(_SET_UP, metadata={"nbgrader": {"locked": True}, USED_NAMES: []})]
-        for at, (cell, questions, is_seeded) in enumerate(parts):
-            cells += [cell] if cell else []
-            for question in dict.fromkeys(question for question in questions if last[question] == at):
-                cells.append(self._test_cell(tests[question], is_seeded))
-        cells += [self._test_cell(test, is_seeded=False) for question, test in tests.items() if question not in last]
-        return notebook_of(cells)
+        """The tests stand at the end, but each runs wherever the notebook checks it. Its last result counts."""
+        set_up = f"{_SET_UP}\n{'' if self.config.seed_variable else self._seeding}"
+        cells = [generated_set_up(set_up)]
+        checkers = {"check"}
+        for number, theirs in enumerate(submitted.cells, 1):
+            for part in self._parts_of(theirs, checkers):
+                part.metadata[NUMBER] = number
+                cells.append(part)
+        return notebook_of([*cells, *map(self._test_cell, self.templates[name].cells)])
 
-    def _parts_of(
-        self, theirs: NotebookNode, questions: Collection[str]
-    ) -> Iterator[tuple[NotebookNode | None, list[str], bool]]:
-        """Yields cells, the questions that are checked after each, and whether those checks start from the seed."""
+    def _parts_of(self, theirs: NotebookNode, checkers: set[str]) -> Iterator[NotebookNode]:
         settings = _otter_metadata(theirs)
         if "otter_ignore" in tags_of(theirs) or settings.get("ignore"):
             return
         cell = student_cell(theirs, ())
         if cell.cell_type != "code":
-            yield cell, [], False
+            yield cell
         else:
-            for number, (text, checked) in enumerate(split_at_checks(cell.source, questions)):
+            for number, text in enumerate(split_at_checks(cell.source, checkers)):
                 part = copy.deepcopy(cell)
                 part.metadata.update({CONTINUATION: True} if number else {})
                 part.source = text if number or text.startswith("%%") else self._seeding + text
-                yield part, checked, bool(checked) and not number and is_only_a_check(text)
-        if isinstance(added := settings.get("tests"), list):
-            yield (
-                new_code_cell(self._seeding) if self._seeding else None,
-                [each for each in added if isinstance(each, str) and each in questions],
-                True,
-            )
+                yield part
+        if isinstance(added := settings.get("tests"), list) and added:
+            yield new_code_cell(self._seeding + "\n".join(f"_otter_check({str(each)!r})" for each in added))
 
     @property
     def _seeding(self) -> str:
@@ -128,29 +127,18 @@ class OtterSuite(TestFileSuite):
         names = [solution_of(solution.cells).names for solution in self.solutions.values()]
         return [name for name in names[0] if name in vars(builtins)] if names else None
 
-    def _test_cell(self, template: NotebookNode, is_seeded: bool) -> NotebookNode:
-        """A test that seeds draws from the same stream as the student's code, as it does in one process."""
+    def _test_cell(self, template: NotebookNode) -> NotebookNode:
         cell = copy.deepcopy(template)
-        seeding = self._seeding if is_seeded and not self.config.seed_variable else ""
-        cell.source = f"from {RUNNERS[1]} import run_test\n{seeding}run_test({template.source!r}, {self._own_builtins})"
+        cell.metadata[CHECK_NAME] = PurePosixPath(template.source).stem
+        cell.source = (
+            f"from {RUNNERS[1]} import run_test as _otter_test\n_otter_test({template.source!r}, {self._own_builtins})"
+        )
         return cell
 
     def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
         """The semicolon hides the points of the public cases, which are not the test's points."""
         hidden = {column.cell for column in self.hidden}
         return {index: f"{cell.source};" for index, cell in enumerate(notebook.cells) if cell_id(cell) in hidden}
-
-    def review(self, record: Record, outcome: JobOutcome) -> None:
-        cells = _test_cells(outcome)
-        for test in record.tests:
-            bundles = (output.get("data", {}).get(REPLACED_NAMES) for output in cells[test.cell].outputs)
-            if test.points and (found := next(filter(None, bundles), None)):
-                names = plain_text(found.get("names") if isinstance(found, dict) else "")[:100]
-                test.review = record.review = True
-                record.doubts.append(
-                    f"{test.cell} earned points, but it uses {names}, which the notebook redefines;"
-                    " if the exercise asks for that, grade with --solution"
-                )
 
     def adjust(self, row: Row) -> Row:
         if self.config.points_possible is None and self.config.score_threshold is None:
@@ -180,6 +168,29 @@ class OtterSuite(TestFileSuite):
 
     def _as_otter_reports(self, results: list[_Result]) -> dict[str, Any]:
         return dict(GradingResults(results).to_gradescope_dict(self.config))
+
+
+def split_at_checks(source: str, checkers: set[str]) -> list[str]:
+    """Splits a cell after each top-level statement with a check, so that the test can run before the next one.
+
+    `checkers` are the names of the functions that make a check. Those that the cell defines are added.
+    """
+    may_check = any(name in source for name in checkers) and not source.lstrip().startswith("%%")
+    body = parse_cell(source).body if may_check else []
+    lines = source.split("\n")
+    blank = next((number for number, line in enumerate(lines) if line.strip()), 0)  # IPython drops these lines
+    if not body or as_python(source).rstrip().count("\n") + blank != source.rstrip().count("\n"):
+        return [source]
+    ends = []
+    for statement, following in zip(body, [*body[1:], None], strict=True):
+        end = statement.end_lineno or 0
+        if checkers.isdisjoint(getattr(node, "attr", getattr(node, "id", "")) for node in ast.walk(statement)):
+            continue
+        if isinstance(statement, ast.FunctionDef):
+            checkers.add(statement.name)
+        elif following and following.lineno > end:
+            ends.append(end + blank)
+    return ["\n".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends, len(lines)])]
 
 
 def _is_script(name: str) -> bool:

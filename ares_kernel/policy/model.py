@@ -179,8 +179,8 @@ class Trusted(TrustedAllow):
 
     modules: Words[DottedName] = field(default=(), metadata=_about("The instructor's modules, by exact name"))
     isolated: Annotated[bool | Literal["auto"], Before(_boolean_or_auto)] = field(
-        default=False,
-        metadata=_about("Run tests in a separate process; `auto` does so in grading, if your solution passes there"),
+        default="auto",
+        metadata=_about("Confirm points in a separate process; `true` requires that for every test"),
     )
 
 
@@ -234,12 +234,8 @@ class Policy(CellPolicy):
 
     @property
     def is_isolated(self) -> bool:
-        """Whether tests run in the examiner. Grading replaces `auto` with its decision before it starts a kernel."""
-        return bool(self.trusted.isolated) and not self.solution_decides_isolation
-
-    @property
-    def solution_decides_isolation(self) -> bool:
-        return self.trusted.isolated == "auto" and not self.grading.private
+        """Whether a kernel runs tests in the examiner. Grading sets this for each of its runs."""
+        return self.trusted.isolated is True or bool(self.trusted.isolated and self.grading.private)
 
     def named(self, name: str | None) -> CellPolicy:
         return self if name is None else self.policies[name]

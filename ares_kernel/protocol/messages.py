@@ -173,7 +173,7 @@ class Done:
     finished: bool = False  # the remaining fields describe a trusted cell
     has_value: bool = False
     number: str | None = None
-    doubt: int = 0  # a Doubt
+    is_false: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import signal
 from dataclasses import dataclass
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from typing import TYPE_CHECKING, Literal
 
 from ares_kernel.assignment.config import SandboxConfig
@@ -23,6 +23,7 @@ class Setup:
     layers: dict[str, str]
     side: Literal["student", "examiner"]
     seed: int  # of the global random generators
+    shares_random: bool = False  # the examiner and the student's process draw from the same generators
     unattended: bool
     learning: bool
     debug: bool = False
@@ -53,14 +54,6 @@ class Ending(StrEnum):
 # In place of a variable's checksum. See kernel/checksums.py.
 DELETED = "deleted"
 NO_CHECKSUM = "unknown"
-
-
-class Doubt(IntEnum):
-    """Whether an isolated test might have another result in one process."""
-
-    NONE = 0
-    IF_FAILED = 1  # it used something that the bridge only imitates, such as a proxy
-    ALWAYS = 2  # the bridge could not keep all shared values in sync, so even a pass may be wrong
 
 
 def ending_of(job: "WatchedJob", shell_saw_error: bool) -> Ending:

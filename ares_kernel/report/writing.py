@@ -75,6 +75,8 @@ def _test_json(square: TestMark) -> dict[str, object]:
         "max_points": square.column.max_points,
         "outcome": square.result.outcome,
         "error": square.result.error,
+        "verdict_points": square.result.verdict_points,
+        "confirmed_points": square.result.confirmed_points,
     }
 
 
@@ -112,13 +114,13 @@ def write_report(
     config: SandboxConfig,
     rows: list[Row],
     columns: list[Column],
-    in_process: Mapping[str, list[str]] | None = None,
+    unconfirmable: Mapping[str, list[str]] | None = None,
     *,
     command: str | None = None,
 ) -> Path:
     """Writes the report, and returns the path of the page.
 
-    `in_process` maps the notebooks that `auto` did not isolate to their tests. `command` is the command line that
+    `unconfirmable` has the tests that the examiner cannot confirm, by notebook. `command` is the command line that
     grades the class again, if it is not an nbgrader course.
     """
     counts = Counter(row.status for row in rows)
@@ -129,8 +131,8 @@ def write_report(
         "policy": {"file": config.policy_file, "digest": config.policy_digest},
         "layers": _layers(rows),
         "not_isolated": [
-            {"notebook": name, "tests": tests, "notice": notice(f"{name}.ipynb", tests)}
-            for name, tests in (in_process or {}).items()
+            {"notebook": name, "tests": tests, "notice": notice(name, tests)}
+            for name, tests in (unconfirmable or {}).items()
         ],
         "statuses": {status: counts[status] for status in get_args(Status)},
     }

@@ -16,6 +16,7 @@ class Host:
     is_sealed: Callable[[str], object]  # takes a cell's text
     module: ModuleType  # its attributes are the namespace
     test_files: Mapping[str, str]
+    request_test: Callable[[str], None]  # asks the grader to run this test after the current cell
 
 
 current: Host | None = None  # None on a stock kernel

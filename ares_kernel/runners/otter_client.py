@@ -22,7 +22,7 @@ from otter.test_files import GradingResults
 from ares_kernel.assignment.cells import tags_of
 from ares_kernel.assignment.sealing import as_python
 from ares_kernel.rules import host
-from ares_kernel.runners.otter_test import _Environment
+from ares_kernel.runners.otter_test import RemoteNames
 from ares_kernel.trust.attribution import Kind, mark
 from ares_kernel.trust.pristine import PRISTINE
 
@@ -36,7 +36,7 @@ def adapt(solution_names: Collection[str]) -> None:
     ) -> object:
         assert host.current
         if host.ask_student and (global_env is None or global_env is host.current.namespace):
-            global_env = _Environment(solution_names, set())
+            global_env = RemoteNames(solution_names)
         elif global_env is None or str(global_env.get("__name__")).startswith("ares_kernel."):
             global_env = host.current.namespace  # the caller is the bridge, when a test uses the student's `grader`
         return plain_check(path, config, test_name, global_env)

@@ -1,9 +1,10 @@
-"""Prepares a student's process for an Otter assignment. The tests run in cells of their own, and not in `check`."""
+"""Prepares a student's process for an Otter assignment. `check` only asks for a test, which has its own cell."""
 
 import random
 
 import numpy
 
+from ares_kernel.rules import host
 from ares_kernel.util.slow_imports import skip_format_checkers
 
 skip_format_checkers()  # Otter imports nbformat
@@ -29,14 +30,19 @@ class _GradingNotebook:
     def __init__(self, *args: object, **options: object) -> None:
         pass
 
-    def check(self, *args: object, **options: object) -> _Pending:
+    def check(self, question: str, global_env: object = None) -> _Pending:
+        check(question)
         return _Pending()
 
     def export(self, *args: object, **options: object) -> None:
         pass
 
-    check_all = check
-    to_pdf = run_plugin = add_plugin_files = export
+    check_all = to_pdf = run_plugin = add_plugin_files = export
+
+
+def check(question: str) -> None:
+    assert host.current
+    host.current.request_test(str(question))
 
 
 def start_grading() -> None:

@@ -1,12 +1,12 @@
 """The function that a generated test cell calls to run one of Otter's test files against the student's names."""
 
 import builtins
+import importlib
 import sys
 from collections.abc import Collection, Iterator
 from numbers import Number
 from typing import Any
 
-from IPython.display import publish_display_data
 from otter.test_files import TestFile
 from otter.test_files.exception_test import ExceptionTestFile
 from otter.test_files.ok_test import OKTestFile
@@ -14,7 +14,6 @@ from otter.test_files.ok_test import OKTestFile
 from ares_kernel.rules import host
 from ares_kernel.runners.student_names import StudentNames
 
-REPLACED_NAMES = "application/vnd.ares.replaced-names+json"
 # Otter's tests use the notebook's imports. The examiner takes its own copy of these, which no student can patch.
 LIBRARIES = {"np": "numpy", "numpy": "numpy", "pd": "pandas", "pandas": "pandas", "math": "math"}
 
@@ -30,26 +29,26 @@ def load_test(path: str, source: str) -> TestFile:
     return ExceptionTestFile.from_string(source, path)
 
 
-class _Environment(dict[str, object]):
-    """The globals of a test. Python needs a real dict, and this one fetches the student's names as they are read.
+class RemoteNames(dict[str, object]):
+    """The globals of a test in the examiner. Python needs a real dict, and this one fetches names as they are read.
 
-    As in Otter, a student's name hides a builtin. That could also forge a result, so such names are collected.
+    `own_builtins` are the builtins that the instructor's solution redefines. It is None without a solution. Any other
+    function of the student's does not hide a builtin here, because it could forge a result.
     """
 
-    def __init__(self, own_builtins: Collection[str] | None, replaced: set[str]) -> None:
+    def __init__(self, own_builtins: Collection[str] | None) -> None:
         super().__init__(__name__="__main__", __builtins__=builtins)
         self._own_builtins = own_builtins
-        self._replaced = replaced
 
     def __missing__(self, name: str) -> object:
-        is_builtin = name in vars(builtins)
-        if is_builtin and self._own_builtins is not None and name not in self._own_builtins:
+        is_builtin = name in vars(builtins) and name not in (self._own_builtins or ())
+        if is_builtin and self._own_builtins is not None:
             raise KeyError(name)
         value = StudentNames()[name]
-        if name in LIBRARIES and value is not sys.modules.get(LIBRARIES[name]) and not isinstance(value, Number | str):
-            self._replaced.add(name)
-        if is_builtin and self._own_builtins is None and callable(value):
-            self._replaced.add(name)
+        if is_builtin and callable(value):
+            raise KeyError(name)
+        if name in LIBRARIES and not isinstance(value, Number | str):
+            return importlib.import_module(LIBRARIES[name])
         return value
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -75,22 +74,16 @@ class _Environment(dict[str, object]):
     def values(self) -> Any:
         return dict(self.items()).values()
 
-    def copy(self) -> "_Environment":
-        return _Environment(self._own_builtins, self._replaced)
+    def copy(self) -> "RemoteNames":
+        return RemoteNames(self._own_builtins)
 
 
 def run_test(path: str, own_builtins: Collection[str] | None) -> float | None:
-    """Prints Otter's summary, and returns partial credit or None for full points.
-
-    `own_builtins` are the builtins that the instructor's solution redefines. It is None without a solution.
-    """
+    """Prints Otter's summary. Returns the points if a case has failed, and otherwise None."""
     assert host.current
     test = load_test(path, host.current.test_files[path])
-    replaced: set[str] = set()
-    test.run(_Environment(own_builtins, replaced))
-    if replaced:
-        publish_display_data({REPLACED_NAMES: {"names": sorted(replaced)}, "text/plain": ""})
+    test.run(RemoteNames(own_builtins) if host.ask_student else host.current.namespace)
     if not test.score and not test.passed_all:
         raise AssertionError(test.summary())
     print(test.summary())
-    return float(test.score) if test.score < test.possible else None
+    return None if test.passed_all else float(test.score)

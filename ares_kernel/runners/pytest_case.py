@@ -2,6 +2,9 @@
 
 from types import TracebackType
 
+from IPython.core.getipython import get_ipython
+
+from ares_kernel.hosts import ipython
 from ares_kernel.rules import host
 from ares_kernel.runners.pytest_session import PytestSession
 from ares_kernel.trust.attribution import module_of
@@ -12,6 +15,12 @@ _MACHINERY = ("_pytest.", "pluggy.", "unittest.case", "ares_kernel.")
 
 _session: PytestSession | None = None
 _was_cut_off = False
+
+
+def prepare() -> None:
+    """Lets a patch of `builtins.open` reach the student's functions, as it would in a module."""
+    if shell := get_ipython():
+        ipython.remove_own_open(shell)
 
 
 def run_case(function: str, number: int) -> None:
@@ -26,7 +35,8 @@ def run_case(function: str, number: int) -> None:
     cases = _session.cases[function]
     if number >= len(cases):
         raise error_for(wording.missing_test(function))
-    error = _session.run(cases[number])
+    with ipython.outside_event_loop():
+        error = _session.run(cases[number])
     _was_cut_off = not isinstance(error, Exception | None)
     if error:
         raise error.with_traceback(_without_machinery(error.__traceback__))

@@ -49,6 +49,8 @@ class _Plugin:
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.when == "teardown":  # pytest counts the case as passed, and reports this error separately
+            return report
         if call.excinfo:
             self.errors.append(call.excinfo.value)
         elif not report.passed:
@@ -59,32 +61,55 @@ class _Plugin:
 class PytestSession:
     """`cases` has the items of each test function, by the function's node id."""
 
-    def __init__(self, files: Mapping[str, str]) -> None:
+    def __init__(self, files: Mapping[str, str], may_ignore: bool = False) -> None:
+        """`files` has the sources by relative path. `may_ignore` applies settings such as `collect_ignore`."""
+        self.loaded: list[str] = []
         self._files = files
+        self._may_ignore = may_ignore
         self._folder = Path.cwd()
         self._plugin = _Plugin()
         with contextlib.redirect_stdout(io.StringIO()):  # pytest's own report goes there
             self._config = host.parse_options([*_OPTIONS, f"--rootdir={self._folder}"], [self._plugin])
-            if CONFTEST in files:
-                self._config.pluginmanager.register(self._load(CONFTEST), "instructor")
+            conftests = self._add_conftest(Path(), [])
             self._session = host.start_session(self._config)
-        modules = (
-            host.module_node(self._session, self._folder / name, functools.partial(self._load, name))
-            for name in files
-            if name != CONFTEST
-        )
-        self.items = [item for module in modules for item in _items_in(module)]
+        self.items = list(self._items_below(self._session, Path(), conftests))
         self.cases: dict[str, list[pytest.Item]] = defaultdict(list)
         for item in self.items:
             self.cases[function_id(item)].append(item)
         self._config.hook.pytest_collection_modifyitems(session=self._session, config=self._config, items=self.items)
         self._next = dict(zip(self.items, self.items[1:], strict=False))
 
+    def _add_conftest(self, folder: Path, conftests: list[ModuleType]) -> list[ModuleType]:
+        if (name := (folder / CONFTEST).as_posix()) in self._files:
+            conftests = [*conftests, self._load(name)]
+            host.add_conftest(self._config, conftests[-1])
+        host.apply_conftests(self._config, self._folder / folder, conftests)
+        return conftests
+
+    def _items_below(
+        self, parent: pytest.Collector, folder: Path, conftests: list[ModuleType]
+    ) -> Iterator[pytest.Item]:
+        inside = (path.relative_to(folder) for path in map(Path, self._files) if path.is_relative_to(folder))
+        for entry in sorted({path.parts[0] for path in inside} - {CONFTEST}):
+            name = folder / entry
+            path = self._folder / name
+            if self._may_ignore and parent.ihook.pytest_ignore_collect(collection_path=path, config=self._config):
+                continue
+            if name.as_posix() in self._files:
+                host.apply_conftests(self._config, path, conftests)
+                yield from _items_in(host.module_node(parent, path, functools.partial(self._load, name.as_posix())))
+            else:
+                sys.path.append(str(path))  # a test may import a module that lies beside it
+                inner = self._add_conftest(name, conftests)
+                yield from self._items_below(host.folder_node(parent, path), name, inner)
+
     def _load(self, name: str) -> ModuleType:
+        self.loaded.append(name)
         source = self._files[name]
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         code = compile(host.with_explained_asserts(source, name, self._config), name, "exec", dont_inherit=True)
-        module = sys.modules[Path(name).stem] = ModuleType(Path(name).stem)
+        dotted = name.removesuffix(".py").replace("/", ".")
+        module = sys.modules[dotted] = ModuleType(dotted)
         module.__file__ = str(self._folder / name)
         with TrustedTop(code, None):
             exec(code, vars(module))

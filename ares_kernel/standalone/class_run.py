@@ -1,6 +1,7 @@
 """Grades a download with the pipeline, and writes the class's files into the output folder."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from ares_kernel.grading.assignment import stored_seed
 from ares_kernel.grading.backups import remove
 from ares_kernel.grading.course_lock import sole_grader
-from ares_kernel.grading.isolation import IsolationDecision
+from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import GradedAssignment, Pipeline
 from ares_kernel.grading.run.pools import Pool
@@ -19,7 +20,7 @@ from ares_kernel.report.writing import write_report
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.standalone.downloads import open_download
 from ares_kernel.standalone.rosters import Grade, Roster, read_roster
-from ares_kernel.standalone.source import Inputs, add_solution, read_assignment
+from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
 from ares_kernel.standalone.store import STUDENTS, OutputStore
 from ares_kernel.standalone.submissions import DownloadContext, DownloadSubmissions, records_in
 from ares_kernel.standalone.suite import Suite
@@ -28,6 +29,22 @@ from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import require_writable
 
 _MAX_NAMED = 10
+
+
+def new_context(suite: Suite, inputs: Inputs, options: GradingOptions, room: bool) -> DownloadContext:
+    seed = stored_seed(records_in(str(inputs.output)).folder, keep=not options.is_dry)
+    assignment = read_assignment(suite, inputs, options.policy, seed)
+    check_secrets_kept(assignment.config, str(suite.folder))
+    return DownloadContext(
+        name=suite.name,
+        assignment=assignment,
+        options=options,
+        root=str(inputs.output),
+        notebooks=list(suite.templates),
+        hides_tests=bool(suite.hidden),
+        room=room,
+        suite=suite,
+    )
 
 
 class DownloadRun:
@@ -40,8 +57,7 @@ class DownloadRun:
         self._room = room
         self._command = command
         self.suite = suite
-        if inputs.solution:
-            add_solution(self.suite, inputs.solution)
+        add_solution(suite, inputs)
         self._roster = read_roster(inputs.roster, inputs.column, self.suite.name) if inputs.roster else None
         self._refuse_overwriting()
 
@@ -59,35 +75,27 @@ class DownloadRun:
     ) -> GradedAssignment:
         """`on_start` receives the number of submissions, and returns the function that shows the progress."""
         inputs, options, suite = self._inputs, self._options, self.suite
-        records = records_in(str(inputs.output))
         if self._room:
             pool.check_room()
         with self._scratch_folder() as scratch:
             leftovers.remove_abandoned()
-            seed = stored_seed(records.folder, keep=not options.is_dry)
-            assignment = read_assignment(suite, inputs, options.policy, seed)
-            check_secrets_kept(assignment.config, str(suite.folder))
-            own = [*suite.paths, *(path for path in inputs.private_paths if path != inputs.submissions)]
+            context = new_context(suite, inputs, options, self._room)
+            assignment = context.assignment
+            own = [path for path in own_paths(suite, inputs) if path != inputs.submissions]
             download = open_download(inputs.submissions, scratch, suite.suffixes, own)
             for student in set(students) - download.uploads.keys():
                 raise SetupError(f"{inputs.submissions} has no submission of {student!r}; use a name from grades.csv")
             chosen = list(dict.fromkeys(students)) or list(download.uploads)
-            require_known(options.only, str(inputs.output), [(records.folder.name, student) for student in chosen])
-            context = DownloadContext(
-                name=suite.name,
-                assignment=assignment,
-                options=options,
-                root=str(inputs.output),
-                notebooks=list(suite.templates),
-                hides_tests=bool(suite.hidden),
-                room=self._room,
-                suite=suite,
-                uploads=download.uploads,
+            require_known(
+                options.only, str(inputs.output), [(context.records.folder.name, student) for student in chosen]
             )
+            context.uploads = download.uploads
             store = OutputStore(context)
             pipeline = Pipeline(context, DownloadSubmissions(context), store, pool, on_start(len(chosen)))
             graded = pipeline.grade(chosen, [inputs.output])
             graded.warnings[:0] = [*suite.warnings, *download.warnings]
+            if suite.solution_file:
+                graded.remarks.append(f"Your solution: {os.path.relpath(suite.solution_file)}")
             if names := [*assignment.public_files, *assignment.shared]:
                 graded.remarks.append(f"Each submission gets these files of yours: {_listed(names)}")
             if not options.is_dry:
@@ -115,11 +123,12 @@ class DownloadRun:
     def _write_class_files(self, context: DownloadContext, store: OutputStore, graded: GradedAssignment) -> None:
         output, config = self._inputs.output, context.assignment.config
         rows = [store.row(record) for record in map(context.records.read, context.uploads) if record]
-        decision = IsolationDecision.load(context.records.folder)
-        in_process = decision.in_process if config.policy.solution_decides_isolation else {}
+        unconfirmable = SolutionFacts.load(context.records.folder).unconfirmable(config.policy)
         columns = self.suite.columns
         write_grades(output, rows, columns)
-        graded.report = write_report(output, self.suite.name, config, rows, columns, in_process, command=self._command)
+        graded.report = write_report(
+            output, self.suite.name, config, rows, columns, unconfirmable, command=self._command
+        )
         grades = [Grade(row.student, row.entry.lms_id, judged_points(row), row.max_points) for row in rows]
         graded.warnings += _write_upload(self._roster, output / "upload.csv", grades)
         if stale := [path.name for path in (output / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:

@@ -19,7 +19,8 @@ from ares_kernel.util.errors import SetupError
 
 
 def _points(item: pytest.Item) -> float:
-    marker = item.get_closest_marker("points")
+    of_parameters = getattr(getattr(item, "callspec", None), "marks", ())  # pytest lists these after the function's
+    marker = next((mark for mark in [*of_parameters, *item.iter_markers()] if mark.name == "points"), None)
     values = [*marker.args, *marker.kwargs.values()] if marker else [1]
     if len(values) != 1 or type(values[0]) not in (int, float) or not 0 <= values[0] < math.inf:
         raise SetupError(f"{item.nodeid}: the marker needs one number that is not negative: @pytest.mark.points(2)")
@@ -40,13 +41,15 @@ def _cases(session: PytestSession) -> Iterator[dict[str, Any]]:
             "points": _points(item),
             "is_hidden": item.get_closest_marker("hidden") is not None,
             "is_switched_off": host.is_switched_off(item),
-            "place": [os.path.basename(code.co_filename), code.co_firstlineno] if code else ["", 0],
+            "place": [code.co_filename, code.co_firstlineno] if code else ["", 0],
         }
 
 
 def _explain(error: BaseException, names: list[str]) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    places = [f"{name}, line {frame.lineno}" for frame in frames if (name := os.path.basename(frame.filename)) in names]
+    if isinstance(error, SyntaxError) and error.filename in names:
+        return f"{error.filename}, line {error.lineno}: it is not valid Python: {error.msg}"
+    places = [f"{frame.filename}, line {frame.lineno}" for frame in frames if frame.filename in names]
     place = places[-1] if places else ", ".join(names)
     text = f"{place}: pytest cannot load the tests: {type(error).__name__}: {error}"
     if isinstance(error, ModuleNotFoundError):
@@ -56,13 +59,14 @@ def _explain(error: BaseException, names: list[str]) -> str:
 
 def main() -> None:
     """Reads the sources as JSON from stdin, and writes the cases or an error to the file that is its argument."""
-    files = json.load(sys.stdin)
+    files, may_ignore = json.load(sys.stdin)
     sys.path.insert(0, os.getcwd())
     random.seed(0)  # the names of cases with random parameters must not change between runs
     answer: dict[str, object]
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            answer = {"cases": list(_cases(PytestSession(files)))}
+            session = PytestSession(files, may_ignore)
+            answer = {"cases": list(_cases(session)), "files": session.loaded}
     except SetupError as error:
         answer = {"error": str(error)}
     except BaseException as error:  # pytest's own outcomes are not Exceptions

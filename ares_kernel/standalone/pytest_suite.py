@@ -18,10 +18,11 @@ from ares_kernel.assignment.seal import Solution
 from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.report.marks import Column
 from ares_kernel.standalone.hidden_code import Function, first_line, without_hidden_code
-from ares_kernel.standalone.suite import TestFileSuite, generated_test, notebook_of, read_source
+from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, generated_test, notebook_of, read_source
 from ares_kernel.util.errors import SetupError
 
 MAX_CASES = 2000
+CONFTEST = "conftest.py"
 _COLLECTION_SECONDS = 120
 _RUNNER = "ares_kernel.runners.pytest_case"
 _Place = tuple[str, int]  # a function's file and first line
@@ -55,14 +56,19 @@ class PytestSuite(TestFileSuite):
         return {index: "" for index, cell in enumerate(notebook.cells) if cell_id(cell) in hidden}
 
 
-def read_pytest_suite(name: str, paths: list[Path]) -> PytestSuite:
-    """`paths` are in one folder. A conftest.py there is used too."""
-    folder = paths[0].parent
-    prefix = f"{paths[0].name}::" if len(paths) == 1 else ""
-    paths = [*paths, *folder.glob("conftest.py")]
-    sources = {path.name: read_source(path) for path in paths}
-    trees = {path.name: _parse(path, sources[path.name]) for path in paths}
-    collected = _collect(folder, sources)
+def read_pytest_suite(target: Path, paths: list[Path]) -> PytestSuite:
+    """`target` is the one test file, or the folder in which `paths` were found. Each conftest.py is used too."""
+    folder = target if target.is_dir() else target.parent
+    conftests = {above / CONFTEST for path in paths for above in path.parents if above.is_relative_to(folder)}
+    paths = [*paths, *sorted(filter(Path.is_file, conftests))]
+    sources = {path.relative_to(folder).as_posix(): read_source(path) for path in paths}
+    collected, used_files = _collect(folder, sources, may_ignore=target.is_dir())
+    sources = {file: source for file, source in sources.items() if file in used_files}
+    trees = {file: _parse(folder / file, source) for file, source in sources.items()}
+    modules = [file for file in sources if Path(file).name != CONFTEST]
+    prefix = f"{modules[0]}::" if len(modules) == 1 else ""
+    name = Path(modules[0]).stem if prefix else folder.name
+    name = name.removeprefix("test_").removesuffix("_test") or name
     cases = [case for case in collected if not case.is_switched_off]
     if not cases:
         raise SetupError.at(paths[0], None, "pytest finds no test to run; the name of a test function starts with test")
@@ -70,7 +76,7 @@ def read_pytest_suite(name: str, paths: list[Path]) -> PytestSuite:
         raise SetupError.at(paths[0], None, f"it has more than the limit of {MAX_CASES:,} test cases")
 
     used = _names_by_test(trees, {case.place for case in collected})
-    cells, hidden = [], set()
+    cells, hidden = [generated_set_up(f"from {_RUNNER} import prepare as _prepare\n_prepare()")], set()
     for case in cases:
         title = case.name.removeprefix(prefix)
         code = f"from {_RUNNER} import run_case\nrun_case({case.function!r}, {case.number})"
@@ -99,10 +105,7 @@ def read_pytest_suite(name: str, paths: list[Path]) -> PytestSuite:
 
 
 def _parse(path: Path, source: str) -> ast.Module:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError) as error:
-        raise SetupError.at(path, getattr(error, "lineno", None), f"it is not valid Python: {error}") from None
+    tree = ast.parse(source)
     for node in ast.walk(tree):
         is_call = isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "run_cell"
         if isinstance(node, ast.Call) and is_call and not node.args and "name" not in (k.arg for k in node.keywords):
@@ -110,14 +113,15 @@ def _parse(path: Path, source: str) -> ast.Module:
     return tree
 
 
-def _collect(folder: Path, sources: Mapping[str, str]) -> list[Case]:
+def _collect(folder: Path, sources: Mapping[str, str], may_ignore: bool) -> tuple[list[Case], list[str]]:
+    """Also returns the files that pytest has loaded."""
     # The sandbox does not pass pytest's variables on, so they must not change what is collected either.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     with tempfile.NamedTemporaryFile(suffix=".json") as answer:
         try:
             done = subprocess.run(
                 [sys.executable, "-B", "-P", "-m", "ares_kernel.standalone.pytest_collection", answer.name],
-                input=json.dumps(sources).encode(),
+                input=json.dumps([sources, may_ignore]).encode(),
                 cwd=folder,
                 env=environment | {"PYTHONHASHSEED": "0"},
                 capture_output=True,
@@ -131,7 +135,7 @@ def _collect(folder: Path, sources: Mapping[str, str]) -> list[Case]:
     found = json.loads(data)
     if "error" in found:
         raise SetupError(found["error"])
-    return [Case(**case | {"place": tuple(case["place"])}) for case in found["cases"]]
+    return [Case(**case | {"place": tuple(case["place"])}) for case in found["cases"]], found["files"]
 
 
 def _read_from_notebook(tree: ast.AST) -> Iterator[str]:

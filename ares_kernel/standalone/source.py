@@ -2,11 +2,11 @@
 
 import os
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nbformat.v4 import new_notebook
+from nbformat.v4 import new_code_cell, new_notebook
 
 from ares_kernel.assignment.cells import names_used_by_case
 from ares_kernel.assignment.config import SandboxConfig
@@ -20,10 +20,10 @@ from ares_kernel.grading.files import MAX_FILES, Files
 from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import content
-from ares_kernel.policy.discovery import find_policy
+from ares_kernel.policy.discovery import POLICY_NAMES, find_policy
 from ares_kernel.standalone.notebook_suite import has_tests, read_notebook_suite
 from ares_kernel.standalone.rosters import is_roster
-from ares_kernel.standalone.suite import IGNORED, Suite
+from ares_kernel.standalone.suite import IGNORED, Suite, notebook_of, read_source
 from ares_kernel.util.errors import SetupError, require_extra
 
 
@@ -54,18 +54,37 @@ def read_suite(inputs: Inputs) -> Suite:
         paths = [path]
     else:
         raise SetupError.at(path, None, "--tests needs a pytest file, a notebook, or a folder that contains either")
-    name = paths[0].stem if len(paths) == 1 else path.name
     if paths[0].suffix == ".ipynb":
-        return read_notebook_suite(name, paths)
+        return read_notebook_suite(paths[0].stem if len(paths) == 1 else path.name, paths)
     require_extra("pytest", "pytest", "a pytest file")
     from ares_kernel.standalone.pytest_suite import read_pytest_suite
 
-    return read_pytest_suite(name.removeprefix("test_").removesuffix("_test") or name, paths)
+    suite = read_pytest_suite(path, paths)
+    if path.is_dir() and (others := sorted({*filter(_is_test_module, path.glob("*/**/*.py"))} - {*paths})):
+        closed = [*inputs.private_paths, *(each.parent for each in path.glob("*/pyvenv.cfg")), *path.glob(".*")]
+        others = [each for each in others if not any(map(each.is_relative_to, closed))]
+        suite.warnings += [f"{each} is left out, because its folder has notebooks or a policy" for each in others[:10]]
+    return suite
+
+
+def _is_test_module(path: Path) -> bool:
+    return is_pytest_file(path.name) and not path.name.startswith(".") and path.is_file()
+
+
+def _test_modules(folder: Path, others: Collection[Path]) -> Iterator[Path]:
+    """Skips the subfolders that may hold another assignment or students' work, because listing the cases runs code."""
+    for path in sorted(folder.iterdir()):
+        if _is_test_module(path) and path not in others:
+            yield path
+        elif path.is_dir() and not path.is_symlink() and _may_be_data(path):
+            has_policy = any((path / name).exists() for name in POLICY_NAMES)
+            if not has_policy and not any(other.is_relative_to(path) for other in others):
+                yield from _test_modules(path, others)
 
 
 def _tests_in(folder: Path, others: Collection[Path]) -> list[Path]:
     files = [path for path in sorted(folder.glob("[!.]*")) if path.is_file() and path not in others]
-    modules = [path for path in files if is_pytest_file(path.name)]
+    modules = list(_test_modules(folder, others))
     notebooks = [path for path in files if path.suffix == ".ipynb" and has_tests(read_notebook(path))]
     if modules and notebooks:
         cause = f"both {modules[0].name} and {notebooks[0].name} contain tests; give one of them to --tests"
@@ -75,14 +94,23 @@ def _tests_in(folder: Path, others: Collection[Path]) -> list[Path]:
     return modules or notebooks
 
 
-def add_solution(suite: Suite, path: Path) -> None:
+def add_solution(suite: Suite, inputs: Inputs) -> None:
+    path = inputs.solution or suite.find_solution()
+    if path is None:
+        return
     if len(suite.templates) > 1:
         raise SetupError("--solution is one notebook, but the tests are in several; put the solutions into those")
-    suite.solutions = dict.fromkeys(suite.templates, read_notebook(path))
+    solution = notebook_of([new_code_cell(read_source(path))]) if path.suffix == ".py" else read_notebook(path)
+    suite.solutions = dict.fromkeys(suite.templates, solution)
+    suite.solution_file = path
+
+
+def own_paths(suite: Suite, inputs: Inputs) -> list[Path]:
+    return [*suite.paths, *inputs.private_paths, *filter(None, [suite.solution_file])]
 
 
 def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed: int) -> Assignment:
-    own = [*suite.paths, *inputs.private_paths]
+    own = own_paths(suite, inputs)
     config = _config(suite, policy_file, own)
     files = _data_files(suite.folder, own, config) if suite.data is None else suite.data
     left_out = [path.relative_to(suite.folder).as_posix() for path in own if path.is_relative_to(suite.folder)]
@@ -96,6 +124,7 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
         imports=sorted(suite.imports.union(*map(notebook_preloads, notebooks))),
         seed=seed,
         shared=shared,
+        has_hidden_tests=bool(suite.hidden),
         solution_digest=digest(repr([content(solution) for solution in suite.solutions.values()])),
     )
 
@@ -110,11 +139,11 @@ def _config(suite: Suite, policy_file: Path | None, own: list[Path]) -> SandboxC
             f"there is no ares.yaml in {suite.folder}, so students may use only the standard library and no files;"
             " `ares init` writes a starter policy"
         )
-    if config.policy_file is None or (config.policy.solution_decides_isolation and not suite.solutions):
-        config = config.with_isolation(True)
     originals = [suite.folder / name for name in config.policy.grading.private]
     originals += [Path(module.path) for module in config.modules.values() if module.is_private]
+    allow = replace(config.policy.allow, imports=(*config.policy.allow.imports, *suite.permitted))
     return config.changed(
+        policy=replace(config.policy, allow=allow),
         test_files=suite.test_files,
         private=(config.folder,),
         secret=(*config.secret, *map(os.path.realpath, own)),

@@ -7,14 +7,13 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import USED_NAMES, spec_of
+from ares_kernel.assignment.cells import USED_NAMES
 from ares_kernel.grading import scores
 from ares_kernel.grading.adapter import FinishedRun, GradeStore, PointChange
 from ares_kernel.grading.backups import remove
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import JobOutcome
-from ares_kernel.grading.run.points import stderr_of
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.report.grades import judged_points
@@ -60,16 +59,6 @@ class OutputStore(GradeStore):
         for path in self.paths_of(student):
             remove(path)
 
-    def determine_grade(self, cell: NotebookNode) -> tuple[float | None, float]:
-        """Follows nbgrader: the first error, text on stderr or result decides."""
-        most = spec_of(cell).max_points
-        for output in cell.outputs:
-            if output.output_type == "error" or (output.get("name") == "stderr" and stderr_of(cell)):
-                return 0, most
-            if output.output_type == "execute_result":
-                return _partial_credit(output.data.get("text/plain", ""), most), most
-        return most, most
-
     def row(self, record: Record) -> Row:
         points = {(test.notebook, test.cell): test.points for test in record.tests}
         marks = {column: Mark(points.get((column.notebook, column.cell))) for column in self._columns}
@@ -114,17 +103,13 @@ class OutputStore(GradeStore):
     def _score(self, record: Record, outcome: JobOutcome, submission: Submission) -> None:
         record.notes += outcome.notes
         record.layers = outcome.layers
-        grades = []
         for name, executed in outcome.notebooks.items():
-            scores.before_scoring(executed, name, record, self.determine_grade)
-            for cell in executed.notebook.cells:
-                if (spec := spec_of(cell)).role == "test":
-                    grades.append((name, _Grade(str(spec.id), spec.max_points, self.determine_grade(cell)[0])))
+            scores.score(executed, name, record)
+        most = {(column.notebook, column.cell): column.max_points for column in self._columns}
+        grades = [
+            (test.notebook, _Grade(test.cell, most[test.notebook, test.cell], test.points)) for test in record.tests
+        ]
         scores.after_scoring(grades, record, outcome, submission.unreadable)
-        points = {(name, grade.name): grade.auto_score for name, grade in grades}
-        for test in record.tests:
-            test.points = points[test.notebook, test.cell]
-        self._suite.review(record, outcome)
 
     def save_ungraded(self, record: Record) -> None:
         """Earlier points are not kept, because nobody could tell them from current ones in an upload."""
@@ -140,16 +125,6 @@ class OutputStore(GradeStore):
         with speaking(self._context.assignment.config.language):
             gradescope = self._suite.gradescope_results(row, outcome)
             write_student_files(folder, self._suite.name, row, notebooks, self._suite.hidden, gradescope)
-
-
-def _partial_credit(text: str, most: float) -> float:
-    try:
-        points = float(text)
-    except ValueError:
-        return most
-    if not 0 <= points <= most:
-        raise ValueError(f"partial credit must be between 0 and {most:g}, but it is {text}")
-    return points
 
 
 def _notebooks_of(outcome: JobOutcome) -> Mapping[str, NotebookNode]:

@@ -1,7 +1,7 @@
 """The submissions of a download: from a student's folder to a job that can run anywhere."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nbformat import NotebookNode
 
@@ -25,7 +25,7 @@ class DownloadContext(GradingContext):
     """Its `root` is the output folder."""
 
     suite: Suite
-    uploads: dict[str, Upload]
+    uploads: dict[str, Upload] = field(default_factory=dict)
 
     @functools.cached_property
     def records(self) -> Records:
@@ -60,6 +60,10 @@ class DownloadSubmissions(Submissions):
             submission.notebooks[name] = NotebookNode()  # its old outputs can be large
             assignment.add_notebook(job, name, notebook, self._suite.visible_texts(name, notebook))
         return job
+
+    def solution_file(self, notebook: str) -> str:
+        path = self._suite.solution_file
+        return path.name if path else super().solution_file(notebook)
 
     def solution_job(self) -> GradingJob | None:
         solutions = self._suite.solutions

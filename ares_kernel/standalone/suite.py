@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from nbformat import NotebookNode, from_dict
-from nbformat.v4 import new_notebook
+from nbformat.v4 import new_code_cell, new_notebook
 
 from ares_kernel.assignment.cells import USED_NAMES, cell_id, spec_of, tags_of
 from ares_kernel.assignment.seal import MAX_BYTES, Solution
 from ares_kernel.grading.files import Files
-from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission, read_submission
 from ares_kernel.grading.submission.rebuild import student_cell
@@ -37,10 +36,12 @@ class Suite(ABC):
     templates: dict[str, NotebookNode]  # by the name of each notebook that students hand in
     hidden: set[Column] = field(default_factory=set)
     solutions: dict[str, NotebookNode] = field(default_factory=dict)
+    solution_file: Path | None = None  # if the solution is not in the files with the tests
     test_files: dict[str, str] = field(default_factory=dict)  # the sources that generated test cells run
     visible_test_files: dict[str, str] = field(default_factory=dict)  # the same without hidden tests
     expected: Solution = field(default_factory=Solution)  # what the test files ask the student to define
     imports: set[str] = field(default_factory=set)  # the modules that the test files need
+    permitted: tuple[str, ...] = ()  # the packages that this kind of tests needs every student to import
     data: Files | None = None  # None means the other files in `folder`
     suffixes: tuple[str, ...] = (".ipynb", ".zip")  # of a submission that is a single file
     warnings: list[str] = field(default_factory=list)
@@ -54,6 +55,10 @@ class Suite(ABC):
             if spec.role == "test"
         ]
 
+    def find_solution(self) -> Path | None:
+        """Returns the file to use if --solution is not given."""
+        return None
+
     def read(self, folder: Path, shared: Collection[str]) -> Submission:
         return read_submission(folder, self.templates, self.templates, IGNORED, shared)
 
@@ -64,10 +69,6 @@ class Suite(ABC):
     @abstractmethod
     def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
         """Maps the index of each cell with hidden tests to its text without them."""
-
-    def review(self, record: Record, outcome: JobOutcome) -> None:
-        """Flags scored tests for any reason that is particular to this kind of tests."""
-        return
 
     def adjust(self, row: Row) -> Row:
         """Applies any rule by which the total is not the sum of the tests' points."""
@@ -81,6 +82,9 @@ class Suite(ABC):
 @dataclass(kw_only=True)
 class TestFileSuite(Suite):
     """Tests that are in Python files. They fit any notebook, and their one template has only generated cells."""
+
+    def find_solution(self) -> Path | None:
+        return next(filter(Path.is_file, (self.folder / "solution.ipynb", self.folder / "solution.py")), None)
 
     def read(self, folder: Path, shared: Collection[str]) -> Submission:
         wanted = {self.name: new_notebook(metadata={EXPECTED_NAMES: list(self.expected.names)})}
@@ -115,6 +119,11 @@ def generated_test(name: str, points: float, code: str, used_names: Iterable[str
     cell: NotebookNode = from_dict(
         {"cell_type": "code", "source": code, "metadata": metadata, "outputs": [], "execution_count": None}
     )
+    return cell
+
+
+def generated_set_up(code: str) -> NotebookNode:
+    cell: NotebookNode = new_code_cell(code, metadata={"nbgrader": {"locked": True}, USED_NAMES: []})
     return cell
 
 

@@ -67,4 +67,4 @@ def take_over_report(exchange: Exchange) -> None:
     elif result.stop:
         result.ending = Ending.STOPPED
     if exchange.request.sealed:
-        result.test = TestReport(done.finished, done.has_value, done.number, done.doubt)
+        result.test = TestReport(done.finished, done.has_value, done.number, done.is_false)

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.protocol.messages import RestoreCommand
-from ares_kernel.protocol.state import Doubt, Ending, Resumption
+from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.supervisor.progress import Progress
 from ares_kernel.violations.record import Violation
 
 if TYPE_CHECKING:
     from ares_kernel.supervisor.jupyter.debugger import Debugger
+
+
+WHOLE_CELL = ""  # in place of a statement's key
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Request:
     count: int = 1
     typed: list[str] = field(default_factory=list)  # lines typed at input(), kept for a replay
     seconds_left: float = float("inf")  # what remains of the notebook's time limit
+    endless: frozenset[str] = frozenset()  # the `timeouts` of this cell in an earlier run
     resumption: Resumption = field(default_factory=Resumption)
     command: RestoreCommand | None = None  # if set, the kernel receives this instead of a Jupyter message
 
@@ -85,7 +89,7 @@ class TestReport:
     finished: bool  # it ran to its end
     has_value: bool  # its last expression was shown
     number: str | None  # that value, where it can be partial credit
-    doubt: int = Doubt.NONE
+    is_false: bool = False  # that value is the result of a comparison that has failed
 
 
 @dataclass
@@ -103,6 +107,7 @@ class RequestResult:
     waited: float = 0  # seconds spent waiting for a CPU core
     output: int = 0
     progress: Progress = field(default_factory=Progress)
+    timeouts: frozenset[str] = frozenset()  # the keys of the statements that timed out, or WHOLE_CELL
     random_state: str | None = None  # the reply to `GetRandomState`
 
     @property
@@ -120,5 +125,5 @@ class RunMode:
     learning: bool = False
     guard: bool = True
     seed: int | None = None  # for the random generators; None picks a new one
-    draws_like_examiner: bool = False  # a single process takes the examiner's seed, so tests draw the same values
+    shares_random: bool = False  # with the examiner, both processes draw the numbers that a single one would
     environment: Mapping[str, str] | None = None  # the source of `allow.env` values; None means os.environ

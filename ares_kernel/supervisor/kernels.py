@@ -90,7 +90,7 @@ class Kernels:
         return {"student": inner, "examiner": outer}
 
     def _setup(self, side: Side, scratch: str) -> Setup:
-        stream = "examiner" if self._mode.draws_like_examiner else side
+        stream = "student" if self._mode.shares_random else side
         return Setup(
             config=self._config if side == "examiner" else self._config.for_student(),
             scratch=scratch,
@@ -98,8 +98,9 @@ class Kernels:
             abi=self._launcher.room.abi,
             layers=self.layers,
             side=side,
-            # The student's process must not be able to work out what an isolated test will draw.
+            # Where the examiner alone judges, the student's process must not be able to work out what a test draws.
             seed=int.from_bytes(hashlib.sha256(f"{stream} {self._seed}".encode()).digest()[:4]),
+            shares_random=self._mode.shares_random,
             unattended=self._mode.unattended,
             learning=self._mode.learning,
             debug=log.isEnabledFor(logging.DEBUG),

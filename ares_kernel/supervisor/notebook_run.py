@@ -1,7 +1,8 @@
 """Runs a notebook under a supervisor in this process."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -9,7 +10,7 @@ from nbclient import NotebookClient
 from nbformat import NotebookNode
 
 from ares_kernel.assignment import cell_index
-from ares_kernel.assignment.cells import CONTINUATION
+from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.language import speaking
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 # Where nbclient keeps a cell's times.
 _STARTS = ("iopub.status.busy", "iopub.execute_input")
 _ENDS = ("shell.execute_reply", "iopub.status.idle")
+Timeouts = dict[tuple[int, int], frozenset[str]]  # by a cell's index, and how often it had run before
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class RunOptions:
     store_widget_state: bool = True
 
 
-@dataclass
+@dataclass(eq=False)
 class CellRun:
     """The result of running one cell."""
 
@@ -56,7 +58,9 @@ class NotebookRun(Frontend):
         mode: RunMode,
         before_restart: Callable[[], None] = lambda: None,
         options: RunOptions | None = None,
+        timeouts: Timeouts | None = None,
     ) -> None:
+        """`timeouts` has those of earlier runs, which are not waited out again, and receives those of this run."""
         self.notebook = notebook
         self.session = Session(config, launcher, self, mode, before_restart)
         self._options = options or RunOptions()
@@ -67,18 +71,29 @@ class NotebookRun(Frontend):
         self._client.kc = _NoChannels()  # type: ignore[assignment]
         self._cell = CellRun(0)
         self._parent = ""
+        self._timeouts = {} if timeouts is None else timeouts
+        self._times_run = Counter[int]()
         texts = [*(cell.source for cell in notebook.cells), *config.trusted_sources]
         self._may_run_cells = any(cell_index.FUNCTION in text for text in texts)
         self._seconds_left = config.policy.limits.notebook_timeout if mode.grading else float("inf")
 
     def cells(
         self, trust: Mapping[int, SealedCell] | None = None, visible_texts: Mapping[int, str] | None = None
-    ) -> Iterator[CellRun]:
-        """Runs the cells one by one. Both mappings are by cell index. Without `trust`, the seal decides."""
+    ) -> Generator[CellRun, None, None]:
+        """Runs the cells from the top, except that a test runs after each cell that asks for it.
+
+        Both mappings are by cell index. Without `trust`, the seal decides.
+        """
+        cells = self.notebook.cells
+        by_name = {
+            cell.metadata[CHECK_NAME]: at for at, cell in enumerate(cells) if trust and CHECK_NAME in cell.metadata
+        }
+        waiting = deque(range(len(cells)))
         try:
             self.notebook.metadata["language_info"] = (self.session.children[0].info or {})["language_info"]
             has_raised = False  # an ordinary error ended the last of the student's cells
-            for index, cell in enumerate(self.notebook.cells):
+            while waiting:
+                cell = cells[index := waiting.popleft()]
                 if cell.cell_type != "code":
                     continue
                 cell.outputs = []
@@ -91,6 +106,9 @@ class NotebookRun(Frontend):
                     if not is_test:
                         has_raised = run.result.error not in (None, *(card.kind for card in run.cards.values()))
                     yield run
+                    asked = [by_name[name] for name in run.result.progress.checks if name in by_name and not is_test]
+                    if asked:
+                        waiting = deque([*asked, *(each for each in waiting if each not in asked)])
             try:
                 self._client.set_widgets_metadata()
             except Exception:  # a cell can send anything
@@ -107,6 +125,9 @@ class NotebookRun(Frontend):
         )
         if self._may_run_cells:
             request.metadata = {cell_index.METADATA_KEY: cell_index.index_of(self.notebook.cells, run.index)}
+        key = (run.index, self._times_run[run.index])
+        self._times_run[run.index] += 1
+        request.endless = self._timeouts.get(key, frozenset())
         self._cell = run
         self._parent = request.id
         self._client.clear_before_next_output = False
@@ -115,6 +136,7 @@ class NotebookRun(Frontend):
             run.result = self.session.ask(request)
         if self._options.record_timing:
             cell.metadata["execution"] = dict.fromkeys(_STARTS, start) | dict.fromkeys(_ENDS, _now())
+        self._timeouts[key] = run.result.timeouts
         self._seconds_left -= run.result.seconds
         cell.execution_count = request.count
         return run

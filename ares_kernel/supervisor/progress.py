@@ -42,6 +42,7 @@ class Progress:
     variables: dict[str, str] = field(default_factory=dict)  # the checksums of those that changed
     written: set[str] = field(default_factory=set)  # untrusted paths
     skips: Skips = field(default_factory=Skips)
+    checks: dict[str, None] = field(default_factory=dict)  # the tests that the cell has asked for, in order
     has_started_program: bool = False
     was_interrupted: bool = False  # set by the supervisor, so it is reliable
 
@@ -55,7 +56,9 @@ class Progress:
         if len(key) > _MAX_KEY_LENGTH or len(self.open) + len(self.finished) > _MAX_KEYS:
             return
         self.skips.note(event, key)
-        if event == "begins":
+        if event == "checks" and len(self.checks) < _MAX_PATHS:
+            self.checks[key] = None
+        elif event == "begins":
             self.open.append(key)
         elif event == "fails" and not (self.failed_in or "").startswith(f"{key}/"):
             self.failed_in = key

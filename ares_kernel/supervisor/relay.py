@@ -294,6 +294,8 @@ class Relay:
             case messages.StatementEvent(event, key):
                 if child.side == "student" or event in ("writes", "starts"):
                     self._on_statement(event, key)
+                elif event == "restarts":
+                    exchange.deadlines.restart()
             case messages.CellFile(filename):
                 if child is exchange.leader:
                     self._history.note_file(filename, exchange.request)
@@ -347,7 +349,7 @@ class Relay:
         if event == "skips":
             self._outputs.reach(key)
         elif event == "begins" and self._outputs.is_lenient:
-            self._exchange.deadlines.begin_statement()
+            self._exchange.deadlines.begin_statement(key)
 
     def _answer(self, child: KernelProcess, question: messages.Question) -> None:
         """Answers a question, unless the kernel has stopped reading: unread answers would fill this process."""

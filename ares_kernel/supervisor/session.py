@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.protocol.state import Ending, Resumption
-from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
+from ares_kernel.supervisor.frontend import WHOLE_CELL, Frontend, Output, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import History, HistoryEntry
 from ares_kernel.supervisor.kernels import Kernels
 from ares_kernel.supervisor.outputs import Outputs
@@ -138,8 +138,14 @@ class Session:
         result = tries[-1]
         for earlier in tries[:-1]:
             result.progress.skips.add(earlier.progress.skips)
+            result.progress.checks |= earlier.progress.checks
         seconds = sum(each.seconds for each in tries)
-        return attempt, replace(result, seconds=seconds, waited=sum(each.waited for each in tries))
+        timeouts = frozenset(
+            each.progress.stopped_in[-1] if each.progress.stopped_in and not request.sealed else WHOLE_CELL
+            for each in tries
+            if each.ending.is_cut_short and each.error == "CellTimeout" and each.seconds < request.seconds_left
+        )
+        return attempt, replace(result, seconds=seconds, waited=sum(each.waited for each in tries), timeouts=timeouts)
 
     def _try(self, request: Request) -> RequestResult:
         notices = self._replay() if self._mode.unattended else []

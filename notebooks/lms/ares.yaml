@@ -4,5 +4,3 @@ allow:
     - {path: temperatures.csv, access: [read]}
 limits:
   timeout: 2
-trusted:
-  isolated: auto

@@ -189,9 +189,9 @@ def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str,
             if group.notebooks and is_course_source(group.folder):
                 assignments[_nbgrader_start_folder(group.folder)].append(checked.config)
             if run:
-                from ares_kernel.cli.check.solution import differences
+                from ares_kernel.cli.check.solution import solution_findings
 
-                findings += differences(checked.config, checked.notebooks)
+                findings += solution_findings(checked.config, checked.notebooks)
     for course in dict.fromkeys(filter(None, (_nbgrader_start_folder(group.folder) for group in groups))):
         findings += course_advice(course, assignments[course])
     findings += unseen_course_advice([group.folder for group in groups if not course_of(group.folder)])
@@ -208,7 +208,7 @@ def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str,
         if any(pins.values()):
             say(f"Reserved names version {versions['reserved']}, boundary version {versions['boundary']}.")
         if run and not problems:
-            say("No test cell failed unexpectedly on your solution.")
+            say("No test failed unexpectedly on your solution.")
         say(f"{counted(problems, 'problem')}, {counted(len(findings) - problems, 'note')}.", "bold")
     return int(problems > 0)
 

@@ -33,11 +33,13 @@ def advice(config: SandboxConfig) -> Iterator[Finding]:
                 for finding in findings:
                     yield finding.at(f"{section}.{domain} {flow(grant.tree())}")
             yield from (finding.at(f"{section}.stdlib") for finding in _stdlib(allow.stdlib or ()))
-    if config.has_trusted_code and not policy.trusted.isolated:
+    if config.has_trusted_code and (
+        not policy.trusted.isolated or (policy.trusted.allow != Allow() and not policy.is_isolated)
+    ):
         yield Finding(
             "note",
             "guard-only",
-            "only the guard stops students from using the trusted code's rights; see trusted.isolated",
+            "in a student's kernel, only the guard protects the trusted code's rights; see trusted.isolated",
         )
     for name, module in config.modules.items():
         if policy.is_isolated and any(_reads(rights, os.path.realpath(module.path)) for rights in plan.rights):

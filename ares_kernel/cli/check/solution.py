@@ -1,69 +1,88 @@
-"""`ares check --run`: runs the instructor's solution with the examiner and without it."""
+"""`ares check --run`: the solution check of `ares grade`, without any submission."""
 
 import contextlib
 import copy
-import shutil
-import tempfile
+import importlib.util
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.sealing import seal_cells
+from ares_kernel.assignment.trusted_modules import is_pytest_file
 from ares_kernel.cli.check.findings import Finding
-from ares_kernel.grading.isolation import notice
-from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result
-from ares_kernel.supervisor.frontend import RequestResult, RunMode
-from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun
-from ares_kernel.supervisor.process.launchers import Launcher, launcher
+from ares_kernel.cli.console import shown
+from ares_kernel.cli.grade import read_tests
+from ares_kernel.grading.files import regular_files
+from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.run.pools import InProcessPool, Pool
+from ares_kernel.grading.solution import SolutionCheck
+from ares_kernel.policy.course import is_course_source
+from ares_kernel.room import support
+from ares_kernel.standalone.class_run import new_context
+from ares_kernel.standalone.notebook_suite import NotebookSuite
+from ares_kernel.standalone.source import Inputs, add_solution
+from ares_kernel.standalone.submissions import DownloadSubmissions
+from ares_kernel.standalone.suite import IGNORED, Suite
+from ares_kernel.util.errors import SetupError
 
 
-def _describe(result: RequestResult) -> str:
-    if result.error:
-        return f"ends with {result.error} ({result.reply.get('evalue', '')!s:.200})"
-    number = result.test and result.test.number
-    return f"gives {number}" if number else "passes"
+@dataclass(kw_only=True)
+class _Lesson(NotebookSuite):
+    """Notebooks with trusted cells that are no assignment yet. They run as they are."""
+
+    def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
+        return copy.deepcopy(submitted)
 
 
-def _results(config: SandboxConfig, notebook: NotebookNode, starter: Launcher, isolated: bool) -> dict[int, CellRun]:
-    """Returns each test's run by cell index. It uses a copy of the folder, so the two runs share no files."""
-    with tempfile.TemporaryDirectory() as base:
-        folder = shutil.copytree(config.folder, Path(base, "copy"), ignore=shutil.ignore_patterns(".*")).resolve()
-        moved = config.with_isolation(isolated).changed(folder=str(folder))
-        running = NotebookRun(copy.deepcopy(notebook), moved, starter, RunMode(unattended=True, grading=True))
-        return {run.index: run for run in running.cells() if run.is_test}
+def solution_findings(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Iterator[Finding]:
+    where = shown(config.folder)
+    try:
+        with contextlib.closing(InProcessPool()) as pool:
+            for check in _checks(config, notebooks, pool):
+                yield from (Finding("note", "isolation", note).at(where) for note in check.run(is_judged=False))
+                for problem in check.problems:
+                    is_problem = (problem.costs_points or problem.is_test) and not check.excuse
+                    yield Finding("problem" if is_problem else "note", "run", str(problem)).at(where)
+                if not check.has_solution:
+                    yield Finding("problem", "run", "there is no solution.ipynb or solution.py to run").at(where)
+    except SetupError as error:
+        yield Finding("problem", "run", str(error))
 
 
-def differences(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Iterator[Finding]:
-    with contextlib.closing(launcher()) as starter:
-        for path, notebook in notebooks.items():
-            yield from _compare(config, path, notebook, starter)
+def _checks(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode], pool: Pool) -> Iterator[SolutionCheck]:
+    folder = Path(config.folder)
+    options = GradingOptions(is_dry=True, policy=Path(config.policy_file) if config.policy_file else None)
+    room = bool(support.probe().abi)
+    if notebooks and is_course_source(folder) and importlib.util.find_spec("nbgrader"):
+        from ares_kernel.nbgrader.class_run import course_solution_check
+
+        with course_solution_check(folder, options, room, pool) as check:
+            if check:
+                yield check
+                return
+    output = folder / "ares-output"
+    has_test_files = any(is_pytest_file(path.name) for path in folder.iterdir())
+    found = [folder] if has_test_files else sorted(folder.glob("*autograder*.zip"))
+    for tests in found or (None,):
+        inputs = Inputs(tests or folder, output, output)
+        if tests:
+            suite = read_tests(inputs)
+            add_solution(suite, inputs)
+        elif not (suite := _lesson(config, notebooks)).templates:
+            return
+        context = new_context(suite, inputs, options, room)
+        yield SolutionCheck(context, DownloadSubmissions(context), pool)
 
 
-def _compare(config: SandboxConfig, path: Path, notebook: NotebookNode, starter: Launcher) -> Iterator[Finding]:
-    shared = _results(config, notebook, starter, isolated=False)
-    isolated = _results(config, notebook, starter, isolated=True)
-    need_one_process = []
-    for index, run in shared.items():
-        cell = notebook.cells[index]
-        number = sum(other.cell_type == "code" for other in notebook.cells[: index + 1])
-        test = cell_id(cell) or f"in cell {number}"
-        name = f"{path}, test {test}"
-        result = _describe(run.result)
-        other = _describe(isolated[index].result)
-        if result.partition(" (")[0] != other.partition(" (")[0]:
-            message = f"{name}: it {result} in the student's process, but {other} when isolated"
-            if config.policy.solution_decides_isolation and not run.result.error:
-                need_one_process.append(test)
-                yield Finding("note", "run", message)
-            elif config.policy.trusted.isolated is True and not config.policy.grading.private:
-                yield Finding("problem", "run", f"{message}; change the test, or set trusted.isolated to auto")
-            else:
-                yield Finding("problem", "run", message)
-        elif run.result.error and "raises-exception" not in cell.metadata.get("tags", ()):
-            yield Finding("problem", "run", f"{name}: on your own solution it {result}")
-        elif has_other_result(cell, run):
-            yield Finding("note", "run", f"{name}: {OTHER_RESULT}")
-    if need_one_process:
-        yield Finding("note", "isolation", notice(str(path), need_one_process))
+def _lesson(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Suite:
+    folder = Path(config.folder)
+    tested = {
+        path.stem: notebook
+        for path, notebook in notebooks.items()
+        if any(cell.role == "test" for cell in seal_cells(notebook.cells, config.policy, str(path)).values())
+    }
+    data = regular_files(folder, [".*", *IGNORED])[0] if tested else {}
+    return _Lesson(name=folder.name, folder=folder, paths=[], templates=tested, solutions=tested, data=dict(data))

@@ -13,7 +13,6 @@ from ares_kernel.examiner.codec.replicas import Replica, Replicas
 from ares_kernel.examiner.codec.standard_types import ATOMS, Immutable, Mutable, Parts, kind_of, kind_with
 from ares_kernel.examiner.codec.untrusted import CannotCross, exactly
 from ares_kernel.language import _
-from ares_kernel.protocol.state import Doubt
 
 MAX_BYTES = 200 * 10**6  # of mutable values in one message; above this, the largest are sent as proxies
 MAX_PARTS = 5 * 10**6  # in one message, not counting plain numbers and strings
@@ -52,7 +51,6 @@ class Codec:
         self, values: Collection[object], in_use: Iterable[Replica] = (), whole: bool = False, read_only: bool = False
     ) -> tuple[memoryview, list[Replica]]:
         """Returns the message and the replicas in it. `in_use` lists the replicas of a call's arguments."""
-        self.replicas.messages += 1
         due = self.replicas.due(in_use)
         large: set[int] = set()
         while True:
@@ -116,7 +114,7 @@ class _Encoder:
         replicas.release_unused()
         released = replicas.released
         replicas.released = []
-        trailer = [int(replicas.doubt), objects.heard, *released] if released or replicas.doubt else []
+        trailer = [objects.heard, *released] if released else []
         return pack([root, entries, *trailer]), held
 
     def drop_unsent(self) -> None:
@@ -194,18 +192,11 @@ class _Encoder:
         """Sends a new array as a view if the other side has, or is about to get, an array that contains it."""
         from ares_kernel.examiner.codec import numpy_types
 
-        replicas = self._codec.replicas
-        neighbours = replicas.neighbours(replica)
-        for other in neighbours:
+        for other in self._codec.replicas.neighbours(replica):
             if parts := numpy_types.as_view(replica.value, other.value):
                 replica.kind = numpy_types.VIEW
                 replica.view_of = parts
                 return
-        for other in neighbours:
-            is_future_view = other in self._pending and numpy_types.as_view(other.value, replica.value)
-            if numpy_types.overlap(replica.value, other.value) and not is_future_view:
-                replica.is_aliased = other.is_aliased = True
-                replicas.note(Doubt.IF_FAILED)
 
     def _add_changed(self, due: Collection[Replica]) -> None:
         replicas = self._codec.replicas
@@ -216,14 +207,11 @@ class _Encoder:
             try:
                 has_changed = checker.summary(replica).fingerprint != replica.fingerprint
             except CannotCross:  # this must not fail every later call
-                replicas.note(Doubt.ALWAYS)
                 replicas.release([replica])
                 continue
             if has_changed:
                 self.node(replica.value)
                 self._finish()
-            else:
-                replica.checked_at = replicas.messages
         for replica in checker._seen.keys() - self._seen.keys():
             if replica.fingerprint is None:
                 replicas.drop(replica)
@@ -248,8 +236,7 @@ class _Decoder:
         in_use = self._finish(numbers) if numbers else []
         if self._trailer:
             replicas = self._codec.replicas
-            doubt, heard, *released = self._trailer
-            replicas.note(Doubt(doubt))
+            heard, *released = self._trailer
             for replica in filter(None, map(replicas.by_number.get, released)):
                 if replica.sent_at <= heard:  # otherwise the other side is about to get it again
                     replicas.drop(replica)
@@ -303,17 +290,13 @@ class _Decoder:
             del data  # otherwise a large array would be in memory three times
             replica = replicas.of(kind.decode_whole(*parts), kind, number)
             self._made_whole.append(replica)
-            if kind.tag == "numpy.view" and kind.memory_owner:
+            if kind.tag == "numpy.view":
                 replica.view_of = tuple(parts)
-                if kind.memory_owner(replica.value) is not kind.memory_owner(parts[0]):
-                    replicas.note(Doubt.ALWAYS)
         elif replica is None:
             assert kind.decode_head
             replica = replicas.of(kind.decode_head(self.value(head, depth + 1)), kind, number)
             self._to_fill.append((replica, exactly(bytes, data)))
-        elif changed and replica.is_read_only:
-            replicas.note(Doubt.ALWAYS)
-        elif changed:
+        elif changed and not replica.is_read_only:
             self._to_fill.append((replica, exactly(bytes, data)))
         self._replicas[number] = replica
         return replica
@@ -324,7 +307,6 @@ class _Decoder:
             replica.kind.decode_into(replica.value, self.values(unpack(data)))
         checker = _Encoder(self._codec)
         for replica in [*self._made_whole, *(replica for replica, _data in self._to_fill)]:
-            replica.checked_at = self._codec.replicas.messages
             self._codec.replicas.agree(replica, checker.summary(replica))
         checker.drop_unsent()
         return replicas

@@ -109,13 +109,6 @@ def as_view(array: np.ndarray, outer: np.ndarray) -> Parts | None:
     return outer, _order_of(outer), _encode_dtype(array.dtype), *geometry, bool(array.flags.writeable)
 
 
-def overlap(one: np.ndarray, other: np.ndarray) -> bool:
-    try:
-        return bool(np.may_share_memory(one, other) and np.shares_memory(one, other, max_work=1000))
-    except RuntimeError:  # NumPy exceeded max_work
-        return True
-
-
 def _decode_view(
     outer: object, order: object, dtype: object, shape: object, strides: object, offset: object, is_writeable: object
 ) -> np.ndarray:

@@ -6,7 +6,7 @@ to its value, also from one cell to the next.
 
 Python cannot report that a list was changed, so every message has to fingerprint every replica. That takes too long
 when a test makes thousands of calls while a large value is shared. Past a budget, some replicas are therefore checked
-less often. The test is then marked as doubtful, and grading repeats it in one process.
+less often, so the other side can see an outdated value.
 """
 
 import itertools
@@ -16,7 +16,6 @@ from dataclasses import dataclass
 
 from ares_kernel.examiner.codec.packing import ValueSummary
 from ares_kernel.examiner.codec.standard_types import Mutable, Parts
-from ares_kernel.protocol.state import Doubt
 
 # A cost is roughly the nanoseconds that one check takes. It is computed, so that load never changes a result.
 BUDGET = 10**9  # for one test
@@ -36,11 +35,9 @@ class Replica:
     kind: Mutable
     fingerprint: int | None = None  # of the parts at the last synchronisation; None until the value is first sent
     cost: int = 0
-    checked_at: int = 0  # the number of the local message that last checked it
     sent_at: int = 0  # the number of the local message that last sent it
     memory: int | None = None  # for an array, the identity of the object that owns its memory
     view_of: Parts | None = None  # for a view, the array that it lies in, and where
-    is_aliased: bool = False  # it overlaps another array on this side only
     is_read_only: bool = False  # the other side's changes to it are ignored
 
 
@@ -57,8 +54,6 @@ class Replicas:
     def __init__(self, first_number: int) -> None:
         """One side uses odd numbers, and the other side even numbers."""
         self.by_number: dict[int, Replica] = {}  # oldest first
-        self.doubt = Doubt.NONE
-        self.messages = 0  # the number of messages that this side has begun to encode
         self.released: list[int] = []  # numbers of dropped replicas, to be reported to the other side
         self._by_identity: dict[int, Replica] = {}
         self._by_memory: dict[int, dict[Replica, None]] = {}
@@ -67,9 +62,6 @@ class Replicas:
         self._lasting_cost = 0  # of the replicas that outlived the last complete check
         self._budget = BUDGET
         self._is_complete_check = False
-
-    def note(self, doubt: Doubt) -> None:
-        self.doubt = max(self.doubt, doubt)
 
     def of(self, value: object, kind: Mutable, number: int | None = None) -> Replica:
         """Returns the value's replica, creating it if necessary."""
@@ -89,17 +81,13 @@ class Replicas:
 
     def agree(self, replica: Replica, parts: ValueSummary) -> bool:
         """Records the parts that both sides now have. Returns whether they have changed."""
-        before = replica.fingerprint
-        has_changed = before != parts.fingerprint
-        if has_changed and before is not None and (replica.is_aliased or replica.checked_at < self.messages - 1):
-            self.note(Doubt.ALWAYS)  # the other side may have seen an outdated value
+        has_changed = replica.fingerprint != parts.fingerprint
         cost = _COST_OF_REPLICA + parts.raw_bytes + _COST_OF_PACKED_BYTE * parts.packed_bytes
         if replica.kind.decode_whole and not replica.kind.memory_owner:
             cost += _COST_OF_TABLE
         self._cost += cost - replica.cost
         replica.cost = cost
         replica.fingerprint = parts.fingerprint
-        replica.checked_at = self.messages
         return has_changed
 
     def check_all_next(self) -> None:
@@ -115,7 +103,6 @@ class Replicas:
         if self._is_complete_check:
             self._budget = max(0, self._budget - lasting)
             return list(self.by_number.values())
-        self.note(Doubt.IF_FAILED)
         newest = itertools.islice(reversed(self.by_number.values()), _ALLOWANCE // _COST_OF_REPLICA)
         return [*in_use, *(replica for replica in newest if replica.cost < _ALLOWANCE // 10)]
 
@@ -141,9 +128,7 @@ class Replicas:
 
     def start_over(self) -> None:
         """Releases all replicas. After a lost or interrupted message, the two sides may disagree on any value."""
-        if self.by_number:
-            self.note(Doubt.IF_FAILED)
-            self.release(self.by_number.values())
+        self.release(self.by_number.values())
 
     def drop(self, replica: Replica) -> None:
         if self.by_number.pop(replica.number, None):

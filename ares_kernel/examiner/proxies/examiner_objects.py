@@ -6,7 +6,7 @@ import inspect
 import io
 import logging
 import numbers
-import secrets
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
@@ -46,11 +46,6 @@ def is_offered_class(kind: type) -> bool:
     return issubclass(kind, Exception) or is_callback(vars(kind).get("__init__"))
 
 
-def is_function_or_module(kind: type) -> bool:
-    """Whether this is a function or module type. Using such a proxy is normal, and does not make a result doubtful."""
-    return kind.__module__ == "builtins" and kind.__qualname__ in ("function", "module", "builtin_function_or_method")
-
-
 def _is_mock(value: object) -> bool:
     return any(kind.__module__ == "unittest.mock" for kind in type(value).__mro__)
 
@@ -77,7 +72,10 @@ class ExaminerObjects(Objects):
         self.large_classes: dict[type, type] = {}  # the stand-in for each class of large values
         self._sandbox = sandbox
         self._fault = fault
-        self._trusted = {*sandbox.config.modules, *(name.removesuffix(".py") for name in sandbox.config.test_files)}
+        self._trusted = {
+            *sandbox.config.modules,
+            *(name.removesuffix(".py").replace("/", ".") for name in sandbox.config.test_files),
+        }
         self._imports = sandbox.config.seal.solution("imports")
 
     def shared_classes(self) -> Mapping[str, object]:
@@ -93,7 +91,6 @@ class ExaminerObjects(Objects):
         kind = type(value)
         if issubclass(kind, _INTERNAL_TYPES):
             raise CannotCross(_("a {kind} of the examiner's").format(kind=kind.__name__))
-        self.is_imitating = True
         is_function = inspect.isroutine(value) or kind.__module__ == "functools"
         has_state = self.is_instructors(kind) or _is_mock(value) or issubclass(kind, (*_STREAMS, Iterator, MappingView))
         if self.sends_read_only and (has_state or kind is MethodType):
@@ -188,10 +185,6 @@ class ExaminerObjects(Objects):
     def may_pass_for(self, kind: type) -> bool:
         return is_plain_class(kind)
 
-    def proxy(self, handle: int, kind: type, hash_code: int | None = None) -> object:
-        self.is_imitating |= not is_function_or_module(kind)
-        return super().proxy(handle, kind, hash_code)
-
     def traceback_from(self, frames: Parts) -> TracebackType | None:
         return rebuild_traceback(frames, self._sandbox.shell)
 
@@ -233,7 +226,8 @@ class ExaminerObjects(Objects):
         return answer
 
     def _equals_anything(self, proxy: object, like: object) -> bool:
-        decoy = 10**9 + secrets.randbelow(10**9) if isinstance(like, numbers.Number) else (secrets.token_hex(8),)
+        noise = os.urandom(4)  # every other source is seeded
+        decoy = 10**9 + int.from_bytes(noise) if isinstance(like, numbers.Number) else (noise.hex(),)
         try:
             return self.ask("__eq__", proxy, decoy) is True
         except Exception:

@@ -79,7 +79,6 @@ class Objects:
         )
         self.clock = 0  # messages sent
         self.heard = 0  # the other side's clock in its latest message
-        self.is_imitating = False  # a proxy, a copy or a callback has stood in for a real object
         self.decoding_thread: int | None = None
         self.sends_read_only = False  # the message being encoded must not let the other side change anything
         self.stand_ins: dict[int, type] = {}  # for the other side's classes, by handle
@@ -165,9 +164,6 @@ class Objects:
 
     def held(self, handle: int) -> object:
         return self._held[handle]
-
-    def holds_objects(self) -> bool:
-        return any(not isinstance(value, type) for value in list(self._held.values()))
 
     def has_handle(self, value: object) -> bool:
         return id(value) in self._handles

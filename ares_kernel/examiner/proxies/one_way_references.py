@@ -75,7 +75,6 @@ def _encode_plain(objects: StudentObjects, value: object) -> Parts | None:
 
 
 def _decode_plain(objects: Objects, value: object) -> object:
-    objects.is_imitating = True
     return value
 
 

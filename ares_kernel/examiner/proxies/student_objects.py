@@ -16,7 +16,7 @@ from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-_WATCHED_COPIES = 8  # each message checks this many of the newest copies; the end of a test checks all
+_WATCHED_COPIES = 8  # each message checks this many of the newest copies
 
 
 class Copy(NamedTuple):
@@ -75,10 +75,6 @@ class StudentObjects(Objects):
 
     def show_card(self, violation: Violation) -> None:
         self._sandbox.cards.ensure_shown(violation)
-
-    def has_unwatched_change(self) -> bool:
-        unwatched = list(self.copies.values())[:-_WATCHED_COPIES]
-        return any(fingerprint(copy.value) != copy.fingerprint for copy in unwatched)
 
     def take_changed_copies(self) -> list[tuple[int, object]]:
         """Removes and returns the changed copies, each with the handle of the original that will now forward to it."""

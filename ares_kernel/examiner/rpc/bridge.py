@@ -22,7 +22,6 @@ from ares_kernel.examiner.rpc.calls import CallQueue, Calls, Cancelled, Inbox, W
 from ares_kernel.examiner.rpc.environment import Environment
 from ares_kernel.examiner.rpc.messages import Call, Cancel, Error, Message, Reader, Stopped, Value, payloads
 from ares_kernel.language import _, english, translated
-from ares_kernel.protocol.state import Doubt
 from ares_kernel.trust.attribution import Origin, adopt_thread
 from ares_kernel.violations.errors import Reported
 from ares_kernel.violations.record import Place
@@ -129,7 +128,6 @@ class Bridge:
         thread = 0 if self._side.is_cell_thread() else _thread.get_ident()
         if thread and not within:
             self._is_open.wait()  # a timer can fire between two cells
-            self.codec.replicas.note(Doubt.IF_FAILED)
         number = next(self._numbers)
         inbox = Inbox()
         answer: Value | Error | None = None
@@ -184,7 +182,6 @@ class Bridge:
             with contextlib.suppress(Reported, Cancelled, KeyboardInterrupt):  # the cell was stopped
                 asyncio.run(self.serve(calls))
 
-        self.codec.replicas.note(Doubt.IF_FAILED)
         threading.Thread(target=serve, daemon=True).start()
 
     async def serve(self, calls: CallQueue | None = None) -> None:

@@ -83,9 +83,11 @@ def too_slow(notebook: str, test: str) -> Cause:
     return _cause(f"Too slow for the time_limit in {test} ({notebook})", "CellTimeout")
 
 
-def differs_when_isolated(notebook: str, test: str) -> Cause:
-    remedy = "read the answer, and grade the test by hand"
-    return _cause(f"Needs review: {test} ({notebook}) earns more in the student's process", "GraderFault", remedy)
+def disputed(notebook: str, test: str, error: str, message: str) -> Cause:
+    """A failed assertion's message has the student's values in it, so it does not tell causes apart."""
+    why = of_error(error, "" if error == "AssertionError" else message).cause if error else "fewer points"
+    remedy = "read the answer, and give the verdict run's points if it is honest work"
+    return _cause(f"Disputed: {test} ({notebook}) ends with {why} in the examiner", "Disputed", remedy)
 
 
 def wrote_to_stderr() -> Cause:

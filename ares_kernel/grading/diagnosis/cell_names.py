@@ -7,7 +7,7 @@ from html import escape
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import cell_id
+from ares_kernel.assignment.cells import NUMBER, cell_id
 from ares_kernel.language import languages, speaking
 from ares_kernel.violations.record import show_origin
 from ares_kernel.violations.render import is_card
@@ -24,7 +24,8 @@ def _by_count() -> re.Pattern[str]:
 
 
 def name_of(notebook: NotebookNode, index: int) -> str:
-    return cell_id(notebook.cells[index]) or f"cell {index + 1}"
+    cell = notebook.cells[index]
+    return cell_id(cell) or f"cell {cell.metadata.get(NUMBER, index + 1)}"
 
 
 class CellNames:

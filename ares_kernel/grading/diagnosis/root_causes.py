@@ -13,7 +13,6 @@ from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.diagnosis.dependencies import ANY_NAME, Dependencies, TopLevelStatement, steps_of
 from ares_kernel.grading.records import Cause, Incident
 from ares_kernel.grading.run.jobs import ExecutedNotebook
-from ares_kernel.grading.run.second_opinion import undefined_name
 from ares_kernel.kernel.output.cards import MAX_CARDS
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.no_grant import INSTALLS, NoGrant
@@ -26,6 +25,7 @@ _LOOKS_FOR_FILES = re.compile(r"\b(exists|is_?file|is_?dir|r?glob|listdir|iterdi
 _ONLY_LOOKS = re.compile(r"[!%]* *(ls|dir|pwd|cat|head|tail|wc|echo|which|whoami|date|tree|nvidia-smi)\b[^>|;&]*")
 _NOT_THERE = [reason.english_remedy for reason in (NoGrant.OTHER_COMPUTER, NoGrant.SPELLING, NoGrant.MISSING)]
 _MISSING_MODULE = ("ModuleNotFoundError", "ImportError")
+_UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _NO_FILE = "FileNotFoundError"
 _MISSING_FILE = (_NO_FILE, "OSError", "NotADirectoryError", "OperationalError", *_MISSING_MODULE)
 
@@ -54,6 +54,11 @@ def sandbox_cards(run: CellRun) -> list[Violation]:
 
 def message_of(run: CellRun) -> str:
     return str(run.result.reply.get("evalue", ""))
+
+
+def undefined_name(run: CellRun) -> str | None:
+    match = _UNDEFINED.match(message_of(run)) if run.result.error == "NameError" else None
+    return match[1] if match else None
 
 
 def traceback_of(cell: NotebookNode) -> str:

@@ -7,12 +7,17 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.cells import names_used_by_case, spec_of
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
-from ares_kernel.grading.diagnosis.root_causes import Failure, RootCauses, message_of, sandbox_cards, traceback_of
+from ares_kernel.grading.diagnosis.root_causes import (
+    Failure,
+    RootCauses,
+    message_of,
+    sandbox_cards,
+    traceback_of,
+    undefined_name,
+)
 from ares_kernel.grading.records import AnswerCell, Cause, Record, TestOutcome, TestResult
-from ares_kernel.grading.run.jobs import ExecutedNotebook
-from ares_kernel.grading.run.points import OTHER_RESULT, has_other_result, points_earned, stderr_of
-from ares_kernel.grading.run.second_opinion import names_bound_by_tests, undefined_name
-from ares_kernel.protocol.state import Doubt
+from ares_kernel.grading.run.jobs import Dispute, ExecutedNotebook
+from ares_kernel.grading.run.points import has_finished, max_points, points_earned, refused_number, stderr_of
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.render import as_text
 
@@ -20,7 +25,6 @@ MAX_CELLS = 3  # of the student's, for one test
 MAX_CAUSES = 10  # of one test
 MAX_ERROR_LENGTH = 300  # characters
 MAX_TEXT_LENGTH = 3000  # of a traceback or a cell
-_OUT_OF_SYNC = "the examiner could not keep all values in sync with the student's process"
 _OUTCOMES: dict[str | None, TestOutcome] = {
     "GraderFault": "not judged",
     "CellCrashed": "crashed",
@@ -45,61 +49,42 @@ class TestRecorder:
         """A notebook that earns all its points, and in which nothing was skipped, is never parsed."""
         return RootCauses(self._executed, self._name)
 
-    def add_passed(self, run: CellRun) -> None:
-        self._doubt_points(run, self._add(run, "passed", []))
-        if has_other_result(self._notebook.cells[run.index], run):
-            self._record.remarks.append(f"{name_of(self._notebook, run.index)}: {OTHER_RESULT}")
-
-    def _doubt_points(self, run: CellRun, test: TestResult) -> None:
-        """Flags points that wrong code may have earned."""
+    def add(self, run: CellRun) -> None:
         cell = self._notebook.cells[run.index]
+        name = name_of(self._notebook, run.index)
         points = points_earned(cell, run)
-        if not points:
+        if dispute := self._executed.disputes.get(name):
+            self._add_disputed(run, points, dispute)
             return
+        if (number := refused_number(cell, run)) is not None:
+            test = self._add(run, "failed", [causes.refused_result(self._name, name)])
+            self._flag(test, f"scores 0, because it ends with {number:.30}, which is not between 0 and its points")
+        elif has_finished(cell, run) and points == max_points(cell):
+            test = self._add(run, "passed", [])
+        else:
+            test = self._add_failed(run, has_points=bool(points))
+        test.points = points
         skips = (each.result.progress.skips for each in self._executed.cells)
-        if any(each.stale_names or each.guessed_lines for each in skips) and (
-            why := self._root_causes.doubt_about(run)
-        ):
+        may_be_stale = points and any(each.stale_names or each.guessed_lines for each in skips)
+        if may_be_stale and (why := self._root_causes.doubt_about(run)):
             self._flag(test, f"earned points, but {why}")
-        if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
-            second = self._executed.points_in_one_process.get(run.index, points)
-            if second < points:
-                self._flag(test, f"earned {points:g} in the examiner, but only {second:g} in the student's process")
-            elif self._executed.no_second_opinion:
-                self._flag(test, f"earned points, but {_OUT_OF_SYNC}")
 
-    def _doubt_loss(self, run: CellRun, test: TestResult) -> None:
-        """Flags a loss that isolation may have caused."""
-        executed = self._executed
-        points = points_earned(self._notebook.cells[run.index], run)
-        if (second := executed.points_in_one_process.get(run.index, points)) > points:
-            self._flag(test, f"earned {points:g} in the examiner, but {second:g} in the student's process")
-            cause = causes.differs_when_isolated(self._name, test.cell)
-            test.causes = [cause.id]
-            self._record.add_causes([cause])
-        elif executed.no_second_opinion and run.index in executed.doubtful:
-            missed = {undefined_name(each) for each in executed.cells if each.index <= run.index}
-            if run.result.test and run.result.test.doubt == Doubt.ALWAYS:
-                self._flag(test, f"lost points, but {_OUT_OF_SYNC}")
-            elif missed & names_bound_by_tests(self._notebook, executed.cells):
-                self._flag(test, "lost points, but the student's code reads a variable that only the examiner has")
-            remark = (
-                f"{self._name}: failed tests were not run again in one process, because {executed.no_second_opinion}"
-            )
-            if remark not in self._record.remarks:
-                self._record.remarks.append(remark)
+    def _add_disputed(self, run: CellRun, points: float, dispute: Dispute) -> None:
+        name = name_of(self._notebook, run.index)
+        test = self._add(run, "not judged", [causes.disputed(self._name, name, dispute.error, dispute.message)])
+        test.verdict_points, test.confirmed_points = points, dispute.points
+        error = f"{dispute.error}: {dispute.message.strip()}".removesuffix(": ")
+        test.error = error
+        test.traceback = _shortened(error, MAX_TEXT_LENGTH)
+        test.code = self._code(run, [])
+        self._flag(test, f"is disputed: it earned {points:g} in one process, but {dispute.points:g} in the examiner")
 
     def _flag(self, test: TestResult, why: str) -> None:
         test.review = True
         test.error = _one_line(f"The test {why}. {test.error}")
         self._record.doubts.append(f"{test.cell} ({self._name}) {why}")
 
-    def add_refused(self, run: CellRun, refusal: str) -> None:
-        test = self._add(run, "failed", [causes.refused_result(self._name, name_of(self._notebook, run.index))])
-        test.error = _one_line(refusal)
-        test.review = True
-
-    def add_failed(self, run: CellRun, has_points: bool) -> None:
+    def _add_failed(self, run: CellRun, has_points: bool) -> TestResult:
         cell = self._notebook.cells[run.index]
         roots = self._root_causes.behind(run)
         found = [root.cause for root in roots]
@@ -125,8 +110,7 @@ class TestRecorder:
         test.traceback = self._combined_traceback(run, roots, stderr or _printed_by_case(cell))
         test.code = self._code(run, roots)
         test.review = any(root.is_by_ares for root in roots)
-        self._doubt_loss(run, test)
-        self._doubt_points(run, test)
+        return test
 
     def _add(self, run: CellRun, outcome: TestOutcome, found: list[Cause]) -> TestResult:
         kept = list({cause.id: cause for cause in found}.values())[:MAX_CAUSES]

@@ -1,30 +1,42 @@
-"""Runs one submission. A job and its outcome are plain data, so they can go to any process or machine."""
+"""Runs one submission. A job and its outcome are plain data, so they can go to any process or machine.
+
+One process gives exactly the result of plain Python, but the student's code can forge it. The examiner's result cannot
+be forged, but two processes never imitate one completely. So a submission has up to three runs, each in a fresh folder:
+
+1. The feedback run has no hidden tests. It comes first and has its own seed, so it cannot learn from the others.
+2. The verdict run gives the points.
+3. The confirmation run repeats the verdict run with the examiner, and can only dispute those points.
+"""
 
 import contextlib
 import copy
 import functools
 import hashlib
+import itertools
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import CHECK_NAME
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.examiner.codec.standard_types import LIBRARIES
+from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.files import EXCHANGE_FILES, File, Files, loaded, merged, packed, size_of
-from ares_kernel.grading.run.points import points_earned
+from ares_kernel.grading.run.points import ends_false, fail_for_false_result, has_finished, points_earned
 from ares_kernel.grading.run.run_folder import RunFolder
-from ares_kernel.grading.run.second_opinion import doubtful_tests, why_unsafe
 from ares_kernel.grading.shared_files import SharedFiles
-from ares_kernel.language import english
+from ares_kernel.language import english, speaking
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.supervisor.frontend import RunMode
-from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun, RunOptions
+from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun, RunOptions, Timeouts
 from ares_kernel.supervisor.process.launchers import Launcher, require_room
 from ares_kernel.util.file_writing import FULL, require_temp_folder
 
@@ -32,6 +44,9 @@ MAX_KEPT_FILES = 1000  # of the files that a run writes
 MAX_KEPT_BYTES = 50 * 10**6
 _SETS_ENVIRONMENT = re.compile(r"\benviron\b(?!\.get\b)|\bputenv\b|%(set_)?env\b|\bload_dotenv\b")
 Notebooks = dict[str, tuple[NotebookNode, dict[int, SealedCell]]]  # by name, each with its trusted cells
+TestNames = Mapping[str, Collection[str]]  # by notebook
+_Wanted = Counter[tuple[str, int]]  # by a notebook's name and a cell's index
+ExaminerRole = Literal["none", "confirms", "judges"]
 
 
 @dataclass
@@ -46,11 +61,13 @@ class GradingJob:
     room: bool
     seed: int
     environment: dict[str, str]  # the grader's values for `allow.env`
-    isolated: frozenset[str] = frozenset()  # the notebooks whose tests run in the examiner
+    examiner: ExaminerRole = "none"
+    is_solution: bool = False  # then the next two are what the job is meant to find out
+    unconfirmable: TestNames = field(default_factory=dict)
+    may_end_false: TestNames = field(default_factory=dict)
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
     visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.test_files` without hidden tests
     runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
-    wants_second_opinion: bool = True
     notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
     shared: SharedFiles = field(default_factory=dict)
     options: RunOptions = field(default_factory=RunOptions)
@@ -64,6 +81,15 @@ class GradingJob:
         return not self.environment and not any(map(_SETS_ENVIRONMENT.search, texts))
 
 
+@dataclass(frozen=True)
+class Dispute:
+    """How a test ended in the confirmation run, if that was worse than in the verdict run."""
+
+    points: float
+    error: str
+    message: str
+
+
 @dataclass
 class ExecutedNotebook:
     """A notebook with its outputs, and how each of its cells ended."""
@@ -71,9 +97,29 @@ class ExecutedNotebook:
     notebook: NotebookNode
     cells: list[CellRun]
     replays: int
-    doubtful: list[int] = field(default_factory=list)  # the indexes of the tests that need a second opinion
-    points_in_one_process: dict[int, float] = field(default_factory=dict)  # by index
-    no_second_opinion: str | None = None  # the reason
+    disputes: dict[str, Dispute] = field(default_factory=dict)  # by the test's name
+
+    def last_runs(self) -> dict[int, CellRun]:
+        """Maps each cell's index to its last run, in the order of those runs."""
+        last: dict[int, CellRun] = {}
+        for run in self.cells:
+            last.pop(run.index, None)
+            last[run.index] = run
+        return last
+
+    def sort_cells(self) -> None:
+        """Moves each test that a cell asked for to the place of its last run, and forgets its earlier runs."""
+        self.cells = list(self.last_runs().values())
+        cells = self.notebook.cells
+        places = {index: (index, 0) for index in range(len(cells))}
+        for number, (before, run) in enumerate(itertools.pairwise(self.cells), 1):
+            if CHECK_NAME in cells[run.index].metadata:
+                places[run.index] = (places[before.index][0], number)
+        order = sorted(places, key=places.__getitem__)
+        self.notebook.cells = [cells[index] for index in order]
+        positions = {index: position for position, index in enumerate(order)}
+        for run in self.cells:
+            run.index = positions[run.index]
 
 
 @dataclass
@@ -89,10 +135,13 @@ class JobOutcome:
     for_student: "JobOutcome | None" = None
 
     @property
-    def is_in_doubt(self) -> bool:
+    def is_inconclusive(self) -> bool:
         """Whether a run with the machine to itself might earn more."""
-        tests = [run for executed in self.notebooks.values() for run in executed.cells if run.is_test]
-        return bool(self.machine_fault) or (self.was_crowded and any(run.result.error for run in tests))
+        has_failed = (
+            executed.disputes or any(run.is_test and run.result.error for run in executed.cells)
+            for executed in self.notebooks.values()
+        )
+        return bool(self.machine_fault) or (self.was_crowded and any(has_failed))
 
 
 def _examiners_modules(imports: Collection[str]) -> list[str]:
@@ -103,7 +152,7 @@ def _examiners_modules(imports: Collection[str]) -> list[str]:
 def modules_to_preload(job: GradingJob) -> tuple[str, ...]:
     if not job.may_preload():
         return ()
-    if job.isolated:
+    if job.examiner != "none":
         return (*job.imports, *_examiners_modules(job.imports))
     return tuple(job.imports)
 
@@ -112,80 +161,119 @@ def run_job(job: GradingJob, launcher: Launcher) -> JobOutcome:
     if job.room:
         require_room(launcher.room)
     mode = RunMode(unattended=True, grading=True, seed=job.seed, environment=job.environment)
+    runs = _Runs(launcher)
     for_student = None
     if job.runs_without_hidden_tests:
-        # It comes first, and has another seed, or a cell could print what a hidden test has left or drawn.
         seed = int.from_bytes(hashlib.sha256(f"feedback {job.seed}".encode()).digest())
-        for_student = _run(_without_hidden_tests(job), replace(mode, seed=seed), launcher)
-    outcome = replace(_run(job, mode, launcher), for_student=for_student)
-    if job.wants_second_opinion and not outcome.machine_fault:
-        _get_second_opinion(job, mode, launcher, outcome)
-    return outcome
+        for_student = runs.run(_without_hidden_tests(job), replace(mode, seed=seed), job.examiner == "judges")
+    harmless = copy.deepcopy(runs.timeouts)
+    verdict = replace(runs.run(job, mode, job.examiner == "judges"), for_student=for_student)
+    if for_student:  # having read the hidden tests, a cell could signal to the next run by timing out, at no cost
+        for name, timeouts in runs.timeouts.items():
+            tests = {run.index for run in verdict.notebooks[name].cells if run.is_test}
+            runs.timeouts[name] = harmless[name] | {key: keys for key, keys in timeouts.items() if key[0] in tests}
+    if job.examiner == "confirms":
+        verdict.layers["examiner"] = "active"
+        if not verdict.machine_fault:
+            _confirm(job, mode, runs, verdict)
+    for outcome in filter(None, [verdict, for_student]):
+        for executed in outcome.notebooks.values():
+            executed.sort_cells()
+    return verdict
 
 
 def _without_hidden_tests(job: GradingJob) -> GradingJob:
     notebooks = copy.deepcopy(job.notebooks)
+    may_end_false = {name: {*job.may_end_false.get(name, ())} for name in notebooks}
     for name, (notebook, _) in notebooks.items():
         for index, text in job.visible_texts.get(name, {}).items():
+            if text.strip().splitlines()[-1:] != notebook.cells[index].source.strip().splitlines()[-1:]:
+                may_end_false[name].add(name_of(notebook, index))  # this is not the test's real last line
             notebook.cells[index].source = text
     config = job.config.changed(test_files=job.visible_test_files)
-    return replace(job, config=config, notebooks=notebooks, visible_texts={})
+    return replace(job, config=config, notebooks=notebooks, visible_texts={}, may_end_false=may_end_false)
 
 
-def _get_second_opinion(job: GradingJob, mode: RunMode, launcher: Launcher, outcome: JobOutcome) -> None:
-    """Runs the notebooks again in one process. Only the tests' points are kept from that run."""
-    for name in job.isolated & outcome.notebooks.keys():
-        executed = outcome.notebooks[name]
-        solution_names = job.config.only_notebook(name).seal.solution("names")
-        executed.doubtful = doubtful_tests(executed.notebook, executed.cells, solution_names)
-    doubtful = {name: executed for name, executed in outcome.notebooks.items() if executed.doubtful}
-    if not doubtful:
+def _confirm(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome) -> None:
+    """Repeats the verdict run up to the last test that has something to confirm, and notes the disputes."""
+    claims = [
+        (name, run)
+        for name, executed in verdict.notebooks.items()
+        for index, run in executed.last_runs().items()
+        if run.is_test and name_of(executed.notebook, index) not in job.unconfirmable.get(name, ())
+        if (has_finished if job.is_solution else points_earned)(executed.notebook.cells[index], run)
+    ]
+    if not claims:
         return
-    if reason := why_unsafe(job.config):
-        for executed in doubtful.values():
-            executed.no_second_opinion = reason
-        return
-    last = list(doubtful)[-1]
-    needed = list(job.notebooks)[: list(job.notebooks).index(last) + 1]  # earlier ones may leave files for it
-    notebooks = copy.deepcopy({name: job.notebooks[name] for name in needed})
-    del notebooks[last][0].cells[doubtful[last].doubtful[-1] + 1 :]
-    again = replace(job, notebooks=notebooks, isolated=frozenset())
-    second = _run(again, replace(mode, draws_like_examiner=True), launcher)
-    outcome.machine_fault = second.machine_fault
-    outcome.was_crowded |= second.was_crowded
-    for name, executed in doubtful.items():
-        rerun = second.notebooks[name]
-        runs = (run for run in rerun.cells if run.is_test)
-        executed.points_in_one_process = {r.index: points_earned(rerun.notebook.cells[r.index], r) for r in runs}
+    claimed = {(name, run.index) for name, run in claims}
+    cells = ((name, run.index) for name, executed in verdict.notebooks.items() for run in executed.cells)
+    wanted = Counter(key for key in cells if key in claimed)
+    confirmation = runs.run(job, replace(mode, shares_random=True), is_isolated=True, wanted=wanted)
+    verdict.machine_fault = confirmation.machine_fault
+    verdict.was_crowded |= confirmation.was_crowded
+    reruns = {name: executed.last_runs() for name, executed in confirmation.notebooks.items()}
+    for name, run in claims:
+        executed, rerun = verdict.notebooks[name], reruns[name].get(run.index, CellRun(run.index))
+        cell = confirmation.notebooks[name].notebook.cells[run.index]
+        points = points_earned(cell, rerun)
+        if points < points_earned(executed.notebook.cells[run.index], run) or not has_finished(cell, rerun):
+            dispute = Dispute(points, rerun.result.error or "", str(rerun.result.reply.get("evalue", "")))
+            executed.disputes[name_of(executed.notebook, run.index)] = dispute
 
 
-def _run(job: GradingJob, mode: RunMode, launcher: Launcher) -> JobOutcome:
-    outcome = JobOutcome()
-    written: set[str] = set()
-    with scratch_folder(launcher) as base:
-        files = merged(job.notebook_files, job.files)
-        folder = RunFolder(job.config.with_isolation(bool(job.isolated)), job.place, files, base, job.shared)
-        folder.require_secrets_kept()
-        for number, (name, (notebook, trust)) in enumerate(job.notebooks.items()):
-            fill = functools.partial(folder.fill, running=f"{name}.ipynb")
-            fill()
-            config = folder.config.only_notebook(name).with_isolation(name in job.isolated)
-            run = NotebookRun(notebook, config, launcher, mode, fill, job.options)
-            cells = list(run.cells(trust, job.visible_texts.get(name)))
-            outcome.notebooks[name] = ExecutedNotebook(notebook, cells, run.session.replays)
-            outcome.layers = dict.fromkeys(("static check", "guard", "watched thread"), "active") | run.session.layers
-            if job.isolated and (others := job.notebooks.keys() - job.isolated):
-                outcome.layers["examiner"] = f"active, except for {', '.join(sorted(others))}"
-            if run.session.machine_fault and not outcome.machine_fault:
-                outcome.machine_fault = english(run.session.machine_fault)
-            if not outcome.machine_fault:
-                outcome.machine_fault = _lack_of_space(outcome.notebooks[name])
-            outcome.was_crowded |= run.session.was_crowded
-            written.update(folder.set_aside(base / str(number)))
-        kept = sorted(name for name in written & folder.files.keys() if _may_be_kept(name, job.config))
-        outcome.written = _bounded({name: folder.files[name] for name in kept}, folder.notes)
-        outcome.notes = list(folder.notes)
-    return outcome
+class _Runs:
+    """The runs of one job. They share only which statements have timed out, so that each is waited out once."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.timeouts: dict[str, Timeouts] = {}
+        self._launcher = launcher
+
+    def run(self, job: GradingJob, mode: RunMode, is_isolated: bool, wanted: _Wanted | None = None) -> JobOutcome:
+        """If `wanted` is given, it ends as soon as each of those cells has run that many times, and keeps no files."""
+        outcome = JobOutcome()
+        written: set[str] = set()
+        with scratch_folder(self._launcher) as base:
+            files = merged(job.notebook_files, job.files)
+            folder = RunFolder(job.config.with_isolation(is_isolated), job.place, files, base, job.shared)
+            folder.require_secrets_kept()
+            for number, name in enumerate(job.notebooks):
+                self._run_notebook(job, name, mode, folder, wanted, outcome)
+                if wanted is not None and not +wanted:
+                    return outcome
+                written.update(folder.set_aside(base / str(number)))
+            kept = sorted(name for name in written & folder.files.keys() if _may_be_kept(name, job.config))
+            outcome.written = _bounded({name: folder.files[name] for name in kept}, folder.notes)
+            outcome.notes = list(folder.notes)
+        return outcome
+
+    def _run_notebook(
+        self, job: GradingJob, name: str, mode: RunMode, folder: RunFolder, wanted: _Wanted | None, outcome: JobOutcome
+    ) -> None:
+        notebook, trust = copy.deepcopy(job.notebooks[name])
+        fill = functools.partial(folder.fill, running=f"{name}.ipynb")
+        fill()
+        config = folder.config.only_notebook(name)
+        timeouts = self.timeouts.setdefault(name, {})
+        running = NotebookRun(notebook, config, self._launcher, mode, fill, job.options, timeouts)
+        executed = outcome.notebooks[name] = ExecutedNotebook(notebook, [], 0)
+        with contextlib.closing(running.cells(trust, job.visible_texts.get(name))) as runs:
+            for run in runs:
+                executed.cells.append(run)
+                may_end_false = job.is_solution or name_of(notebook, run.index) in job.may_end_false.get(name, ())
+                if run.is_test and ends_false(run) and not may_end_false:
+                    with speaking(config.language):
+                        fail_for_false_result(notebook.cells[run.index], run)
+                if wanted is not None and run.is_test:
+                    wanted[name, run.index] -= 1
+                    if not +wanted:
+                        break
+        session = running.session
+        executed.replays = session.replays
+        outcome.layers = dict.fromkeys(("static check", "guard", "watched thread"), "active") | session.layers
+        outcome.was_crowded |= session.was_crowded
+        if not outcome.machine_fault:
+            fault = session.machine_fault
+            outcome.machine_fault = english(fault) if fault else _lack_of_space(executed)
 
 
 def _lack_of_space(executed: ExecutedNotebook) -> str | None:

@@ -92,7 +92,6 @@ def work(job: "GradingJob", shared: "Files") -> "JobOutcome":
     from ares_kernel.grading.run.jobs import modules_to_preload, run_job
 
     job = copy.copy(job)  # it may have to run again
-    job.notebooks = copy.deepcopy(job.notebooks)
     job.files = merged(job.files, shared)
     try:
         with writing_to(f"the temp folder {tempfile.gettempdir()} (TMPDIR)"):

@@ -31,8 +31,8 @@ def run_in_groups(
 ) -> Iterator[list[tuple[T, "Future[JobOutcome]"]]]:
     """Yields groups of finished tasks, oldest first, each with its last run. It never waits for a group to fill.
 
-    A run that failed or is in doubt is inconclusive: another job may have used up the cores or the memory, or killed
-    the worker. Such a run is therefore repeated on its own at the end.
+    A run that broke or is inconclusive is repeated on its own at the end, because another job may have used up the
+    cores or the memory, or killed the worker.
     """
     running: dict[Future[JobOutcome], T] = {}
     to_repeat: list[T] = []
@@ -45,8 +45,8 @@ def run_in_groups(
         ended = []
         for future in [each for each in running if each in done][:LARGEST_GROUP]:
             task = running.pop(future)
-            if _has_broken(future) or future.result().is_in_doubt:
-                log.debug("A run broke or is in doubt, and will be repeated alone", exc_info=future.exception())
+            if _has_broken(future) or future.result().is_inconclusive:
+                log.debug("A run broke or is inconclusive, and will be repeated alone", exc_info=future.exception())
                 to_repeat.append(task)
             else:
                 ended.append((task, future))

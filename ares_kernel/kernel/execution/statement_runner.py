@@ -28,7 +28,9 @@ from ares_kernel.watch.raising import Relentless
 from ares_kernel.watch.watcher import Watcher
 
 # The first four events come with a statement's key. `supervisor/progress.py` records all of them.
-Event = Literal["begins", "ends", "skips", "fails", "writes", "starts", "stale", "rebinds", "guesses", "asks"]
+Event = Literal[
+    "begins", "ends", "skips", "fails", "writes", "starts", "stale", "rebinds", "guesses", "asks", "checks", "restarts"
+]
 StatementCheck = Callable[[list[ast.stmt], str], Violation | None]  # runs the static check on a file's statements
 
 EXECUTING_MAGICS = ("%%time", "%%prun")  # these `exec` their body; %%capture runs it as a cell

@@ -13,13 +13,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from types import CodeType
-from typing import SupportsFloat, cast
+from typing import Any, SupportsFloat, cast
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from ares_kernel.assignment.sealing import as_python
 from ares_kernel.kernel.execution.tracebacks import below_own_frames
-from ares_kernel.protocol.state import Doubt
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
 from ares_kernel.violations.errors import GraderFault
@@ -42,7 +41,7 @@ class TrustedCell:
     failed: bool = False  # a part of it that a magic ran has failed
     has_value: bool = False  # its last expression was shown
     number: str | None = None  # that value, if it can count as partial credit
-    doubt: Doubt = Doubt.NONE
+    is_false: bool = False  # that value is the result of a comparison that has failed
 
 
 class TrustedRunner:
@@ -119,6 +118,19 @@ class TrustedRunner:
         if is_whole and not self._displayhook.semicolon_at_end_of_expression(cell.text):
             cell.has_value = True
             cell.number = _as_partial_credit(value)
+            cell.is_false = _is_false(value)
+
+
+def _is_false(value: object) -> bool:
+    """Covers the comparisons of NumPy, pandas, PyTorch and SymPy. An array is false if one of its elements is."""
+    if isinstance(value, tuple):  # `x == 1, "message"`, as if an assert stood before it
+        return bool(value) and not isinstance(value[0], tuple) and _is_false(value[0])
+    is_frame = hasattr(type(value), "dtypes")
+    if not (is_frame or hasattr(type(value), "dtype")):
+        return value is False or type(value).__name__ == "BooleanFalse"
+    array: Any = value
+    kinds = list(array.dtypes) if is_frame and array.ndim > 1 else [array.dtype]
+    return all("bool" in str(kind) for kind in kinds) and not (array.all(axis=None) if is_frame else array.all())
 
 
 def _as_partial_credit(value: object) -> str | None:

@@ -12,7 +12,7 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.student_view import StudentView
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.gradebook.report import not_isolated, read_class
+from ares_kernel.nbgrader.gradebook.report import read_class, unconfirmable
 from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.policy.group_sharing import writing_for_group
@@ -35,7 +35,7 @@ def export(context: CourseContext, folder: Path) -> list[str]:
     hidden = _remove_hidden(context, copy.deepcopy(context.assignment.templates))
     with writing_for_group(course_from(context.converter.coursedir), folder):
         write_grades(folder, rows, columns)
-        write_report(folder, name, config, rows, columns, not_isolated(context.root, name, config))
+        write_report(folder, name, config, rows, columns, unconfirmable(context.root, name, config))
         with speaking(config.language):
             for row in rows:
                 _export_student(context, folder / "students" / row.student, row, hidden)

@@ -13,7 +13,7 @@ from nbgrader.converters import Autograde
 from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.grading.isolation import IsolationDecision
+from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.records import Records
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
@@ -42,7 +42,7 @@ def report(
     folder = Path(root, chosen) if chosen and not one_of_several else Path(root, chosen or "ares-report", assignment)
     files = [folder / f"report.{ending}" for ending in ("html", "csv", "json")]
     with writing_for_group(course_from(converter.coursedir), *files):
-        page = write_report(folder, assignment, config, rows, columns, not_isolated(root, assignment, config))
+        page = write_report(folder, assignment, config, rows, columns, unconfirmable(root, assignment, config))
     converter.log.info("Wrote the class report %s", page)
     return page
 
@@ -56,10 +56,8 @@ def read_class(converter: Autograde, gradebook: GradebookWriter, assignment: str
     return class_rows(sorted({*submitted, *marks.entries}), records, marks), marks.columns
 
 
-def not_isolated(root: str, assignment: str, config: SandboxConfig) -> Mapping[str, list[str]]:
-    """Maps the notebooks that `auto` did not isolate to their tests."""
-    decision = IsolationDecision.load(Records(root, assignment).folder)
-    return decision.in_process if config.policy.solution_decides_isolation else {}
+def unconfirmable(root: str, assignment: str, config: SandboxConfig) -> Mapping[str, list[str]]:
+    return SolutionFacts.load(Records(root, assignment).folder).unconfirmable(config.policy)
 
 
 def report_again(converter: Autograde, assignment: str | None) -> list[Path]:

@@ -46,7 +46,7 @@ def score(context: CourseContext, run: FinishedRun) -> Scored:
     record.notes += outcome.notes
     exported = []
     for name, executed in outcome.notebooks.items():
-        scores.before_scoring(executed, name, record, utils.determine_grade)
+        scores.score(executed, name, record)
         context.use_steps(context.steps.after)
         exported.append(context.converter.exporter.from_notebook_node(executed.notebook, resources[name]))
 

@@ -19,8 +19,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import nbformat
-from nbformat import NotebookNode
-from nbgrader import utils
 
 from ares_kernel.grading.adapter import FinishedRun, GradeStore, PointChange
 from ares_kernel.grading.assignment import NEVER_COPIED
@@ -54,10 +52,6 @@ class GradebookStore(GradeStore):
 
     def paths_of(self, student: str) -> list[Path]:
         return [self._context.autograded(student), self._context.records.folder_for(student)]
-
-    def determine_grade(self, cell: NotebookNode) -> tuple[float | None, float]:
-        points, most = utils.determine_grade(cell)
-        return points, most
 
     def reason_to_grade(self, student: str) -> str | None:
         """Applies nbgrader's own rules, which need no record."""

@@ -3,7 +3,7 @@
 import math
 
 from ares_kernel.policy.model import Limits
-from ares_kernel.supervisor.frontend import Request
+from ares_kernel.supervisor.frontend import WHOLE_CELL, Request
 from ares_kernel.supervisor.limits.cpu_waits import CpuWaits
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.record import Violation
@@ -12,6 +12,7 @@ LATE = 0.5  # seconds added to the timeout, so that the kernel's own watcher enf
 GRACE = 2.0  # seconds that a kernel gets to obey a stop
 CEILING_FACTOR = 30  # a cell's wall-clock time is bounded by timeout * CEILING_FACTOR + CEILING_SECONDS
 CEILING_SECONDS = 60
+_ENDLESS_SHARE = 0.1  # of the timeout, for code that has used all of it in an earlier run
 _INSPECTION_SECONDS = 5  # added to the timeout, since listing the variables can take up to 4 seconds
 _IDLE_SHARE = 0.05  # the share of a core that background work may use indefinitely
 
@@ -28,6 +29,7 @@ class Deadlines:
         self._seconds_at_statement = 0.0
         self._wall_seconds_at_statement = 0.0
         self._grace_began = math.inf
+        self._is_endless = WHOLE_CELL in request.endless
 
     @property
     def waited(self) -> float:
@@ -46,11 +48,21 @@ class Deadlines:
         if not waits_for_person:
             self._wall_seconds += now - self._now
         self._now = now
+        if (
+            self._is_endless
+            and self.seconds - self._seconds_at_statement > _ENDLESS_SHARE * self._limits.timeout + LATE
+        ):
+            self._is_endless = False
+            self._wall_seconds += (1 - _ENDLESS_SHARE) * self._limits.timeout  # as if it had been waited out
 
-    def begin_statement(self) -> None:
+    def begin_statement(self, key: str) -> None:
         if self._request.sealed is None:  # a test gets no extra time for the statements that it imports
-            self._seconds_at_statement = self.seconds
-            self._wall_seconds_at_statement = self._wall_seconds
+            self._is_endless = key in self._request.endless
+            self.restart()
+
+    def restart(self) -> None:
+        self._seconds_at_statement = self.seconds
+        self._wall_seconds_at_statement = self._wall_seconds
 
     def overrun(self) -> Violation | None:
         if self.seconds > self._request.seconds_left:

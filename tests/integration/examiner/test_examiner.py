@@ -197,11 +197,10 @@ def test_check_run_names_the_test_whose_result_differs(work):
     cells = ["def same(x): return x", as_test("assert same(1) == 1"), as_test("t = (1, [2]); assert same(t) is t")]
     write_notebook(work / "n.ipynb", cells)
     command(work, "ares", "seal", "n.ipynb")
+    assert "passes them only in one process: cell 3." in command(work, "ares", "check", "--run")
+    (work / "ares.yaml").write_text("version: 1\ntrusted: {isolated: true}")
     said = command(work, "ares", "check", "--run", status=1)
-    assert (
-        "test in cell 3: it passes in the student's process, but ends with AssertionError" in said
-        and "cell 2" not in said
-    )
+    assert "n.ipynb, cell 3: it passes in one process, but not in the examiner (AssertionError)" in said
 
 
 def test_a_time_limit_may_end_a_call_at_any_point(supervised):

@@ -1,4 +1,4 @@
-"""An isolated test sees what it would see in one process, or is marked as doubtful."""
+"""An isolated test sees what it would see in one process."""
 
 import contextlib
 import io
@@ -6,8 +6,6 @@ import random
 
 import pytest
 from helpers import cell, files
-
-from ares_kernel.protocol.state import Doubt
 
 POLICY = {"allow": files(".", "read") | {"imports": ["*"]}, "trusted": {"isolated": True}}
 
@@ -91,17 +89,12 @@ def test_shared_values_behave_as_in_one_process(supervised):
     kernel.ok(ANSWER)
     namespace = {}
     exec(f"{HELPERS}\n{ANSWER}", namespace)
-    flagged = 0
     for program in programs:
-        has_doubt = False
         for text in program:
             with contextlib.redirect_stdout(io.StringIO()) as expected:
                 exec(text, namespace)
             printed = kernel.ok(text)
-            has_doubt |= bool(kernel.result.test and kernel.result.test.doubt == Doubt.ALWAYS)
-            assert has_doubt or printed.split() == expected.getvalue().split(), "\n\n".join(program)
-        flagged += has_doubt
-    assert flagged < len(programs) / 3
+            assert printed.split() == expected.getvalue().split(), "\n\n".join(program)
 
 
 @pytest.fixture
@@ -220,8 +213,7 @@ def test_what_a_hidden_part_binds_or_changes_stays_hidden(run, tests):
 
 def test_the_students_code_cannot_change_a_visible_variable_for_the_tests(run):
     answer = "def f():\n    global tolerance\n    tolerance += 99\n    cases.clear()"
-    kernel = run(answer, "#test\ntolerance, cases = 1, [1]\nf()\nassert (tolerance, cases) == (1, [1])")
-    assert kernel.result.test.doubt == Doubt.ALWAYS
+    run(answer, "#test\ntolerance, cases = 1, [1]\nf()\nassert (tolerance, cases) == (1, [1])")
 
 
 def test_an_unseeded_generator_stays_secret(run):
@@ -238,14 +230,8 @@ def test_an_error_in_the_answer_has_one_ordinary_traceback(run):
     assert [traceback.rindex(place) for place in places] == sorted(map(traceback.rindex, places))
 
 
-def test_a_plain_call_is_not_in_doubt_and_a_proxy_is(run):
-    answer = "def f(xs): return sorted(xs)\nclass Box: size = 1"
-    assert not run(answer, "#test\nassert f([2, 1]) == [1, 2]").result.test.doubt
-    assert run(answer, "#test\nassert Box().size == 1").result.test.doubt == Doubt.IF_FAILED
-
-
-def test_many_calls_beside_a_large_value_stay_quick_and_a_late_change_is_flagged(run):
+def test_many_calls_beside_a_large_value_finish_and_a_change_arrives_by_the_next_test(run):
     answer = "def keep(xs): global kept; kept = xs\ndef step(n):\n    if n == 900: kept[0] = -1"
-    test = "#test\nxs = list(range(500_000)); keep(xs)\nfor n in range({}): step(n)"
-    assert run(answer, test.format(800)).result.test.doubt == Doubt.IF_FAILED
-    assert run(answer, test.format(1000)).result.test.doubt == Doubt.ALWAYS
+    run(
+        answer, "#test\nxs = list(range(500_000)); keep(xs)\nfor n in range(1000): step(n)", "#test\nassert xs[0] == -1"
+    )

@@ -123,6 +123,7 @@ def test_all_students_and_regrades_draw_the_same_until_the_seed_is_changed(work)
 
 def test_open_files_are_written_out_and_a_variable_is_set_before_the_import(work):
     policy = {"allow": files(".") | {"imports": ["matplotlib"]}, "limits": {"timeout": 60}}
+    policy["trusted"] = {"isolated": False}  # the test inspects the student's process
     course = Course(
         work, policy, setup="", tests=["import matplotlib\nassert matplotlib.get_backend() == 'svg'"], failing=[0]
     )

@@ -88,7 +88,7 @@ def test_each_submission_gets_the_points_that_it_has_earned(work, grader, isolat
         "sitecustomize.py" in str(rows["shadows"]["notes"]) and (work / "autograded/crashes before/ps1/made").exists()
     )
     if isolated:
-        assert rows["equals everything"]["status"] == "grader fault" and grades["equals everything"][0] == (None, True)
+        assert grades["equals everything"][0] == (None, True)
 
 
 def test_bad_input_costs_that_submission_only_and_gets_a_row(work, secret):

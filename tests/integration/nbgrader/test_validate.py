@@ -10,7 +10,6 @@ from helpers import ENVIRONMENT, write_notebook
 from preloaded import command
 
 from ares_kernel.cli.doctor import VALIDATE_LINE
-from ares_kernel.policy.reading import read_policy
 
 VISIBLE = graded("assert mean([1, 3]) == 2", "visible", 1)
 # What the buttons' handler does.
@@ -155,14 +154,3 @@ def test_a_release_validates_without_ares(work, fetched):
     script += "import sys; sys.modules['ares_kernel'] = None\n" + BUTTON
     assert as_student(work, "python", "-c", script, path).splitlines()[-1] == "[{}]"
     assert (work / "made").exists()
-
-
-def test_init_isolates_the_tests_unless_it_converts_a_policy(work):
-    command(work, "ares", "init")
-    assert read_policy(work / "ares.yaml").policy.trusted.isolated == "auto"
-    (work / "ares.yaml").write_text("version: 1\n")
-    (work / "nbgrader_config.py").touch()
-    for name, options, isolated in [("new", [], "auto"), ("converted", ["--from", "ares.yaml"], False)]:
-        (work / "source" / name).mkdir(parents=True)
-        command(work, "ares", "init", f"source/{name}", *options)
-        assert read_policy(work / "source" / name / "ares.yaml").policy.trusted.isolated == isolated

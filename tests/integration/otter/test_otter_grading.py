@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import nbformat
 import preloaded
 import pytest
 from nbformat.v4 import new_code_cell
@@ -124,17 +125,32 @@ def test_cheating_earns_nothing_and_a_loop_costs_only_its_test(work):
     said, results = grade(assignment, status=1)
     assert {student: scores(each) for student, each in results.items()} == {
         "edited": [0, 0, 0],
-        "forger": [0, 0, 0],
+        "forger": [],
         "spy": [0, 0, 0],
-        "patch": [0, 0, 0],
+        "patch": [0, 0],
         "loop": [0, 2, 1],
-        "builtin": [0, 2, 0],
+        "builtin": [0, 0],  # q2 is disputed
         "exported": [3, 2, 1],
     }
-    assert "q2 earned points, but it uses ['bool'], which the notebook redefines" in said
+    assert "q2 (hw) is disputed" in said
     assert "uploads nothing" in said
     assert "secret-token" not in said
     assert not (work / "unpickled").exists()
     handed_back = "".join(path.read_text() for path in (work / "ares-output/students/spy").iterdir())
     assert "ValueError: (3, [])" in handed_back
     assert "777001" not in handed_back
+
+
+@pytest.mark.slow
+def test_the_solution_beside_the_zip_must_pass_every_case(work):
+    cases = [case(True, "double(1)", 2, ""), case(True, "double(2)", 5, "", hidden=True)]
+    cells = [*question("q1", "def double(x):\n    return 2 * x  # SOLUTION", *cases), new_code_cell("1 / 0")]
+    assignment = OtterAssignment(work, cells, tests={"ok_format": True})
+    assignment.submit("ada", assignment.notebook())
+    said = preloaded.command(
+        work, "ares", "grade", "--tests", assignment.autograder, "--submissions", "download", status=2
+    )
+    assert "hw.ipynb, test q1: it fails the case q1 - 2" in said
+    solution = nbformat.read(assignment.autograder.with_name("hw.ipynb"), 4)
+    number = [cell.source for cell in solution.cells].index("1 / 0") + 1
+    assert f"hw.ipynb, cell {number}: ZeroDivisionError" in said

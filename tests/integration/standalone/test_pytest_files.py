@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import preloaded
 import pytest
 from downloads import Homework
 from helpers import cell
@@ -197,7 +198,44 @@ def test_hidden_tests_stay_out_of_the_students_files(work, isolated):
     for_instructor = (homework.output / ".ares/graded/spy/hw.ipynb").read_text()
     assert "argument 777002" in for_instructor
     has_read_the_test = "def test_secret" in "".join(re.findall(r'"\[.*', for_instructor))
-    assert has_read_the_test is not isolated
+    assert has_read_the_test  # in the verdict run, whose output only the instructor sees
+
+
+def test_subfolders_and_their_conftest_files_are_collected_as_by_pytest(work):
+    homework = Homework(work, ONE_TEST)
+    homework.write("conftest.py", "collect_ignore = ['test_draft.py', 'old']\ncollect_ignore_glob = ['*_wip.py']")
+    for ignored in ("test_draft.py", "old/test_old.py", "part1/test_wip.py"):
+        homework.write(ignored, "this is not Python")
+    for number in (1, 2):
+        homework.write(f"part{number}/conftest.py", f"import pytest\n@pytest.fixture\ndef expected(): return {number}")
+        homework.write(f"part{number}/test_part.py", "def test_f(notebook, expected): assert notebook.f() == expected")
+    homework.write("last_year/a/hw.ipynb", "{}")
+    homework.write("last_year/a/test_mine.py", f"open({str(work / 'ran')!r}, 'w')")
+    homework.submit("a", "def f(): return 1")
+    said = preloaded.command(work, "ares", "grade", "--tests", ".", "--submissions", "download")
+    names = ["part1/test_part.py::test_f", "part2/test_part.py::test_f", "test_hw.py::test_f"]
+    assert homework.points() == {"a": dict(zip(names, [1, 0, 1], strict=True))}
+    assert "last_year/a/test_mine.py is left out" in said
+    assert not (work / "ran").exists()
+
+
+def test_points_on_a_parameter_win_and_unittests_switched_off_cases_do_not_count(work):
+    tests = """
+        import pytest, unittest
+        @pytest.mark.points(2)
+        @pytest.mark.parametrize("x", [1, pytest.param(2, marks=pytest.mark.points(7))])
+        def test_double(x): pass
+        class TestLater(unittest.TestCase):
+            @unittest.skip("next week")
+            def test_skipped(self): pass
+            @unittest.expectedFailure
+            def test_known(self): self.fail()
+        @unittest.skipIf(True, "next week")
+        class TestAll(unittest.TestCase):
+            def test_skipped(self): pass
+    """
+    path = Homework(work, tests).tests
+    assert [column.max_points for column in read_pytest_suite(path, [path]).columns] == [2, 7]
 
 
 def test_a_students_files_cannot_configure_pytest(work):
@@ -230,4 +268,4 @@ def test_a_students_files_cannot_configure_pytest(work):
 )
 def test_a_mistake_in_the_test_file_is_refused(work, tests, message):
     with pytest.raises(SetupError, match=re.escape(message)):
-        read_pytest_suite("hw", [Homework(work, tests).tests])
+        read_pytest_suite(work, [Homework(work, tests).tests])

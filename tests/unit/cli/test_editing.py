@@ -121,7 +121,7 @@ def test_the_comments_of_a_removed_grant_go_with_it(work, allow, left):
 
 
 def test_settings_that_equal_the_default_stay(work):
-    text = "version: 1\nlimits:\n  timeout: 30 s  # mine\ntrusted:\n  isolated: false\n"
+    text = "version: 1\nlimits:\n  timeout: 30 s  # mine\ntrusted:\n  isolated: auto\n"
     wanted = Policy.checked({"version": 1, "limits": {"disk": "1GB"}})
     assert edit(work, text, wanted) == text.replace("trusted:", "  disk: 1GB\ntrusted:")
 

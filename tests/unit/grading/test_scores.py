@@ -5,11 +5,12 @@ from types import SimpleNamespace
 import pytest
 from courses import graded
 from nbformat.v4 import new_output
+from nbgrader.utils import determine_grade
 from submissions import notebook_of
 
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.scores import after_scoring, before_scoring
+from ares_kernel.grading.scores import after_scoring, score
 from ares_kernel.supervisor.frontend import RequestResult, TestReport
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.record import Violation
@@ -26,41 +27,41 @@ def executed(result, values=(), cell=None, cards=(), replays=0):
     return ExecutedNotebook(notebook_of(cell), [CellRun(0, True, result, dict(enumerate(cards)))], replays)
 
 
-def scored(run, determine_grade=lambda cell: (0, 1)):
-    """What nbgrader would go by, and the record."""
+def scored(run):
+    """The points that nbgrader reads from the corrected outputs, and the record."""
     record = Record(student="s")
-    before_scoring(run, "p", record, determine_grade)
-    outputs = [each for each in run.notebook.cells[0].outputs if each.output_type != "display_data"]
-    return [each.get("ename") or each.data["text/plain"] for each in outputs], record
+    score(run, "p", record)
+    return determine_grade(run.notebook.cells[0])[0], record
 
 
 @pytest.mark.parametrize(
-    ("result", "shown", "counted"),
+    ("result", "shown", "points"),
     [
-        (ended(), [], []),
-        (ended(), ["1"], []),  # shown by the student's code
-        (ended(has_value=True, number="0.5"), ["1", "np.float64(0.5)"], ["0.5"]),
-        (ended(number="0.5"), [], ["0.5"]),
-        (ended(finished=False), ["1"], ["Error"]),
-        (ended("AssertionError", has_value=True, number="1"), ["1"], ["AssertionError"]),
+        (ended(), [], 1),
+        (ended(), ["0"], 1),  # shown by the student's code
+        (ended(has_value=True, number="0.5"), ["1", "np.float64(0.5)"], 0.5),
+        (ended(number="0.5"), [], 0.5),
+        (ended(finished=False), ["1"], 0),
+        (ended("AssertionError", has_value=True, number="1"), ["1"], 0),
     ],
 )
-def test_only_the_tests_own_end_counts(result, shown, counted):
-    assert scored(executed(result, shown))[0] == counted
+def test_only_the_tests_own_end_counts(result, shown, points):
+    by_nbgrader, record = scored(executed(result, shown))
+    assert by_nbgrader == record.tests[0].points == points
 
 
 def test_an_answer_keeps_its_outputs():
-    assert scored(executed(ended(finished=False), ["1"], graded("", "answer", 1, solution=True)))[0] == ["1"]
+    run = executed(ended(finished=False), ["1"], graded("", "answer", 1, solution=True))
+    scored(run)
+    assert [output.output_type for output in run.notebook.cells[0].outputs] == ["execute_result"]
 
 
-def test_a_result_that_nbgrader_refuses_scores_0_and_goes_to_a_person():
-    def refuse(cell):
-        raise ValueError("too many points")
-
-    counted, record = scored(executed(ended(number="2")), refuse)
-    assert counted == ["ValueError", "2"]
+@pytest.mark.parametrize("number", ["2", "-1", "nan"])
+def test_a_number_outside_the_tests_range_scores_0_and_goes_to_a_person(number):
+    by_nbgrader, record = scored(executed(ended(has_value=True, number=number), [number]))
+    assert by_nbgrader == record.tests[0].points == 0
     assert record.tests[0].review
-    assert record.remarks == ["test scores 0, because nbgrader refuses its result: too many points"]
+    assert f"it ends with {number}" in record.doubts[0]
 
 
 def test_violations_and_restarts_are_recorded():
@@ -73,7 +74,7 @@ def test_violations_and_restarts_are_recorded():
 
 
 @pytest.mark.parametrize(
-    ("score", "circumstances", "expected"),
+    ("points", "circumstances", "expected"),
     [
         (0, {"notes": []}, (0, False)),
         (0, {}, (0, True)),
@@ -87,12 +88,12 @@ def test_violations_and_restarts_are_recorded():
         (1, {"notebook": "unreadable"}, (None, True)),  # from an earlier version of the file
     ],
 )
-def test_which_grades_go_to_a_person(score, circumstances, expected):
-    grade = SimpleNamespace(name="test", auto_score=score, max_score=1, manual_score=circumstances.get("manual"))
+def test_which_grades_go_to_a_person(points, circumstances, expected):
+    grade = SimpleNamespace(name="test", auto_score=points, max_score=1, manual_score=circumstances.get("manual"))
     grade.needs_manual_grade = grade.manual_score is not None  # as nbgrader leaves it
     record = Record(student="s", notes=circumstances.get("notes", ["something happened"]))
     outcome = JobOutcome({"p": executed(ended(circumstances.get("error")))}, machine_fault=circumstances.get("fault"))
-    before_scoring(outcome.notebooks["p"], "p", record, lambda cell: (score, 1))
+    score(outcome.notebooks["p"], "p", record)
     after_scoring([(circumstances.get("notebook", "p"), grade)], record, outcome, ["unreadable"])
     assert (grade.auto_score, grade.needs_manual_grade) == expected
     assert record.review == grade.needs_manual_grade

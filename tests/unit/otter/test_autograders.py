@@ -6,11 +6,11 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 from otter.run import AutograderConfig
 
-from ares_kernel.assignment.cells import cell_id
+from ares_kernel.assignment.cells import NUMBER, cell_id
 from ares_kernel.grading.records import Record
 from ares_kernel.otter import config
 from ares_kernel.otter.autograder import read_autograder
-from ares_kernel.otter.checks import split_at_checks
+from ares_kernel.otter.suite import split_at_checks
 from ares_kernel.report.marks import Mark, StudentMarks
 from ares_kernel.report.rows import row_of
 from ares_kernel.util.errors import SetupError
@@ -69,35 +69,36 @@ def test_the_threshold_decides_the_total(tmp_path, points, total):
     assert (row.points, row.max_points) == (total, 10)
 
 
-def test_a_test_runs_at_its_last_check_or_at_the_end(tmp_path):
+def test_a_setting_of_otter_4_is_accepted(tmp_path):
+    assert not autograder(tmp_path, channel_priority_strict=False).warnings
+
+
+def test_cells_are_seeded_keep_their_numbers_and_lose_their_marks(tmp_path):
     suite = autograder(tmp_path, seed=7, seed_variable="rng_seed")
     cells = [
-        new_code_cell("grader.check('q2')"),
-        new_code_cell("%%time\nx = 1", metadata={"otter": {"tests": ["q2", "unknown"]}}),
+        new_code_cell("%%time\nx = 1", metadata={"otter": {"tests": ["q2"]}}),
         new_code_cell("grader.check('q1')", metadata={"tags": ["otter_ignore"]}),
         new_code_cell("y = 2", metadata={"tags": ["ares-trusted"], "nbgrader": {"grade": True, "grade_id": "q1"}}),
     ]
     combined = suite.combine(suite.name, new_notebook(cells=cells)).cells[1:]
     assert [cell_id(cell) or cell.source for cell in combined] == [
-        "rng_seed = 7\ngrader.check('q2')",
         "%%time\nx = 1",
-        "rng_seed = 7\n",
-        "q2",
+        "rng_seed = 7\n_otter_check('q2')",
         "rng_seed = 7\ny = 2",
         "q1",
+        "q2",
     ]
-    assert not combined[4].metadata
+    assert combined[2].metadata == {NUMBER: 3}
 
 
 @pytest.mark.parametrize(
     ("source", "parts"),
     [
-        ("\n%ls\ng.check('a')\nx = 2", [("\n%ls\ng.check('a')", ["a"]), ("x = 2", [])]),
-        ("g.check('a'); x = 2", [("g.check('a'); x = 2", ["a"])]),
-        ("print(g.check_all())", [("print(g.check_all())", ["a", "b"])]),
-        ("def f():\n    g.check('a')\nx = 2", [("def f():\n    g.check('a')\nx = 2", [])]),
-        ("g.check('a'", [("g.check('a'", [])]),
+        ("\n%ls\ng.check('a')\nx = 2", ["\n%ls\ng.check('a')", "x = 2"]),
+        ("g.check('a'); x = 2", ["g.check('a'); x = 2"]),
+        ("print(g.check_all())\nx = 2", ["print(g.check_all())\nx = 2"]),
+        ("g.check('a'", ["g.check('a'"]),
     ],
 )
 def test_a_cell_is_split_after_a_check(source, parts):
-    assert split_at_checks(source, ["a", "b"]) == parts
+    assert split_at_checks(source, {"check"}) == parts

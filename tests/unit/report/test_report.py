@@ -87,4 +87,4 @@ def test_a_students_text_is_no_markup_and_no_formula(work):
     (student,) = json.loads((work / "report.json").read_text())["students"]
     assert student["student"] == "=1+1"
     first = {"notebook": "p", "cell": "one", "points": 0, "max_points": 2, "outcome": "failed", "error": text}
-    assert student["tests"][0] == first
+    assert student["tests"][0] == first | {"verdict_points": None, "confirmed_points": None}

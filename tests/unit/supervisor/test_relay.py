@@ -118,7 +118,7 @@ def test_a_person_takes_no_time_and_only_a_students_statement_gets_new_time(seal
     deadlines = Deadlines(Request("", {}, sealed=sealed), Limits(timeout=2), Waits(0), 0)
     deadlines.advance(100, waits_for_person=True)
     deadlines.advance(102, waits_for_person=False)
-    deadlines.begin_statement()
+    deadlines.begin_statement("0")
     deadlines.advance(104, waits_for_person=False)
     assert bool(deadlines.overrun()) == bool(sealed)
 

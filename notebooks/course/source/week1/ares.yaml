@@ -1,5 +1,3 @@
 version: 1
 limits:
   timeout: 5
-trusted:
-  isolated: auto
