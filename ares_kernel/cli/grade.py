@@ -119,7 +119,7 @@ def grade(
         with _explaining_a_stop(order), progress() as bar, contextlib.chdir(converter.coursedir.root):
             task = bar.add_task(f"Grading {', '.join(names)}", total=len(found))
             graded = grade_class(converter, pool, found, order, lambda done: bar.advance(task, done))
-    return summarise(graded, order.is_dry, has_gradebook=True)
+    return summarise(graded, order.is_dry)
 
 
 def read_tests(inputs: "Inputs") -> "Suite":
@@ -169,7 +169,7 @@ def grade_download(
                 return lambda done: bar.advance(task, done)
 
             graded = run.grade(pool, students, on_start)
-    status = summarise([graded], order.is_dry, has_gradebook=False)
+    status = summarise([graded], order.is_dry)
     if not order.is_dry:
         written = ["grades.csv", *(["upload.csv"] if "roster" in given else [])]
         say(f"Grades: {' and '.join(shown(absolute['output'] / name) for name in written)}")

@@ -1,25 +1,24 @@
 """What `ares grade` prints at its end."""
 
-import json
 from collections import Counter
 
 from ares_kernel.cli.console import complain, counted, say, shown, table, warn
 from ares_kernel.grading.pipeline import GradedAssignment, SubmissionResult
 
 
-def summarise(graded: list[GradedAssignment], is_dry: bool, has_gradebook: bool) -> int:
+def summarise(graded: list[GradedAssignment], is_dry: bool) -> int:
     """Returns the exit status."""
     status = 0
     for assignment in graded:
         if len(graded) > 1:
             say(f"\n{assignment.name}", "bold underline")
-        status = max(status, _summarise_one(assignment, has_gradebook))
+        status = max(status, _summarise_one(assignment))
     if is_dry:
         say("This was a dry run: nothing was changed.", "bold")
     return status
 
 
-def _summarise_one(assignment: GradedAssignment, has_gradebook: bool) -> int:
+def _summarise_one(assignment: GradedAssignment) -> int:
     if assignment.refusal:
         complain(assignment.refusal)
         return 2
@@ -28,23 +27,21 @@ def _summarise_one(assignment: GradedAssignment, has_gradebook: bool) -> int:
     for remark in assignment.remarks:
         say(remark)
     results = sorted(assignment.results, key=lambda result: result.record.student)
-    has_findings = _show_findings(results, has_gradebook)
+    has_findings = _show_findings(results)
     _show_changes(results)
     if lines := assignment.manual_grade_warnings:
         warn("\n".join(["some manual grades are lower than the new automatic ones:", *lines]))
     counts = Counter[str](result.record.status for result in results) + assignment.skipped
     parts = ", ".join(f"{count} {what}" for what, count in counts.items())
     say(f"{counted(counts.total(), 'submission')}: {parts}.", "bold")
+    if assignment.still_flagged:
+        say(f"Still flagged for review from earlier runs: {counted(assignment.still_flagged, 'submission')}.")
     if assignment.report:
-        rows = json.loads(assignment.report.with_suffix(".json").read_bytes())["students"]
-        new = {result.record.student for result in results}
-        if waiting := sum(row["review"] and row["student"] not in new for row in rows):
-            say(f"Still flagged for review from earlier runs: {counted(waiting, 'submission')}.")
         say(f"Report: {shown(assignment.report)}")
-    return int(has_findings)
+    return int(has_findings or assignment.still_flagged > 0)
 
 
-def _show_findings(results: list[SubmissionResult], has_gradebook: bool) -> bool:
+def _show_findings(results: list[SubmissionResult]) -> bool:
     rows = []
     for record in (result.record for result in results):
         if record.status != "graded" or record.review:
@@ -53,8 +50,7 @@ def _show_findings(results: list[SubmissionResult], has_gradebook: bool) -> bool
     if rows:
         table(["Student", "Status", "Needs review", "Notes"], rows)
     if any(result.record.status in ("unreadable", "grader fault") for result in results):
-        consequence = "; nbgrader's exports count them as 0" if has_gradebook else ""
-        warn(f"tests that Ares could not judge have no grade until you grade them{consequence}")
+        warn("tests that Ares could not judge have no grade until you grade them")
     return bool(rows)
 
 

@@ -17,12 +17,14 @@ from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 
 SNIPPET = """\
+# Ares. nbgrader only logs an error in this file, and would then grade without a sandbox.
 try:
     from ares_kernel.nbgrader import configure
     configure(c)
 except Exception as error:
     raise SystemExit(f"Ares is not active: {error}")
 """
+_SWITCHED_ON = re.compile(rb"^[^#\n]*ares_kernel\.nbgrader", re.MULTILINE)
 OTTER_NOTE = """\
 This is an Otter-Grader assignment, so the policy also allows `import otter`.
 Grading needs the policy beside the autograder zip, and students need it beside their notebook.
@@ -68,9 +70,11 @@ def init(folder: Path, source: Path | None, force: bool) -> None:
         raise SetupError.at(folder, None, "there is no such folder")
     otter_folders = [] if source else _otter_folders(folder)
     targets = [policy_target(place) for place in otter_folders or [folder]]
+    course = course_of(folder.resolve())
+    if course and _switch_on(course.root, folder) and not force and all(map(Path.exists, targets)):
+        return
     for target in targets:
         refuse_to_replace(target, force)
-    course = course_of(folder.resolve())
     if source:
         read = read_policy(source)
         text = "".join(f"# {note}\n" for note in read.notes) + as_yaml(read.policy)
@@ -84,10 +88,19 @@ def init(folder: Path, source: Path | None, force: bool) -> None:
         say(f"Wrote {shown(target)}")
     if otter_folders:
         say(f"\n{OTTER_NOTE}")
-    if course:
-        own = course.root / CONFIG_NAME
-        places = (*user_configs(), starting_folder(folder.resolve()) / CONFIG_NAME, own)
-        configs = [path for path in places if path.is_file()]
-        if not any(b"ares_kernel.nbgrader" in config.read_bytes() for config in configs):
-            last = next((config for config in reversed(configs) if config.suffix == ".py"), own)
-            say(f"\nTo grade in the sandbox, add this at the end of {shown(last)}:\n\n{SNIPPET}")
+
+
+def _switch_on(root: Path, folder: Path) -> bool:
+    """Adds Ares to the course's configuration, and returns whether it was missing."""
+    own = root / CONFIG_NAME
+    configs = [
+        path for path in (*user_configs(), starting_folder(folder.resolve()) / CONFIG_NAME, own) if path.is_file()
+    ]
+    if any(_SWITCHED_ON.search(config.read_bytes()) for config in configs):
+        return False
+    last = next((config for config in reversed(configs) if config.suffix == ".py"), own)
+    with last.open("a") as file:
+        file.write(f"\n\n{SNIPPET}")
+    share_if_in_course(last)
+    say(f"Added the lines that switch Ares on to {shown(last)}")
+    return True

@@ -30,8 +30,21 @@ NoRoom = Annotated[
 Force = Annotated[bool, Option("--force", help="Replace an existing file.")]
 
 
+def _show_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        from importlib.metadata import version
+
+        print(f"ares {version('ares-kernel')}")
+        raise typer.Exit
+
+
 @app.callback()
-def options(debug: Annotated[bool, Option("--debug", help="Print the debug log to stderr.")] = False) -> None:
+def options(
+    debug: Annotated[bool, Option("--debug", help="Print the debug log to stderr.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version, and exit.")
+    ] = False,
+) -> None:
     if debug:
         show_log()
 
@@ -101,7 +114,7 @@ def init(
 ) -> None:
     """Write a starter policy, ares.yaml.
 
-    A typical data science assignment runs under this policy. For an Otter-Grader assignment, it also allows Otter. In an nbgrader course, the command also prints the lines to add to nbgrader_config.py.
+    A typical data science assignment runs under this policy. For an Otter-Grader assignment, it also allows Otter. In an nbgrader course, the command also adds the lines that switch Ares on to nbgrader_config.py.
     """  # noqa: E501
     from ares_kernel.cli.init import init
 
@@ -223,7 +236,7 @@ def grade(
 ) -> None:
     """Grade a class on all cores, with a class report.
 
-    In an nbgrader course's folder, this writes to the same gradebook and autograded/ folders as `nbgrader autograde`. Without a course, give --tests and --submissions. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if a submission in this run was blocked, was stopped or needs review, and 2 if your solution or the setup fails.
+    In an nbgrader course's folder, this writes to the same gradebook and autograded/ folders as `nbgrader autograde`. Without a course, give --tests and --submissions. It grades each submission that is new, or whose files, source or policy have changed. Your own solution runs first. The exit status is 1 if a submission in this run was blocked or stopped, or if any submission needs review, and 2 if your solution or the setup fails.
     """  # noqa: E501
     from ares_kernel.cli.grade import grade, grade_download
     from ares_kernel.grading.options import GradingOptions

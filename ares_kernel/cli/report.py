@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 from pathlib import Path
 
-from ares_kernel.cli.console import say, shown
+from ares_kernel.cli.console import say, shown, warn
 from ares_kernel.util.errors import SetupError
 
 
@@ -21,6 +21,8 @@ def report(assignment: str | None) -> int:
     converter = Autograde(coursedir=app.coursedir, parent=app)
     with contextlib.chdir(converter.coursedir.root):
         pages = report_again(converter, Path(assignment).name if assignment else None)
-    for page in pages:
+    for page, warnings in pages:
+        for warning in warnings:
+            warn(warning)
         say(f"Report: {shown(page)}")
     return 0

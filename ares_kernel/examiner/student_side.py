@@ -1,5 +1,6 @@
 """The student's end of the bridge. It trusts the examiner, and performs every operation that it requests."""
 
+import contextlib
 import importlib
 import itertools
 import sys
@@ -135,11 +136,8 @@ class StudentSide:
         self, verb: str, args: Sequence[object], options: dict[str, object], environment: Environment | None
     ) -> object:
         function = self._verbs.get(verb) or operations.operation(verb)
-        if self._rules:
-            self._rules.resume()
-        if environment is None:
-            return function(*args, **options)
-        with environment.applied(self._warnings):
+        tracing = self._rules.tracing() if self._rules else contextlib.nullcontext()
+        with tracing, environment.applied(self._warnings) if environment else contextlib.nullcontext():
             return function(*args, **options)
 
     def cannot_cross(self, error: CannotCross) -> BaseException:

@@ -28,6 +28,7 @@ class GradingContext:
     has_all_notebooks: bool = True
     hides_tests: bool = False  # feedback comes from a separate run without the hidden tests
     room: bool = True
+    digests: dict[str, str] = field(default_factory=dict)  # of the inputs that all students share
     log: logging.Logger = field(default=logging.getLogger("ares_kernel.grading.pipeline"))
     backups: Backups = field(default_factory=Backups)
     facts: SolutionFacts = field(default_factory=SolutionFacts)
@@ -83,8 +84,8 @@ class Submissions(ABC):
     """Reads the work that students have handed in for one assignment."""
 
     @abstractmethod
-    def digest(self, student: str) -> str:
-        """Returns a value that changes whenever the submission does."""
+    def digests(self, student: str) -> dict[str, str]:
+        """Returns what the grade depends on for this student alone. The key `submission` stands for the files."""
 
     @abstractmethod
     def read(self, student: str) -> Submission:

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,6 +54,10 @@ class Assignment:
     policy_files: Files = field(default_factory=dict)  # copied to the output folder, but not to a run
     solution_digest: str = ""
     has_hidden_tests: bool = False
+    settings: str = ""  # any that the kind of tests has of its own
+    withheld: Collection[str] = ()  # the instructor's files that students do not get
+    hidden_modules: Collection[str] = ()  # the trusted modules that only hidden tests use
+    place: str = ""  # like a job's; by default the config's folder
 
     @property
     def public_files(self) -> Files:
@@ -76,6 +81,7 @@ class Assignment:
             seed=self.seed,
             examiner=examiner_role(self.config.policy, self.has_hidden_tests),
             shared=self.shared,
+            hidden_modules=self.hidden_modules,
             environment={name: os.environ[name] for name in names if name in os.environ},
         )
 

@@ -1,20 +1,29 @@
 """Digests of everything that a grade depends on, which tell when it is out of date."""
 
 import hashlib
+import itertools
 import json
 import logging
-from collections.abc import Collection, Mapping
+import os
+import platform
+from collections.abc import Collection, Iterator, Mapping
+from importlib.metadata import version
 from pathlib import Path
 
 from ares_kernel.assignment.cells import marks_of, tags_of
+from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.grading.adapter import GradingContext
 from ares_kernel.grading.assignment import Assignment
-from ares_kernel.grading.files import File, loaded, regular_files
+from ares_kernel.grading.files import MAX_FILES, File, loaded, regular_files
 from ares_kernel.grading.records import Record
+from ares_kernel.policy.matching import covers, resolve_path
+from ares_kernel.policy.model import leaves_folder
+from ares_kernel.policy.secret_places import is_closed
 from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 
+_CHANGING = ("/dev", "/proc", "/run", "/sys")
 MAX_READ_BYTES = 20 * 10**6  # a larger file is identified by its size and time, to keep each run quick
 
 
@@ -58,12 +67,54 @@ def source_digest(source: Assignment) -> str:
 def common_digests(context: GradingContext) -> dict[str, str]:
     """Returns the digests that are the same for all students, apart from the policy's."""
     assignment = context.assignment
-    return {"source": source_digest(assignment), "settings": _digest([assignment.seed, context.hides_tests])}
+    return {
+        "source": source_digest(assignment),
+        "settings": _digest([assignment.seed, context.hides_tests, context.room, assignment.settings]),
+        "data": _digest(list(itertools.islice(_outside_files(assignment), MAX_FILES))),
+        "software": _digest(_versions(assignment)),
+    }
+
+
+def _outside_files(assignment: Assignment) -> Iterator[tuple[str, int, int]]:
+    """Yields the size and time of each file that the policy lets code read, but not change, outside its folder."""
+    config = assignment.config
+    allows = [
+        allow
+        for part in (config.policy, *config.policy.policies.values())
+        for allow in (part.allow, part.trusted.allow)
+    ]
+    grants = [grant for allow in allows for grant in allow.files if leaves_folder(grant.path)]
+    places = [(resolve_path(grant.path, assignment.place or config.folder, config.home), grant) for grant in grants]
+    changing = [*_CHANGING, *(top for top, grant in places if top and set(grant.access) - {"read", "execute"})]
+    for top in sorted({top for top, _ in places if top}):
+        walk = os.walk(top) if os.path.isdir(top) else [("", [], [top])]
+        for folder, folders, names in walk:
+            kept = [
+                name
+                for name in sorted([*folders, *names])
+                if _is_data(os.path.join(folder, name), top, changing, config)
+            ]
+            folders[:] = [name for name in kept if name in folders and name[0] != "."]
+            for path in (os.path.join(folder, name) for name in kept):
+                if os.path.isfile(path):
+                    yield path, os.path.getsize(path), os.stat(path).st_mtime_ns
+
+
+def _is_data(path: str, granted: str, changing: list[str], config: SandboxConfig) -> bool:
+    return not (is_closed(path, granted, config.secret) or any(covers(each, path) for each in changing))
+
+
+def _versions(assignment: Assignment) -> list[str]:
+    """Lists Python, Ares, the packages that students or tests may import, and what those depend on."""
+    config = assignment.config
+    names = [name for rights in config.all_rights(trusted=False) for name in rights.allow.imports]
+    names += [name.partition(":")[0] for name in assignment.imports if not name.startswith("ares_kernel")]
+    return [platform.python_version(), version("ares-kernel"), *config.package_data.releases(tuple(names))]
 
 
 def changed_since(earlier: Record, now: Record) -> list[str]:
-    """The names of the inputs that differ. A record of version 0.1.0 knows only its policy."""
-    changed = [name for name, digest in earlier.inputs.items() if now.inputs.get(name) != digest]
+    """The names of the inputs that differ. A record without the versions was made by an earlier release of Ares."""
+    changed = [name for name, digest in now.inputs.items() if earlier.inputs.get(name, digest) != digest]
     if earlier.policy_digest != now.policy_digest:
         changed.append("policy")
-    return changed
+    return changed if "software" in earlier.inputs else ["software"]

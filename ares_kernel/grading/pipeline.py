@@ -7,7 +7,7 @@ progress before its earlier results are touched, and says that it is done only a
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from ares_kernel.grading.adapter import (
     Submissions,
 )
 from ares_kernel.grading.diagnosis.causes import keep_other_notebooks, of_incident
-from ares_kernel.grading.records import Record
+from ares_kernel.grading.inputs import common_digests
+from ares_kernel.grading.records import Record, as_text
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import run_in_groups
@@ -59,6 +60,15 @@ class GradedAssignment:
     remarks: list[str] = field(default_factory=list)
     report: Path | None = None
     refusal: str | None = None  # why it was not graded
+    still_flagged: int = 0  # the submissions that need review, and were not graded in this run
+
+    def take_flags(self, flagged: Collection[str], is_dry: bool) -> None:
+        """`flagged` has the students that the class report flags, which takes manual grades into account."""
+        graded = {as_text(result.record.student): result.record for result in self.results}
+        self.still_flagged = len(set(flagged) - graded.keys())
+        if not is_dry:
+            for student, record in graded.items():
+                record.review = student in flagged
 
     @property
     def manual_grade_warnings(self) -> list[str]:
@@ -88,10 +98,13 @@ class Pipeline:
         self._is_dry = context.options.is_dry
         self._graded = GradedAssignment(context.name)
 
-    def grade(self, students: Iterable[str], output_folders: Iterable[Path]) -> GradedAssignment:
+    def grade(
+        self, students: Collection[str], everybody: Iterable[str], output_folders: Iterable[Path]
+    ) -> GradedAssignment:
         """Raises SetupError if the solution fails, or if one of the output folders cannot be written."""
         options = self._context.options
-        selection = select(self._context, self._submissions, self._store, students)
+        self._context.digests = common_digests(self._context)
+        selection = select(self._context, self._submissions, self._store, dict.fromkeys(students), everybody)
         pending = selection.pending
         self._graded.skipped = selection.skipped
         self._on_progress(selection.skipped.total())
@@ -103,6 +116,8 @@ class Pipeline:
             is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
             check = SolutionCheck(self._context, self._submissions, self._pool)
             self._graded.warnings += check.run(is_checked)
+        for record in [] if self._is_dry else selection.marked:
+            self._context.records.write(record)
         with self._context.backups.restoring():
             self._run_all(pending)
         return self._graded

@@ -118,6 +118,7 @@ class Record(BaseModel):
     tests: list[TestResult] = []
     causes: list[Cause] = []  # also those that cost nothing
     inputs: dict[str, str] = {}  # the digests of what was graded
+    outdated: list[str] = []  # the inputs that a later run found changed, without grading this submission
     previous: "Record | None" = None  # while this run is unfinished: the last one that was finished
 
     @property

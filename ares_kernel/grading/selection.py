@@ -1,7 +1,7 @@
 """Selects the submissions to grade, and gives the reason for each. It changes nothing."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -22,40 +22,56 @@ class Selection:
 
     pending: list[PendingSubmission] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    marked: list[Record] = field(default_factory=list)  # of skipped ones that have become outdated, or current again
 
 
-def select(context: GradingContext, submissions: Submissions, store: GradeStore, students: Iterable[str]) -> Selection:
-    assignment = context.assignment
-    common = inputs.common_digests(context)
+def select(
+    context: GradingContext,
+    submissions: Submissions,
+    store: GradeStore,
+    students: Collection[str],
+    others: Iterable[str],
+) -> Selection:
+    """`others` are not graded, but their grades may have become outdated."""
+    options = context.options
     selection = Selection()
-    for student in students:
+    for student in dict.fromkeys([*students, *others]):
         stored = context.records.read(student)
+        is_asked_for = student in students
+        if not (is_asked_for or stored):
+            continue
         earlier = stored and stored.last_finished
-        if submissions.is_excluded(student):
-            selection.skipped[EXCLUDED] += 1
-            continue
-        if context.options.only and not _labels(stored).intersection(context.options.only):
-            selection.skipped[NOT_CHOSEN] += 1
-            continue
-
-        digests = {"submission": submissions.digest(student), **common}
-        record = Record(student=student, policy_digest=assignment.config.policy_digest, inputs=digests)
-        is_unfinished = stored and stored.in_progress
-        if reason := "not finished before" if is_unfinished else _reason(context, store, record, earlier):
-            if not context.has_all_notebooks and (earlier is None or inputs.changed_since(earlier, record)):
+        digests = submissions.digests(student) | context.digests
+        record = Record(student=student, policy_digest=context.assignment.config.policy_digest, inputs=digests)
+        changed = inputs.changed_since(earlier, record) if earlier else []
+        if not is_asked_for:
+            excuse = ""
+        elif submissions.is_excluded(student):
+            excuse = EXCLUDED
+        elif options.only and not _labels(stored).intersection(options.only):
+            excuse = NOT_CHOSEN
+        elif reason := _reason(context, store, student, stored, changed):
+            if not context.has_all_notebooks and (changed or not earlier) and len(context.assignment.templates) > 1:
                 record.inputs["source"] = ""  # the other notebooks are still out of date
             selection.pending.append(PendingSubmission(record, earlier, reason))
+            continue
         else:
-            selection.skipped[DONE] += 1
+            excuse = DONE
+        selection.skipped.update([excuse] if excuse else [])
+        if stored and stored.outdated != changed:
+            selection.marked.append(stored.model_copy(update={"outdated": changed}))
     return selection
 
 
-def _reason(context: GradingContext, store: GradeStore, record: Record, earlier: Record | None) -> str | None:
+def _reason(
+    context: GradingContext, store: GradeStore, student: str, stored: Record | None, changed: list[str]
+) -> str | None:
     """Returns None if the submission's grades are up to date."""
-    options = context.options
-    if earlier and not options.is_embedded and (changed := inputs.changed_since(earlier, record)):
+    if stored and stored.in_progress:
+        return "not finished before"
+    if changed:
         return f"{' and '.join(changed)} changed"
-    return store.reason_to_grade(record.student) or ("asked for" if options.force or options.only else None)
+    return store.reason_to_grade(student) or ("asked for" if context.options.force or context.options.only else None)
 
 
 def _labels(record: Record | None) -> set[str]:

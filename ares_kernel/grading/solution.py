@@ -10,7 +10,6 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.cells import names_used_by_case, tags_of
 from ares_kernel.grading.adapter import GradingContext, Submissions
 from ares_kernel.grading.diagnosis.cell_names import name_of
-from ares_kernel.grading.inputs import common_digests
 from ares_kernel.grading.isolation import SolutionFacts, why_examiner_judges
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
 from ares_kernel.grading.run.points import ends_false, max_points, points_earned, refused_number, stderr_of
@@ -57,7 +56,7 @@ class SolutionCheck:
     def run(self, is_checked: bool = True, is_judged: bool = True) -> list[str]:
         """Fills in the context's facts, and returns warnings. If `is_judged`, a failing solution raises SetupError."""
         context = self._context
-        digest = " ".join([*common_digests(context).values(), str(context.assignment.config.policy_digest)])
+        digest = " ".join([*context.digests.values(), str(context.assignment.config.policy_digest)])
         stored = SolutionFacts.load(context.records.folder)
         context.facts = stored if stored.digest == digest else SolutionFacts(digest=digest)
         is_known = context.facts.notebooks.keys() >= set(context.notebooks)
@@ -146,6 +145,8 @@ class SolutionCheck:
         if self._context.options.is_embedded and not (self._why_examiner_judges or lacks_confirmation):
             return [f"{subject} fails, so these grades may be too low:{lines}"]
         advice = "Fix the notebook, the policy or the installed packages."
+        if withheld := sorted(self._context.assignment.withheld)[:_MAX_SHOWN]:
+            advice += f" If it needs one of these withheld files, rename or import that file: {', '.join(withheld)}."
         if self._why_examiner_judges:
             advice += f" The tests run only in the examiner, because {self._why_examiner_judges}."
         raise SetupError(

@@ -22,10 +22,8 @@ def start_session(config: pytest.Config) -> pytest.Session:
     return session
 
 
-def with_explained_asserts(source: str, path: str, config: pytest.Config) -> ast.Module:
-    tree = ast.parse(source, path)
+def explain_asserts(tree: ast.Module, source: str, path: str, config: pytest.Config) -> None:
     rewrite_asserts(tree, source.encode(), path, config)
-    return tree
 
 
 def add_conftest(config: pytest.Config, module: ModuleType) -> None:

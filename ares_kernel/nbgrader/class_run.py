@@ -16,12 +16,11 @@ from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
 from ares_kernel.grading.solution import SolutionCheck
-from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.executor import no_effect
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
 from ares_kernel.nbgrader.gradebook.exports import export
-from ares_kernel.nbgrader.gradebook.report import report
+from ares_kernel.nbgrader.gradebook.report import read_class, report
 from ares_kernel.nbgrader.gradebook.store import GradebookStore
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
@@ -29,8 +28,9 @@ from ares_kernel.nbgrader.release import outdated_release
 from ares_kernel.nbgrader.settings import Ares, course_timeout
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.submissions import CourseSubmissions
-from ares_kernel.nbgrader.submitted_folders import overlooked_work
+from ares_kernel.nbgrader.submitted_folders import overlooked_work, submissions
 from ares_kernel.policy.group_sharing import writing_for_group
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.supervisor.process import leftovers
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
@@ -107,7 +107,7 @@ def _context(
 ) -> CourseContext:
     with gradebook.transaction(keep=False) as book:
         assignment = read_source(converter, book, name, options)
-    check_secrets_kept(assignment.config, host.output_folder(converter, name, "student"))
+    check_secrets_kept(assignment.config, assignment.place)
     settings = Ares(parent=converter)
     pattern = converter.coursedir.notebook_id  # from `nbgrader autograde --notebook`
     return CourseContext(
@@ -117,7 +117,7 @@ def _context(
         root=converter.coursedir.root,
         notebooks=fnmatch.filter(assignment.templates, pattern),
         has_all_notebooks=pattern == "*",
-        hides_tests=bool(settings.hide_hidden_tests),
+        hides_tests=bool(settings.hide_hidden_tests) and assignment.has_hidden_tests,
         room=settings.room,
         log=converter.log,
         converter=converter,
@@ -130,8 +130,13 @@ def _grade_assignment(
     context: CourseContext, students: list[str], pool: Pool, on_progress: Callable[[int], None], one_of_several: bool
 ) -> GradedAssignment:
     converter = context.converter
+    output = None
+    if folder := context.options.output:
+        output = OutputFolder(folder / context.name if one_of_several else folder)
+        output.claim(context.name, [Path(context.assignment.config.folder)], context.options.is_dry)
     pipeline = Pipeline(context, CourseSubmissions(context), GradebookStore(context), pool, on_progress)
-    graded = pipeline.grade(students, course_from(converter.coursedir).folders("autograded"))
+    everybody = [student for _, student in submissions(converter, context.name, "*")]
+    graded = pipeline.grade(students, everybody, course_from(converter.coursedir).folders("autograded"))
     if graded.results:
         graded.warnings[:0] = _setting_warnings(context)
     with context.gradebook.transaction(keep=False) as book:
@@ -139,10 +144,14 @@ def _grade_assignment(
     graded.warnings += overlooked_work(converter, context.name, assignments)
     if warning := outdated_release(converter, context.name):
         graded.warnings.append(warning)
+    rows, columns = read_class(converter, context.gradebook, context.name)
+    graded.take_flags({row.student for row in rows if row.review}, context.options.is_dry)
     if not context.options.is_dry:
-        graded.report = report(converter, context.gradebook, context.name, context.assignment.config, one_of_several)
-        if output := context.options.output:
-            graded.warnings += export(context, output / context.name if one_of_several else output)
+        config = context.assignment.config
+        graded.report, notes = report(converter, context.name, config, rows, columns, one_of_several)
+        graded.warnings += notes
+        if output:
+            graded.warnings += export(context, output, rows, columns)
     return graded
 
 

@@ -73,5 +73,5 @@ def inactive_because(app: AutogradeApp) -> str | None:
         return None
     return (
         f"{config_file(app)}: Ares is not active, so nbgrader would grade with no sandbox; "
-        "end it with the lines that `ares init` shows"
+        "run `ares init` in the course, which adds the lines that switch it on"
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,8 +11,10 @@ from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 from nbgrader.api import Gradebook
+from nbgrader.converters import Autograde
 
-from ares_kernel.assignment.cells import spec_of
+from ares_kernel.assignment.cells import cell_id, spec_of
+from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.backups import Backups, remove
 from ares_kernel.grading.files import EXCHANGE_FILES, regular_files, write_files
 from ares_kernel.grading.records import Records, TestResult
@@ -20,6 +23,7 @@ from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
 from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.gradebook.placeholders import is_placeholder
+from ares_kernel.nbgrader.gradebook.report import students_without_grade
 from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import no_other_kernels
@@ -55,7 +59,9 @@ class FeedbackWithoutHiddenTests(CourseConverter):
                 if policy_file := source_policy(self._source_folder(assignment), self.log):
                     read_policy(policy_file)
         self._hiding: dict[str, bool] = {}  # by assignment
-        host.set_preprocessors(self.exporter, [self._as_the_student_sees_it, *host.preprocessors_of(self.exporter)])
+        self._ungraded: dict[str, set[str]] = {}  # the students, by assignment
+        steps = [self._as_the_student_sees_it, *host.preprocessors_of(self.exporter), self._without_false_zeros]
+        host.set_preprocessors(self.exporter, steps)
         self._backups = Backups()
         try:
             with no_other_kernels(), self._backups.restoring():
@@ -82,9 +88,42 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         with _stopping_if_unwritable(self._dest):
             # The backup is a link to the same file.
             remove(self._dest / f"{resources['unique_key']}{resources['output_extension']}")
+            with speaking(self._language(resources["nbgrader"]["assignment"])):
+                output = output.replace("Score: nan /", f"Score: {_('not graded')} /")
             super().write_single_notebook(output, resources)
 
-    def _hides_tests(self, assignment: str) -> bool:
+    def _without_false_zeros(
+        self, notebook: NotebookNode, resources: ResourcesDict
+    ) -> tuple[NotebookNode, ResourcesDict]:
+        """nbgrader's template turns a missing score into 0. It keeps NaN, which is then replaced by words."""
+        names = resources["nbgrader"]
+        assignment, student = names["assignment"], names["student"]
+        with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as book:
+            if assignment not in self._ungraded:
+                self._ungraded[assignment] = students_without_grade(
+                    Autograde(coursedir=self.coursedir, parent=self), book, assignment
+                )
+            if student in self._ungraded[assignment]:
+                names["score"] = math.nan
+                for cell in (cell for cell in notebook.cells if spec_of(cell).points is not None):
+                    grade = book.find_grade(cell_id(cell), names["notebook"], assignment, student)
+                    if grade.auto_score is None and grade.manual_score is None:
+                        cell.metadata.nbgrader["score"] = math.nan
+        return notebook, resources
+
+    def _language(self, assignment: str) -> str:
+        source = self._source_folder(assignment)
+        return language_in(source, source_policy(source, self.log))
+
+    def _hides_tests(self, assignment: str, student: str) -> bool:
+        """Work that had no hidden tests when it was graded has no feedback run, and needs none."""
+        if not self._is_hiding_on(assignment):
+            return False
+        graded = Path(host.input_folder(self, assignment, student)).glob("*.ipynb")
+        has_hidden_tests = (remove_hidden_tests(read_notebook(path), self) for path in graded)
+        return StudentView(self.coursedir.root, assignment, student).folder.exists() or any(has_hidden_tests)
+
+    def _is_hiding_on(self, assignment: str) -> bool:
         if assignment not in self._hiding:
             setting = Ares(parent=self).hide_hidden_tests
             self._hiding[assignment] = not self._is_past_due(assignment) if setting == "until_due" else bool(setting)
@@ -108,7 +147,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         course = self.coursedir
         dest = Path(host.output_folder(self, assignment_id, student_id))
         view = StudentView(course.root, assignment_id, student_id)
-        if not self._hides_tests(assignment_id):
+        if not self._hides_tests(assignment_id, student_id):
             super().init_assignment(assignment_id, student_id)
         elif view.folder.exists():
             write_files(regular_files(view.folder, [*course.ignore, "*.ipynb"])[0], dest)
@@ -127,7 +166,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         self, graded: NotebookNode, resources: ResourcesDict
     ) -> tuple[NotebookNode, ResourcesDict]:
         names = resources["nbgrader"]
-        if not self._hides_tests(names["assignment"]):
+        if not self._hides_tests(names["assignment"], names["student"]):
             return graded, resources
         bare = copy.deepcopy(graded)
         hidden = remove_hidden_tests(bare, self)
@@ -135,10 +174,8 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         shown = feedback_notebook(bare, view.read(names["notebook"]))
         if is_placeholder(graded):  # its tests have not run
             return shown, resources
-        source = self._source_folder(names["assignment"])
-        language = language_in(source, source_policy(source, self.log))
         tests = {index: graded.cells[index] for index in hidden if spec_of(graded.cells[index]).role == "test"}
-        with speaking(language):
+        with speaking(self._language(names["assignment"])):
             for index, test in self._test_marks(names["assignment"], names["student"], names["notebook"], tests):
                 cell = shown.cells[index]
                 word = result_word(test, test.mark.points, is_skipped=_has_error(cell))

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from nbconvert.exporters import HTMLExporter, NotebookExporter
 from nbgrader.converters.base import BaseConverter
+from nbgrader.plugins import CsvExportPlugin
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
@@ -18,6 +19,7 @@ from ares_kernel.nbgrader.autograde import NoCopying, SandboxedGrading
 from ares_kernel.nbgrader.converters import for_the_dialog
 from ares_kernel.nbgrader.feedback import FeedbackWithoutHiddenTests
 from ares_kernel.nbgrader.release import SealedRelease
+from ares_kernel.nbgrader.score_export import ExportWithoutFalseZeros
 from ares_kernel.nbgrader.submitted_folders import submissions
 from ares_kernel.nbgrader.validate import validate_course
 
@@ -55,15 +57,19 @@ def _finds_its_own_notebooks(converter: BaseConverter) -> bool:
     return issubclass(converter.exporter_class, HookedExporter) and bool(submissions(converter))
 
 
+def _class_in(setting: object, default: type) -> type:
+    found = import_item(setting) if isinstance(setting, str) else setting
+    return found if isinstance(found, type) else default
+
+
 def plug_in(c: Config) -> None:
     for name, extension in _EXTENSIONS.items():
-        exporter = c[name].get("exporter_class")
-        if isinstance(exporter, str):
-            exporter = import_item(exporter)
-        elif not isinstance(exporter, type):
-            exporter = extension.default_exporter
+        exporter = _class_in(c[name].get("exporter_class"), extension.default_exporter)
         if not issubclass(exporter, HookedExporter):
             c[name].exporter_class = type(exporter.__name__, (HookedExporter, exporter), {"extension": extension})
+    plugin = _class_in(c.ExportApp.get("plugin_class"), CsvExportPlugin)
+    if not issubclass(plugin, ExportWithoutFalseZeros):
+        c.ExportApp.plugin_class = type(plugin.__name__, (ExportWithoutFalseZeros, plugin), {})
     host.amend_answers(for_the_dialog)
     host.skip_notebook_search(when=_finds_its_own_notebooks)
     # These are the only settings through which Validate can be configured.

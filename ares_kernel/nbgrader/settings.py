@@ -1,4 +1,4 @@
-"""The settings of `nbgrader_config.py`, as in `c.Ares.hide_hidden_tests = True`."""
+"""The settings of `nbgrader_config.py`, as in `c.Ares.hide_hidden_tests = False`."""
 
 from traitlets import Bool, Enum, Int, Unicode, Union
 from traitlets.config import Config, Configurable
@@ -9,7 +9,7 @@ class Ares(Configurable):
 
     room = Bool(True, help="Grade in the OS sandbox. If False, there is no security boundary").tag(config=True)
     hide_hidden_tests = Union(
-        [Bool(), Enum(["until_due"])], default_value=False, help="Keep hidden tests out of the feedback"
+        [Bool(), Enum(["until_due"])], default_value=True, help="Keep hidden tests out of the feedback"
     ).tag(config=True)
     seed = Int(None, allow_none=True, help="The seed for random number generators; by default a secret seed").tag(
         config=True

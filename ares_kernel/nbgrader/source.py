@@ -106,6 +106,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: G
         imports=sorted(imports),
         seed=stored_seed(Records(course.root, assignment).folder, keep=not order.is_dry) if seed is None else seed,
         shared=shared,
+        place=host.output_folder(converter, assignment, "student"),
         solution_digest=digest(repr(solutions)),
         has_hidden_tests=any(visible_texts(template, converter) for template in templates.values()),
         policy_files={name: files[name] for name in NEVER_COPIED if name in files and name not in students_own},

@@ -37,8 +37,17 @@ class CourseSubmissions(Submissions):
     def is_excluded(self, student: str) -> bool:
         return student in self._converter.coursedir.student_id_exclude.split(",")
 
-    def digest(self, student: str) -> str:
-        return self._context.digest(student)
+    def digests(self, student: str) -> dict[str, str]:
+        context = self._context
+        try:
+            timestamp = context.timestamp_in(context.submitted(student))
+        except (SetupError, PermissionError):  # reading the submission reports it
+            timestamp = None
+        lateness = 0.0
+        if timestamp and student.isprintable():
+            with context.gradebook.transaction(keep=False):
+                lateness = context.queries.seconds_late(student, timestamp)
+        return {"submission": context.digest(student), "due date": f"{lateness:.0f}"}
 
     def read(self, student: str) -> Submission:
         folder = self._context.submitted(student)

@@ -28,6 +28,7 @@ from ares_kernel.assignment.cells import spec_of
 from ares_kernel.assignment.moved_notebooks import folder_of
 from ares_kernel.grading.diagnosis.root_causes import RootCauses, traceback_of
 from ares_kernel.grading.run.jobs import ExecutedNotebook
+from ares_kernel.grading.run.points import false_result_error
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import N_, _, speaking
 from ares_kernel.nbgrader import kernel_choice
@@ -90,6 +91,10 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
             if utils.is_grade(cell) and not utils.is_solution(cell) and "tags" in cell.metadata:
                 cell.metadata.tags = [tag for tag in cell.metadata.tags if tag != self.skip_cells_with_tag]
         result = super().preprocess(nb, resources)
+        for cell in nb.cells:
+            values = [output for output in cell.get("outputs", ()) if output.output_type == "execute_result"]
+            if spec_of(cell).role == "test" and values and values[-1].data.get("text/plain") in ("False", "np.False_"):
+                cell.outputs[cell.outputs.index(values[-1])] = false_result_error()
         runs = [self._run_of(index, cell) for index, cell in enumerate(nb.cells) if cell.cell_type == "code"]
         causes = _errors_behind_tests(nb, runs)
         for run in runs:

@@ -22,7 +22,7 @@ from ares_kernel.grading.files import Files, loaded, packed, regular_files
 from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.grading.submission.archives import DAMAGE
 from ares_kernel.otter import CONFIG_NAME
-from ares_kernel.otter.config import read_config
+from ares_kernel.otter.config import HONOURED, read_config
 from ares_kernel.otter.suite import RUNNERS, OtterSuite
 from ares_kernel.policy.discovery import POLICY_NAMES
 from ares_kernel.report.marks import Column
@@ -63,6 +63,7 @@ def read_autograder(path: Path) -> OtterSuite:
         data={file.removeprefix("files/"): content for file, content in files.items() if file.startswith("files/")},
         suffixes=(".ipynb", ".zip", ".py"),
         permitted=("otter",),
+        settings=repr([getattr(config, key) for key in HONOURED]),
         warnings=warnings,
         config=config,
     )
@@ -125,7 +126,9 @@ def _public_source(test: TestFile, source: str) -> str:
     if test.all_public:
         return source
     if not isinstance(test, OKTestFile):
-        lines = [inspect.unwrap(case.body.test_func).__code__.co_firstlineno for case in test.test_cases if case.hidden]
-        return without_hidden_code(source, lines) + "\npoints = None\n"
+        places: dict[bool, list[tuple[str, int]]] = {True: [], False: []}
+        for case in test.test_cases:
+            places[bool(case.hidden)].append(("", inspect.unwrap(case.body.test_func).__code__.co_firstlineno))
+        return without_hidden_code({"": source}, places[True], places[False])[""] + "\npoints = None\n"
     cases = [{**vars(case), "code": case.body} for case in test.test_cases if not case.hidden]
     return f"OK_FORMAT = True\ntest = { {'name': test.name, 'suites': [{'cases': cases}]}!r}\n"

@@ -215,5 +215,7 @@ def _summary(name: str, outcome: JobOutcome) -> str:
         if output.output_type in ("stream", "error")
     ]
     text = "\n".join(texts)
-    start = text.rfind(f"{name} results:")  # the student's functions may have printed before it
-    return text[start:] if start >= 0 else f"{name} results:\n    {text}"
+    # The student's functions may have printed before the summary. Inside it, their text is indented.
+    start = f"\n{text}".rfind(f"\n{name} results:")
+    is_summary = start >= 0 and all(output.get("ename") in (None, "AssertionError") for output in cell.outputs)
+    return text[start:] if is_summary else f"{name} results:\n    {text}"

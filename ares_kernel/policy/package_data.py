@@ -24,6 +24,7 @@ class Distribution:
 
     def __init__(self, folder: str, prefix: str) -> None:
         self.prefix = prefix
+        self.release = os.path.basename(folder)
         self._folder = folder
         self.modules = set(map(os.fsdecode, _MODULE_ROWS.findall(self._read("RECORD")))) - {"__pycache__"}
 
@@ -80,6 +81,10 @@ class PackageData:
         if imports not in self._known:
             self._known[imports] = self._data(self._with_dependencies(imports) if imports else ())
         return self._known[imports]
+
+    def releases(self, imports: tuple[str, ...]) -> list[str]:
+        """Returns the name and version of each of these packages, and of their dependencies."""
+        return sorted({each.release for each in self._with_dependencies(imports)}) if imports else []
 
     def owner(self, path: str) -> str | None:
         """Returns the import name of a package whose own data includes `path`."""

@@ -3,12 +3,11 @@
 import csv
 import io
 from collections.abc import Sequence
-from pathlib import Path
 
 from ares_kernel.report.marks import Column
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Row, TestMark
 from ares_kernel.report.writing import spreadsheet_cell
-from ares_kernel.util.file_writing import save
 
 
 def has_usable_run(row: Row) -> bool:
@@ -37,7 +36,7 @@ def column_names(columns: Sequence[Column]) -> list[str]:
     return [f"{column.notebook}/{column.cell}" if has_several_notebooks else column.cell for column in columns]
 
 
-def write_grades(folder: Path, rows: Sequence[Row], columns: Sequence[Column]) -> None:
+def write_grades(output: OutputFolder, rows: Sequence[Row], columns: Sequence[Column]) -> None:
     """Writes grades.csv."""
     lines: list[list[object]] = [
         ["student", "lms_id", "points", "max_points", "status", "review", *column_names(columns)]
@@ -47,4 +46,5 @@ def write_grades(folder: Path, rows: Sequence[Row], columns: Sequence[Column]) -
         lines.append([*summary, *(points_of_test(row, square) for square in row.squares)])
     table = io.StringIO()
     csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(map(spreadsheet_cell, line) for line in lines)
-    save(folder / "grades.csv", "\ufeff" + table.getvalue())  # the byte order mark tells Excel that this is UTF-8
+    # The byte order mark tells Excel that this is UTF-8.
+    output.save(output.path / "grades.csv", "\ufeff" + table.getvalue())

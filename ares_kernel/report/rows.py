@@ -1,7 +1,7 @@
 """Builds each student's row in the class report from the gradebook's points and the record of the run."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ares_kernel.grading.diagnosis.causes import causes_of, of_incident
 from ares_kernel.grading.records import Cause, Incident, Record, Records, Status, TestOutcome, TestResult, as_text
@@ -61,17 +61,21 @@ def class_rows(students: Iterable[str], records: Records, marks: ClassMarks) -> 
 
 def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
     """Combines the record of a student's run with their points."""
-    has_run = not record.in_progress and bool(record.layers or record.status == "graded")
+    has_run = not (record.in_progress or record.outdated) and bool(record.layers or record.status == "graded")
     results = {(test.notebook, test.cell): test for test in record.tests if has_run}
     squares = []
     for column in columns:
         mark = entry.marks.get(column, Mark())
+        if record.outdated:
+            mark = replace(mark, auto=None)
         result = results.get((column.notebook, column.cell)) or _result_from_gradebook(record, column, mark)
         if result.review and mark.manual is not None:
             result = result.model_copy(update={"review": False})
         squares.append(TestMark(column, mark, result))
     scored = [square.mark.points for square in squares if square.mark.points is not None]
     notes = [*record.remarks, *record.notes, *record.doubts]
+    if record.outdated:
+        notes.append(f"the grade is out of date ({' and '.join(record.outdated)} changed); grade this submission again")
     if not has_run and any(square.mark.auto is not None for square in squares):
         notes.append(EARLIER_POINTS)
     notes += [below_automatic(square.column, square.mark) for square in squares if square.mark.is_below_automatic]
@@ -80,7 +84,7 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
         points=float(sum(scored)) if scored or has_run else None,
         max_points=sum(column.max_points for column in columns),
         status=record.status,
-        review=record.review and not _is_settled(squares, has_run),
+        review=(record.review or bool(record.outdated)) and not _is_settled(squares, has_run),
         notes=notes,
         violations=record.violations,
         policy_digest=record.policy_digest,

@@ -2,34 +2,39 @@
 
 import json
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
+import nbformat
 from nbformat import NotebookNode
 
 from ares_kernel.report.feedback_page import feedback_page
 from ares_kernel.report.gradescope import gradescope_results
 from ares_kernel.report.junit import junit_xml
 from ares_kernel.report.marks import Column
+from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.rows import Row
 from ares_kernel.report.student_results import student_results
-from ares_kernel.util.file_writing import save
 
 
 def write_student_files(
-    folder: Path,
+    output: OutputFolder,
+    student: str,
     assignment: str,
     row: Row,
     notebooks: Mapping[str, NotebookNode],
     hidden: Collection[Column],
     gradescope: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes feedback.html, results.json and results.xml in the current language.
+    """Writes the notebooks, feedback.html, results.json and results.xml in the current language.
 
     `notebooks` must be safe to hand back. `gradescope` replaces the content of results.json.
     """
+    folder = output.path / STUDENTS / student
+    output.clear(folder)
+    for name, notebook in notebooks.items():
+        output.save(folder / f"{name}.ipynb", nbformat.v4.writes(notebook))
     results = student_results(assignment, row, notebooks, hidden)
     content = gradescope_results(results) if gradescope is None else dict(gradescope)
-    save(folder / "feedback.html", feedback_page(results, notebooks))
-    save(folder / "results.json", json.dumps(content, indent=1) + "\n")
-    save(folder / "results.xml", junit_xml(results))
+    output.save(folder / "feedback.html", feedback_page(results, notebooks))
+    output.save(folder / "results.json", json.dumps(content, indent=1) + "\n")
+    output.save(folder / "results.xml", junit_xml(results))

@@ -13,9 +13,9 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.grading.isolation import notice
 from ares_kernel.grading.records import Status
 from ares_kernel.report.marks import Column
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.page import render_page
 from ares_kernel.report.rows import Cost, Row, TestMark, costs
-from ares_kernel.util.file_writing import save
 from ares_kernel.violations.render import visible
 
 VERSION = 1
@@ -109,7 +109,7 @@ def _cause_json(cost: Cost) -> dict[str, object]:
 
 
 def write_report(
-    folder: Path,
+    output: OutputFolder,
     assignment: str,
     config: SandboxConfig,
     rows: list[Row],
@@ -123,6 +123,7 @@ def write_report(
     `unconfirmable` has the tests that the examiner cannot confirm, by notebook. `command` is the command line that
     grades the class again, if it is not an nbgrader course.
     """
+    folder = output.path
     counts = Counter(row.status for row in rows)
     heading = {
         "version": VERSION,
@@ -141,7 +142,7 @@ def write_report(
         "causes": [_cause_json(cost) for cost in causes],
         "students": [_student_json(row) for row in rows],
     }
-    save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
-    save(folder / "report.csv", "\ufeff" + _csv(rows))  # the byte order mark tells Excel that this is UTF-8
-    save(folder / "report.html", render_page(folder, heading, rows, columns, causes, command))
+    output.save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+    output.save(folder / "report.csv", "\ufeff" + _csv(rows))  # the byte order mark tells Excel that this is UTF-8
+    output.save(folder / "report.html", render_page(folder, heading, rows, columns, causes, command))
     return folder / "report.html"

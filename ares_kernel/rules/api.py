@@ -47,11 +47,12 @@ class code_rules:
         seen.steps = verdict.steps
         seen.depth = verdict.depth
         # Code that failed part-way may not have reached the required construct, and its own error is more useful.
-        if is_stopped or verdict.breach is None or (error is not None and verdict.breach.action == "require"):
+        breach = verdict.breach
+        if is_stopped or breach is None or (error is not None and breach.action in ("require", "untraced")):
             return
         if recording:
             recording.refuse_misspelt_requirement(verdict)
-        raise verdict.breach.error(self._message) from None
+        raise breach.error(self._message) from None
 
     def __del__(self) -> None:
         # A timeout can occur between the block and `__exit__`.

@@ -1,6 +1,9 @@
 """In isolated mode, rules are checked in the student's process, where the code runs. The verdict is untrusted."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import astuple
+from typing import get_args
 
 from ares_kernel.rules.authors import Authors
 from ares_kernel.rules.statements import judge_name
@@ -9,7 +12,7 @@ from ares_kernel.rules.verdict import Action, Breach, Verdict
 from ares_kernel.rules.vocabulary import CodeRules, MisspeltRule
 from ares_kernel.violations.record import Place
 
-_ACTIONS: dict[str, Action] = {"forbid": "forbid", "require": "require", "max_steps": "max_steps"}
+_ACTIONS: dict[str, Action] = {action: action for action in get_args(Action)}
 
 
 class RuleServer:
@@ -37,9 +40,20 @@ class RuleServer:
         except MisspeltRule as error:
             return str(error)
 
-    def resume(self) -> None:
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        """Surrounds each call. One that the examiner cancels loses the trace function through no fault of its own."""
         if self._blocks:
             self._blocks[-1].resume()
+        is_cancelled = False
+        try:
+            yield
+        except BaseException as error:
+            is_cancelled = not isinstance(error, Exception)
+            raise
+        finally:
+            for block in [] if is_cancelled else self._blocks:
+                block.require_tracer()
 
     def close(self) -> None:
         """Ends the blocks that a stopped test has left open."""

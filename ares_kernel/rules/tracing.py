@@ -9,8 +9,8 @@ would be faster, but Python 3.11 lacks it.
 A forbidden use is only recorded. The error is raised when the block ends, where the student's code cannot catch it.
 Exceeding `max_steps` has to stop the code, and does so in the same way as a timeout.
 
-Known limits: a thread that started before the block is not traced, and CPython removes a trace function if the stack
-overflows inside it.
+Code can remove the trace function, and CPython does so if the stack overflows inside it. Nothing is known after that,
+so the block fails. A thread that started before the block is not traced.
 """
 
 import _thread
@@ -36,6 +36,7 @@ from ares_kernel.watch.raising import Relentless
 Tracer = Callable[[FrameType, str, Any], Any]  # as sys.settrace takes it
 
 _COMMON_METHODS = {name for kind in (list, str, dict, set) for name in vars(kind)}
+_SWITCHES = {"settrace", "setprofile", "f_trace", "f_trace_lines"}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 _open: list["Recording"] = []  # blocks can nest
@@ -87,7 +88,12 @@ class Recording:
         if not self._stops:
             _trace_this_thread()
 
+    def require_tracer(self) -> None:
+        if getattr(sys.gettrace(), "__module__", None) != __name__:
+            self._breach = self._breach or Breach("untraced", "", self._entry)
+
     def end(self) -> Verdict:
+        self.require_tracer()
         trace, profile, for_threads = self._before
         self._is_open = False
         _open.remove(self)
@@ -186,6 +192,8 @@ class Recording:
         local = dict(frame.f_locals) if code.co_flags & inspect.CO_OPTIMIZED or roots is None else {}
         outer = ChainMap(frame.f_globals, frame.f_builtins)
         self._entry = self._entry or self._place(frame, code.co_firstlineno)
+        if not _SWITCHES.isdisjoint(code.co_names):  # it could put the trace function back before the block ends
+            self._break("untraced", "", frame, code.co_firstlineno)
         for word in self._words_matching_function(code):
             self._found(word, frame, code.co_firstlineno)
         required: dict[int, list[str]] = {}

@@ -11,7 +11,7 @@ from ares_kernel.violations.errors import RuleBroken
 from ares_kernel.violations.record import Place, Violation
 from ares_kernel.violations.render import as_text
 
-Action = Literal["forbid", "require", "max_steps"]
+Action = Literal["forbid", "require", "max_steps", "untraced"]
 
 # Each entry has two messages: one for a forbidden construct, and one for a required construct.
 _CONSTRUCTS = {
@@ -52,12 +52,16 @@ class Breach:
             hints.append(_("It was not found in the code that ran."))
         elif self.action == "max_steps":
             hints.append(_("A step is one line of your code that runs. Look for a way that does less work."))
+        elif self.action == "untraced":
+            hints.append(_("This happens after `sys.settrace`, or after your code has caught a RecursionError."))
         elif self.word == "loop":
             hints.append(_("`for`, `while` and comprehensions all count as loops."))
         explanation = joined("\n", [message, *hints])
         return Violation("RuleBroken", "rules", self.action, self.word, self._summary(), explanation, place=self.place)
 
     def _summary(self) -> str:
+        if self.action == "untraced":
+            return _("the rules could not be checked, because your code has turned off the checking")
         if self.action == "max_steps":
             return _("this answer may take at most {steps} steps").format(steps=self.word)
         forbidden, required = _CONSTRUCTS.get(self.word, _OPERATOR if self.word in OPERATORS.values() else _NAME)

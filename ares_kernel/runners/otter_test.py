@@ -85,5 +85,5 @@ def run_test(path: str, own_builtins: Collection[str] | None) -> float | None:
     test.run(RemoteNames(own_builtins) if host.ask_student else host.current.namespace)
     if not test.score and not test.passed_all:
         raise AssertionError(test.summary())
-    print(test.summary())
+    print(f"\n{test.summary()}")
     return None if test.passed_all else float(test.score)

@@ -3,6 +3,7 @@
 Nothing is read from the working folder, so a student's conftest.py, plug-in or configuration has no effect.
 """
 
+import ast
 import contextlib
 import functools
 import io
@@ -10,7 +11,7 @@ import linecache
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 
@@ -61,11 +62,17 @@ class _Plugin:
 class PytestSession:
     """`cases` has the items of each test function, by the function's node id."""
 
-    def __init__(self, files: Mapping[str, str], may_ignore: bool = False) -> None:
+    def __init__(
+        self,
+        files: Mapping[str, str],
+        may_ignore: bool = False,
+        rewrite: Callable[[str, ast.Module], object] | None = None,
+    ) -> None:
         """`files` has the sources by relative path. `may_ignore` applies settings such as `collect_ignore`."""
         self.loaded: list[str] = []
         self._files = files
         self._may_ignore = may_ignore
+        self._rewrite = rewrite
         self._folder = Path.cwd()
         self._plugin = _Plugin()
         with contextlib.redirect_stdout(io.StringIO()):  # pytest's own report goes there
@@ -107,7 +114,11 @@ class PytestSession:
         self.loaded.append(name)
         source = self._files[name]
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        code = compile(host.with_explained_asserts(source, name, self._config), name, "exec", dont_inherit=True)
+        tree = ast.parse(source, name)
+        if self._rewrite:
+            self._rewrite(name, tree)
+        host.explain_asserts(tree, source, name, self._config)
+        code = compile(tree, name, "exec", dont_inherit=True)
         dotted = name.removesuffix(".py").replace("/", ".")
         module = sys.modules[dotted] = ModuleType(dotted)
         module.__file__ = str(self._folder / name)

@@ -1,6 +1,7 @@
 """Grades a download with the pipeline, and writes the class's files into the output folder."""
 
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -12,22 +13,25 @@ from ares_kernel.grading.course_lock import sole_grader
 from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import GradedAssignment, Pipeline
+from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
 from ares_kernel.report.grades import judged_points, write_grades
+from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.writing import write_report
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.standalone.downloads import open_download
-from ares_kernel.standalone.rosters import Grade, Roster, read_roster
+from ares_kernel.standalone.rosters import Grade, read_roster
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
-from ares_kernel.standalone.store import STUDENTS, OutputStore
+from ares_kernel.standalone.store import OutputStore
 from ares_kernel.standalone.submissions import DownloadContext, DownloadSubmissions, records_in
 from ares_kernel.standalone.suite import Suite
 from ares_kernel.supervisor.process import leftovers
 from ares_kernel.util.errors import SetupError
-from ares_kernel.util.file_writing import require_writable
+from ares_kernel.util.file_writing import require_writable, save
 
+UPLOAD = "upload.csv"
 _MAX_NAMED = 10
 
 
@@ -59,11 +63,13 @@ class DownloadRun:
         self.suite = suite
         add_solution(suite, inputs)
         self._roster = read_roster(inputs.roster, inputs.column, self.suite.name) if inputs.roster else None
+        self._output = OutputFolder(inputs.output)
         self._refuse_overwriting()
+        self._output.claim(suite.name, suite.paths, is_dry=True)
 
     def _refuse_overwriting(self) -> None:
         inputs = self._inputs
-        written = [inputs.output / name for name in (STUDENTS, ".ares", "grades.csv", "upload.csv", "report.csv")]
+        written = [inputs.output / name for name in (STUDENTS, ".ares", "grades.csv", UPLOAD, "report.csv")]
         for path in (inputs.tests, inputs.submissions, inputs.roster):
             if path and any(path.resolve().is_relative_to(each.resolve()) for each in written):
                 raise SetupError.at(path, None, "grading would overwrite it; choose another --output folder")
@@ -90,16 +96,18 @@ class DownloadRun:
                 options.only, str(inputs.output), [(context.records.folder.name, student) for student in chosen]
             )
             context.uploads = download.uploads
-            store = OutputStore(context)
+            self._output.claim(suite.name, suite.paths, options.is_dry)
+            store = OutputStore(context, self._output)
             pipeline = Pipeline(context, DownloadSubmissions(context), store, pool, on_start(len(chosen)))
-            graded = pipeline.grade(chosen, [inputs.output])
+            graded = pipeline.grade(chosen, download.uploads, [inputs.output])
             graded.warnings[:0] = [*suite.warnings, *download.warnings]
             if suite.solution_file:
                 graded.remarks.append(f"Your solution: {os.path.relpath(suite.solution_file)}")
             if names := [*assignment.public_files, *assignment.shared]:
                 graded.remarks.append(f"Each submission gets these files of yours: {_listed(names)}")
-            if not options.is_dry:
-                self._write_class_files(context, store, graded)
+            if names := list(assignment.withheld):
+                graded.remarks.append(f"These look like solutions, so students do not get them: {_listed(names)}")
+            self._finish(context, store, graded)
         return graded
 
     @contextlib.contextmanager
@@ -120,25 +128,43 @@ class DownloadRun:
             finally:
                 remove(scratch)
 
-    def _write_class_files(self, context: DownloadContext, store: OutputStore, graded: GradedAssignment) -> None:
-        output, config = self._inputs.output, context.assignment.config
+    def _finish(self, context: DownloadContext, store: OutputStore, graded: GradedAssignment) -> None:
+        """Writes the class's files. A dry run only finds their warnings."""
+        output, config, is_dry = self._output, context.assignment.config, self._options.is_dry
         rows = [store.row(record) for record in map(context.records.read, context.uploads) if record]
-        unconfirmable = SolutionFacts.load(context.records.folder).unconfirmable(config.policy)
-        columns = self.suite.columns
-        write_grades(output, rows, columns)
-        graded.report = write_report(
-            output, self.suite.name, config, rows, columns, unconfirmable, command=self._command
-        )
-        grades = [Grade(row.student, row.entry.lms_id, judged_points(row), row.max_points) for row in rows]
-        graded.warnings += _write_upload(self._roster, output / "upload.csv", grades)
-        if stale := [path.name for path in (output / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
-            graded.warnings.append(f"{output / STUDENTS} also has folders from another download: {_listed(stale)}")
+        graded.take_flags({row.student for row in rows if row.review}, is_dry)
+        if not is_dry:
+            unconfirmable = SolutionFacts.load(context.records.folder).unconfirmable(config.policy)
+            columns = self.suite.columns
+            write_grades(output, rows, columns)
+            graded.report = write_report(
+                output, self.suite.name, config, rows, columns, unconfirmable, command=self._command
+            )
+        points = {row.student: judged_points(row) for row in rows}
+        points |= {result.record.student: result.after for result in graded.results}
+        graded.warnings += self._write_upload(context, graded, points, store.row(Record(student="")).max_points)
+        graded.warnings += output.notes
+        if stale := [path.name for path in (output.path / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
+            graded.warnings.append(f"{output.path / STUDENTS} also has folders from another download: {_listed(stale)}")
 
-
-def _write_upload(roster: Roster | None, target: Path, grades: list[Grade]) -> list[str]:
-    if roster:
-        return roster.write_upload(target, grades)
-    return [f"{target} is from an earlier run; add --roster to update it"] if target.exists() else []
+    def _write_upload(
+        self, context: DownloadContext, graded: GradedAssignment, points: dict[str, float | None], most: float
+    ) -> list[str]:
+        """Remembers every grade that Ares has given, because any other grade in the roster is somebody's correction."""
+        target, history = self._output.path / UPLOAD, self._output.state / "given"
+        given: dict[str, list[float]] = json.loads(history.read_bytes()) if history.exists() else {}
+        for student, each in [*points.items(), *((result.record.student, result.before) for result in graded.results)]:
+            if each is not None and each not in given.setdefault(student, []):
+                given[student].append(each)
+        if not self._options.is_dry:
+            save(history, json.dumps(given))
+        if not self._roster:
+            return [f"{target} is from an earlier run; add --roster to update it"] if target.exists() else []
+        grades = [Grade(each, context.uploads[each].lms_id, points[each], most, given.get(each, [])) for each in points]
+        text, warnings = self._roster.filled(grades)
+        if not self._options.is_dry:
+            self._output.save(target, text)
+        return [f"{UPLOAD}: {warning}" for warning in warnings]
 
 
 def _listed(names: list[str]) -> str:

@@ -1,5 +1,7 @@
 """Lists the cases of the instructor's pytest files. It runs as a program, because it executes those files."""
 
+import ast
+import builtins
 import contextlib
 import inspect
 import json
@@ -8,14 +10,18 @@ import os
 import random
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
 from ares_kernel.hosts import pytest as host
 from ares_kernel.runners.pytest_session import PytestSession, function_id
+from ares_kernel.standalone.hidden_code import Function, Span, span_of, without_hidden_code
 from ares_kernel.util.errors import SetupError
+
+_OBSERVER = "__ares_observe__"
 
 
 def _points(item: pytest.Item) -> float:
@@ -41,8 +47,71 @@ def _cases(session: PytestSession) -> Iterator[dict[str, Any]]:
             "points": _points(item),
             "is_hidden": item.get_closest_marker("hidden") is not None,
             "is_switched_off": host.is_switched_off(item),
-            "place": [code.co_filename, code.co_firstlineno] if code else ["", 0],
+            "place": (code.co_filename, code.co_firstlineno) if code else ("", 0),
         }
+
+
+class _HiddenParameters(ast.NodeTransformer):
+    """Finds the expressions that give hidden parameters, by observing their values while the files are loaded."""
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[str, Span], list[str | None]] = defaultdict(list)  # a placeholder for each value
+        self._file = ""
+        vars(builtins)[_OBSERVER] = self._observe
+
+    def rewrite(self, file: str, tree: ast.Module) -> None:
+        self._file = file
+        ast.fix_missing_locations(self.visit(tree))
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, Function):
+            node.decorator_list = [cast(ast.expr, self.visit(each)) for each in node.decorator_list]
+            return node
+        self.generic_visit(node)
+        if isinstance(node, ast.Call | ast.ListComp | ast.List) and not isinstance(
+            getattr(node, "ctx", None), ast.Store
+        ):
+            place = ast.Constant((self._file, span_of(node)))  # type: ignore[arg-type]
+            return ast.copy_location(ast.Call(ast.Name(_OBSERVER, ast.Load()), [place, node], []), node)
+        return node
+
+    def _observe(self, place: tuple[str, Span], value: object) -> object:
+        texts = list(map(_placeholder, value)) if type(value) is list else []
+        self._values[place].append(f"[{', '.join(map(str, texts))}]" if texts and all(texts) else _placeholder(value))
+        return value
+
+    def placeholders(self) -> dict[str, dict[Span, str]]:
+        """Returns the outermost ones. An expression in a loop does not count, because its values are elsewhere."""
+        found: dict[str, dict[Span, str]] = defaultdict(dict)
+        for (file, span), texts in sorted(
+            self._values.items(), key=lambda item: (item[0][1][:2], -item[0][1][2], -item[0][1][3])
+        ):
+            if len(texts) == 1 and texts[0] and not any(span[2:] <= outer[2:] for outer in found[file]):
+                found[file][span] = texts[0]
+        return found
+
+
+def _placeholder(value: Any) -> str | None:
+    """It keeps the numbers of the visible cases the same."""
+    if type(value) is type(pytest.param()) and any(mark.name == "hidden" for mark in value.marks):
+        return f"__import__('pytest').param({'None, ' * len(value.values)})"
+    return None
+
+
+def _visible_files(files: dict[str, str], cases: list[dict[str, Any]], parameters: _HiddenParameters) -> dict[str, str]:
+    """A function whose hidden parameters cannot be told from its visible ones is left out as a whole."""
+    mixed = {case["place"] for case in cases if case["is_hidden"]}
+    visible = {case["place"] for case in cases if not case["is_hidden"]}
+    if not mixed:
+        return files
+    reduced = without_hidden_code(files, mixed - visible, visible, parameters.placeholders())
+    if mixed.isdisjoint(visible):
+        return reduced
+    try:
+        visible -= {case["place"] for case in _cases(PytestSession(reduced)) if case["is_hidden"]}
+    except BaseException:  # such as a function for `ids` that fails on a placeholder
+        visible -= mixed
+    return without_hidden_code(files, mixed - visible, visible, parameters.placeholders())
 
 
 def _explain(error: BaseException, names: list[str]) -> str:
@@ -65,8 +134,11 @@ def main() -> None:
     answer: dict[str, object]
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            session = PytestSession(files, may_ignore)
-            answer = {"cases": list(_cases(session)), "files": session.loaded}
+            parameters = _HiddenParameters()
+            session = PytestSession(files, may_ignore, parameters.rewrite)
+            cases = list(_cases(session))
+            loaded = {name: files[name] for name in session.loaded}
+            answer = {"cases": cases, "visible": _visible_files(loaded, cases, parameters)}
     except SetupError as error:
         answer = {"error": str(error)}
     except BaseException as error:  # pytest's own outcomes are not Exceptions

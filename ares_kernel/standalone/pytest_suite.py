@@ -17,7 +17,7 @@ from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.seal import Solution
 from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.report.marks import Column
-from ares_kernel.standalone.hidden_code import Function, first_line, without_hidden_code
+from ares_kernel.standalone.hidden_code import Function, Place, first_line
 from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, generated_test, notebook_of, read_source
 from ares_kernel.util.errors import SetupError
 
@@ -25,7 +25,6 @@ MAX_CASES = 2000
 CONFTEST = "conftest.py"
 _COLLECTION_SECONDS = 120
 _RUNNER = "ares_kernel.runners.pytest_case"
-_Place = tuple[str, int]  # a function's file and first line
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Case:
     points: float
     is_hidden: bool
     is_switched_off: bool
-    place: _Place
+    place: Place
 
     @property
     def name(self) -> str:
@@ -62,8 +61,8 @@ def read_pytest_suite(target: Path, paths: list[Path]) -> PytestSuite:
     conftests = {above / CONFTEST for path in paths for above in path.parents if above.is_relative_to(folder)}
     paths = [*paths, *sorted(filter(Path.is_file, conftests))]
     sources = {path.relative_to(folder).as_posix(): read_source(path) for path in paths}
-    collected, used_files = _collect(folder, sources, may_ignore=target.is_dir())
-    sources = {file: source for file, source in sources.items() if file in used_files}
+    collected, visible_sources = _collect(folder, sources, may_ignore=target.is_dir())
+    sources = {file: source for file, source in sources.items() if file in visible_sources}
     trees = {file: _parse(folder / file, source) for file, source in sources.items()}
     modules = [file for file in sources if Path(file).name != CONFTEST]
     prefix = f"{modules[0]}::" if len(modules) == 1 else ""
@@ -84,7 +83,6 @@ def read_pytest_suite(target: Path, paths: list[Path]) -> PytestSuite:
         if case.is_hidden:
             hidden.add(Column(name, title, case.points))
 
-    secret = {case.place for case in collected} - {case.place for case in collected if not case.is_hidden}
     expected = sorted({name for tree in trees.values() for name in _read_from_notebook(tree)})
     left_out = ", ".join(case.name.removeprefix(prefix) for case in collected if case.is_switched_off)
     return PytestSuite(
@@ -94,10 +92,7 @@ def read_pytest_suite(target: Path, paths: list[Path]) -> PytestSuite:
         templates={name: notebook_of(cells)},
         hidden=hidden,
         test_files=sources,
-        visible_test_files={
-            file: without_hidden_code(source, [line for name, line in secret if name == file])
-            for file, source in sources.items()
-        },
+        visible_test_files=visible_sources,
         expected=Solution(names=tuple(expected), classes=tuple(each for each in expected if each[0].isupper())),
         imports={_RUNNER, *preloads_of(trees.values())},
         warnings=[f"these tests are marked skip or xfail, so they do not count: {left_out}"] if left_out else [],
@@ -113,8 +108,8 @@ def _parse(path: Path, source: str) -> ast.Module:
     return tree
 
 
-def _collect(folder: Path, sources: Mapping[str, str], may_ignore: bool) -> tuple[list[Case], list[str]]:
-    """Also returns the files that pytest has loaded."""
+def _collect(folder: Path, sources: Mapping[str, str], may_ignore: bool) -> tuple[list[Case], dict[str, str]]:
+    """Also returns the files that pytest has loaded, without their hidden tests."""
     # The sandbox does not pass pytest's variables on, so they must not change what is collected either.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     with tempfile.NamedTemporaryFile(suffix=".json") as answer:
@@ -135,7 +130,7 @@ def _collect(folder: Path, sources: Mapping[str, str], may_ignore: bool) -> tupl
     found = json.loads(data)
     if "error" in found:
         raise SetupError(found["error"])
-    return [Case(**case | {"place": tuple(case["place"])}) for case in found["cases"]], found["files"]
+    return [Case(**case | {"place": tuple(case["place"])}) for case in found["cases"]], found["visible"]
 
 
 def _read_from_notebook(tree: ast.AST) -> Iterator[str]:
@@ -145,9 +140,9 @@ def _read_from_notebook(tree: ast.AST) -> Iterator[str]:
             yield node.attr
 
 
-def _names_by_test(trees: Mapping[str, ast.Module], places: Collection[_Place]) -> dict[_Place, set[str]]:
+def _names_by_test(trees: Mapping[str, ast.Module], places: Collection[Place]) -> dict[Place, set[str]]:
     """Estimates the student's names that each test reads: every attribute and string in it, or in shared code."""
-    tests: dict[_Place, set[str]] = {}
+    tests: dict[Place, set[str]] = {}
     shared: set[str] = set()
     for file, tree in trees.items():
         pending: list[tuple[ast.AST, set[str]]] = [(tree, shared)]

@@ -4,16 +4,17 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ares_kernel.standalone.roster_formats import Layout, is_lms_sheet, layout_of
 from ares_kernel.standalone.sheets import Sheet, is_formula, number_in, parse_sheet
 from ares_kernel.util.errors import SetupError, read_bounded
-from ares_kernel.util.file_writing import save
 
 MAX_BYTES = 100 * 10**6
 _SAMPLE_BYTES = 2**16
+_CORRECTED = "keep a grade that Ares did not give (to replace it, empty its cell in the roster)"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Grade:
     lms_id: str
     points: float | None  # None if the work could not be judged
     max_points: float
+    given: Sequence[float] = ()  # all the grades that Ares has ever given this student
 
 
 def is_roster(path: Path) -> bool:
@@ -67,8 +69,8 @@ class Roster:
         self._sheet = sheet
         self._layout = layout
 
-    def write_upload(self, target: Path, grades: list[Grade]) -> list[str]:
-        """Writes the sheet with the grades, and returns warnings."""
+    def filled(self, grades: list[Grade]) -> tuple[str, list[str]]:
+        """Returns the text of the sheet with the grades, and warnings."""
         findings: dict[str, list[str]] = defaultdict(list)
         rows = [list(row) for row in self._sheet.rows]
         matched = self._match(grades, findings)
@@ -81,11 +83,11 @@ class Roster:
                 findings["are in the roster, but have no submission"].append(member.name)
             if any(map(is_formula, row)):
                 findings["have a cell that starts like a formula, so it now starts with '"].append(member.name)
-        save(target, self._sheet.text([[f"'{cell}" if is_formula(cell) else cell for cell in row] for row in rows]))
-        listed = [f"{target.name}: these students {finding}: {'; '.join(names)}" for finding, names in findings.items()]
+        text = self._sheet.text([[f"'{cell}" if is_formula(cell) else cell for cell in row] for row in rows])
+        listed = [f"these students {finding}: {'; '.join(names)}" for finding, names in findings.items()]
         if self._layout.is_guess:
-            listed.insert(0, f'{target.name}: the grades are in "{self.column}", the only assignment in the roster')
-        return [*self._maximum_warnings(target, grades), *listed]
+            listed.insert(0, f'the grades are in "{self.column}", the only assignment in the roster')
+        return text, [*self._maximum_warnings(grades), *listed]
 
     def _match(self, grades: list[Grade], findings: dict[str, list[str]]) -> dict[int, list[Grade]]:
         """Returns the grades for each row."""
@@ -121,10 +123,10 @@ class Roster:
                 return match[1] or match[2]
         return "," if self._sheet.separator == ";" else "."
 
-    def _maximum_warnings(self, target: Path, grades: list[Grade]) -> list[str]:
+    def _maximum_warnings(self, grades: list[Grade]) -> list[str]:
         maximum = number_in(self._layout.maximum)
         return [
-            f'{target.name}: "{self.column}" has a maximum of {maximum:g} points, but the tests give {ours:g}; '
+            f'"{self.column}" has a maximum of {maximum:g} points, but the tests give {ours:g}; '
             "the points were not scaled"
             for ours in sorted({grade.max_points for grade in grades if grade.points is not None})
             if maximum is not None and not math.isclose(maximum, ours, abs_tol=0.005)
@@ -144,9 +146,10 @@ def _new_cell(cell: str, grades: list[Grade], mark: str, findings: dict[str, lis
     else:
         new = f"{grade.points:.5f}".rstrip("0").rstrip(".").replace(".", mark)
         earlier = number_in(old)
-        if old and (earlier is None or not math.isclose(earlier, grade.points, abs_tol=0.005)):
-            findings["had another grade, which was replaced"].append(f"{grade.student} ({old}, now {new})")
-        return new
+        known = (grade.points, *grade.given)
+        if not old or (earlier is not None and any(math.isclose(earlier, each, abs_tol=0.0051) for each in known)):
+            return new
+        findings[_CORRECTED].append(f"{grade.student} ({old}, not {new})")
     return cell
 
 

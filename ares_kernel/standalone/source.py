@@ -1,7 +1,6 @@
 """Reads the assignment that `--tests` names: its tests, its policy, its data and the solution."""
 
 import os
-import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,13 +15,12 @@ from ares_kernel.assignment.seal import SealedNotebook, Solution, digest
 from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
 from ares_kernel.assignment.trusted_modules import ABSENT_MODULE, is_pytest_file
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment
-from ares_kernel.grading.files import MAX_FILES, Files
 from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import content
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy
+from ares_kernel.standalone.data_files import data_files, divide, may_be_data
 from ares_kernel.standalone.notebook_suite import has_tests, read_notebook_suite
-from ares_kernel.standalone.rosters import is_roster
 from ares_kernel.standalone.suite import IGNORED, Suite, notebook_of, read_source
 from ares_kernel.util.errors import SetupError, require_extra
 
@@ -76,7 +74,7 @@ def _test_modules(folder: Path, others: Collection[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if _is_test_module(path) and path not in others:
             yield path
-        elif path.is_dir() and not path.is_symlink() and _may_be_data(path):
+        elif path.is_dir() and not path.is_symlink() and may_be_data(path):
             has_policy = any((path / name).exists() for name in POLICY_NAMES)
             if not has_policy and not any(other.is_relative_to(path) for other in others):
                 yield from _test_modules(path, others)
@@ -112,9 +110,13 @@ def own_paths(suite: Suite, inputs: Inputs) -> list[Path]:
 def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed: int) -> Assignment:
     own = own_paths(suite, inputs)
     config = _config(suite, policy_file, own)
-    files = _data_files(suite.folder, own, config) if suite.data is None else suite.data
+    # A solution.py is a module like any other, since the tests may compare with it.
+    not_data = [path for path in own if path != (inputs.solution or suite.solution_file) or path.suffix != ".py"]
+    found = data_files(suite.folder, not_data, config) if suite.data is None else suite.data
     left_out = [path.relative_to(suite.folder).as_posix() for path in own if path.is_relative_to(suite.folder)]
-    config, shared = find_shared(config, IGNORED, {*NEVER_COPIED, *left_out})
+    division = divide(found, suite, config, left_out)
+    files = division.files
+    config, shared = find_shared(division.config, IGNORED, {*NEVER_COPIED, *left_out, *division.withheld})
     sealed = {name: _seal(suite, name, config) for name in suite.templates}
     notebooks = [*suite.templates.values(), *suite.solutions.values()]
     return Assignment(
@@ -125,6 +127,9 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
         seed=seed,
         shared=shared,
         has_hidden_tests=bool(suite.hidden),
+        settings=suite.settings,
+        withheld=division.withheld,
+        hidden_modules=division.hidden_modules,
         solution_digest=digest(repr([content(solution) for solution in suite.solutions.values()])),
     )
 
@@ -157,34 +162,3 @@ def _seal(suite: Suite, name: str, config: SandboxConfig) -> SealedNotebook:
     solved = solution_of(cells)
     both = {part: tuple(sorted({*names, *getattr(suite.expected, part)})) for part, names in vars(solved).items()}
     return replace(seal_notebook(cells, config.policy, f"{name}.ipynb"), solution=Solution(**both))
-
-
-def _data_files(folder: Path, own: Collection[Path], config: SandboxConfig) -> Files:
-    """Returns the folder's files, without anything that looks like tests, solutions, submissions or grades."""
-    files: Files = {}
-    real = {path.resolve() for path in own}
-    pending = [folder]
-    while pending:
-        for path in sorted(pending.pop().iterdir()):
-            name = path.relative_to(folder).as_posix()
-            if path.resolve() in real or not (config.policy.grading.is_private(name) or _may_be_data(path)):
-                continue
-            if path.is_file():
-                files[name] = path
-            elif path.is_dir() and not path.is_symlink():
-                pending.append(path)
-        if len(files) > MAX_FILES:
-            raise SetupError.at(folder, None, f"it has over {MAX_FILES:,} files; give the tests their own folder")
-    return files
-
-
-def _may_be_data(path: Path) -> bool:
-    name = path.name
-    if name.startswith(".") or name in ("conftest.py", *IGNORED) or path.suffix == ".ipynb" or is_pytest_file(name):
-        return False
-    if path.is_dir():  # a virtual environment, an output folder, or other notebooks
-        return not ((path / "pyvenv.cfg").exists() or (path / ".ares").exists() or any(path.rglob("*.ipynb")))
-    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return not any(member.lower().endswith((".ipynb", ".zip")) for member in archive.namelist())
-    return not (path.suffix.lower() == ".csv" and is_roster(path))

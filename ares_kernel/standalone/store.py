@@ -18,14 +18,13 @@ from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.report.grades import judged_points
 from ares_kernel.report.marks import Links, Mark, StudentMarks
+from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.rows import Row, row_of
 from ares_kernel.report.student_files import write_student_files
 from ares_kernel.standalone.submissions import DownloadContext
 from ares_kernel.util.file_writing import CannotWrite, save
 
-STUDENTS = "students"
 _LAST_FILE = "results.xml"
-_KERNEL = {"name": "ares", "display_name": "Ares sandboxed", "language": "python"}
 
 
 @dataclass
@@ -42,7 +41,8 @@ class _Grade:
 class OutputStore(GradeStore):
     """Writes students/STUDENT/, and keeps the notebooks with hidden tests for the instructor in .ares/."""
 
-    def __init__(self, context: DownloadContext) -> None:
+    def __init__(self, context: DownloadContext, output: OutputFolder) -> None:
+        self._output = output
         self._context = context
         self._suite = context.suite
         self._columns = context.suite.columns
@@ -56,15 +56,17 @@ class OutputStore(GradeStore):
         return None if is_there else "not in the output folder"
 
     def clear(self, student: str, submission: Submission) -> None:
-        for path in self.paths_of(student):
-            remove(path)
+        for_student, for_instructor = self.paths_of(student)
+        self._output.clear(for_student)
+        remove(for_instructor)
 
     def row(self, record: Record) -> Row:
         points = {(test.notebook, test.cell): test.points for test in record.tests}
         marks = {column: Mark(points.get((column.notebook, column.cell))) for column in self._columns}
         files = {name: self._graded_notebook(record.student, name) for name in self._suite.templates}
         links = {name: Links(path) for name, path in files.items() if path.exists()}
-        entry = StudentMarks(marks, links=links, lms_id=self._context.uploads[record.student].lms_id)
+        upload = self._context.uploads.get(record.student)
+        entry = StudentMarks(marks, links=links, lms_id=upload.lms_id if upload else "")
         return self._suite.adjust(row_of(record, entry, self._columns))
 
     def _graded_notebook(self, student: str, name: str) -> Path:
@@ -89,7 +91,7 @@ class OutputStore(GradeStore):
         if not self._is_dry:
             if self._context.hides_tests:
                 for name, executed in run.outcome.notebooks.items():
-                    _write_notebook(self._graded_notebook(record.student, name), executed.notebook)
+                    save(self._graded_notebook(record.student, name), nbformat.v4.writes(executed.notebook))
             self._write_student_files(record.student, row, run.outcome)
         return PointChange(self._earlier_points(earlier) if earlier else None, judged_points(row))
 
@@ -118,13 +120,10 @@ class OutputStore(GradeStore):
             self._write_student_files(record.student, self.row(record), JobOutcome())
 
     def _write_student_files(self, student: str, row: Row, outcome: JobOutcome) -> None:
-        folder = self.paths_of(student)[0]
         notebooks = _without_hidden_tests(outcome) if self._context.hides_tests else _notebooks_of(outcome)
-        for name, notebook in notebooks.items():
-            _write_notebook(folder / f"{name}.ipynb", notebook)
         with speaking(self._context.assignment.config.language):
             gradescope = self._suite.gradescope_results(row, outcome)
-            write_student_files(folder, self._suite.name, row, notebooks, self._suite.hidden, gradescope)
+            write_student_files(self._output, student, self._suite.name, row, notebooks, self._suite.hidden, gradescope)
 
 
 def _notebooks_of(outcome: JobOutcome) -> Mapping[str, NotebookNode]:
@@ -141,9 +140,3 @@ def _without_hidden_tests(outcome: JobOutcome) -> Mapping[str, NotebookNode]:
             if USED_NAMES in cell.metadata:
                 cell.metadata[USED_NAMES] = []  # they include the words of code that hidden tests share
     return notebooks
-
-
-def _write_notebook(path: Path, notebook: NotebookNode) -> None:
-    """The notebook names the sandboxed kernel, so that opening it does not run a student's code unconfined."""
-    notebook.metadata["kernelspec"] = _KERNEL
-    save(path, nbformat.v4.writes(notebook))

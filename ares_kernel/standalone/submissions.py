@@ -10,9 +10,13 @@ from ares_kernel.grading.inputs import submission_digest
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.standalone.data_files import code_of, files_used_by
 from ares_kernel.standalone.downloads import Upload
 from ares_kernel.standalone.suite import IGNORED, Suite
 from ares_kernel.util.errors import SetupError
+
+# A graded notebook names the sandboxed kernel, so that opening it does not run a student's code unconfined.
+_KERNEL = {"name": "ares", "display_name": "Ares sandboxed", "language": "python"}
 
 
 def records_in(output: str) -> Records:
@@ -39,8 +43,8 @@ class DownloadSubmissions(Submissions):
         self._context = context
         self._suite = context.suite
 
-    def digest(self, student: str) -> str:
-        return submission_digest(self._context.uploads[student].folder, IGNORED)
+    def digests(self, student: str) -> dict[str, str]:
+        return {"submission": submission_digest(self._context.uploads[student].folder, IGNORED)}
 
     def read(self, student: str) -> Submission:
         upload = self._context.uploads[student]
@@ -49,6 +53,10 @@ class DownloadSubmissions(Submissions):
         except (SetupError, PermissionError) as error:
             submission = Submission(unreadable={"": str(error)})
         submission.remarks += upload.remarks
+        code = [text for notebook in submission.notebooks.values() for text in code_of(notebook)]
+        withheld = set(self._context.assignment.withheld) - submission.files.keys()
+        for name in sorted(files_used_by(code, withheld) if withheld else ()):
+            submission.notes.append(f"it uses your file {name}, which students do not get")
         return submission
 
     def make_job(self, student: str, submission: Submission) -> GradingJob:
@@ -57,6 +65,7 @@ class DownloadSubmissions(Submissions):
         job.visible_test_files = self._suite.visible_test_files
         for name, submitted in submission.notebooks.items():
             notebook = self._suite.combine(name, submitted)
+            notebook.metadata["kernelspec"] = _KERNEL
             submission.notebooks[name] = NotebookNode()  # its old outputs can be large
             assignment.add_notebook(job, name, notebook, self._suite.visible_texts(name, notebook))
         return job

@@ -44,6 +44,7 @@ class Suite(ABC):
     permitted: tuple[str, ...] = ()  # the packages that this kind of tests needs every student to import
     data: Files | None = None  # None means the other files in `folder`
     suffixes: tuple[str, ...] = (".ipynb", ".zip")  # of a submission that is a single file
+    settings: str = ""  # any that affect the points or the student's files
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -18,6 +18,7 @@ from ares_kernel.grading.records import Record, Records
 from ares_kernel.nbgrader.kernel_choice import is_released
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import class_rows
 from ares_kernel.report.writing import write_report
 from ares_kernel.violations.record import MIME, Violation
@@ -93,7 +94,7 @@ def test_the_report_from_old_records_has_all_that_the_old_report_had(records, re
     column = Column("p", "test", 3)
     entries = {row["student"]: StudentMarks({column: Mark(row["points"])}) for row in old["students"]}
     rows = class_rows(entries, records, ClassMarks([column], entries))
-    write_report(tmp_path, "ps1", read_config(release), rows, [column])
+    write_report(OutputFolder(tmp_path), "ps1", read_config(release), rows, [column])
     del old["made"], old["policy"]["file"]
     assert_kept(old, json.loads((tmp_path / "report.json").read_bytes()))
 

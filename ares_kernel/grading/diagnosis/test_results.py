@@ -91,7 +91,7 @@ class TestRecorder:
         cards = sandbox_cards(run)
         error = run.result.error
         outcome: TestOutcome = "partial" if has_points else "failed"
-        if any(card.kind == error for card in cards) or error == "GraderFault":
+        if any(card.kind == error for card in cards):
             outcome = _OUTCOMES.get(error, outcome)
         elif not has_points:
             outcome = _inherited_outcome(run, roots)

@@ -13,7 +13,6 @@ import copy
 import functools
 import hashlib
 import itertools
-import os
 import re
 import tempfile
 from collections import Counter
@@ -32,13 +31,14 @@ from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.files import EXCHANGE_FILES, File, Files, loaded, merged, packed, size_of
 from ares_kernel.grading.run.points import ends_false, fail_for_false_result, has_finished, points_earned
 from ares_kernel.grading.run.run_folder import RunFolder
+from ares_kernel.grading.sanitising import clean_outputs
 from ares_kernel.grading.shared_files import SharedFiles
 from ares_kernel.language import english, speaking
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.supervisor.frontend import RunMode
 from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun, RunOptions, Timeouts
 from ares_kernel.supervisor.process.launchers import Launcher, require_room
-from ares_kernel.util.file_writing import FULL, require_temp_folder
+from ares_kernel.util.file_writing import CannotWrite, require_temp_folder, require_writable
 
 MAX_KEPT_FILES = 1000  # of the files that a run writes
 MAX_KEPT_BYTES = 50 * 10**6
@@ -67,6 +67,7 @@ class GradingJob:
     may_end_false: TestNames = field(default_factory=dict)
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
     visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.test_files` without hidden tests
+    hidden_modules: Collection[str] = ()  # the trusted modules that only hidden tests use
     runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
     notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
     shared: SharedFiles = field(default_factory=dict)
@@ -179,6 +180,8 @@ def run_job(job: GradingJob, launcher: Launcher) -> JobOutcome:
     for outcome in filter(None, [verdict, for_student]):
         for executed in outcome.notebooks.values():
             executed.sort_cells()
+            with speaking(job.config.language):
+                clean_outputs(executed.notebook)
     return verdict
 
 
@@ -190,7 +193,8 @@ def _without_hidden_tests(job: GradingJob) -> GradingJob:
             if text.strip().splitlines()[-1:] != notebook.cells[index].source.strip().splitlines()[-1:]:
                 may_end_false[name].add(name_of(notebook, index))  # this is not the test's real last line
             notebook.cells[index].source = text
-    config = job.config.changed(test_files=job.visible_test_files)
+    modules = {name: module for name, module in job.config.modules.items() if name not in job.hidden_modules}
+    config = job.config.changed(test_files=job.visible_test_files, modules=modules)
     return replace(job, config=config, notebooks=notebooks, visible_texts={}, may_end_false=may_end_false)
 
 
@@ -259,6 +263,8 @@ class _Runs:
         with contextlib.closing(running.cells(trust, job.visible_texts.get(name))) as runs:
             for run in runs:
                 executed.cells.append(run)
+                if run.result.error and _is_full(Path(self._launcher.root)):
+                    outcome.machine_fault = "the temp folder was full"
                 may_end_false = job.is_solution or name_of(notebook, run.index) in job.may_end_false.get(name, ())
                 if run.is_test and ends_false(run) and not may_end_false:
                     with speaking(config.language):
@@ -271,19 +277,19 @@ class _Runs:
         executed.replays = session.replays
         outcome.layers = dict.fromkeys(("static check", "guard", "watched thread"), "active") | session.layers
         outcome.was_crowded |= session.was_crowded
-        if not outcome.machine_fault:
-            fault = session.machine_fault
-            outcome.machine_fault = english(fault) if fault else _lack_of_space(executed)
+        if session.machine_fault:
+            outcome.machine_fault = english(session.machine_fault)
+        elif outcome.machine_fault:
+            require_temp_folder()  # if it is still full, grading stops
 
 
-def _lack_of_space(executed: ExecutedNotebook) -> str | None:
-    """Detects a cell that failed because the disk was full. If it is still full, grading stops."""
-    errors = [str(run.result.reply.get("evalue")) for run in executed.cells if run.result.error]
-    if errors:
-        require_temp_folder()
-    if any(os.strerror(number) in error for error in errors for number in FULL):
-        return "the temp folder was full"
-    return None
+def _is_full(folder: Path) -> bool:
+    """Asks the disk itself, because the student's code can raise any error."""
+    try:
+        require_writable(folder)
+    except CannotWrite:
+        return True
+    return False
 
 
 @contextlib.contextmanager

@@ -51,4 +51,9 @@ def ends_false(run: CellRun) -> bool:
 def fail_for_false_result(cell: NotebookNode, run: CellRun) -> None:
     """Makes the test end as if its last line began with `assert`."""
     run.result.reply |= {"status": "error", **error_content("AssertionError", _IS_FALSE)}
-    cell.outputs.append(new_output("error", **error_content("AssertionError", _(_IS_FALSE))))
+    cell.outputs.append(false_result_error())
+
+
+def false_result_error() -> NotebookNode:
+    output: NotebookNode = new_output("error", **error_content("AssertionError", _(_IS_FALSE)))
+    return output

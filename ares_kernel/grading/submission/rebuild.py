@@ -8,11 +8,16 @@ from nbformat import NotebookNode, from_dict
 
 from ares_kernel.assignment.cells import cell_id, is_answer, spec_of, tags_of
 from ares_kernel.assignment.seal import digest
+from ares_kernel.grading.sanitising import clean_text_cell
 from ares_kernel.grading.submission.recognition import RELEASED_STUB, is_stub, opening
 
 
 def _is_fixed(cell: NotebookNode) -> bool:
     return spec_of(cell).is_instructors
+
+
+def _is_prose(cell: NotebookNode) -> bool:
+    return bool(cell.cell_type != "code" and spec_of(cell).role == "free")
 
 
 def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int, list[int]]:
@@ -94,14 +99,8 @@ def _bare_stubs(template: NotebookNode) -> set[str | None]:
 def _with_text_of(cell: NotebookNode, theirs: NotebookNode | None) -> NotebookNode:
     # A restored stub could undo an answer that was written in another cell.
     cell.source = theirs.source.encode(errors="replace").decode() if theirs else ""
-    attachments = theirs.get("attachments") if theirs and cell.cell_type != "code" else None
-    if isinstance(attachments, dict):
-        images = {
-            name: {mime: data for mime, data in bundle.items() if isinstance(data, str)}
-            for name, bundle in attachments.items()
-            if isinstance(bundle, dict)
-        }
-        cell.attachments = from_dict(images)
+    if theirs and cell.cell_type != "code":
+        clean_text_cell(cell, theirs.get("attachments"))
     return cell
 
 
@@ -125,6 +124,8 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
     bare_stubs = _bare_stubs(template)
     # A test may refer to an editable cell by its tag.
     kept_tags = {skip_tag, *(tag for cell in template.cells if spec_of(cell).role == "free" for tag in tags_of(cell))}
+    # The instructor's own text may show remote pictures, which a student's may not.
+    prose = {(cell.cell_type, cell.source): cell for cell in template.cells if _is_prose(cell)}
     answers: dict[int, NotebookNode] = {}
     added = defaultdict[int, list[NotebookNode]](list)
     anchor = -1
@@ -133,7 +134,8 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
             anchor = matches[index]
             answers[anchor] = theirs
         elif index not in stubs and _text(theirs) not in bare_stubs:
-            added[anchor].append(student_cell(theirs, kept_tags))
+            own_text = prose.get((theirs.cell_type, theirs.source))
+            added[anchor].append(copy.deepcopy(own_text) if own_text else student_cell(theirs, kept_tags))
     notebook.cells = added[-1]
     for position, cell in enumerate(own):
         notebook.cells += [cell if _is_fixed(cell) else _with_text_of(cell, answers.get(position)), *added[position]]

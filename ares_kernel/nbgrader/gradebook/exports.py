@@ -2,9 +2,7 @@
 
 import copy
 import logging
-from pathlib import Path
 
-import nbformat
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import cell_id
@@ -12,53 +10,50 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.student_view import StudentView
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.gradebook.report import read_class, unconfirmable
+from ares_kernel.nbgrader.gradebook.report import unconfirmable
 from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.report.grades import has_usable_run, write_grades
+from ares_kernel.report.marks import Column
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Row
 from ares_kernel.report.student_files import write_student_files
 from ares_kernel.report.writing import write_report
 from ares_kernel.util.errors import SetupError
-from ares_kernel.util.file_writing import save
 
 log = logging.getLogger(__name__)
 
 _CellIds = set[tuple[str, str | None]]  # each with its notebook's name
 
 
-def export(context: CourseContext, folder: Path) -> list[str]:
+def export(context: CourseContext, output: OutputFolder, rows: list[Row], columns: list[Column]) -> list[str]:
     """Covers every student, including those who were up to date. Returns the warnings for the instructor."""
     name, config = context.name, context.assignment.config
-    rows, columns = read_class(context.converter, context.gradebook, name)
     hidden = _remove_hidden(context, copy.deepcopy(context.assignment.templates))
-    with writing_for_group(course_from(context.converter.coursedir), folder):
-        write_grades(folder, rows, columns)
-        write_report(folder, name, config, rows, columns, unconfirmable(context.root, name, config))
+    with writing_for_group(course_from(context.converter.coursedir), output.path):
+        write_grades(output, rows, columns)
+        write_report(output, name, config, rows, columns, unconfirmable(context.root, name, config))
         with speaking(config.language):
             for row in rows:
-                _export_student(context, folder / "students" / row.student, row, hidden)
+                _export_student(context, output, row, hidden)
     if hidden and not context.hides_tests:
         return [
-            f"the feedback in {folder} shows no output of cells, because it could reveal the hidden tests;"
-            " to include it, set c.Ares.hide_hidden_tests = True in nbgrader_config.py and grade again"
+            *output.notes,
+            f"the feedback in {output.path} shows no output of cells, because it could reveal the hidden tests;"
+            " to include it, remove c.Ares.hide_hidden_tests = False from nbgrader_config.py and grade again",
         ]
-    return []
+    return output.notes
 
 
-def _export_student(context: CourseContext, folder: Path, row: Row, hidden_in_source: _CellIds) -> None:
+def _export_student(context: CourseContext, output: OutputFolder, row: Row, hidden_in_source: _CellIds) -> None:
     notebooks = _graded_notebooks(row)
     hidden = hidden_in_source | _remove_hidden(context, notebooks)  # the source may have changed since the run
     if hidden:
         view = StudentView(context.root, context.name, row.student)
         notebooks = {name: feedback_notebook(bare, view.read(name)) for name, bare in notebooks.items()}
     columns = [square.column for square in row.squares if (square.column.notebook, square.column.cell) in hidden]
-    write_student_files(folder, context.name, row, notebooks, columns)
-    for name in context.assignment.templates.keys() - notebooks.keys():
-        (folder / f"{name}.ipynb").unlink(missing_ok=True)
-    for name, notebook in notebooks.items():
-        save(folder / f"{name}.ipynb", nbformat.v4.writes(notebook))
+    write_student_files(output, row.student, context.name, row, notebooks, columns)
 
 
 def _graded_notebooks(row: Row) -> dict[str, NotebookNode]:

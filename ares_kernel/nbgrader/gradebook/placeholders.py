@@ -26,7 +26,7 @@ def placeholder(template: NotebookNode, submitted: NotebookNode | None, reason: 
         paragraphs.append(_("The grader failed. The cause is in the instructor's class report."))
     if submitted is None:
         paragraphs.append(_("The answer cells below are empty, because the submitted work could not be read."))
-    paragraphs.append(_("There are no test results. A cell without a grade counts as 0 until it is graded by hand."))
+    paragraphs.append(_("There are no test results. This work has no grade until it is graded by hand."))
     notebook.cells.insert(0, new_markdown_cell("\n\n".join(paragraphs), id=_NOTICE_ID))
     return notebook
 

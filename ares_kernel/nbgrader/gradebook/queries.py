@@ -28,6 +28,12 @@ _STUDENT = select(_students.c.id).where(_students.c.id == bindparam("student"))
 _KERNELSPEC = (
     select(_notebooks.c.kernelspec).join(_assignments).where(_is_assignment, _notebooks.c.name == bindparam("notebook"))
 )
+_DUE_DATE = select(_assignments.c.duedate).where(_is_assignment)
+_EXTENSION = (
+    select(_submissions.c.extension)
+    .join(_assignments)
+    .where(_is_assignment, _submissions.c.student_id == bindparam("student"))
+)
 _NOTEBOOKS = select(_notebooks.c.id, _notebooks.c.assignment_id).join(_assignments).where(_is_assignment)
 _CELLS = select(_cells.c.id, _cells.c.type).where(_cells.c.notebook_id == bindparam("notebook"))
 # Outer joins keep their order, in which both columns of each index are known.
@@ -151,6 +157,10 @@ class GradebookQueries:
             if row.comment_id:
                 sheet.comment_ids[row.notebook, row.cell] = row.comment_id
         return sheet
+
+    def seconds_late(self, student: str, timestamp: datetime) -> float:
+        names = {"assignment": self._assignment, "student": student}
+        return _seconds_late(timestamp, *(self._execute(query, names).scalar() for query in (_DUE_DATE, _EXTENSION)))
 
     def read(self, student: str) -> SubmissionRows:
         if sheet := self.find(student):

@@ -22,7 +22,9 @@ from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.nbgrader.source import source_config
 from ares_kernel.nbgrader.submitted_folders import submissions
 from ares_kernel.policy.group_sharing import writing_for_group
+from ares_kernel.report.grades import judged_points
 from ares_kernel.report.marks import ClassMarks, Column, Links, Mark, StudentMarks
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Row, class_rows
 from ares_kernel.report.writing import write_report
 from ares_kernel.util.errors import SetupError
@@ -30,21 +32,22 @@ from ares_kernel.util.errors import SetupError
 
 def report(
     converter: Autograde,
-    gradebook: GradebookWriter,
     assignment: str,
     config: SandboxConfig,
-    one_of_several: bool = False,
-) -> Path:
-    """Returns the path of the page. Several reports in one chosen folder get a subfolder each."""
+    rows: list[Row],
+    columns: list[Column],
+    one_of_several: bool,
+) -> tuple[Path, list[str]]:
+    """Returns the path of the page, and warnings. Several reports in one chosen folder get a subfolder each."""
     root = converter.coursedir.root
-    rows, columns = read_class(converter, gradebook, assignment)
     chosen = Ares(parent=converter).report
     folder = Path(root, chosen) if chosen and not one_of_several else Path(root, chosen or "ares-report", assignment)
+    output = OutputFolder(folder, Path(root, ".ares", ".reports", assignment))
     files = [folder / f"report.{ending}" for ending in ("html", "csv", "json")]
-    with writing_for_group(course_from(converter.coursedir), *files):
-        page = write_report(folder, assignment, config, rows, columns, unconfirmable(root, assignment, config))
+    with writing_for_group(course_from(converter.coursedir), *files, output.state):
+        page = write_report(output, assignment, config, rows, columns, unconfirmable(root, assignment, config))
     converter.log.info("Wrote the class report %s", page)
-    return page
+    return page, output.notes
 
 
 def read_class(converter: Autograde, gradebook: GradebookWriter, assignment: str) -> tuple[list[Row], list[Column]]:
@@ -56,11 +59,18 @@ def read_class(converter: Autograde, gradebook: GradebookWriter, assignment: str
     return class_rows(sorted({*submitted, *marks.entries}), records, marks), marks.columns
 
 
+def students_without_grade(converter: Autograde, book: Gradebook, assignment: str) -> set[str]:
+    """Returns those whose work is unreadable, disputed, outdated or hit by a fault, and has not been graded by hand."""
+    marks = _read_marks(converter, book, book.find_assignment(assignment))
+    rows = class_rows(marks.entries, Records(converter.coursedir.root, assignment), marks)
+    return {row.student for row in rows if judged_points(row) is None}
+
+
 def unconfirmable(root: str, assignment: str, config: SandboxConfig) -> Mapping[str, list[str]]:
     return SolutionFacts.load(Records(root, assignment).folder).unconfirmable(config.policy)
 
 
-def report_again(converter: Autograde, assignment: str | None) -> list[Path]:
+def report_again(converter: Autograde, assignment: str | None) -> list[tuple[Path, list[str]]]:
     """Writes the report without grading. If no assignment is given, it does so for each graded one."""
     course = converter.coursedir
     with open_gradebook(course.db_url, course.course_id) as gradebook:
@@ -78,7 +88,8 @@ def report_again(converter: Autograde, assignment: str | None) -> list[Path]:
         pages = []
         for name in names:
             source = Path(course.format_path(course.source_directory, ".", name)).resolve()
-            pages.append(report(converter, gradebook, name, source_config(source, converter), len(names) > 1))
+            rows, columns = read_class(converter, gradebook, name)
+            pages.append(report(converter, name, source_config(source, converter), rows, columns, len(names) > 1))
         return pages
 
 

@@ -6,6 +6,7 @@ from helpers import lay_out
 
 from ares_kernel.grading.records import AnswerCell, Cause, Incident, Record, Records, TestResult
 from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import EARLIER_POINTS, class_rows, costs
 from ares_kernel.report.writing import write_report
 
@@ -79,7 +80,7 @@ def test_a_students_text_is_no_markup_and_no_formula(work):
     text = "</script><!--<script>\u202e"
     tests = [failed("one", error=text, traceback=text, code=[AnswerCell(cell="answer", source=text)])]
     rows = rows_of(work, [blocked("=1+1", "<script>", tests=tests)], {"=1+1": entry(Mark(0), name=text)})
-    page = write_report(work, "ps1", lay_out(work), rows, COLUMNS).read_text()
+    page = write_report(OutputFolder(work), "ps1", lay_out(work), rows, COLUMNS).read_text()
     assert page.count("<script") == page.count("</script") == 2
     assert "<!--" not in page and "\u202e" not in page
     (row,) = csv.DictReader((work / "report.csv").read_text(encoding="utf-8-sig").splitlines())

@@ -12,6 +12,7 @@ from ares_kernel.assignment.cells import USED_NAMES
 from ares_kernel.grading.records import Cause, Record, TestResult
 from ares_kernel.report.grades import judged_points, write_grades
 from ares_kernel.report.marks import Column, Links, Mark, StudentMarks
+from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import row_of
 from ares_kernel.report.student_files import write_student_files
 from ares_kernel.report.writing import write_report
@@ -38,8 +39,9 @@ def failing(name, text):
 
 
 def written(folder, row, *cells, hidden=()):
-    write_student_files(folder, "hw1", row, {"p": new_notebook(cells=list(cells))} if cells else {}, hidden)
-    page, gradescope, junit = ((folder / name).read_text() for name in FILES)
+    notebooks = {"p": new_notebook(cells=list(cells))} if cells else {}
+    write_student_files(OutputFolder(folder), "ada", "hw1", row, notebooks, hidden)
+    page, gradescope, junit = ((folder / "students/ada" / name).read_text() for name in FILES)
     return page, json.loads(gradescope), ElementTree.fromstring(junit)
 
 
@@ -70,13 +72,13 @@ def test_only_judged_work_has_points(student, points):
 
 def test_grades_are_empty_without_a_judgement_and_never_formulas(work):
     unreadable = row(Mark(2), Mark(4), student="=1+1", status="unreadable", review=True, layers={})
-    write_grades(work, [row(Mark(2), Mark(0), entry={"lms_id": "47"}), unreadable], COLUMNS)
+    write_grades(OutputFolder(work), [row(Mark(2), Mark(0), entry={"lms_id": "47"}), unreadable], COLUMNS)
     assert list(csv.reader((work / "grades.csv").read_text("utf-8-sig").splitlines())) == [
         ["student", "lms_id", "points", "max_points", "status", "review", "one", "two", "essay"],
         ["ada", "47", "2.0", "7", "graded", "False", "2", "0", ""],
         ["'=1+1", "", "", "7", "unreadable", "True", "", "", ""],
     ]
-    write_grades(work, [], [Column("p", "one", 1), Column("q", "one", 1)])
+    write_grades(OutputFolder(work), [], [Column("p", "one", 1), Column("q", "one", 1)])
     assert '"p/one","q/one"' in (work / "grades.csv").read_text()
 
 
@@ -175,13 +177,13 @@ def test_the_page_names_the_students_cells_and_leaves_out_generated_ones(work):
 
 
 def test_given_gradescope_results_are_written_unchanged(work):
-    write_student_files(work, "hw1", row(Mark(2), Mark(0)), {}, (), {"score": 1})
-    assert json.loads((work / "results.json").read_text()) == {"score": 1}
+    write_student_files(OutputFolder(work), "ada", "hw1", row(Mark(2), Mark(0)), {}, (), {"score": 1})
+    assert json.loads((work / "students/ada/results.json").read_text()) == {"score": 1}
 
 
 def test_a_report_without_a_course_has_its_own_command_and_no_formgrader(work):
     causes = [Cause(id="c1", cause="x", kind="error")]
     student = row(Mark(2), Mark(0), causes=causes, entry={"links": {"p": Links(work / "p.ipynb", None)}})
-    page = write_report(work, "hw1", lay_out(work), [student], COLUMNS, command="ares grade --tests t.py").read_text()
+    page = write_report(OutputFolder(work), "hw1", lay_out(work), [student], COLUMNS, command="ares grade --tests t.py").read_text()
     assert "ares grade --tests t.py --only c1" in page
     assert "formgrader/submissions" not in page and "<footer hidden>" in page

@@ -31,8 +31,8 @@ def upload(work):
     def written(sheet, *grades, column=None, assignment="hw1", ann="", bo=""):
         (work / "roster.csv").write_bytes(sheet.format(ann=ann, bo=bo).encode())
         roster = read_roster(work / "roster.csv", column, assignment)
-        warnings = roster.write_upload(work / "upload.csv", [Grade(*grade, 10) for grade in grades])
-        return (work / "upload.csv").read_bytes().decode(), "\n".join(warnings)
+        text, warnings = roster.filled([Grade(*grade[:3], 10, grade[3:]) for grade in grades])
+        return text, "\n".join(warnings)
 
     return written
 
@@ -50,9 +50,10 @@ def test_students_on_one_side_and_unjudged_work_are_listed_and_get_no_grade(uplo
         assert words in warnings
 
 
-def test_an_earlier_grade_is_only_replaced_by_a_new_one(upload):
-    text, warnings = upload(CANVAS, ("leeann", "11", None), ("oneilbo", "12", 5), ann="3.00", bo="4.00")
-    assert text == CANVAS.format(ann="3.00", bo="5") and "oneilbo (4.00, now 5)" in warnings
+def test_only_a_grade_that_ares_gave_is_replaced(upload):
+    text, warnings = upload(CANVAS, ("leeann", "11", 5, 2), ("oneilbo", "12", 5, 4), ann="3.00", bo="4.00")
+    assert text == CANVAS.format(ann="3.00", bo="5") and "leeann (3.00, not 5)" in warnings
+    assert upload(CANVAS, ("leeann", "11", None, 3), ann="3.00")[0] == CANVAS.format(ann="3.00", bo="")
     assert upload(CANVAS, ("leeann", "11", 5), ann="EX")[0] == CANVAS.format(ann="EX", bo="")
 
 
