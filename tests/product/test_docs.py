@@ -111,14 +111,14 @@ def test_the_readmes_example_download_is_graded(work):
     said = preloaded.command(work, *shlex.split(line), status=1)
     assert "3 submissions: 2 graded, 1 timed out." in said
     assert "Stopped: the cell ran for more than" in said  # and not the block that cost nothing
-    assert "from earlier runs: 1 submission" in preloaded.command(work, *shlex.split(line))
+    assert "from earlier runs: 1 submission" in preloaded.command(work, *shlex.split(line), status=1)
     assert (work / "ares-output/report.html").exists()
 
 
 @pytest.mark.slow
 def test_the_tutorial_leads_to_a_graded_class(work):
     script = "".join(blocks(text_of("tutorial.md"), "sh"))
-    assert SNIPPET in script
+    assert SNIPPET in text_of("reference/nbgrader.md")
     done = subprocess.run(["bash", "-ec", script], cwd=work, env=ENVIRONMENT, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = (work / "course/ares-report/ps1/report.csv").read_text().splitlines()[1:]

@@ -1,6 +1,6 @@
 """Files from earlier releases still open completely. The fixtures were written by those releases, and never change.
 
-`version1` is from commit a19eb49, and `version1_extended` from commit 3708ef8.
+`version1` is from commit a19eb49, `version1_extended` from 3708ef8, and `output_folder` from c8e8d35.
 """
 
 import json
@@ -128,3 +128,23 @@ def test_grading_the_same_class_again_gives_the_same_points_and_ids_of_causes(tm
     command(course, "ares", "grade", status=1)
     assert summary(course / "ares-report/ps1/report.json") == summary(EXTENDED / "report.json")
     assert (course / ".ares/ps1/seed").read_text() == (EXTENDED / ".ares/ps1/seed").read_text()
+
+
+def test_an_output_folder_is_graded_again_with_the_same_result(tmp_path):
+    folder = shutil.copytree(RELEASED.with_name("output_folder"), tmp_path / "hw1", copy_function=shutil.copy)
+    output = folder / "output"
+    (output / "report.html").touch()  # it was written last
+    old = {name: (output / name).read_bytes() for name in ("report.json", "upload.csv", ".ares/records/seed")}
+    for path in (output / ".ares/records").glob("*.json"):
+        assert_kept(
+            json.loads(path.read_bytes()), Record.model_validate_json(path.read_bytes()).model_dump(mode="json")
+        )
+    words = ("--tests", "test_hw1.py", "--submissions", "download", "--roster", "grades.csv", "--output", "output")
+    command(folder, "ares", "grade", *words, status=1)
+
+    def points(report):
+        return [(row["student"], row["points"], row["status"]) for row in json.loads(report)["students"]]
+
+    assert points((output / "report.json").read_bytes()) == points(old["report.json"])
+    assert (output / ".ares/records/seed").read_bytes() == old[".ares/records/seed"]
+    assert not list(output.glob("students/*/*.edited-*"))

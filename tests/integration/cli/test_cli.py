@@ -31,7 +31,10 @@ NEEDY = [
 def test_init_writes_a_policy_under_which_data_science_runs(work):
     (work / "nbgrader_config.py").touch()
     assert "no such folder" in command(work, "ares", "init", "typo", status=2)
-    assert SNIPPET in command(work, "ares", "init")
+    command(work, "ares", "init")
+    command(work, "ares", "init", "--force")
+    assert (work / "nbgrader_config.py").read_text().strip() == SNIPPET.strip()
+    assert command(work, "ares", "--version").strip() == "ares 0.3.0"
     (work / "nbgrader_config.py").unlink()
     assert "--force" in command(work, "ares", "init", status=2)
     work_of_a_course = """import pandas as pd, matplotlib.pyplot as plt

@@ -48,7 +48,8 @@ def course(tmp_path_factory):
 
 def results(course):
     folders = [course.root / name for name in ("autograded", ".ares", "feedback", "ares-report")]
-    return course.grades(), {path: path.read_bytes() for each in folders for path in each.rglob("*") if path.is_file()}
+    paths = [path for each in folders for path in each.rglob("*") if path.is_file() and path.name != "checksums"]
+    return course.grades(), {path: path.read_bytes() for path in paths}
 
 
 def refused(course, mounts, *words, temp=None):

@@ -14,11 +14,13 @@ from ares_kernel.supervisor.process.spawning import new_root
 from ares_kernel.util.errors import SetupError
 
 
-def test_a_released_record_is_current_unless_its_policy_differs():
+def test_a_record_of_an_earlier_release_is_out_of_date():
     released = Records(str(Path(__file__).parents[2] / "fixtures/version1"), "ps1").read("right")
     now = Record(student="right", policy_digest=released.policy_digest, inputs={"source": "1", "submission": "2"})
-    assert changed_since(released, now) == []
-    assert changed_since(released, now.model_copy(update={"policy_digest": "other"})) == ["policy"]
+    assert changed_since(released, now) == ["software"]
+    now.inputs["software"] = "3"
+    assert changed_since(now, now) == []
+    assert changed_since(now, now.model_copy(update={"policy_digest": "other"})) == ["policy"]
 
 
 def test_a_submissions_digest_follows_its_names_and_bytes_only(tmp_path):

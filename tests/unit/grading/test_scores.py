@@ -80,7 +80,8 @@ def test_violations_and_restarts_are_recorded():
         (0, {}, (0, True)),
         (1, {}, (1, False)),
         (0, {"manual": 0.5}, (0, False)),
-        (0, {"error": "GraderFault"}, (None, True)),
+        (0, {"error": "GraderFault", "cards": [Violation("GraderFault", "tests", "", "", "")]}, (None, True)),
+        (0, {"error": "GraderFault", "notes": []}, (0, False)),  # a student's class of that name
         (0, {"notes": [], "fault": "the kernel was killed"}, (None, True)),
         (1, {"fault": "the kernel was killed"}, (1, False)),
         (0, {"notebook": "not graded this time"}, (0, False)),
@@ -92,7 +93,8 @@ def test_which_grades_go_to_a_person(points, circumstances, expected):
     grade = SimpleNamespace(name="test", auto_score=points, max_score=1, manual_score=circumstances.get("manual"))
     grade.needs_manual_grade = grade.manual_score is not None  # as nbgrader leaves it
     record = Record(student="s", notes=circumstances.get("notes", ["something happened"]))
-    outcome = JobOutcome({"p": executed(ended(circumstances.get("error")))}, machine_fault=circumstances.get("fault"))
+    run = executed(ended(circumstances.get("error")), cards=circumstances.get("cards", ()))
+    outcome = JobOutcome({"p": run}, machine_fault=circumstances.get("fault"))
     score(outcome.notebooks["p"], "p", record)
     after_scoring([(circumstances.get("notebook", "p"), grade)], record, outcome, ["unreadable"])
     assert (grade.auto_score, grade.needs_manual_grade) == expected

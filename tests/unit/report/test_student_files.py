@@ -104,7 +104,7 @@ def test_no_text_of_the_graded_run_reaches_the_student(work, status):
     student = row(Mark(2), Mark(0), outcomes=["passed", "timed out"], status=status, causes=causes, **texts)
     _, gradescope, _ = written(work, student, new_code_cell("x = 1"), hidden=COLUMNS[1:2])
     assert gradescope["tests"][-2]["output"] == "Hidden test: timed out"
-    assert not any("SECRET" in (work / name).read_text() for name in FILES)
+    assert not any("SECRET" in (work / "students/ada" / name).read_text() for name in FILES)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,9 @@ def test_unreadable_work_states_the_reason_in_each_file(work):
     student = row(status="unreadable", layers={}, notes=["p.ipynb is missing"])
     _, gradescope, junit = written(work, student, hidden=COLUMNS)
     for name in FILES:
-        assert all(words in (work / name).read_text() for words in ("Not graded", "p.ipynb is missing"))
+        assert all(
+            words in (work / "students/ada" / name).read_text() for words in ("Not graded", "p.ipynb is missing")
+        )
     assert "is not your grade" in gradescope["output"] and gradescope["extra_data"] == {"judged": False}
     assert not any("score" in test for test in gradescope["tests"])
     assert verdicts(junit) == {"one": ["error"], "two": ["error"], "essay": ["skipped"]}
@@ -184,6 +186,8 @@ def test_given_gradescope_results_are_written_unchanged(work):
 def test_a_report_without_a_course_has_its_own_command_and_no_formgrader(work):
     causes = [Cause(id="c1", cause="x", kind="error")]
     student = row(Mark(2), Mark(0), causes=causes, entry={"links": {"p": Links(work / "p.ipynb", None)}})
-    page = write_report(OutputFolder(work), "hw1", lay_out(work), [student], COLUMNS, command="ares grade --tests t.py").read_text()
+    page = write_report(
+        OutputFolder(work), "hw1", lay_out(work), [student], COLUMNS, command="ares grade --tests t.py"
+    ).read_text()
     assert "ares grade --tests t.py --only c1" in page
     assert "formgrader/submissions" not in page and "<footer hidden>" in page
