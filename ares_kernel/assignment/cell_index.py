@@ -28,6 +28,10 @@ _MAX_NOTEBOOKS = 50  # in one folder
 CellIndex = dict[str, list[tuple[str | None, int]]]
 
 
+class AnswerNotFound(LookupError):
+    """`run_cell` cannot tell which cell is the answer, so a person has to look."""
+
+
 def _text_of(cell: Cell) -> str:
     return "".join(cell["source"]).rstrip()
 

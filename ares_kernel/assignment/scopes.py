@@ -131,3 +131,22 @@ def global_reads(tree: ast.Module) -> set[str]:
     reader = _GlobalReads()
     reader.visit(tree)
     return reader.found
+
+
+def is_placeholder(statement: ast.stmt) -> bool:
+    """Whether a statement only stands in for an answer, as `x = ...` and a function that ends in `pass` do."""
+    match statement:
+        case ast.ClassDef(body=body):
+            return all(map(is_placeholder, body))
+        case ast.FunctionDef(body=body) | ast.AsyncFunctionDef(body=body):
+            return is_placeholder(body[-1])
+        case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.Return(value=value):
+            return value is None or (isinstance(value, ast.Constant) and value.value in (None, ...))
+        case ast.Raise():
+            return "NotImplementedError" in ast.unparse(statement)
+    return isinstance(statement, ast.Pass) or isinstance(getattr(statement, "value", None), ast.Constant)
+
+
+def first_line(node: ast.stmt) -> int:
+    """Returns the line of the first decorator, which is also the `co_firstlineno` of a function's code."""
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])

@@ -39,11 +39,11 @@ class Backups:
         self.drop(*self._kept)
 
     @contextlib.contextmanager
-    def restoring(self) -> Iterator[None]:
-        """After Ctrl-C, or if something cannot be written, restores every backup that has not been dropped."""
+    def restoring(self, failure: type[Exception] = CannotWrite) -> Iterator[None]:
+        """After Ctrl-C, or after such a failure, restores every backup that has not been dropped."""
         try:
             yield
-        except (CannotWrite, KeyboardInterrupt):
+        except (failure, KeyboardInterrupt):
             while self._kept:
                 path, backup = self._kept.popitem()
                 with _going_on(path):

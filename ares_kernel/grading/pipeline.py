@@ -165,6 +165,7 @@ class Pipeline:
         record.remarks += submission.remarks
         if submission.unreadable:
             record.status = "unreadable"
+            record.unreadable = submission.unreadable
             record.review = True
         return submission
 

@@ -110,6 +110,7 @@ class Record(BaseModel):
     in_progress: bool = False
     review: bool = False  # it needs manual review
     notes: list[str] = []  # any of these flags the tests that lost points
+    unreadable: dict[str, str] = {}  # the reason, by notebook or under an empty name; students see it
     remarks: list[str] = []  # notes that cause no flag
     doubts: list[str] = []  # why single tests are flagged for review
     violations: list[Incident] = []
@@ -166,6 +167,7 @@ class Records:
         record.notes = _bounded(record.notes)
         record.remarks = _bounded(record.remarks)
         record.doubts = _bounded(record.doubts)
+        record.unreadable = dict(zip(record.unreadable, _bounded(record.unreadable.values()), strict=True))
         save(self.file_for(record.student), record.model_dump_json())
 
     def read(self, student: str) -> Record | None:
@@ -182,5 +184,5 @@ class Records:
         return None
 
 
-def _bounded(notes: list[str]) -> list[str]:
+def _bounded(notes: Iterable[str]) -> list[str]:
     return [note[:2000].encode(errors="replace").decode() for note in notes]

@@ -149,6 +149,7 @@ class Sandbox:
             self.cards,
             self.places,
             self.objections.to_statements,
+            config.rules[None].student.may_import,
             options.report_statement,
             config.policy.limits.memory,
             self.is_lenient,

@@ -22,7 +22,7 @@ from ares_kernel.grading.student_view import StudentView
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
 from ares_kernel.nbgrader.converters import CourseConverter
-from ares_kernel.nbgrader.gradebook.placeholders import is_placeholder
+from ares_kernel.nbgrader.gradebook.placeholders import EARLIER_ID, is_placeholder
 from ares_kernel.nbgrader.gradebook.report import students_without_grade
 from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
@@ -171,7 +171,9 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         bare = copy.deepcopy(graded)
         hidden = remove_hidden_tests(bare, self)
         view = StudentView(self.coursedir.root, names["assignment"], names["student"])
-        shown = feedback_notebook(bare, view.read(names["notebook"]))
+        if (feedback_run := view.read(names["notebook"])) is not None:
+            feedback_run.cells[:0] = [cell for cell in bare.cells[:1] if cell.get("id") == EARLIER_ID]
+        shown = feedback_notebook(bare, feedback_run)
         if is_placeholder(graded):  # its tests have not run
             return shown, resources
         tests = {index: graded.cells[index] for index in hidden if spec_of(graded.cells[index]).role == "test"}

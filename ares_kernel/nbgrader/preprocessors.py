@@ -75,7 +75,7 @@ def steps_of(converter: Autograde) -> Steps:
     return Steps(
         sanitizing=needed(steps[:first_at]),
         before=[*needed(steps[first_at:run_at]), *_as_steps(executor.on_notebook_start)],
-        options=RunOptions(executor.skip_cells_with_tag, executor.record_timing, store_widget_state=False),
+        options=RunOptions(executor.skip_cells_with_tag, executor.record_timing),
         after=[*_as_steps(executor.on_notebook_complete), *needed(steps[run_at:])],
         warnings=warnings,
         has_own_init_assignment=_has_own_init_assignment(converter),

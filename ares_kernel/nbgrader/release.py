@@ -1,11 +1,13 @@
 """Extends `generate_assignment`: the release gets the policy, and a seal that covers only the released text."""
 
+import functools
 import os
 import re
 import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
@@ -18,10 +20,11 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.seal import SealedNotebook, Solution
 from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
+from ares_kernel.grading.backups import Backups
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.converters import CourseConverter
-from ares_kernel.nbgrader.gradebook.added_tests import enter_added_tests
+from ares_kernel.nbgrader.gradebook.changed_cells import enter_changed_cells
 from ares_kernel.nbgrader.kernel_choice import mark_released
 from ares_kernel.nbgrader.source import remove_private, source_config
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME, find_policy, nearest_policy
@@ -41,9 +44,15 @@ class SealedRelease(CourseConverter):
         steps = host.preprocessors_of(self.exporter)
         steps = [_on_stock_kernel(step) if isinstance(step, InstantiateTests) else step for step in steps]
         for position in [at for at, step in enumerate(steps) if isinstance(step, SaveCells) and step.enabled][:1]:
-            steps.insert(position, enter_added_tests)
+            steps.insert(position, functools.partial(enter_changed_cells, self.coursedir.root, self.log))
         host.set_preprocessors(self.exporter, steps)
-        super().convert_notebooks()
+        self._backups = Backups()
+        with self._backups.restoring(Exception):  # nbgrader deletes a release that it cannot replace
+            super().convert_notebooks()
+
+    def init_destination(self, assignment_id: str, student_id: str) -> bool:
+        self._backups.keep(Path(host.output_folder(self, assignment_id, student_id)))
+        return bool(super().init_destination(assignment_id, student_id))
 
     def _check(self, assignment_id: str, notebooks: list[str]) -> None:
         source = Path(host.input_folder(self, assignment_id, ".")).resolve()
@@ -77,6 +86,7 @@ class SealedRelease(CourseConverter):
         modules = {name: module.source for name, module in config.modules.items() if not module.is_private}
         save(release / SEAL_NAME, make_seal(notebooks, modules).text())
         super().set_permissions(assignment_id, student_id)
+        self._backups.drop(release)
 
 
 def _copy_rules(config: SandboxConfig, source: Path, release: Path) -> None:
@@ -139,19 +149,15 @@ def _seal_released(released: Path, source: Path, policy: Policy) -> SealedNotebo
 
 
 def _on_stock_kernel(step: host.Preprocessor) -> host.Preprocessor:
-    """Runs a step on the standard kernel.
+    """Runs a step on the standard kernel, in which sets have the same order as in Ares's.
 
     AUTOTEST runs the solution on the notebook's kernel, but only recognises the standard kernel's name.
     """
 
     def expand(notebook: NotebookNode, resources: ResourcesDict) -> tuple[NotebookNode, ResourcesDict]:
         spec = notebook.metadata.get("kernelspec", {})
-        if not spec.get("name", "").startswith("ares"):
+        stock = {"name": "python3"} if spec.get("name", "").startswith("ares") else {}
+        with mock.patch.dict(os.environ, PYTHONHASHSEED="0"), mock.patch.dict(spec, stock):
             return step(notebook, resources)
-        name = spec["name"]
-        spec["name"] = "python3"
-        notebook, resources = step(notebook, resources)
-        notebook.metadata.kernelspec.name = name
-        return notebook, resources
 
     return expand

@@ -60,7 +60,9 @@ def overlooked_work(converter: "Autograde", assignment: str, assignments: Collec
     course = converter.coursedir
     if course.student_id != "*":
         return []
-    strays = stray_entries(functools.partial(input_folder, converter), assignment, assignments)
+    sources = Path(course.format_path(course.source_directory, ".", assignment)).resolve().parent
+    known = {*assignments, *(path.name for path in _visible(sources))}
+    strays = stray_entries(functools.partial(input_folder, converter), assignment, known)
     expected = os.path.relpath(input_folder(converter, assignment, "STUDENT"), course.root)
     return [f"{os.path.relpath(path, course.root)} was not graded, because it is not in {expected}/" for path in strays]
 
@@ -71,6 +73,9 @@ def stray_entries(place: Callable[[str, str], str], assignment: str, assignments
     level = next((path for path in (shape, shape.parent) if path.name == _STUDENT), None)
     if level is None:  # with another directory_structure, the neighbouring entries need not be submissions
         return []
+    # A folder that some student has beside this assignment's is another assignment.
+    submitted = filter(os.path.isdir, (Path(place(assignment, entry.name)) for entry in _visible(level.parent)))
+    others = {path.name for own in submitted for path in _visible(own.parent)} if level != shape else set()
     strays = []
     for entry in _visible(level.parent):
         if not os.path.isdir(entry):
@@ -79,7 +84,7 @@ def stray_entries(place: Callable[[str, str], str], assignment: str, assignments
         own = Path(place(assignment, entry.name))
         if own == entry:  # the students' folders are inside the assignment's
             continue
-        known = {Path(place(name, entry.name)) for name in assignments}
+        known = {Path(place(name, entry.name)) for name in {*assignments, *others}}
         for path in _visible(own.parent):
             is_misnamed = not os.path.isdir(own) and path not in known and _visible(path)
             if is_misnamed or not os.path.isdir(path):

@@ -61,7 +61,6 @@ def read_autograder(path: Path) -> OtterSuite:
         ),
         imports={*RUNNERS, *preloads_of(tree for each in trees.values() for tree in each)},
         data={file.removeprefix("files/"): content for file, content in files.items() if file.startswith("files/")},
-        suffixes=(".ipynb", ".zip", ".py"),
         permitted=("otter",),
         settings=repr([getattr(config, key) for key in HONOURED]),
         warnings=warnings,

@@ -18,14 +18,13 @@ from otter.test_files import GradingResults
 from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION, NUMBER, cell_id, tags_of
 from ares_kernel.assignment.sealing import as_python, parse_cell, solution_of
 from ares_kernel.grading.diagnosis.cell_names import CellNames
-from ares_kernel.grading.files import regular_files
 from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.grading.submission.rebuild import student_cell
 from ares_kernel.report.grades import judged_points
 from ares_kernel.report.rows import Row, TestMark
 from ares_kernel.report.student_results import output_text, plain_text
-from ares_kernel.standalone.suite import IGNORED, TestFileSuite, generated_set_up, notebook_of, read_source
+from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, notebook_of
 
 RUNNERS = ("ares_kernel.runners.otter_notebook", "ares_kernel.runners.otter_test")
 _SET_UP = f"""from {RUNNERS[0]} import check as _otter_check, seed as _otter_seed, start_grading as _otter_start
@@ -66,7 +65,7 @@ class OtterSuite(TestFileSuite):
         )
 
     def read(self, folder: Path, shared: Collection[str]) -> Submission:
-        submission = self._read_script(folder) or super().read(folder, shared)
+        submission = super().read(folder, shared)
         wanted = self.config.assignment_name
         for name, notebook in list(submission.notebooks.items()):
             found = _otter_metadata(notebook).get("assignment_name")
@@ -74,19 +73,6 @@ class OtterSuite(TestFileSuite):
                 del submission.notebooks[name]
                 submission.unreadable[name] = f"the notebook is for the assignment {found!r:.80}, not {wanted!r}"
         return submission
-
-    def _read_script(self, folder: Path) -> Submission | None:
-        """As in Otter, a script is graded only if there is no notebook."""
-        files = regular_files(folder, IGNORED)[0]
-        if any(".ipynb" in name.lower() or name.lower().endswith(".zip") for name in files):
-            return None
-        scripts = [name for name in files.keys() - {"__init__.py", *(self.data or ())} if _is_script(name)]
-        if len(scripts) > 1:
-            return Submission(unreadable={self.name: f"there are several scripts: {', '.join(sorted(scripts)[:10])}"})
-        if not scripts:
-            return None
-        notebook = notebook_of([new_code_cell(read_source(files.pop(scripts[0])))])
-        return Submission({self.name: notebook}, dict(files))
 
     def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
         """The tests stand at the end, but each runs wherever the notebook checks it. Its last result counts."""
@@ -191,10 +177,6 @@ def split_at_checks(source: str, checkers: set[str]) -> list[str]:
         elif following and following.lineno > end:
             ends.append(end + blank)
     return ["\n".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends, len(lines)])]
-
-
-def _is_script(name: str) -> bool:
-    return name.endswith(".py") and "/" not in name
 
 
 def _otter_metadata(node: NotebookNode) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionResult
 
-from ares_kernel.assignment.cell_index import ABOVE, METADATA_KEY, CellIndex, CellLog
+from ares_kernel.assignment.cell_index import ABOVE, METADATA_KEY, AnswerNotFound, CellIndex, CellLog
+from ares_kernel.assignment.scopes import is_placeholder
+from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.language import _, ngettext
 from ares_kernel.programs.execution import MAX_OUTPUT, Execution, execute
 from ares_kernel.programs.numbers import numbers_in
@@ -97,20 +99,25 @@ def run_cell(
 def _find(name: str | None, index: CellIndex) -> tuple[str, int]:
     cells = index.get(ABOVE if name is None else name, [])
     if not cells and name is None:
-        raise LookupError(
+        raise AnswerNotFound(
             _("The answer cell above this test was not found. Save the notebook, and run the test again.")
         )
     if not cells:
         message = _("No cell has the id or tag {name}. If you have deleted that cell, restore it from the assignment.")
-        raise LookupError(message.format(name=repr(name)))
-    if len(cells) > 1:
-        raise LookupError(
+        raise AnswerNotFound(message.format(name=repr(name)))
+    answers = {text: count for text, count in cells if text is None or _has_answer(text)} or dict(cells[:1])
+    if len(answers) > 1:
+        raise AnswerNotFound(
             _("Several cells could be the answer to this test. Delete the copies, and save the notebook.")
         )
-    ((text, count),) = cells
+    ((text, count),) = answers.items()
     if text is None:
         raise LookupError(_("Run your answer cell first, and then run this test again."))
     return text, count
+
+
+def _has_answer(text: str) -> bool:
+    return not all(map(is_placeholder, parse_cell(text).body))
 
 
 def _is_in_hidden_test() -> bool:

@@ -39,6 +39,7 @@ class Row:
     squares: list[TestMark]
     causes: list[Cause]
     entry: StudentMarks
+    unreadable: list[str]  # the reasons, which students may see
     knows_costs: bool  # version 0.1.0 did not record what made a test fail
 
     @property
@@ -63,14 +64,15 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
     """Combines the record of a student's run with their points."""
     has_run = not (record.in_progress or record.outdated) and bool(record.layers or record.status == "graded")
     results = {(test.notebook, test.cell): test for test in record.tests if has_run}
+    results_are_current = any(record.unreadable)  # for the notebooks that it does not name
     squares = []
     for column in columns:
         mark = entry.marks.get(column, Mark())
         if record.outdated:
             mark = replace(mark, auto=None)
         result = results.get((column.notebook, column.cell)) or _result_from_gradebook(record, column, mark)
-        if result.review and mark.manual is not None:
-            result = result.model_copy(update={"review": False})
+        is_unread = record.status == "unreadable" and (column.notebook in record.unreadable or not results_are_current)
+        result = result.model_copy(update={"review": (result.review or is_unread) and mark.manual is None})
         squares.append(TestMark(column, mark, result))
     scored = [square.mark.points for square in squares if square.mark.points is not None]
     notes = [*record.remarks, *record.notes, *record.doubts]
@@ -92,6 +94,7 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
         squares=squares,
         causes=causes_of(record),
         entry=entry,
+        unreadable=list(record.unreadable.values()),
         knows_costs=bool(results),
     )
 

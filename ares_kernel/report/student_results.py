@@ -16,7 +16,7 @@ from ares_kernel.grading.diagnosis.causes import too_slow
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.records import TestOutcome
 from ares_kernel.language import N_, _, local_number
-from ares_kernel.report.grades import column_names, has_usable_run, judged_points, points_of_test
+from ares_kernel.report.grades import column_names, judged_points, points_of_test
 from ares_kernel.report.marks import Column
 from ares_kernel.report.rows import Row, TestMark
 from ares_kernel.violations.render import visible
@@ -118,7 +118,7 @@ def student_results(
         word = result_word(square, points)
         tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, failure))
     student = plain_text(row.entry.name or row.student)
-    notices = _notices(row, tests, may_quote_notes=not hidden or not has_usable_run(row))
+    notices = _notices(row, tests)
     return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, notices, tests)
 
 
@@ -146,12 +146,11 @@ def _verdict(square: TestMark, points: float | None) -> Verdict:
     return "partial" if points else "failed"
 
 
-def _notices(row: Row, tests: list[ShownTest], may_quote_notes: bool) -> list[str]:
+def _notices(row: Row, tests: list[ShownTest]) -> list[str]:
     if judged_points(row) is None:
         if row.status != "unreadable":
             return [_("The grader could not judge all of this submission. Please tell your instructor.")]
-        reasons = row.notes if may_quote_notes else []
-        return [_("This submission could not be read, so it has no grade yet."), *map(plain_text, reasons)]
+        return [_("This submission could not be read, so it has no grade yet."), *map(plain_text, row.unreadable)]
     notices = []
     if row.review:
         notices.append(_("These points may change, because your instructor has to review this submission."))

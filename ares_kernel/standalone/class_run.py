@@ -88,7 +88,7 @@ class DownloadRun:
             context = new_context(suite, inputs, options, self._room)
             assignment = context.assignment
             own = [path for path in own_paths(suite, inputs) if path != inputs.submissions]
-            download = open_download(inputs.submissions, scratch, suite.suffixes, own)
+            download = open_download(inputs.submissions, scratch, own)
             for student in set(students) - download.uploads.keys():
                 raise SetupError(f"{inputs.submissions} has no submission of {student!r}; use a name from grades.csv")
             chosen = list(dict.fromkeys(students)) or list(download.uploads)

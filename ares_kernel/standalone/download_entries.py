@@ -106,12 +106,17 @@ def files_in(folder: Entry) -> Iterator[tuple[str, Entry]]:
     while pending:
         prefix, parent = pending.pop()
         for entry in parent.children():
-            if archives.is_junk(entry.name, [".git"]):
+            if _is_junk(entry.name) or entry.name == ".git":
                 continue
             if entry.is_folder:
                 pending.append((f"{prefix}{entry.name}/", entry))
             else:
                 yield prefix + entry.name, entry
+
+
+def _is_junk(name: str) -> bool:
+    """Keeps Jupyter's backups, so that the note about a damaged notebook can name them."""
+    return archives.is_junk(name.replace(".ipynb_checkpoints", ""))
 
 
 class _ListingGuard(io.BufferedReader):
@@ -148,7 +153,7 @@ def _insert(top: ZipEntry, member: zipfile.ZipInfo, warnings: list[str]) -> None
     spelled = archives.member_name(member)
     path = PurePosixPath(spelled)
     is_folder = spelled.endswith("/")
-    if archives.is_junk(spelled) or (is_folder and not path.name):
+    if _is_junk(spelled) or (is_folder and not path.name):
         return
     if cause := archives.name_refusal(str(path)):
         warnings.append(f"{spelled[:200]} was skipped: {cause}")

@@ -21,18 +21,20 @@ MAX_STUDENTS = 20_000
 MAX_BYTES = 50 * 10**9  # the total that is copied or unpacked
 _MAX_NAME_BYTES = 200
 _MAX_NAMED = 10
+_SUFFIXES = (".ipynb", ".zip", ".py", ".ipynb.txt", ".ipynb.json")  # of a submission that is a single file
 _OTTER_EXPORT = {"__zip_filename__", ".OTTER_LOG"}
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|\u2028-\u202e\ud800-\udfff]|^[. ]|[. ]\Z')
 
 
 @dataclass(frozen=True)
 class Upload:
-    """What one student handed in. If a part of it could not be read, the folder is empty and a remark says why."""
+    """What one student handed in. If a part of it could not be read, the folder is empty and `refusal` says why."""
 
     student: str
     lms_id: str  # empty if it is unknown
     folder: Path
     remarks: list[str]
+    refusal: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class _Work:
     lms_id: str = ""
     parts: list[tuple[str, Entry]] = field(default_factory=list)  # a file with its new name, or a folder
     is_canvas: bool = False
+    refusal: str = ""
     remarks: list[str] = field(default_factory=list)
     files: list[tuple[str, Entry]] = field(default_factory=list)  # what has to be copied
 
@@ -63,30 +66,30 @@ class _Work:
 
     def give_up(self, cause: str) -> None:
         """Drops every file, because the rest of the work could get a wrong grade without the missing part."""
-        self.remarks.append(f"nothing was graded, because {cause}")
+        self.refusal = cause
         self.files = []
 
 
-def open_download(
-    path: Path, scratch: Path, suffixes: Collection[str] = (".ipynb", ".zip"), ignored: Collection[Path] = ()
-) -> Download:
+def open_download(path: Path, scratch: Path, ignored: Collection[Path] = ()) -> Download:
     """Finds each student's work. The folders that have to be made are in `scratch`.
 
-    A loose file with one of the `suffixes` is a submission. The `ignored` paths are the instructor's own.
+    The `ignored` paths are the instructor's own.
     """
-    finder = _Finder(suffixes)
+    finder = _Finder()
     try:
         with _top_entry(path, ignored, finder.warnings) as top:
             works = finder.students_in(top)
             _require_students(path, works, finder.warnings)
             for work in works:
-                _list_files(work, suffixes)
+                _list_files(work)
             if sum(entry.size for work in works for _, entry in work.files) > MAX_BYTES:
                 raise SetupError(
                     f"{path}: its files are larger than the limit of {MAX_BYTES:,} bytes; grade it in parts"
                 )
             uploads = {
-                student: Upload(student, work.lms_id, _folder_of(work, scratch / str(number)), work.remarks)
+                student: Upload(
+                    student, work.lms_id, _folder_of(work, scratch / str(number)), work.remarks, work.refusal
+                )
                 for number, (student, work) in enumerate(sorted(_by_student(works).items()))
             }
     except OSError as error:
@@ -117,9 +120,8 @@ def _require_students(path: Path, works: list[_Work], warnings: list[str]) -> No
 class _Finder:
     """Decides which entries belong to which student."""
 
-    def __init__(self, suffixes: Collection[str]) -> None:
+    def __init__(self) -> None:
         self.warnings: list[str] = []
-        self._suffixes = tuple(suffixes)
 
     def students_in(self, top: Entry) -> list[_Work]:
         if not top.is_folder:
@@ -136,7 +138,7 @@ class _Finder:
         return self._group(entries)
 
     def _is_submission(self, entry: Entry) -> bool:
-        return not entry.is_folder and entry.name.lower().endswith(self._suffixes)
+        return not entry.is_folder and entry.name.lower().endswith(_SUFFIXES)
 
     def _entries(self, folder: Entry) -> list[Entry]:
         """Returns a folder's entries, without those of operating systems, editors and tools."""
@@ -155,7 +157,7 @@ class _Finder:
             return self._is_submission(entry)
         try:
             inside = (each for _, each in files_in(entry)) if is_deep else entry.children()
-            return any(map(self._is_submission, inside))
+            return any(self._is_submission(each) and not each.name.endswith(".py") for each in inside)
         except OSError:
             return True
 
@@ -173,6 +175,7 @@ class _Finder:
         if not is_on_disk and {each.name for each in folder.children()} >= _OTTER_EXPORT:
             return _Work(folder.name, parts=[("", folder)])
         loose = list(filter(self._is_submission, entries))
+        loose = [each for each in loose if not each.name.endswith(".py")] or loose  # a notebook's modules
         folders = [each for each in entries if each.is_folder]
         if len(loose) != 1 or loose[0].refusal or loose[0].name.lower().endswith(".zip"):
             return None
@@ -202,7 +205,7 @@ class _Finder:
                     _Work(entry.name if entry.is_folder else Path(entry.name).stem, parts=[(entry.name, entry)])
                 )
             else:
-                kinds = " or ".join(self._suffixes)
+                kinds = ".ipynb, .zip or .py"
                 self.warnings.append(f"{entry.name} was skipped: it is not a folder, and does not end in {kinds}")
         return [*from_lms.values(), *works]
 
@@ -232,7 +235,7 @@ def _safe(name: str) -> str:
     return _UNSAFE.sub("_", short) or "_"
 
 
-def _list_files(work: _Work, suffixes: Collection[str]) -> None:
+def _list_files(work: _Work) -> None:
     if work.own_folder:
         return
     every = (file for name, entry in work.parts for file in (files_in(entry) if entry.is_folder else [(name, entry)]))
@@ -247,17 +250,17 @@ def _list_files(work: _Work, suffixes: Collection[str]) -> None:
     except OSError as error:
         work.give_up(f"{error.filename} cannot be read ({error.strerror})")
     if work.is_canvas:
-        _restore_names(work, suffixes)
+        _restore_names(work)
 
 
-def _restore_names(work: _Work, suffixes: Collection[str]) -> None:
+def _restore_names(work: _Work) -> None:
     """Lets the notebook find a module or a data file that Canvas has renamed. Notebooks are found under any name."""
     originals = {name: name_before_resubmission(name) for name, _ in work.files}
     uses = Counter([*originals, *originals.values()])
     for name, entry in list(work.files):
         original = originals[name]
         is_module = name.endswith(".py")
-        if original and uses[original] == 1 and (is_module or not name.lower().endswith(tuple(suffixes))):
+        if original and uses[original] == 1 and (is_module or not name.lower().endswith(_SUFFIXES)):
             if is_module:  # a data file keeps both names, because the number may be the student's own
                 work.files.remove((name, entry))
             work.files.append((original, entry))

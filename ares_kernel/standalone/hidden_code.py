@@ -9,7 +9,7 @@ import re
 import tokenize
 from collections.abc import Collection, Iterator, Mapping
 
-from ares_kernel.assignment.scopes import bound_names, changed_names
+from ares_kernel.assignment.scopes import bound_names, changed_names, first_line
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Place = tuple[str, int]  # a function's file and first line
@@ -18,11 +18,6 @@ Span = tuple[int, int, int, int]  # the first line and column of some code, and 
 _IMPLICIT = re.compile(
     r"pytest.*|(set_?up|tear_?down).*|collect_ignore.*|__\w+__|name|all_or_nothing|OK_FORMAT", re.IGNORECASE
 )
-
-
-def first_line(node: ast.stmt) -> int:
-    """Returns the line of the first decorator, which is also the `co_firstlineno` of a function's code."""
-    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
 def span_of(node: ast.stmt | ast.expr) -> Span:

@@ -14,10 +14,11 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import cell_id
+from ares_kernel.assignment.scopes import first_line
 from ares_kernel.assignment.seal import Solution
 from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.report.marks import Column
-from ares_kernel.standalone.hidden_code import Function, Place, first_line
+from ares_kernel.standalone.hidden_code import Function, Place
 from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, generated_test, notebook_of, read_source
 from ares_kernel.util.errors import SetupError
 

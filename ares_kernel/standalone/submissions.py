@@ -49,6 +49,8 @@ class DownloadSubmissions(Submissions):
     def read(self, student: str) -> Submission:
         upload = self._context.uploads[student]
         try:
+            if upload.refusal:
+                raise SetupError(upload.refusal)
             submission = self._suite.read(upload.folder, self._context.assignment.shared)
         except (SetupError, PermissionError) as error:
             submission = Submission(unreadable={"": str(error)})

@@ -43,7 +43,6 @@ class Suite(ABC):
     imports: set[str] = field(default_factory=set)  # the modules that the test files need
     permitted: tuple[str, ...] = ()  # the packages that this kind of tests needs every student to import
     data: Files | None = None  # None means the other files in `folder`
-    suffixes: tuple[str, ...] = (".ipynb", ".zip")  # of a submission that is a single file
     settings: str = ""  # any that affect the points or the student's files
     warnings: list[str] = field(default_factory=list)
 
@@ -89,13 +88,7 @@ class TestFileSuite(Suite):
 
     def read(self, folder: Path, shared: Collection[str]) -> Submission:
         wanted = {self.name: new_notebook(metadata={EXPECTED_NAMES: list(self.expected.names)})}
-        submission = read_submission(folder, wanted, wanted, IGNORED, shared)
-        if submission.notebooks and not submission.remarks and (others := sorted(submission.notebook_files)):
-            submission.notes.append(f"{self.name}.ipynb was graded, but the submission also has {others[0]}")
-        # Students were not told a file name, so another one is only worth a remark if there was a choice.
-        if not submission.notebook_files:
-            submission.remarks = [text for text in submission.remarks if f"{self.name}.ipynb is missing" not in text]
-        return submission
+        return read_submission(folder, wanted, wanted, IGNORED, shared)
 
     def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
         return notebook_of([*map(self.student_cell, submitted.cells), *copy.deepcopy(self.templates[name].cells)])

@@ -34,7 +34,6 @@ class RunOptions:
 
     skip_cells_with_tag: str = "skip-execution"  # tests are never skipped
     record_timing: bool = False
-    store_widget_state: bool = True
 
 
 @dataclass(eq=False)
@@ -64,9 +63,7 @@ class NotebookRun(Frontend):
         self.notebook = notebook
         self.session = Session(config, launcher, self, mode, before_restart)
         self._options = options or RunOptions()
-        self._client = NotebookClient(
-            notebook, record_timing=False, store_widget_state=self._options.store_widget_state
-        )
+        self._client = NotebookClient(notebook, record_timing=False)
         self._client.reset_execution_trackers()
         self._client.kc = _NoChannels()  # type: ignore[assignment]
         self._cell = CellRun(0)

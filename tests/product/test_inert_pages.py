@@ -25,7 +25,7 @@ from IPython.display import HTML, SVG, Javascript, Markdown, Math, display
 display(HTML({MARKUP!r}), Javascript({RUN!r}), Markdown({MARKUP!r}), Math(r"\\frac{{1}}{{2}}"))
 display(SVG({SVG + f'<image href="{REMOTE}"/></svg>'!r}), pandas.DataFrame({{"column": [1, 2]}}))
 plt.plot([1, 4, 9]); plt.show()
-import socket
+import yaml
 def mean(xs): return sum(xs) / len(xs)
 """
 
@@ -47,6 +47,7 @@ def test_a_students_content_is_inert_and_still_readable(page, work):  # noqa: F8
         expect(page.locator("img[src^='data:image/png']")).to_be_visible()
         expect(page.locator("img[src^='data:image/svg']")).to_be_visible()
         expect(page.get_by_text("Interactive content was removed").first).to_be_visible()
+        expect(page.locator(".ares-card").first).to_contain_text("importing yaml")
         picture(page, name, full_page=True)
         assert page.evaluate("window.ran") is None
         assert page.locator("#own, [href^='javascript:window']").count() == 0

@@ -41,8 +41,8 @@ class Failure:
 
     @property
     def is_by_ares(self) -> bool:
-        """Whether the sandbox caused it. Reading a missing file would fail without a sandbox too."""
-        if self.card is None:
+        """Whether the sandbox caused it. A missing file or package would cause an error without a sandbox too."""
+        if self.card is None or self.card.remedy == NoGrant.NO_PACKAGE.english_remedy:
             return False
         return not (self.card.action == "read" and self.card.remedy in _NOT_THERE and not self.card.others)
 

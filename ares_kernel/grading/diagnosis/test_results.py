@@ -4,6 +4,7 @@ from functools import cached_property
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cell_index import AnswerNotFound
 from ares_kernel.assignment.cells import names_used_by_case, spec_of
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
@@ -110,6 +111,8 @@ class TestRecorder:
         test.traceback = self._combined_traceback(run, roots, stderr or _printed_by_case(cell))
         test.code = self._code(run, roots)
         test.review = any(root.is_by_ares for root in roots)
+        if error == AnswerNotFound.__name__:
+            self._flag(test, "did not find its answer cell")
         return test
 
     def _add(self, run: CellRun, outcome: TestOutcome, found: list[Cause]) -> TestResult:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
-from ares_kernel.grading.files import MAX_FILES, FileData
+from ares_kernel.grading.files import MAX_FILES, File, FileData
 from ares_kernel.util.errors import SetupError, read_bounded
 
 MAX_BYTES = 200 * 10**6  # limits one zip file, and the total read while searching a submission
@@ -19,6 +19,7 @@ _MAX_PART_LENGTH = 255
 _MAX_PARTS = 30
 _ENCRYPTED = 0x1
 _NAME_IS_UTF8 = 0x800
+CHECKPOINTS = ".ipynb_checkpoints/*.ipynb"
 LISTED_MEMBER = b"PK\x01\x02"
 # With other compression methods, zipfile does not limit the output of one decompression step.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -46,12 +47,16 @@ class ByteBudget:
 class Archive:
     """One zip file. Each SetupError that it raises names the file and the cause."""
 
-    def __init__(self, name: str, path: Path, ignore: Collection[str], budget: ByteBudget) -> None:
+    def __init__(
+        self, name: str, file: File, ignore: Collection[str], budget: ByteBudget, outer: "Archive | None" = None
+    ) -> None:
         self.name = name
+        self.outer = outer  # the zip file that contains this one
+        self.checkpoints: list[str] = []
         self.members: dict[str, zipfile.ZipInfo] = {}
         self.left_out: list[str] = []
         self._budget = budget
-        data = read_bounded(path, MAX_BYTES)
+        data = read_bounded(file, MAX_BYTES) if isinstance(file, Path) else file.data
         # Count the members first, because zipfile creates an object for each one when it opens the file.
         if data.count(LISTED_MEMBER) > MAX_FILES:
             raise SetupError(f"{name}: it contains more files than the limit of {MAX_FILES:,}")
@@ -66,6 +71,8 @@ class Archive:
     def _list(self, member: zipfile.ZipInfo, ignore: Collection[str]) -> None:
         spelled = member_name(member)
         inner = str(PurePosixPath(spelled))
+        if PurePosixPath(inner).match(CHECKPOINTS) and member.file_size:
+            self.checkpoints.append(f"{self.name}/{inner}")
         if spelled.endswith("/") or is_junk(inner, ignore):
             return
         if cause := member_refusal(inner, member):
@@ -76,6 +83,15 @@ class Archive:
     def read(self, names: Collection[str]) -> dict[str, FileData]:
         self._budget.spend(sum(self.members[name].file_size for name in names), self.name)
         return {name: self._read(self.members[name]) for name in names}
+
+    def start_of(self, name: str, size: int) -> bytes:
+        """Returns nothing for a member that cannot be read."""
+        member = self.members[name]
+        with contextlib.suppress(*DAMAGE):
+            if not why_unreadable(member):
+                with self._zip.open(member) as file:
+                    return file.read(size)
+        return b""
 
     def _read(self, member: zipfile.ZipInfo) -> FileData:
         if cause := why_unreadable(member):

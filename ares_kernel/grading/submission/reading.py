@@ -10,18 +10,21 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.assignment.notebook_file import MAX_BYTES as MAX_NOTEBOOK_BYTES
 from ares_kernel.grading.files import File, Files, loaded, merged, regular_files, size_of
+from ares_kernel.grading.submission.archives import CHECKPOINTS
 from ares_kernel.grading.submission.recognition import (
     answered,
+    answers,
     content,
-    count_answer_cells,
+    has_other_answers,
+    is_complete,
     is_untouched,
     likeness,
     recognise,
 )
-from ares_kernel.grading.submission.search import MAX_NOTEBOOKS, Candidate, Search, composed
-from ares_kernel.util.errors import SetupError
+from ares_kernel.grading.submission.search import MAX_NOTEBOOKS, Candidate, Search, composed, parse_work
+from ares_kernel.util.errors import SetupError, read_bounded
 
 MAX_BYTES = 10**9
 _MAX_NAMED = 10  # the most files that one note lists
@@ -34,7 +37,7 @@ class Submission:
     notebooks: dict[str, NotebookNode] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
     notebook_files: Files = field(default_factory=dict)  # the notebooks that are not graded in this run
-    unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by notebook name
+    unreadable: dict[str, str] = field(default_factory=dict)  # the reason, by notebook name; students see it
     notes: list[str] = field(default_factory=list)  # problems that may have cost points
     remarks: list[str] = field(default_factory=list)  # observations that did not affect points
 
@@ -84,8 +87,9 @@ class _Reader:
     @cached_property
     def _search(self) -> Search | SetupError:
         """The search for misplaced notebooks. It is lazy, so zip files are not opened if the notebooks are in order."""
+        files = self._files | self._under_wrong_name()
         try:
-            return Search(self._files | self._under_wrong_name(), self._templates, self._ignore)
+            return Search(files, self._templates, self._ignore, list(self._parsed.values()))
         except SetupError as error:
             return error
 
@@ -121,8 +125,7 @@ class _Reader:
             return self._choose_misplaced(name, str(error), is_damaged=name in self._in_place)
         template = self._templates[name]
         fits = recognise(notebook, self._templates)
-        answers = answered(template, notebook)
-        if name in fits and len(answers) == count_answer_cells(template):
+        if name in fits and is_complete(template, notebook):
             return notebook, dict(self._files)
         # Students often leave the fetched notebook unchanged, and upload their work next to it.
         search = self._search
@@ -140,15 +143,25 @@ class _Reader:
             self._submission.notes.append(cause)
         if not fits and any(each.fits for each in others):
             return self._choose_misplaced(name, f"{name}.ipynb does not have this assignment's cells", is_damaged=True)
-        better = [each for each in others if answered(template, each.notebook) - answers]
-        if (is_empty and others) or (not answers and better):
+        better = [each for each in others if has_other_answers(template, notebook, each.notebook)]
+        if (is_empty and others) or (better and not answered(template, notebook)):
             return self._choose_misplaced(name, f"{name}.ipynb has no answers", is_damaged=not is_empty)
-        if better:
-            listed = _listed([str(each.path) for each in better])
-            self._submission.notes.append(f"{name}.ipynb was graded, but it lacks answers that are in {listed}")
-        elif is_empty:
+        if (
+            not template.cells
+            and len(others) == 1
+            and answers(template, notebook) < answers(template, others[0].notebook)
+        ):
+            return self._choose_misplaced(name, f"{name}.ipynb has only some of the answers", is_damaged=False)
+        self._note_other_answers(search, name, f"{name}.ipynb", notebook)
+        if is_empty:
             self._submission.notes += search.problems[:_MAX_NAMED]
         return notebook, dict(self._files)
+
+    def _note_other_answers(self, search: Search, name: str, file: str, graded: NotebookNode) -> None:
+        template = self._templates[name]
+        if others := [each for each in search.all_for(name) if has_other_answers(template, graded, each.notebook)]:
+            listed = _listed([str(each.path) for each in others])
+            self._submission.notes.append(f"{file} was graded, but it lacks answers that are in {listed}")
 
     def _is_copy_of(self, name: str, notebook: NotebookNode) -> bool:
         with contextlib.suppress(SetupError):
@@ -163,7 +176,8 @@ class _Reader:
             is_link = composed(f"{name}.ipynb") in map(composed, self._others)
             raise SetupError(f"{name}.ipynb is {'a link' if is_link else 'missing'}")
         if name not in self._parsed:
-            self._parsed[name] = read_notebook(self._in_place[name])
+            path = self._in_place[name]
+            self._parsed[name] = parse_work(read_bounded(path, MAX_NOTEBOOK_BYTES), path)
         return self._parsed[name]
 
     def _choose_misplaced(self, name: str, cause: str, is_damaged: bool) -> tuple[NotebookNode, Files]:
@@ -174,10 +188,11 @@ class _Reader:
         files = search.files_for(chosen, self._shared)
         message = f"{cause}, so {chosen.path} was graded in its place"
         # The damaged file may have been the newer version, so the instructor should review any lost points.
-        if is_damaged:
+        if is_damaged or (chosen.is_script and self._templates[name].cells):
             self._submission.notes.append(message)
-        else:
-            self._submission.remarks.append(message)
+        elif self._templates[name].cells or name in self._in_place or len(search.all_for(name)) > 1:
+            self._submission.remarks.append(message)  # with test files, students were not told a file name
+        self._note_other_answers(search, name, str(chosen.path), chosen.notebook)
         self._submission.notes += search.problems[:_MAX_NAMED]
         return chosen.notebook, files
 
@@ -185,9 +200,14 @@ class _Reader:
         fitting = search.fitting(name)
         if len(fitting) == 1:
             return fitting[0]
-        advice = f"save the right one as {name}.ipynb in the submission's folder, and grade it with --force"
         if fitting:
-            raise SetupError(f"{cause}, and several files fit: {_listed([str(f.path) for f in fitting])}; {advice}")
+            self._submission.notes.append(
+                f"save the right one as {name}.ipynb in the submission's folder, and grade again"
+            )
+            raise SetupError(f"{cause}, and several files fit: {_listed([str(each.path) for each in fitting])}")
+        saved = (path for path in self._folder.rglob(CHECKPOINTS) if path.lstat().st_size)
+        if backups := [*search.checkpoints, *map(str, saved)]:
+            self._submission.notes.append(f"the work may be in Jupyter's backup {_listed(backups)}")
         there = _listed(search.seen or [*self._files, *(path.name for path in self._in_place.values())])
         outcome = f"{cause}, and no other file has its cells; the folder has {there}" if there else cause
         raise SetupError("; ".join([outcome, *search.problems[:_MAX_NAMED]]))
@@ -198,6 +218,8 @@ class _Reader:
         notebooks = {path: file for path, file in files.items() if path.endswith(".ipynb")}
         self._submission.notebook_files |= dict(islice(_small(notebooks), MAX_NOTEBOOKS))
         files = {path: file for path, file in files.items() if path not in notebooks}
+        # macOS stores an accent as a character of its own, but finds the file under the name that is typed.
+        files = {composed(path): file for path, file in files.items()} | files
         if sum(map(size_of, (files | known).values())) > MAX_BYTES:
             raise SetupError(f"the files are larger than the limit of {MAX_BYTES:,} bytes")
         differing = [path for path in files.keys() & known.keys() if _differ(files[path], known[path])]

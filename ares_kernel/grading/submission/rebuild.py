@@ -1,15 +1,19 @@
-"""Builds the notebook that is graded: the instructor's cells in their order, with the student's answers."""
+"""Builds the notebook that is graded: the instructor's cells and the student's answers, in the student's order."""
 
+import ast
 import copy
+import difflib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from nbformat import NotebookNode, from_dict
 
 from ares_kernel.assignment.cells import cell_id, is_answer, spec_of, tags_of
+from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, first_line, is_placeholder
 from ares_kernel.assignment.seal import digest
+from ares_kernel.assignment.sealing import as_python, parse_cell
 from ares_kernel.grading.sanitising import clean_text_cell
-from ares_kernel.grading.submission.recognition import RELEASED_STUB, is_stub, opening
+from ares_kernel.grading.submission.recognition import RELEASED_STUB, is_stub, mentioned_names, opening
 
 
 def _is_fixed(cell: NotebookNode) -> bool:
@@ -116,6 +120,75 @@ def student_cell(theirs: NotebookNode, kept_tags: Collection[str]) -> NotebookNo
     return _with_text_of(cell, theirs)
 
 
+def _typed_into(cell: NotebookNode, theirs: NotebookNode) -> tuple[list[NotebookNode], list[NotebookNode]]:
+    """Returns what a student has added to one of the instructor's cells, as cells that go before and after it.
+
+    An edit of the instructor's code is no addition. Neither is what an earlier version of the cell had in its place.
+    """
+    lines = set(map(str.strip, cell.source.split("\n")))
+    new_lines = [line for line in theirs.source.split("\n") if not line.strip() or line.strip() not in lines]
+    if not "".join(new_lines).strip():
+        return [], []
+    body = parse_cell(theirs.source).body if cell.cell_type == "code" else []
+    before: list[str] = []
+    after = [] if body else new_lines
+    given = parse_cell(cell.source).body
+    texts = [ast.unparse(statement) for statement in given]
+    python = as_python(theirs.source).split("\n") if body else []
+    is_above = True
+    for statement in (each for each in body if isinstance(each, DEFINITIONS) or not is_placeholder(each)):
+        text = "\n".join(python[first_line(statement) - 1 : statement.end_lineno])
+        binds = bound_names([statement])
+        is_edit = difflib.get_close_matches(ast.unparse(statement)[:2000], [each[:2000] for each in texts], cutoff=0.8)
+        if is_edit or isinstance(statement, ast.Assert) or binds & bound_names(given):
+            is_above = False
+        elif text not in before + after:  # a line can have several statements
+            (before if is_above or binds & mentioned_names(cell.source) else after).append(text)
+
+    def as_cells(parts: list[str]) -> list[NotebookNode]:
+        typed = from_dict({"cell_type": cell.cell_type, "source": "\n".join(parts).strip(), "metadata": {}})
+        return [student_cell(typed, ())] if parts else []
+
+    return as_cells(before), as_cells(after)
+
+
+class _Order:
+    """Keeps the student's order, except that an instructor's cell waits for the earlier cells that it needs."""
+
+    def __init__(self, own: list[NotebookNode]) -> None:
+        self.cells: list[NotebookNode] = []
+        self._own = own
+        self._placed: set[int] = set()
+        self._waiting: dict[int, list[NotebookNode]] = {}
+        self._first_answer = next((at for at, cell in enumerate(own) if is_answer(cell)), 0)
+
+    def add(self, position: int, cells: list[NotebookNode]) -> None:
+        if position in self._placed:
+            self.cells += [cell for cell in cells if cell is not self._own[position]]
+            return
+        set_up = range(min(position, self._first_answer))
+        self._waiting = {at: [self._own[at]] for at in set_up if at not in self._placed} | self._waiting
+        self._waiting[position] = cells
+        for at in sorted(self._waiting):
+            if not self._has_to_wait(at):
+                self.cells += self._waiting.pop(at)
+                self._placed.add(at)
+
+    def _has_to_wait(self, position: int) -> bool:
+        own, cell = self._own, self._own[position]
+        missing = set(range(position)) - self._placed
+        if not missing or not _is_fixed(cell):
+            return False
+        answer = max((at for at in range(position) if is_answer(own[at])), default=None)
+        if spec_of(cell).role == "test" and answer is not None and missing & {*range(answer, position)}:
+            return True
+        return bool(mentioned_names(cell.source) & _bound(own[at] for at in missing) - _bound(self.cells))
+
+
+def _bound(cells: Iterable[NotebookNode]) -> set[str]:
+    return {name for cell in cells if cell.cell_type == "code" for name in bound_names(parse_cell(cell.source).body)}
+
+
 def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "skip-execution") -> NotebookNode:
     """Cells that are neither locked nor answers are the student's to edit, and so count as added."""
     notebook = copy.deepcopy(template)
@@ -126,19 +199,28 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
     kept_tags = {skip_tag, *(tag for cell in template.cells if spec_of(cell).role == "free" for tag in tags_of(cell))}
     # The instructor's own text may show remote pictures, which a student's may not.
     prose = {(cell.cell_type, cell.source): cell for cell in template.cells if _is_prose(cell)}
-    answers: dict[int, NotebookNode] = {}
-    added = defaultdict[int, list[NotebookNode]](list)
-    anchor = -1
+    order = _Order(own)
+    absent = [position for position in range(len(own)) if position not in set(matches.values())]
+
+    def add(position: int, theirs: NotebookNode | None) -> None:
+        cell = own[position]
+        if _is_fixed(cell):
+            before, after = _typed_into(cell, theirs) if theirs else ([], [])
+            order.add(position, [*before, cell, *after])
+        else:
+            order.add(position, [_with_text_of(cell, theirs)])
+
     for index, theirs in enumerate(submitted.cells):
         if index in matches:
-            anchor = matches[index]
-            answers[anchor] = theirs
+            while absent and absent[0] < matches[index]:
+                add(absent.pop(0), None)
+            add(matches[index], theirs)
         elif index not in stubs and _text(theirs) not in bare_stubs:
             own_text = prose.get((theirs.cell_type, theirs.source))
-            added[anchor].append(copy.deepcopy(own_text) if own_text else student_cell(theirs, kept_tags))
-    notebook.cells = added[-1]
-    for position, cell in enumerate(own):
-        notebook.cells += [cell if _is_fixed(cell) else _with_text_of(cell, answers.get(position)), *added[position]]
+            order.cells.append(copy.deepcopy(own_text) if own_text else student_cell(theirs, kept_tags))
+    for position in absent:
+        add(position, None)
+    notebook.cells = order.cells
     notebook.nbformat_minor = 5
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index + 1}"

@@ -1,15 +1,19 @@
 """Tells by its cells which of the instructor's notebooks a file is, and whether anybody has worked in it."""
 
+import ast
 import re
 from collections.abc import Mapping
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import cell_id, is_answer
+from ares_kernel.assignment.cells import cell_id, is_answer, spec_of
+from ares_kernel.assignment.scopes import bound_names, global_reads, is_placeholder
 from ares_kernel.assignment.seal import digest
+from ares_kernel.assignment.sealing import parse_cell
 
 RELEASED_STUB = "ares_released_stub"  # in the metadata of a template's answer cell: the digest of its released text
 EXPECTED_NAMES = "ares_expected_names"  # in the metadata of a template without cells: the names that its tests read
+_DEFINED = re.compile(r"^(?:def +|class +)?(\w+)", re.MULTILINE)
 _NOT_RELEASED = ("BEGIN HIDDEN TESTS", "BEGIN MARK SCHEME")
 
 
@@ -33,31 +37,72 @@ def _is_unanswered(answer: NotebookNode, theirs: NotebookNode) -> bool:
     return not theirs.source.strip() or is_stub(answer, theirs)
 
 
-def answered(template: NotebookNode, theirs: NotebookNode) -> set[int]:
-    """The indexes of the answer cells that the student has worked on, or of the expected names that are defined."""
-    if names := template.metadata.get(EXPECTED_NAMES):
-        code = "\n".join(cell.source for cell in theirs.cells if cell.cell_type == "code")
-        defined = set(re.findall(r"^(?:def +|class +)?(\w+)", code, re.MULTILINE))
-        return {index for index, name in enumerate(names) if name in defined}
+def definitions(notebook: NotebookNode) -> set[tuple[str, str]]:
+    """Returns each name that the notebook defines with more than a placeholder, with the defining code.
+
+    A statement that defines nothing has an empty name.
+    """
+    found = set()
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        body = parse_cell(cell.source).body
+        if not body:  # it may have a syntax error
+            found |= {(name, cell.source) for name in _DEFINED.findall(cell.source)}
+        for statement in (each for each in body if not is_placeholder(each)):
+            found |= {(name, ast.dump(statement)) for name in bound_names([statement], imports=False) or [""]}
+    return found
+
+
+def questions(template: NotebookNode) -> set[str]:
+    """Returns the names that an answer may have to define."""
+    if EXPECTED_NAMES in template.metadata:
+        return set(template.metadata[EXPECTED_NAMES])
+    trees = [(spec_of(cell).role, parse_cell(cell.source)) for cell in template.cells if cell.cell_type == "code"]
+    read = {name for role, tree in trees if role == "test" for name in global_reads(tree)}
+    return read - {name for role, tree in trees if role != "answer" for name in bound_names(tree.body)}
+
+
+def answers(template: NotebookNode, theirs: NotebookNode) -> set[tuple[str, str]]:
+    """Returns each answer cell that the student has worked on, or each expected name, with a key for its content."""
+    if EXPECTED_NAMES in template.metadata:
+        names = questions(template)
+        return {(name, code) for name, code in definitions(theirs) if name in names or not names}
     texts = {digest(cell.source) for cell in theirs.cells}
     found = set()
     for index, answer in enumerate(template.cells):
         if is_answer(answer):
             copies = [cell for cell in theirs.cells if cell_id(cell) == cell_id(answer)]
-            is_open = all(_is_unanswered(answer, c) for c in copies) if copies else digest(answer.source) in texts
-            if not is_open:
-                found.add(index)
+            found |= {(str(index), digest(each.source)) for each in copies if not _is_unanswered(answer, each)}
+            if not copies and digest(answer.source) not in texts:
+                found.add((str(index), repr(content(theirs))))  # it may be in any cell
     return found
 
 
-def count_answer_cells(template: NotebookNode) -> int:
-    return sum(is_answer(cell) for cell in template.cells) + len(template.metadata.get(EXPECTED_NAMES, ()))
+def answered(template: NotebookNode, theirs: NotebookNode) -> set[str]:
+    return {question for question, _ in answers(template, theirs)}
+
+
+def has_other_answers(template: NotebookNode, graded: NotebookNode, other: NotebookNode) -> bool:
+    """Without answer cells, an unfinished answer cannot be told from a finished one, so any difference counts."""
+    if EXPECTED_NAMES in template.metadata:
+        return not answers(template, other) <= answers(template, graded)
+    return not answered(template, other) <= answered(template, graded)
+
+
+def is_complete(template: NotebookNode, theirs: NotebookNode) -> bool:
+    """Whether every answer cell has been worked on."""
+    return bool(template.cells) and len(answered(template, theirs)) == sum(map(is_answer, template.cells))
+
+
+def mentioned_names(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def is_untouched(template: NotebookNode, theirs: NotebookNode) -> bool:
     """Whether every answer is still the stub, and no code was added in another cell."""
+    if not template.cells:
+        return not answered(template, theirs)
     has_added_code = _code_cells(theirs) > _code_cells(template)
-    return count_answer_cells(template) > 0 and not has_added_code and not answered(template, theirs)
+    return any(map(is_answer, template.cells)) and not has_added_code and not answered(template, theirs)
 
 
 def _code_cells(notebook: NotebookNode) -> int:

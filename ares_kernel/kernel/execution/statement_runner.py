@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import contextlib
+import re
 import threading
 import time
 import traceback
@@ -23,6 +24,7 @@ from ares_kernel.protocol.state import Resumption
 from ares_kernel.trust.attribution import Kind, kind_of, mark
 from ares_kernel.trust.places import Places
 from ares_kernel.violations import wording
+from ares_kernel.violations.no_grant import NoGrant
 from ares_kernel.violations.record import Violation
 from ares_kernel.watch.raising import Relentless
 from ares_kernel.watch.watcher import Watcher
@@ -48,6 +50,7 @@ class StatementRunner:
         cards: Cards,
         places: Places,
         check: StatementCheck,
+        may_import: Callable[[str], bool],
         report: Callable[[Event, str], None],
         max_memory: int,
         is_lenient: bool,
@@ -60,6 +63,7 @@ class StatementRunner:
         self._cards = cards
         self._places = places
         self._check = check
+        self._may_import = may_import
         self._report = report
         self._max_memory = max_memory
         self._is_lenient = is_lenient
@@ -222,7 +226,20 @@ class StatementRunner:
             return False
         if isinstance(error, StdinNotImplementedError):
             return True
-        return self._block_behind(error) is not None or self._missing.explain(error, statement.node)
+        block = self._block_behind(error) or self._leftover_import(error, statement)
+        return block is not None or self._missing.explain(error, statement.node)
+
+    def _leftover_import(self, error: BaseException, statement: Statement) -> Violation | None:
+        """An import that the policy does not allow is skipped, whether or not the package happens to be installed."""
+        name = error.name if isinstance(error, ModuleNotFoundError) else None
+        if not name or "." in name or self._may_import(name):
+            return None
+        imports = (node for node in ast.walk(statement.node) if isinstance(node, ast.Import | ast.ImportFrom))
+        if not any(name in re.findall(r"\w+", ast.unparse(node)) for node in imports):
+            return None
+        violation = wording.blocked("imports", "import", name, name)
+        violation.grant, violation.remedy = None, NoGrant.NO_PACKAGE.remedy
+        return violation
 
     def show_block(self, error: BaseException) -> bool:
         """Returns whether a blocked operation caused the error, and makes sure that its card is shown."""
@@ -239,7 +256,7 @@ class StatementRunner:
     def _skip_if_recoverable(self, error: BaseException, statement: Statement) -> bool:
         if not self._is_recoverable(error, statement):
             return False
-        if violation := self._block_behind(error):
+        if violation := self._block_behind(error) or self._leftover_import(error, statement):
             violation.place = violation.place or self._places.at(statement.unit.filename, statement.node.lineno)
             self._cards.ensure_shown(violation)
         elif isinstance(error, StdinNotImplementedError):

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import nbformat
 
+from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.adapter import FinishedRun, GradeStore, PointChange
 from ares_kernel.grading.assignment import NEVER_COPIED
 from ares_kernel.grading.backups import remove
@@ -29,7 +30,7 @@ from ares_kernel.grading.student_view import StudentView
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.gradebook.placeholders import is_result, placeholder
+from ares_kernel.nbgrader.gradebook.placeholders import is_result, mark_as_earlier_version, placeholder
 from ares_kernel.nbgrader.gradebook.scoring import Scored, enter_submission, finish_folder, score
 from ares_kernel.nbgrader.preprocessors import autograding
 from ares_kernel.nbgrader.submissions import CourseSubmissions
@@ -138,10 +139,15 @@ class GradebookStore(GradeStore):
         assignment = self._context.assignment
         for name in names:
             path = self._context.autograded(student) / f"{name}.ipynb"
-            if not is_result(path):
-                with speaking(assignment.config.language):
-                    submitted, reason = submission.notebooks.get(name), submission.unreadable.get(name)
-                    save(path, nbformat.v4.writes(placeholder(assignment.templates[name], submitted, reason)))
+            reason = submission.unreadable.get(name)
+            with speaking(assignment.config.language):
+                if not is_result(path):
+                    notebook = placeholder(assignment.templates[name], submission.notebooks.get(name), reason)
+                elif reason:
+                    mark_as_earlier_version(notebook := read_notebook(path), reason)
+                else:
+                    continue
+            save(path, nbformat.v4.writes(notebook))
 
     def save(self, runs: list[FinishedRun]) -> Iterator[tuple[FinishedRun, PointChange | Exception]]:
         context = self._context

@@ -2,8 +2,10 @@
 
 import csv
 
+import nbformat
 import pytest
-from courses import RIGHT, WRONG, Course
+from courses import RIGHT, WRONG, Course, graded
+from nbgrader.api import Gradebook
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +48,38 @@ def test_a_new_due_date_updates_the_penalty(work):
         course.run("nbgrader", "db", "assignment", "add", "ps1", f"--duedate={due} 00:00:00 UTC")
         course.run("ares", "grade")
         assert course.rows()["ada"]["final_points"] == points
+
+
+def grade_by_hand(course, student, cell, points):
+    with Gradebook(f"sqlite:///{course.root}/gradebook.db") as book:
+        book.find_grade(cell, "p", "ps1", student).manual_score = points
+        book.db.commit()
+
+
+def test_a_damaged_resubmission_and_a_removed_test_keep_flags_and_manual_grades(work):
+    course = Course(work)
+    file = course.submit("ada") / "p.ipynb"
+    intact = file.read_text()
+    course.run("ares", "grade")
+    file.write_text("{")
+    grade_by_hand(course, "ada", "test0", 0.5)
+    grade_by_hand(course, "ada", "test2", 0.25)
+    course.run("ares", "grade", status=1)
+    course.run("nbgrader", "generate_feedback", "ps1")
+    assert course.rows()["ada"]["review"]
+    assert "an earlier version" in feedback(course, "ada")
+    assert "an earlier version" in (work / "autograded/ada/ps1/p.ipynb").read_text()
+
+    file.write_text(intact)
+    source = nbformat.read(course.source / "p.ipynb", 4)
+    source.cells[-1] = graded("", "essay", 2, solution=True)
+    nbformat.write(source, course.source / "p.ipynb")
+    assert "removed-marks" in course.run("nbgrader", "generate_assignment", "ps1", "--force")
+    course.run("ares", "grade")
+    assert (course.rows()["ada"]["points"], course.rows()["ada"]["max_points"]) == (1.5, 4)
+    assert "0.25" in (work / ".ares/ps1/removed-marks.jsonl").read_text()
+
+    source.cells[1].source = "### BEGIN SOLUTION"
+    nbformat.write(source, course.source / "p.ipynb")
+    course.run("nbgrader", "generate_assignment", "ps1", "--force", status=1)
+    assert (work / "release/ps1/p.ipynb").exists()

@@ -104,7 +104,7 @@ BAD_ZIPS = {
     "encrypted": with_listing_changed(GOOD_ZIP, 8, b"\1"),
     "method other than Deflate": zipped({"p.ipynb": work_in()}, zipfile.ZIP_BZIP2),
     "limit of 200,000,000 bytes": with_listing_changed(GOOD_ZIP, 24, (2**31).to_bytes(4, "little")),
-    "the folder has w.zip": zipped({"inner.zip": GOOD_ZIP}),
+    "the folder has w.zip": zipped({"notes.txt": "x"}),
 }
 
 

@@ -31,7 +31,6 @@ class Remote(AsyncKernelManager):
 HONOURED = {
     "skip_cells_with_tag": "slow",
     "record_timing": False,
-    "store_widget_state": False,
     "on_notebook_start": hook,
     "on_notebook_complete": hook,
 }
@@ -55,6 +54,7 @@ REPLACED = {
     "allow_errors": False,
 }
 IDLE = {
+    "store_widget_state": False,
     "startup_timeout": 5,
     "iopub_timeout": 5,
     "raise_on_iopub_timeout": False,

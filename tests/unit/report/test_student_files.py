@@ -129,7 +129,7 @@ def test_a_hidden_test_has_a_fixed_word_for_each_result(work, mark, outcome, wor
 
 
 def test_unreadable_work_states_the_reason_in_each_file(work):
-    student = row(status="unreadable", layers={}, notes=["p.ipynb is missing"])
+    student = row(status="unreadable", layers={}, unreadable={"p": "p.ipynb is missing"})
     _, gradescope, junit = written(work, student, hidden=COLUMNS)
     for name in FILES:
         assert all(

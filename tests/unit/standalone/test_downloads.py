@@ -128,7 +128,7 @@ def test_a_damaged_member_costs_only_its_student_who_is_not_graded_in_part(work)
     path.write_bytes(path.read_bytes().replace(b"text of ann/helper", b"TEXT of ann/helper"))
     found = open_download(path, work / "scratch")
     assert contents(found) == {"ann": [], "bo": ["a.ipynb"]}
-    assert "helper.py cannot be read" in found.uploads["ann"].remarks[0]
+    assert "helper.py cannot be read" in found.uploads["ann"].refusal
 
 
 @pytest.mark.parametrize(
