@@ -10,9 +10,9 @@ from typing import Any
 
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, digest
 from ares_kernel.assignment.trusted_modules import TrustedModule, source_folders
+from ares_kernel.course import CONFIG_NAME
 from ares_kernel.language import ENGLISH
 from ares_kernel.policy import discovery, essentials
-from ares_kernel.policy.course import CONFIG_NAME
 from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_path
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.package_data import PackageData

@@ -12,10 +12,10 @@ from ares_kernel.assignment.trusted_modules import (
     ABSENT_MODULE,
     read_modules,
 )
+from ares_kernel.course import is_course_source, source_of_submission
 from ares_kernel.language import _, language_of_locale, speaking
 from ares_kernel.policy import discovery
 from ares_kernel.policy.chosen_language import language_in
-from ares_kernel.policy.course import is_course_source, source_of_submission
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.secret_places import usual_places

@@ -18,7 +18,7 @@ from jupyter_core.paths import jupyter_config_dir
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook
 from ares_kernel.cli.console import say, table
-from ares_kernel.policy.course import CONFIG_NAME, user_configs
+from ares_kernel.course import CONFIG_NAME, user_configs
 from ares_kernel.policy.model import Policy
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
 from ares_kernel.supervisor.process.launchers import Launcher, launcher

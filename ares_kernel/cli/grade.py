@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ares_kernel.cli.console import progress, say, shown, warn
+from ares_kernel.course import course_of
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.capacity import default_workers
 from ares_kernel.grading.run.pools import Pool, ProcessPool
-from ares_kernel.policy.course import course_of
 from ares_kernel.util.errors import SetupError, require_extra
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 

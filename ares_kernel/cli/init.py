@@ -6,11 +6,10 @@ import zipfile
 from pathlib import Path
 
 from ares_kernel.cli.console import say, shown
+from ares_kernel.course import CONFIG_NAME, course_of, share_if_in_course, starting_folder, user_configs
 from ares_kernel.otter import CONFIG_NAME as OTTER_CONFIG_NAME
-from ares_kernel.policy.course import CONFIG_NAME, course_of, starting_folder, user_configs
 from ares_kernel.policy.discovery import POLICY_NAMES
 from ares_kernel.policy.essentials import PACKAGE
-from ares_kernel.policy.group_sharing import share_if_in_course
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.writing import as_yaml
 from ares_kernel.util.errors import SetupError

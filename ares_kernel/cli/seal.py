@@ -9,8 +9,8 @@ from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import Seal, read_seal
 from ares_kernel.assignment.sealing import make_seal, seal_notebook
 from ares_kernel.cli.console import counted, say, shown
+from ares_kernel.course import share_if_in_course
 from ares_kernel.policy.discovery import find_policy
-from ares_kernel.policy.group_sharing import share_if_in_course
 from ares_kernel.util.file_writing import save
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from nbgrader import utils
 from nbgrader.converters import Autograde
 
+from ares_kernel.course import writing_for_group
 from ares_kernel.grading.course_lock import sole_grader
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import NO_ROOM, GradedAssignment, Pipeline
@@ -29,7 +30,6 @@ from ares_kernel.nbgrader.settings import Ares, course_timeout
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.submissions import CourseSubmissions
 from ares_kernel.nbgrader.submitted_folders import overlooked_work, submissions
-from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.supervisor.process import leftovers
 from ares_kernel.util.errors import SetupError

@@ -15,7 +15,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 
 from ares_kernel.assignment.moved_notebooks import MARK
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.policy.course import is_course_source, source_of_submission
+from ares_kernel.course import is_course_source, source_of_submission
 from ares_kernel.policy.discovery import SEAL_NAME, find_policy
 from ares_kernel.util.errors import SetupError
 

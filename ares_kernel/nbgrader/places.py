@@ -7,8 +7,8 @@ from nbgrader.converters.base import BaseConverter
 from nbgrader.coursedir import CourseDirectory
 from nbgrader.exchange import ExchangeFactory
 
+from ares_kernel.course import Course
 from ares_kernel.nbgrader.settings import Ares
-from ares_kernel.policy.course import Course
 from ares_kernel.policy.secret_places import own_places, real_place
 
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from ares_kernel.course import course_of, marked_root, source_of_submission
 from ares_kernel.language import _
-from ares_kernel.policy.course import course_of, marked_root, source_of_submission
 from ares_kernel.util.errors import SetupError
 
 POLICY_NAMES = ("ares.yaml", "ares.yml")

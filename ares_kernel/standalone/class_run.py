@@ -17,12 +17,12 @@ from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
+from ares_kernel.lms.downloads import open_download
+from ares_kernel.lms.rosters import Grade, read_roster
 from ares_kernel.report.grades import judged_points, write_grades
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.writing import write_report
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-from ares_kernel.standalone.downloads import open_download
-from ares_kernel.standalone.rosters import Grade, read_roster
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
 from ares_kernel.standalone.store import OutputStore
 from ares_kernel.standalone.submissions import DownloadContext, DownloadSubmissions, records_in

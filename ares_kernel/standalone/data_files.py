@@ -15,7 +15,7 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.assignment.trusted_modules import TrustedModule, is_pytest_file
 from ares_kernel.grading.files import MAX_FILES, Files, loaded
-from ares_kernel.standalone.rosters import is_roster
+from ares_kernel.lms.rosters import is_roster
 from ares_kernel.standalone.suite import IGNORED, Suite
 from ares_kernel.util.errors import SetupError
 

@@ -10,8 +10,8 @@ from ares_kernel.grading.inputs import submission_digest
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.lms.downloads import Upload
 from ares_kernel.standalone.data_files import code_of, files_used_by
-from ares_kernel.standalone.downloads import Upload
 from ares_kernel.standalone.suite import IGNORED, Suite
 from ares_kernel.util.errors import SetupError
 

@@ -24,7 +24,7 @@ from ares_kernel.cli.check.static_check import static_findings
 from ares_kernel.cli.check.unlocked_cells import unlocked_findings
 from ares_kernel.cli.console import counted, say, shown
 from ares_kernel.cli.seal import name_in_seal
-from ares_kernel.policy.course import CONFIG_NAME, course_of, is_course_source, marked_root, starting_folder
+from ares_kernel.course import CONFIG_NAME, course_of, is_course_source, marked_root, starting_folder
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy

@@ -11,8 +11,8 @@ from traitlets.config import Config
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.cli.check.findings import Finding, Level
 from ares_kernel.cli.console import counted, shown
+from ares_kernel.course import STEPS, course_of, user_configs
 from ares_kernel.nbgrader.settings import course_timeout
-from ares_kernel.policy.course import STEPS, course_of, user_configs
 from ares_kernel.supervisor.process.launchers import launcher
 from ares_kernel.util.errors import SetupError
 

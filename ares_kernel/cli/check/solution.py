@@ -15,11 +15,11 @@ from ares_kernel.assignment.trusted_modules import is_pytest_file
 from ares_kernel.cli.check.findings import Finding
 from ares_kernel.cli.console import shown
 from ares_kernel.cli.grade import read_tests
+from ares_kernel.course import is_course_source
 from ares_kernel.grading.files import regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.pools import InProcessPool, Pool
 from ares_kernel.grading.solution import SolutionCheck
-from ares_kernel.policy.course import is_course_source
 from ares_kernel.room import support
 from ares_kernel.standalone.class_run import new_context
 from ares_kernel.standalone.notebook_suite import NotebookSuite

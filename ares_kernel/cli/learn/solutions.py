@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ares_kernel.policy.course import Course, course_of
+from ares_kernel.course import Course, course_of
 from ares_kernel.util.errors import SetupError
 
 _STUDENTS_STEPS = ("submitted", "autograded", "feedback", "release")

@@ -7,13 +7,13 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.course import writing_for_group
 from ares_kernel.grading.student_view import StudentView
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.gradebook.report import unconfirmable
 from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
 from ares_kernel.nbgrader.places import course_from
-from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.report.grades import has_usable_run, write_grades
 from ares_kernel.report.marks import Column
 from ares_kernel.report.output_folder import OutputFolder

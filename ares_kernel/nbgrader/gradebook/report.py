@@ -13,6 +13,7 @@ from nbgrader.converters import Autograde
 from ares_kernel.assignment.cells import cell_id
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
+from ares_kernel.course import writing_for_group
 from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.records import Records
 from ares_kernel.hosts import nbgrader as host
@@ -21,7 +22,6 @@ from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.settings import Ares
 from ares_kernel.nbgrader.source import source_config
 from ares_kernel.nbgrader.submitted_folders import submissions
-from ares_kernel.policy.group_sharing import writing_for_group
 from ares_kernel.report.grades import judged_points
 from ares_kernel.report.marks import ClassMarks, Column, Links, Mark, StudentMarks
 from ares_kernel.report.output_folder import OutputFolder

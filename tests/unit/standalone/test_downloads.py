@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
-from ares_kernel.standalone import download_entries, downloads
-from ares_kernel.standalone.downloads import open_download
-from ares_kernel.standalone.lms_names import LmsName, lms_names
+from ares_kernel.lms import download_entries, downloads
+from ares_kernel.lms.downloads import open_download
+from ares_kernel.lms.names import LmsName, lms_names
 from ares_kernel.util.errors import SetupError
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ares_kernel.standalone.rosters import Grade, is_roster, read_roster
+from ares_kernel.lms.rosters import Grade, is_roster, read_roster
 from ares_kernel.util.errors import SetupError
 
 # The places for the grades are {ann} and {bo}.

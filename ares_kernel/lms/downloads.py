@@ -12,8 +12,8 @@ from ares_kernel.grading.files import MAX_FILES
 from ares_kernel.grading.submission.archives import is_junk
 from ares_kernel.grading.submission.reading import MAX_BYTES as MAX_STUDENT_BYTES
 from ares_kernel.grading.submission.search import composed
-from ares_kernel.standalone.download_entries import DiskEntry, Entry, files_in, open_zip
-from ares_kernel.standalone.lms_names import LmsName, lms_names, name_before_resubmission
+from ares_kernel.lms.download_entries import DiskEntry, Entry, files_in, open_zip
+from ares_kernel.lms.names import LmsName, lms_names, name_before_resubmission
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, writing_to
 

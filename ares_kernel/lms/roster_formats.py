@@ -7,7 +7,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from ares_kernel.standalone.sheets import Sheet, number_in
+from ares_kernel.lms.sheets import Sheet, number_in
 from ares_kernel.util.errors import SetupError
 
 _CANVAS_ASSIGNMENT = re.compile(r"(.*) \(\d+\)", re.DOTALL)
