@@ -51,6 +51,16 @@ def _grants_at_real_paths(
                     yield path, grant.access
 
 
+@dataclass(frozen=True)
+class GradingFiles:
+    """The files that only a grading run has."""
+
+    test_files: dict[str, str] = field(default_factory=dict)  # the sources that generated test cells run
+    vault: str | None = None  # the folder that contains the private files
+    originals: tuple[str, ...] = ()  # the paths of the private files in the course
+    shared: dict[str, str] = field(default_factory=dict)  # the real path of each shared file or folder
+
+
 @dataclass(frozen=True, kw_only=True)
 class SandboxConfig:
     """Everything that a kernel starts with. It is read once, before any student code runs, and sent to each kernel."""
@@ -64,12 +74,9 @@ class SandboxConfig:
     policy_digest: str | None = None
     needed_folder: str | None = None  # if there is no policy: the folder that the notebook was probably moved from
     modules: dict[str, TrustedModule] = field(default_factory=dict)
-    test_files: dict[str, str] = field(default_factory=dict)  # in grading, the sources that generated test cells run
+    grading: GradingFiles = field(default_factory=GradingFiles)
     private: tuple[str, ...] = ()  # further folders that never count as installed libraries
     secret: tuple[str, ...] = ()  # paths that stay inaccessible even under a wider grant
-    vault: str | None = None  # in grading, the folder that contains the private files
-    originals: tuple[str, ...] = ()  # the paths of the private files in the course
-    shared: dict[str, str] = field(default_factory=dict)  # in grading, the real path of each shared file or folder
     refusal: str | None = None  # if set, the reason why no cell may run
     beside_examiner: bool = False  # if true, setup cells have only the student's rights in this process
 
@@ -88,14 +95,16 @@ class SandboxConfig:
         student = replace(rules.student, files=tuple(grants), secret=(*self.secret, *private))
         files = (*rules.trusted.files, *((path, ("read",)) for path in private))
         trusted = replace(rules.trusted, files=files, secret=self.secret)
-        student = with_shared(student, self.folder, self.shared)
-        trusted = with_shared(trusted, self.folder, self.shared)
+        student = with_shared(student, self.folder, self.grading.shared)
+        trusted = with_shared(trusted, self.folder, self.grading.shared)
         return replace(rules, student=student, trusted=student if self.beside_examiner else trusted)
 
     @cached_property
     def private_files(self) -> list[str]:
-        paths = (resolve_path(name, self.vault or self.folder, self.home) for name in self.policy.grading.private)
-        return [*filter(None, paths), *self.originals]
+        paths = (
+            resolve_path(name, self.grading.vault or self.folder, self.home) for name in self.policy.grading.private
+        )
+        return [*filter(None, paths), *self.grading.originals]
 
     @cached_property
     def sources(self) -> list[str]:
@@ -112,7 +121,7 @@ class SandboxConfig:
     @property
     def trusted_sources(self) -> list[str]:
         """The instructor's code that is not in cells."""
-        return [*(module.source for module in self.modules.values()), *self.test_files.values()]
+        return [*(module.source for module in self.modules.values()), *self.grading.test_files.values()]
 
     @property
     def private_folders(self) -> list[str]:
@@ -134,7 +143,7 @@ class SandboxConfig:
 
     def shared_name(self, path: str) -> str | None:
         """Returns a shared file's name in the notebook's folder, given its real path or the link to it."""
-        for name, place in self.shared.items():
+        for name, place in self.grading.shared.items():
             link = os.path.join(self.folder, name)
             if covers(place, path):
                 return name + path.removeprefix(place)
@@ -162,6 +171,9 @@ class SandboxConfig:
     def changed(self, **fields: Any) -> "SandboxConfig":
         return replace(self, **fields)
 
+    def for_grading(self, **fields: Any) -> "SandboxConfig":
+        return self.changed(grading=replace(self.grading, **fields))
+
     def with_isolation(self, isolated: bool) -> "SandboxConfig":
         return self.changed(policy=replace(self.policy, trusted=replace(self.policy.trusted, isolated=isolated)))
 
@@ -184,7 +196,7 @@ class SandboxConfig:
         if not self.policy.is_isolated:
             return config
         modules = {name: TrustedModule(path=module.path, source="") for name, module in self.modules.items()}
-        return config.changed(modules=modules, test_files={}, beside_examiner=True)
+        return config.changed(modules=modules, beside_examiner=True).for_grading(test_files={})
 
 
 def seal_path(policy_file: Path | None, folder: Path) -> Path:

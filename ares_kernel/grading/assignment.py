@@ -4,14 +4,16 @@ import copy
 import json
 import os
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.sealing import seal_cells
+from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
 from ares_kernel.grading.files import FileData, Files
 from ares_kernel.grading.isolation import examiner_role
 from ares_kernel.grading.run.jobs import GradingJob
@@ -94,3 +96,15 @@ class Assignment:
             for index, text in visible_texts.items():
                 visible.cells[index].source = text
             job.notebook_files[f"{name}.ipynb"] = FileData(json.dumps(visible).encode(), 0o644)
+
+
+def grading_config(folder: Path, policy_file: Path | None, root: str, secret: Iterable[str]) -> SandboxConfig:
+    """Reads the assignment's config. Nothing in `root` counts as a library, and the `secret` paths stay closed."""
+    config = unsealed_config(folder, policy_file)
+    for name, module in config.modules.items():
+        if module.source == ABSENT_MODULE:
+            raise SetupError(f"{config.policy_file}: trusted.modules names {name}, but {folder} lacks its file")
+    originals = [str(folder / name) for name in config.policy.grading.private]
+    originals += [module.path for module in config.modules.values() if module.is_private]
+    config = config.changed(private=(os.path.realpath(root),), secret=tuple(dict.fromkeys([*config.secret, *secret])))
+    return config.for_grading(originals=tuple(map(os.path.realpath, originals)))

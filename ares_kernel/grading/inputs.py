@@ -59,7 +59,7 @@ def source_digest(source: Assignment) -> str:
         name: [(cell.cell_type, cell.source, marks_of(cell), tags_of(cell)) for cell in template.cells]
         for name, template in source.templates.items()
     }
-    modules = {name: module.source for name, module in source.config.modules.items()} | source.config.test_files
+    modules = {name: module.source for name, module in source.config.modules.items()} | source.config.grading.test_files
     shared = {name: (file.size, file.mtime_ns) for name, file in source.shared.items()}
     return _digest([notebooks, modules, _fingerprints(source.files), shared]) + source.solution_digest
 

@@ -15,5 +15,5 @@ class GradingOptions:
     checks_solution: bool = True
     policy: Path | None = None  # replaces the assignment's own
     output: Path | None = None  # where grades.csv and the students' files are written
-    # Another program, such as the Formgrader, has asked. It has its own rules for what to grade, and cannot be refused.
+    # Another program has asked. It has its own rules for what to grade, and cannot be refused.
     is_embedded: bool = False

@@ -75,7 +75,7 @@ class GradedAssignment:
         """Names each manual grade that keeps a student from getting the points of this run."""
         results = sorted(self.results, key=lambda result: result.record.student)
         lines = [f"{result.record.student}, {note}" for result in results for note in result.low_manual_grades]
-        return [*lines, "To use an automatic grade, clear the manual one in the Formgrader."] if lines else []
+        return [*lines, "To use an automatic grade, clear the manual one."] if lines else []
 
 
 class Pipeline:
@@ -112,7 +112,7 @@ class Pipeline:
             for folder in output_folders:
                 require_writable(folder)
         if not all(each.is_unreadable_as_before for each in pending):
-            # The Formgrader's button grades a single submission, and has to stay quick.
+            # A button that grades a single submission has to stay quick.
             is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
             check = SolutionCheck(self._context, self._submissions, self._pool)
             self._graded.warnings += check.run(is_checked)

@@ -23,7 +23,7 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SVG = "image/svg+xml"  # as the source of an <img>, it can neither run nor load anything
 _TEXTS = ("text/plain", "text/latex")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\s]*")
-# The Formgrader serves a student's files on Jupyter's own origin, so a link may not be relative.
+# nbgrader serves a student's files on Jupyter's own origin, so a link may not be relative.
 _URLS = {
     "href": re.compile(r"(https?://|mailto:|#).*", re.IGNORECASE | re.DOTALL),
     "src": re.compile(

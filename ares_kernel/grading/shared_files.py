@@ -35,7 +35,7 @@ def find_shared(
     finder = _Finder(config, [*ignore, "*.ipynb", "*.py"], own)
     for name in config.policy.grading.shared:
         finder.add(name)
-    return config.changed(shared=finder.places, secret=(*config.secret, *finder.left_out)), finder.files
+    return config.changed(secret=(*config.secret, *finder.left_out)).for_grading(shared=finder.places), finder.files
 
 
 class _Finder:

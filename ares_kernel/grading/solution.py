@@ -60,7 +60,7 @@ class SolutionCheck:
         stored = SolutionFacts.load(context.records.folder)
         context.facts = stored if stored.digest == digest else SolutionFacts(digest=digest)
         is_known = context.facts.notebooks.keys() >= set(context.notebooks)
-        # A solution that has to pass in the examiner is checked for the Formgrader's button too, until it does.
+        # A solution that has to pass in the examiner is checked for a single submission too, until it does.
         if self._why_examiner_judges or self._policy.trusted.isolated is True:
             is_checked |= context.options.checks_solution and not (is_known and context.facts.has_passed)
         if is_checked or not is_known:

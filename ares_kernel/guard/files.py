@@ -97,7 +97,7 @@ class Files:
 
     def _describe(self, path: str, access: str) -> Violation:
         folder = self._judge.config.folder
-        roots = [root for root in (folder, self._judge.config.vault) if root and covers(root, path)]
+        roots = [root for root in (folder, self._judge.config.grading.vault) if root and covers(root, path)]
         shared = self._judge.config.shared_name(path)
         shown = shared or (os.path.relpath(path, roots[0]) if roots else path)
         violation = wording.blocked("files", access, shown, {"path": shown, "access": [access]})

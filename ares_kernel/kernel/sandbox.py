@@ -172,7 +172,7 @@ class Sandbox:
             shell.user_global_ns,
             config.trust_of,
             shell.user_module,
-            config.test_files,
+            config.grading.test_files,
             lambda name: self.options.report_statement("checks", name),
         )
         if self.options.guard:

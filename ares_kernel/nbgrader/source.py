@@ -1,6 +1,5 @@
 """Reads an assignment from source/ and from the gradebook: its policy, its files and its notebooks."""
 
-import os
 from logging import Logger
 from pathlib import Path
 
@@ -16,11 +15,9 @@ from nbgrader.preprocessors import InstantiateTests, SaveCells
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import make_seal, seal_notebook
-from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
-from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, stored_seed
+from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, grading_config, stored_seed
 from ares_kernel.grading.files import Files, regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.preloading import notebook_preloads
@@ -49,17 +46,8 @@ def source_policy(source: Path, log: Logger) -> Path | None:
 
 def source_config(source: Path, owner: BaseConverter | NbGrader, policy_file: Path | None = None) -> SandboxConfig:
     """Returns the assignment's config, in which the course's own files and folders are protected."""
-    config = unsealed_config(source, policy_file or source_policy(source, owner.log))
-    for name, module in config.modules.items():
-        if module.source == ABSENT_MODULE:
-            raise SetupError(f"{config.policy_file}: trusted.modules names {name}, but {source} lacks its file")
-    originals = [os.path.realpath(source / name) for name in config.policy.grading.private]
-    originals += [os.path.realpath(module.path) for module in config.modules.values() if module.is_private]
-    return config.changed(
-        private=(os.path.realpath(owner.coursedir.root),),
-        secret=tuple(dict.fromkeys([*config.secret, *course_places(owner)])),
-        originals=tuple(originals),
-    )
+    policy_file = policy_file or source_policy(source, owner.log)
+    return grading_config(source, policy_file, owner.coursedir.root, course_places(owner))
 
 
 def remove_private(folder: Path, policy: Policy) -> None:

@@ -10,11 +10,10 @@ from nbformat.v4 import new_code_cell, new_notebook
 from ares_kernel.assignment.cells import names_used_by_case
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import SealedNotebook, Solution, digest
 from ares_kernel.assignment.sealing import make_seal, seal_notebook, solution_of
-from ares_kernel.assignment.trusted_modules import ABSENT_MODULE, is_pytest_file
-from ares_kernel.grading.assignment import NEVER_COPIED, Assignment
+from ares_kernel.assignment.trusted_modules import is_pytest_file
+from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, grading_config
 from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import content
@@ -135,25 +134,15 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
 
 
 def _config(suite: Suite, policy_file: Path | None, own: list[Path]) -> SandboxConfig:
-    config = unsealed_config(suite.folder, find_policy(suite.folder, policy_file))
-    for name, module in config.modules.items():
-        if module.source == ABSENT_MODULE:
-            raise SetupError(f"{config.policy_file}: trusted.modules names {name}, but {suite.folder} lacks its file")
+    policy_file = find_policy(suite.folder, policy_file)
+    config = grading_config(suite.folder, policy_file, str(suite.folder), map(os.path.realpath, own))
     if config.policy_file is None:
         suite.warnings.append(
             f"there is no ares.yaml in {suite.folder}, so students may use only the standard library and no files;"
             " `ares init` writes a starter policy"
         )
-    originals = [suite.folder / name for name in config.policy.grading.private]
-    originals += [Path(module.path) for module in config.modules.values() if module.is_private]
     allow = replace(config.policy.allow, imports=(*config.policy.allow.imports, *suite.permitted))
-    return config.changed(
-        policy=replace(config.policy, allow=allow),
-        test_files=suite.test_files,
-        private=(config.folder,),
-        secret=(*config.secret, *map(os.path.realpath, own)),
-        originals=tuple(map(os.path.realpath, originals)),
-    )
+    return config.changed(policy=replace(config.policy, allow=allow)).for_grading(test_files=suite.test_files)
 
 
 def _seal(suite: Suite, name: str, config: SandboxConfig) -> SealedNotebook:

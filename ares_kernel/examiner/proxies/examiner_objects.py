@@ -74,7 +74,7 @@ class ExaminerObjects(Objects):
         self._fault = fault
         self._trusted = {
             *sandbox.config.modules,
-            *(name.removesuffix(".py").replace("/", ".") for name in sandbox.config.test_files),
+            *(name.removesuffix(".py").replace("/", ".") for name in sandbox.config.grading.test_files),
         }
         self._imports = sandbox.config.seal.solution("imports")
 

@@ -55,9 +55,8 @@ def work_in_place(job: GradingJob, files: Files, store: str) -> JobOutcome | Fil
     if not folder.exists():
         return FilesMissing(worker.address)
     config = job.config.changed(
-        shared={name: str(folder / name) for name in job.config.shared},
         secret=(*job.config.secret, str(folder.parent)),  # the parent contains the other assignments' files
-    )
+    ).for_grading(shared={name: str(folder / name) for name in job.config.grading.shared})
     shared = {name: replace(file, path=folder / name) for name, file in job.shared.items()}
     return work(replace(job, config=config, shared=shared), files)
 

@@ -66,7 +66,7 @@ class GradingJob:
     unconfirmable: TestNames = field(default_factory=dict)
     may_end_false: TestNames = field(default_factory=dict)
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
-    visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.test_files` without hidden tests
+    visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.grading.test_files` without hidden tests
     hidden_modules: Collection[str] = ()  # the trusted modules that only hidden tests use
     runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
     notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
@@ -194,7 +194,7 @@ def _without_hidden_tests(job: GradingJob) -> GradingJob:
                 may_end_false[name].add(name_of(notebook, index))  # this is not the test's real last line
             notebook.cells[index].source = text
     modules = {name: module for name, module in job.config.modules.items() if name not in job.hidden_modules}
-    config = job.config.changed(test_files=job.visible_test_files, modules=modules)
+    config = job.config.changed(modules=modules).for_grading(test_files=job.visible_test_files)
     return replace(job, config=config, notebooks=notebooks, visible_texts={}, may_end_false=may_end_false)
 
 

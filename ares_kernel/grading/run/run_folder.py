@@ -47,8 +47,7 @@ class RunFolder:
             folder=str(self.path),
             modules=config.modules | moved,
             secret=(*config.secret, *machine_places()),  # a cluster worker has its own secret paths
-            vault=str(self._vault),
-        )
+        ).for_grading(vault=str(self._vault))
         examiners = names.values() if config.policy.is_isolated else ()
         is_private = config.policy.grading.is_private
         self.files = {name: file for name, file in files.items() if not is_private(name) and name not in examiners}

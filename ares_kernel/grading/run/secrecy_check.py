@@ -30,7 +30,7 @@ def try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> di
         with contextlib.closing(Session(folder.config, launcher, Frontend(), RunMode(guard=False))) as session:
             if not _can_open(session, os.devnull):
                 raise SetupError("a kernel in the OS sandbox cannot run any code; run `ares doctor`")
-            places = dict.fromkeys([*config.secret, *config.originals])
+            places = dict.fromkeys([*config.secret, *config.grading.originals])
             samples = {place: _sample(place, grants, base) for place in places}
             return {place: _can_open(session, file) for place, file in samples.items() if file}
 

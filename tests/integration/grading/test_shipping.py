@@ -29,7 +29,7 @@ def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work,
 
     def read(job, _):
         assert {name: file.path.read_bytes() for name, file in job.shared.items()} == contents
-        return JobOutcome(notes=[job.config.shared["data"]])
+        return JobOutcome(notes=[job.config.grading.shared["data"]])
 
     def counted(files, pieces=file_transfer._pieces):
         sendings.append(files)
