@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
 from ares_kernel.supervisor.process.launchers import launcher
+from ares_kernel.supervisor.restore.live_session import LiveSession
 from ares_kernel.supervisor.session import Session
 
 settings.register_profile(
@@ -95,7 +96,7 @@ class Supervised(Frontend, Checks):
     """A real kernel in its room, under a supervisor in this process. It starts in a tenth of the time."""
 
     def __init__(self, config, starter, mode):
-        self.session = Session(config, starter, self, mode)
+        self.session = (Session if mode.unattended else LiveSession)(config, starter, self, mode)
 
     def publish(self, output):
         self.shown.messages.append((output.kind, output.content))

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.protocol.state import Ending, Resumption
@@ -14,7 +13,7 @@ from ares_kernel.supervisor.outputs import Outputs
 from ares_kernel.supervisor.process.kernel_process import KernelProcess
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.supervisor.restore import messages
-from ares_kernel.supervisor.restore.restorer import Restorer, RestoreReport, asks_for_restore
+from ares_kernel.supervisor.restore.restorer import RestoreReport, asks_for_restore
 from ares_kernel.supervisor.retries import MAX_TRIES, needs_restart, next_try
 from ares_kernel.violations import stops, wording
 from ares_kernel.violations.errors import error_content
@@ -52,12 +51,6 @@ class Session:
         self._kernels = Kernels(config, launcher, mode, seed, front, self.outputs, self._history)
         self._is_lost = False  # the kernel has lost the state that the history built
         self._replay_seconds = 0.0
-        self._restorer: Restorer | None = None
-        self._pending_lines: list[str] = []
-        if not mode.unattended:
-            scratch = Path(launcher.root, f"versions-{secrets.token_hex(8)}")
-            self._restorer = Restorer(config, scratch, front, self._kernels, self._history, self._execute)
-            self._pending_lines = self._restorer.recover()
 
     @property
     def layers(self) -> dict[str, str]:
@@ -87,7 +80,7 @@ class Session:
         """Runs a request, and returns a result even if the kernel dies. Raises SetupError if none can start."""
         if request.kind != "execute_request":
             result = self._kernels.exchange(replace(request, count=self.count))
-            self._note_variables(result)
+            self._after_other_request(result)
             if result.ending is Ending.KILLED and result.stop:
                 self._is_lost = True
                 self.outputs.card(result.stop)
@@ -98,18 +91,13 @@ class Session:
             self.count += 1
         if asks_for_restore(request.code):
             result = self._restore_on_request(request)
-        elif self._restorer and counts:
-            result = self._run_interactively(request, self._restorer)
         else:
             result = self._run_cell(request, remember=counts)
-            self._note_variables(result)
         result.reply["execution_count"] = self.count - 1
         return result
 
-    def _note_variables(self, result: RequestResult) -> None:
-        """Notes the changes by a request that a restore does not repeat, such as a widget's callback."""
-        if self._restorer:
-            self._restorer.variables.note(result.progress.variables, None)
+    def _after_other_request(self, result: RequestResult) -> None:
+        """Called after a request that a replay does not repeat, such as a widget's callback."""
 
     def _run_cell(self, request: Request, remember: bool) -> RequestResult:
         attempt, result = self._keep_trying(request, self._try)
@@ -185,38 +173,13 @@ class Session:
             self.was_crowded = True
 
     def _publish(self, output: Output) -> None:
-        if output.kind == "comm_open" and self._restorer:
-            self._restorer.with_widgets.add(self.outputs.parent)
         self._front.publish(output)
 
-    def _run_interactively(self, request: Request, restorer: Restorer) -> RequestResult:
-        if self._pending_lines:
-            self._print(request, self._pending_lines)
-            self._pending_lines = []
-        step = restorer.timeline.before_cell()
-        result = self._try(request)
-        restorer.timeline.after_cell(step, result.progress)
-        restorer.variables.note(result.progress.variables, request)
-        if result.ending is Ending.KILLED and result.progress.finished:
-            restorer.variables.note_kill(request)
-        generators = None
-        if (result.ending.is_cut_short or result.progress.was_interrupted) and not self._is_lost:
-            with self.outputs.silence():
-                generators = restorer.generators_after(request)
-        self._history.remember_for_person(request, result, step, generators, self._is_lost)
-        return result
+    def _restore(self, request: Request) -> RestoreReport:
+        return RestoreReport(True, dict(enumerate(self._replay())), [messages.ran(len(self._history.entries))])
 
     def _restore_on_request(self, request: Request) -> RequestResult:
-        if not self._is_lost:
-            report = RestoreReport(True, lines=[messages.nothing_to_restore()])
-        elif self._restorer:
-            self._front.interrupts = 0
-            with self.outputs.silence():
-                report = self._restorer.restore(request)
-            self._is_lost = not report.is_complete or (bool(self._history.entries) and not self._kernels.are_running)
-            self.replays += 1
-        else:
-            report = RestoreReport(True, dict(enumerate(self._replay())), [messages.ran(len(self._history.entries))])
+        report = self._restore(request) if self._is_lost else RestoreReport(True, lines=[messages.nothing_to_restore()])
         self._print(request, report.lines)
         for notice in report.notices.values():
             self.outputs.card(notice)
