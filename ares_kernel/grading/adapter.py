@@ -11,7 +11,7 @@ from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.backups import Backups
 from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.options import GradingOptions
-from ares_kernel.grading.records import Record, Records
+from ares_kernel.grading.records import DryRecords, Record, Records
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
 from ares_kernel.grading.submission.reading import Submission
 
@@ -25,6 +25,7 @@ class GradingContext:
     options: GradingOptions
     root: str  # the folder that contains .ares/
     notebooks: list[str]  # the names of the notebooks to grade
+    records_name: str = ""  # of their folder, if that is not the assignment's name
     has_all_notebooks: bool = True
     hides_tests: bool = False  # feedback comes from a separate run without the hidden tests
     room: bool = True
@@ -35,7 +36,7 @@ class GradingContext:
 
     @functools.cached_property
     def records(self) -> Records:
-        return Records(self.root, self.name)
+        return (DryRecords if self.options.is_dry else Records)(self.root, self.records_name or self.name)
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class Pipeline:
             is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
             check = SolutionCheck(self._context, self._submissions, self._pool)
             self._graded.warnings += check.run(is_checked)
-        for record in [] if self._is_dry else selection.marked:
+        for record in selection.marked:
             self._context.records.write(record)
         with self._context.backups.restoring():
             self._run_all(pending)
@@ -228,9 +228,8 @@ class Pipeline:
 
     def _finish(self, pending: PendingSubmission, change: PointChange) -> None:
         record = pending.record
-        if not self._is_dry:
-            self._context.records.write(record)
-            self._context.backups.drop(*self._paths_of(pending.student))
+        self._context.records.write(record)
+        self._context.backups.drop(*self._paths_of(pending.student))
         # The summary names one violation, preferably one that cost points.
         costly = {cause for test in record.tests for cause in test.causes}
         named = sorted(record.violations, key=lambda incident: of_incident(incident).id not in costly)[:1]

@@ -184,5 +184,12 @@ class Records:
         return None
 
 
+class DryRecords(Records):
+    """The records of a dry run."""
+
+    def write(self, record: Record) -> None:
+        pass
+
+
 def _bounded(notes: Iterable[str]) -> list[str]:
     return [note[:2000].encode(errors="replace").decode() for note in notes]

@@ -22,7 +22,7 @@ from ares_kernel.nbgrader.executor import no_effect
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
 from ares_kernel.nbgrader.gradebook.exports import export
 from ares_kernel.nbgrader.gradebook.report import read_class, report
-from ares_kernel.nbgrader.gradebook.store import GradebookStore
+from ares_kernel.nbgrader.gradebook.store import DryGradebookStore, GradebookStore
 from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
 from ares_kernel.nbgrader.release import outdated_release
@@ -134,7 +134,8 @@ def _grade_assignment(
     if folder := context.options.output:
         output = OutputFolder(folder / context.name if one_of_several else folder)
         output.claim(context.name, [Path(context.assignment.config.folder)], context.options.is_dry)
-    pipeline = Pipeline(context, CourseSubmissions(context), GradebookStore(context), pool, on_progress)
+    store = (DryGradebookStore if context.options.is_dry else GradebookStore)(context)
+    pipeline = Pipeline(context, CourseSubmissions(context), store, pool, on_progress)
     everybody = [student for _, student in submissions(converter, context.name, "*")]
     graded = pipeline.grade(students, everybody, course_from(converter.coursedir).folders("autograded"))
     if graded.results:

@@ -13,7 +13,7 @@ from ares_kernel.grading.course_lock import sole_grader
 from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import GradedAssignment, Pipeline
-from ares_kernel.grading.records import Record
+from ares_kernel.grading.records import Record, Records
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
@@ -25,7 +25,7 @@ from ares_kernel.report.writing import write_report
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
 from ares_kernel.standalone.store import OutputStore
-from ares_kernel.standalone.submissions import DownloadContext, DownloadSubmissions, records_in
+from ares_kernel.standalone.submissions import RECORDS, DownloadContext, DownloadSubmissions
 from ares_kernel.standalone.suite import Suite
 from ares_kernel.supervisor.process import leftovers
 from ares_kernel.util.errors import SetupError
@@ -36,7 +36,7 @@ _MAX_NAMED = 10
 
 
 def new_context(suite: Suite, inputs: Inputs, options: GradingOptions, room: bool) -> DownloadContext:
-    seed = stored_seed(records_in(str(inputs.output)).folder, keep=not options.is_dry)
+    seed = stored_seed(Records(str(inputs.output), RECORDS).folder, keep=not options.is_dry)
     assignment = read_assignment(suite, inputs, options.policy, seed)
     check_secrets_kept(assignment.config, str(suite.folder))
     return DownloadContext(
@@ -46,6 +46,7 @@ def new_context(suite: Suite, inputs: Inputs, options: GradingOptions, room: boo
         root=str(inputs.output),
         notebooks=list(suite.templates),
         hides_tests=bool(suite.hidden),
+        records_name=RECORDS,
         room=room,
         suite=suite,
     )

@@ -1,13 +1,11 @@
 """The submissions of a download: from a student's folder to a job that can run anywhere."""
 
-import functools
 from dataclasses import dataclass, field
 
 from nbformat import NotebookNode
 
 from ares_kernel.grading.adapter import GradingContext, Submissions
 from ares_kernel.grading.inputs import submission_digest
-from ares_kernel.grading.records import Records
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.lms.downloads import Upload
@@ -19,9 +17,7 @@ from ares_kernel.util.errors import SetupError
 _KERNEL = {"name": "ares", "display_name": "Ares sandboxed", "language": "python"}
 
 
-def records_in(output: str) -> Records:
-    """An output folder has one set of files for each student, so it has one set of records under any name."""
-    return Records(output, "records")
+RECORDS = "records"  # an output folder has one set of files for each student, so it has one set of records
 
 
 @dataclass(kw_only=True)
@@ -30,10 +26,6 @@ class DownloadContext(GradingContext):
 
     suite: Suite
     uploads: dict[str, Upload] = field(default_factory=dict)
-
-    @functools.cached_property
-    def records(self) -> Records:
-        return records_in(self.root)
 
 
 class DownloadSubmissions(Submissions):

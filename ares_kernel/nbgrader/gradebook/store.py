@@ -46,10 +46,11 @@ LOCK_SECONDS = 0.1  # after this time, a batch takes no further submission
 class GradebookStore(GradeStore):
     """Writes the same rows and files as `nbgrader autograde`."""
 
+    _commits = True
+
     def __init__(self, context: CourseContext) -> None:
         self._context = context
         self._converter = context.converter
-        self._is_dry = context.options.is_dry
 
     def paths_of(self, student: str) -> list[Path]:
         return [self._context.autograded(student), self._context.records.folder_for(student)]
@@ -72,7 +73,7 @@ class GradebookStore(GradeStore):
     def clear(self, student: str, submission: Submission) -> None:
         """A notebook that cannot be read now keeps its earlier result."""
         dest = self._context.autograded(student)
-        if self._is_dry or not dest.exists():
+        if not dest.exists():
             return
         kept = [dest / f"{name}.ipynb" for name in submission.unreadable if is_result(dest / f"{name}.ipynb")]
         if not self._context.has_all_notebooks:
@@ -95,9 +96,8 @@ class GradebookStore(GradeStore):
             rows = self._context.queries.find(record.student)
         has_run = rows is not None and any(grade.auto_score is not None for grade in rows.grades.values())
         try:
-            if not self._is_dry:
-                with writing_to(self._context.autograded(record.student)):
-                    self._enter_ungraded(record, has_run)
+            with writing_to(self._context.autograded(record.student)):
+                self._enter_ungraded(record, has_run)
         except CannotWrite:
             raise
         except Exception as error:  # the rest of the class is still graded
@@ -177,12 +177,11 @@ class GradebookStore(GradeStore):
 
     def _write_files(self, run: FinishedRun) -> None:
         """The preprocessors that run after the execution expect these files in the folder."""
-        if not self._is_dry:
-            assignment = self._context.assignment
-            with writing_to(run.job.place):
-                files = merged(run.job.files, assignment.public_files, assignment.policy_files)
-                write_files(files, Path(run.job.place))
-                finish_folder(self._context, run)
+        assignment = self._context.assignment
+        with writing_to(run.job.place):
+            files = merged(run.job.files, assignment.public_files, assignment.policy_files)
+            write_files(files, Path(run.job.place))
+            finish_folder(self._context, run)
 
     def _score_batch(self, waiting: deque[FinishedRun]) -> dict[FinishedRun, Scored | Exception]:
         """A course's own code may be slow or roll back, so it gets a separate transaction for each submission."""
@@ -191,7 +190,7 @@ class GradebookStore(GradeStore):
         taken = [waiting.popleft()]
         batch = {}
         try:
-            with context.gradebook.batch(keep=not self._is_dry), autograding():
+            with context.gradebook.batch(keep=self._commits), autograding():
                 end = time.monotonic() + seconds
                 while True:
                     batch[taken[-1]] = context.gradebook.attempt(functools.partial(score, context, taken[-1]))
@@ -205,8 +204,6 @@ class GradebookStore(GradeStore):
         return batch
 
     def _publish(self, run: FinishedRun, scored: Scored) -> PointChange:
-        if self._is_dry:
-            return scored.change
         record = run.pending.record
         self._write_student_view(run)
         for output, resources in scored.notebooks:
@@ -232,6 +229,24 @@ class GradebookStore(GradeStore):
         with self._context.gradebook.transaction(keep=False):
             rows = self._context.queries.find(student)
         return rows.final_points if rows else None
+
+
+class DryGradebookStore(GradebookStore):
+    """Scores in a transaction that it rolls back, and writes no file."""
+
+    _commits = False
+
+    def clear(self, student: str, submission: Submission) -> None:
+        pass
+
+    def _enter_ungraded(self, record: Record, has_run: bool) -> None:
+        pass
+
+    def _write_files(self, run: FinishedRun) -> None:
+        pass
+
+    def _publish(self, run: FinishedRun, scored: Scored) -> PointChange:
+        return scored.change
 
 
 def _is_regular(path: Path) -> bool:
