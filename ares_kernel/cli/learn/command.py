@@ -19,12 +19,12 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.trusted_modules import read_modules
 from ares_kernel.cli.console import counted, say, shown, warn
 from ares_kernel.cli.init import policy_target
+from ares_kernel.cli.learn.editing import edited
 from ares_kernel.cli.learn.observation import Observation, observing_config
 from ares_kernel.cli.learn.policy_update import OWN_COMMENT, PolicyUpdate
 from ares_kernel.cli.learn.solutions import find_solutions, notebooks_in
 from ares_kernel.course import is_course_source, share_if_in_course
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
-from ares_kernel.policy.editing import edited
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import PolicyFile, read_policy
 from ares_kernel.supervisor.process.launchers import Launcher, launcher

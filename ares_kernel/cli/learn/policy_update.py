@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.cli.learn.editing import Address, entry_name
 from ares_kernel.cli.learn.needs import Needs
 from ares_kernel.cli.learn.observation import Observation, Usage
-from ares_kernel.policy.editing import Address, entry_name
 from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.model import Allow, CellPolicy, Limits, Policy
 from ares_kernel.policy.writing import flow

@@ -1,18 +1,22 @@
 """Changes a policy file while keeping its comments, its order and the way its values are written.
 
-The comments are removed, the YAML nodes are edited, and the comments are put back. Each comment belongs to the entry
-that it is beside or above, or to the section that it is indented under. A grant's comments are removed with the grant.
+Each comment belongs to the entry that it is beside or above, or to the section that it is indented under. A grant's
+comments are removed with the grant. ruamel.yaml ties a comment to the entry before it, so it edits the text without
+comments, and they are put back afterwards.
 """
 
 import codecs
+import io
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
+from ruamel.yaml import YAML, YAMLError
 
 from ares_kernel.policy import yaml_tree
 from ares_kernel.policy.discovery import MAX_POLICY_BYTES
@@ -168,83 +172,57 @@ def edited(
         text = with_comments(_round_trip(without_comments(original), old_data, new_data), original, notes, stale)
         if _unordered(as_data(parse_policy(text.encode(), name).policy)) == _unordered(as_data(policy)):
             return text.replace("\n", newline)
-    except (yaml.YAMLError, SetupError):
+    except (YAMLError, SetupError):
         log.debug("%s cannot be edited in place", name, exc_info=True)
     # An Ares 2 file, or one in which an alias ties two sections together, gets a new layout.
     return with_comments(as_yaml(policy, explicit=explicit), original, notes, stale).replace("\n", newline)
 
 
 def _round_trip(text: str, old: object, new: object) -> str:
-    """Edits PyYAML's nodes, which keep their order, quotes and brackets, and writes them in the same indentation."""
-    loader = yaml.BaseLoader(text)
-    anchors = loader.anchors  # the loader fills this dict, and drops it at the end of the document
-    document = _changed(loader.get_single_node(), old, new)
+    """Edits the document with ruamel.yaml, which keeps its order, quotes, brackets, anchors and indentation."""
+    editor = YAML()
+    editor.preserve_quotes = True
+    editor.width = 10**6
+    editor.explicit_start = text.startswith("---")
     step = min(map(len, re.findall(r"^( +)\w", text, re.MULTILINE)), default=2)
-    has_flush_lists = bool(re.search(r"^( *)\w+:(?: &\S+)?\n\1- ", text, re.MULTILINE))
-
-    class Dumper(yaml.BaseDumper):
-        def generate_anchor(self, node: yaml.Node) -> str:
-            return next(str(name) for name, named in anchors.items() if named is node)
-
-        def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-            self.best_indent = len("- ") if self.sequence_context else step
-            super().increase_indent(flow, indentless and has_flush_lists)
-
-    has_start = text.startswith("---")
-    return str(yaml.serialize(document, Dumper=Dumper, width=10**6, allow_unicode=True, explicit_start=has_start))
+    offset = 0 if re.search(r"^( *)\w+:(?: &\S+)?\n\1- ", text, re.MULTILINE) else step
+    editor.indent(mapping=step, sequence=offset + len("- "), offset=offset)
+    result = io.StringIO()
+    editor.dump(_changed(editor.load(text), old, new), result)
+    return result.getvalue()
 
 
-def _changed(node: yaml.Node | None, old: object, new: object) -> yaml.Node:
+def _changed(node: Any, old: object, new: object) -> object:
     """Turns `node`, which represents `old`, into a node for `new`, and keeps as much of it as possible."""
     if node is not None and old == new:
         return node
-    if isinstance(node, yaml.MappingNode) and isinstance(old, dict) and isinstance(new, dict) and node.value:
-        return _changed_mapping(node, old, new)
-    if isinstance(node, yaml.SequenceNode) and isinstance(old, list) and isinstance(new, list) and node.value and new:
-        return _changed_list(node, old, new)
-    return _new_node(new)
+    if isinstance(node, dict) and isinstance(old, dict) and isinstance(new, dict) and node:
+        for key in old.keys() - new.keys():
+            node.pop(key, None)
+        for key, value in new.items():
+            if old.get(key) != value:
+                is_ordered = key == "args"  # the only list whose order matters
+                node[key] = _one_line(value) if is_ordered else _changed(node.get(key), old.get(key), value)
+        return node
+    if isinstance(node, list) and isinstance(old, list) and isinstance(new, list) and node and new:
+        kept, added = [], list(new)
+        for entry_node, entry in zip(node, old, strict=True):
+            if alike := [each for each in added if entry_name(each) == entry_name(entry)]:
+                successor = added.pop(added.index(entry if entry in alike else alike[0]))
+                kept.append(_changed(entry_node, entry, successor))
+        node.clear()
+        node.extend([*kept, *map(_one_line, added)])
+        return node
+    # Sections and lists get one line for each entry, and a grant is written on one line.
+    if isinstance(new, dict):
+        return {key: _changed(None, None, inner) for key, inner in new.items()}
+    return list(map(_one_line, new)) if isinstance(new, list) else new
 
 
-def _changed_mapping(node: yaml.MappingNode, old: dict[str, object], new: dict[str, object]) -> yaml.Node:
-    keys = {key.value: key for key, _ in node.value}
-    values = {key.value: value for key, value in node.value}
-    for key in old.keys() - new.keys():
-        values.pop(key, None)
-    for key, value in new.items():
-        if old.get(key) != value:
-            is_ordered = key == "args"  # the only list whose order matters
-            values[key] = _one_line(value) if is_ordered else _changed(values.get(key), old.get(key), value)
-    node.value = [(keys.get(key) or _one_line(key), value) for key, value in values.items()]
-    return node
-
-
-def _changed_list(node: yaml.SequenceNode, old: list[object], new: list[object]) -> yaml.Node:
-    entries = []
-    added = list(new)
-    for entry_node, entry in zip(node.value, old, strict=True):
-        alike = [each for each in added if entry_name(each) == entry_name(entry)]
-        if alike:
-            successor = entry if entry in alike else alike[0]
-            added.remove(successor)
-            entries.append(_changed(entry_node, entry, successor))
-    return yaml.SequenceNode(node.tag, [*entries, *map(_one_line, added)], flow_style=node.flow_style)
-
-
-def _new_node(value: object) -> yaml.Node:
-    """Sections and lists get one line for each entry, and a grant is written on one line."""
-    node = _one_line(value)
-    if isinstance(value, dict) and value:
-        return yaml.MappingNode(node.tag, [(_one_line(key), _new_node(inner)) for key, inner in value.items()])
-    if isinstance(value, list) and value:
-        return yaml.SequenceNode(node.tag, node.value)
-    return node
-
-
-def _one_line(value: object) -> yaml.Node:
-    wrapper = yaml.compose(f"[{flow(value)}]", yaml.BaseLoader)
-    assert wrapper is not None
-    node: yaml.Node = wrapper.value[0]
-    return node
+def _one_line(value: object) -> object:
+    editor = YAML()
+    editor.preserve_quotes = True
+    return editor.load(f"[{flow(value)}]")[0]
 
 
 def _unordered(data: object) -> object:
