@@ -118,7 +118,6 @@ function studentView(student) {
 function testView(student, at) {
   const square = student.squares[at];
   const column = columns[at];
-  const isUnexplained = !student.knowsCosts && !column.by_hand && square.outcome !== "passed";
   const remedy = report.hasFormgrader ? "Enter a manual grade to clear this flag." : "Check the points before you publish them.";
   return [
     title(`${cellName(column)} · ${fullName(student)}`),
@@ -126,7 +125,6 @@ function testView(student, at) {
     square.review && notice("stopped", `Needs review: Ares may have cost points here. ${remedy}`),
     square.below && notice("partial", "The manual grade is below the automatic grade. Clear it to use the automatic grade."),
     square.error && notice("failed", square.error),
-    isUnexplained && small("No details of this test were recorded."),
     actions(linksOf(student, column), button("", () => openView(() => studentView(student)), "All tests")),
     section("Cause", present((square.causes ?? []).map((id) => causeById.get(id))).map(causeLine)),
     (square.code ?? []).map(([cell, text]) => section(`The student's code in ${cell}`, block(texts[text]))),
@@ -143,7 +141,7 @@ function causeView(cause) {
     return button("line result sharer", () => openView(view), [
       element("span", {}, fullName(student)),
       small(hit.map((at) => cellName(columns[at])).join(", ")),
-      element("span", {}, costOf(lost, student.knowsCosts)),
+      element("span", {}, costOf(lost)),
     ]);
   };
   const showInMatrix = () => {
@@ -152,7 +150,7 @@ function causeView(cause) {
   };
   return [
     title(cause.words),
-    element("p", {}, element("b", {}, costOf(cause.lost, isCostKnown(cause))), [
+    element("p", {}, element("b", {}, costOf(cause.lost)), [
       ` · ${sharers.size} of ${counted(students.length, "student")}`,
     ]),
     section("What to do", cause.remedy && notice("stopped", cause.remedy)),

@@ -69,19 +69,14 @@ function drawRates() {
   fill(byId("rates"), columns.map(draw));
 }
 
-function costOf(lost, isKnown) {
-  if (lost > 0) return `−${counted(lost, "point")}`;
-  return isKnown ? "cost nothing" : "cost unknown";
-}
-
-const isCostKnown = (cause) => cause.shares.every(([position]) => students[position].knowsCosts);
+const costOf = (lost) => (lost > 0 ? `−${counted(lost, "point")}` : "no known cost");
 
 function causeLine(cause) {
   const isSandbox = SANDBOX_KINDS.includes(cause.kind);
   return button("line cause", () => openView(() => causeView(cause)), [
     element("span", {}, cause.words, small(`${counted(cause.shares.length, "student")} · ${cause.id}`)),
     track(isSandbox ? "stopped" : "failed", cause.lost / (causes[0].lost || 1)),
-    element(cause.lost > 0 ? "b" : "small", {}, costOf(cause.lost, isCostKnown(cause))),
+    element(cause.lost > 0 ? "b" : "small", {}, costOf(cause.lost)),
   ]);
 }
 

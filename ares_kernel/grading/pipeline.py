@@ -19,9 +19,9 @@ from ares_kernel.grading.adapter import (
     PointChange,
     Submissions,
 )
-from ares_kernel.grading.diagnosis.causes import keep_other_notebooks, of_incident
+from ares_kernel.grading.diagnosis.causes import of_incident
 from ares_kernel.grading.inputs import common_digests
-from ares_kernel.grading.records import Record, as_text
+from ares_kernel.grading.records import Record, as_text, keep_other_notebooks
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import run_in_groups

@@ -10,9 +10,8 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError, field_serializer
 
+from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident
 from ares_kernel.util.file_writing import save
-from ares_kernel.violations.record import Violation
-from ares_kernel.violations.render import headline
 
 log = logging.getLogger(__name__)
 
@@ -33,47 +32,6 @@ _MAX_NAME_LENGTH = 240  # of a record's file, leaving space for its suffixes
 def as_text(student: str) -> str:
     """A folder's name need not be UTF-8. Its other bytes are spelled out, as in `Zo\\xeb`."""
     return os.fsencode(student).decode(errors="backslashreplace")
-
-
-class Incident(BaseModel):
-    """One violation or stop, as the report shows it."""
-
-    notebook: str
-    cell: str  # its nbgrader id, or its position
-    kind: str
-    domain: str
-    cause: str
-    place: str
-    remedy: str
-    count: int
-
-    @classmethod
-    def of(cls, violation: Violation, notebook: str, cell: str) -> "Incident":
-        place = violation.place
-        once = Violation(violation.kind, "", "", "", violation.summary)
-        texts = {
-            "cause": headline(once),
-            "place": f"{place}: {place.source}" if place else "",
-            "remedy": violation.remedy,
-        }
-        short = {key: text[:500].encode(errors="replace").decode() for key, text in texts.items()}
-        return cls(
-            notebook=notebook,
-            cell=cell,
-            kind=violation.kind,
-            domain=violation.domain[:50],
-            count=violation.count,
-            **short,
-        )
-
-
-class Cause(BaseModel):
-    """A block, a stop or an ordinary error. Equivalent ones have the same id."""
-
-    id: str
-    cause: str
-    kind: str
-    remedy: str = ""
 
 
 class AnswerCell(BaseModel):
@@ -180,7 +138,8 @@ class Records:
                 log.debug("The record %s is damaged", path, exc_info=True)
                 return None
             if record.student == as_text(student):  # a name that was cut short can be another student's
-                return record.model_copy(update={"student": student})
+                record.student = student
+                return _upgraded(record)
         return None
 
 
@@ -191,5 +150,24 @@ class DryRecords(Records):
         pass
 
 
+def _upgraded(record: Record) -> Record:
+    """Converts a record of version 0.1.0, which has violations but no causes."""
+    if not record.causes:
+        record.add_causes(map(of_incident, record.violations))
+    return record
+
+
 def _bounded(notes: Iterable[str]) -> list[str]:
     return [note[:2000].encode(errors="replace").decode() for note in notes]
+
+
+def keep_other_notebooks(record: Record, earlier: Record, graded: list[str]) -> None:
+    """Copies the results of the notebooks that were not in `graded` from the earlier record."""
+    tests = [test for test in earlier.tests if test.notebook not in graded]
+    incidents = [incident for incident in earlier.violations if incident.notebook not in graded]
+    ids = {each for test in tests for each in test.causes}
+    record.add_causes(map(of_incident, incidents))
+    record.add_causes(cause for cause in earlier.causes if cause.id in ids)
+    record.add(incidents)
+    record.tests = sorted([*record.tests, *tests], key=lambda test: test.notebook)
+    record.review |= any(test.review for test in tests)

@@ -8,10 +8,11 @@ from nbformat.v4 import new_output
 
 from ares_kernel.assignment.cells import spec_of
 from ares_kernel.grading.diagnosis import causes
+from ares_kernel.grading.diagnosis.causes import Incident
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.diagnosis.root_causes import sandbox_cards
 from ares_kernel.grading.diagnosis.test_results import TestRecorder
-from ares_kernel.grading.records import MAX_INCIDENTS, Incident, Record
+from ares_kernel.grading.records import MAX_INCIDENTS, Record
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
 from ares_kernel.grading.run.points import has_finished, refused_number, stderr_of
 from ares_kernel.supervisor.notebook_run import CellRun

@@ -7,7 +7,6 @@ from typing import get_args
 
 from ares_kernel.grading import inputs
 from ares_kernel.grading.adapter import GradeStore, GradingContext, PendingSubmission, Submissions
-from ares_kernel.grading.diagnosis.causes import causes_of
 from ares_kernel.grading.records import Record, Records, Status
 from ares_kernel.util.errors import SetupError
 
@@ -78,7 +77,7 @@ def _labels(record: Record | None) -> set[str]:
     """The values of --only that select this record."""
     if record is None:
         return set()
-    return {*_spellings(record.status), *(cause.id for cause in causes_of(record)), *_labels(record.previous)}
+    return {*_spellings(record.status), *(cause.id for cause in record.causes), *_labels(record.previous)}
 
 
 def _spellings(status: str) -> set[str]:

@@ -198,7 +198,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
                 name = cell.metadata.nbgrader.grade_id
                 grade = book.find_grade(name, notebook, assignment, student)
                 mark = Mark(grade.auto_score, grade.manual_score, grade.extra_credit)
-                # Work that nbgrader or version 0.1.0 has graded has no results in its record.
+                # Work that nbgrader alone has graded has no results in its record.
                 stored = TestResult(notebook=notebook, cell=name, outcome="failed" if _has_error(cell) else "passed")
                 result = results.get((notebook, name), stored)
                 yield index, TestMark(Column(notebook, name, grade.max_score), mark, result)

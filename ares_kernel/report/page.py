@@ -76,7 +76,6 @@ def _student(row: Row, folder: Path, texts: _Texts) -> dict[str, object]:
         "review": row.review,
         "notes": [_line(note) for note in row.notes],
         "digest": row.policy_digest if row.layers else None,
-        "knowsCosts": row.knows_costs,
         "squares": [_square(square, texts) for square in row.squares],
         "links": [[notebook, _links(links, folder)] for notebook, links in row.entry.links.items()],
         "incidents": [

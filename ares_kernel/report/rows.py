@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ares_kernel.grading.diagnosis.causes import causes_of, of_incident
-from ares_kernel.grading.records import Cause, Incident, Record, Records, Status, TestOutcome, TestResult, as_text
+from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident
+from ares_kernel.grading.records import Record, Records, Status, TestOutcome, TestResult, as_text
 from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 
 EARLIER_POINTS = "this submission was not graded; the points shown come from the gradebook, as in nbgrader's export"
@@ -40,7 +40,6 @@ class Row:
     causes: list[Cause]
     entry: StudentMarks
     unreadable: list[str]  # the reasons, which students may see
-    knows_costs: bool  # version 0.1.0 did not record what made a test fail
 
     @property
     def final_points(self) -> float | None:
@@ -92,10 +91,9 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
         policy_digest=record.policy_digest,
         layers=record.layers,
         squares=squares,
-        causes=causes_of(record),
+        causes=record.causes,
         entry=entry,
         unreadable=list(record.unreadable.values()),
-        knows_costs=bool(results),
     )
 
 

@@ -6,8 +6,11 @@ It reads the records of cards and the values of errors, which are the same whate
 import hashlib
 import re
 
-from ares_kernel.grading.records import Cause, Incident, Record
+from pydantic import BaseModel
+
 from ares_kernel.violations.no_grant import NoGrant, by_name_alone
+from ares_kernel.violations.record import Violation
+from ares_kernel.violations.render import headline
 
 _MAX_LENGTH = 200
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?(?!\w)|\b0x[0-9a-f]+\b")
@@ -29,6 +32,47 @@ _RELEASED_WORDINGS = {
     ),
     "an exception whose class is not an exception class": "an exception whose class is none",
 }
+
+
+class Incident(BaseModel):
+    """One violation or stop, as the report shows it."""
+
+    notebook: str
+    cell: str  # its nbgrader id, or its position
+    kind: str
+    domain: str
+    cause: str
+    place: str
+    remedy: str
+    count: int
+
+    @classmethod
+    def of(cls, violation: Violation, notebook: str, cell: str) -> "Incident":
+        place = violation.place
+        once = Violation(violation.kind, "", "", "", violation.summary)
+        texts = {
+            "cause": headline(once),
+            "place": f"{place}: {place.source}" if place else "",
+            "remedy": violation.remedy,
+        }
+        short = {key: text[:500].encode(errors="replace").decode() for key, text in texts.items()}
+        return cls(
+            notebook=notebook,
+            cell=cell,
+            kind=violation.kind,
+            domain=violation.domain[:50],
+            count=violation.count,
+            **short,
+        )
+
+
+class Cause(BaseModel):
+    """A block, a stop or an ordinary error. Equivalent ones have the same id."""
+
+    id: str
+    cause: str
+    kind: str
+    remedy: str = ""
 
 
 def _cause(words: str, kind: str, remedy: str = "") -> Cause:
@@ -57,7 +101,7 @@ def of_incident(incident: Incident) -> Cause:
 
 
 def _reason_for_no_grant(incident: Incident) -> NoGrant | None:
-    if grant := _FILE_GRANT.search(incident.remedy):  # version 0.1.0 advised any path
+    if grant := _FILE_GRANT.search(incident.remedy):
         return by_name_alone(grant["path"])
     return next((reason for reason in NoGrant if reason.english_remedy == incident.remedy), None)
 
@@ -97,21 +141,3 @@ def wrote_to_stderr() -> Cause:
 def refused_result(notebook: str, test: str) -> Cause:
     remedy = "end the test with a number between 0 and its points, or with no value"
     return _cause(f"nbgrader refuses the result of {test} ({notebook})", "ValueError", remedy)
-
-
-def causes_of(record: Record) -> list[Cause]:
-    """Lists each cause once. A record of version 0.1.0 has no causes, so its violations are used."""
-    causes = record.causes or [of_incident(incident) for incident in record.violations]
-    return list({cause.id: cause for cause in causes}.values())
-
-
-def keep_other_notebooks(record: Record, earlier: Record, graded: list[str]) -> None:
-    """Copies the results of the notebooks that were not in `graded` from the earlier record."""
-    tests = [test for test in earlier.tests if test.notebook not in graded]
-    incidents = [incident for incident in earlier.violations if incident.notebook not in graded]
-    ids = {each for test in tests for each in test.causes}
-    record.add_causes([*causes_of(record), *map(of_incident, incidents)])
-    record.add_causes(cause for cause in earlier.causes if cause.id in ids)
-    record.add(incidents)
-    record.tests = sorted([*record.tests, *tests], key=lambda test: test.notebook)
-    record.review |= any(test.review for test in tests)

@@ -9,9 +9,9 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import is_answer, names_used_by_case
 from ares_kernel.grading.diagnosis import causes
+from ares_kernel.grading.diagnosis.causes import Cause, Incident
 from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.diagnosis.dependencies import ANY_NAME, Dependencies, TopLevelStatement, steps_of
-from ares_kernel.grading.records import Cause, Incident
 from ares_kernel.grading.run.jobs import ExecutedNotebook
 from ares_kernel.kernel.output.cards import MAX_CARDS
 from ares_kernel.supervisor.notebook_run import CellRun

@@ -7,6 +7,7 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.cell_index import AnswerNotFound
 from ares_kernel.assignment.cells import names_used_by_case, spec_of
 from ares_kernel.grading.diagnosis import causes
+from ares_kernel.grading.diagnosis.causes import Cause
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.diagnosis.root_causes import (
     Failure,
@@ -16,7 +17,7 @@ from ares_kernel.grading.diagnosis.root_causes import (
     traceback_of,
     undefined_name,
 )
-from ares_kernel.grading.records import AnswerCell, Cause, Record, TestOutcome, TestResult
+from ares_kernel.grading.records import AnswerCell, Record, TestOutcome, TestResult
 from ares_kernel.grading.run.jobs import Dispute, ExecutedNotebook
 from ares_kernel.grading.run.points import has_finished, max_points, points_earned, refused_number, stderr_of
 from ares_kernel.supervisor.notebook_run import CellRun

@@ -3,7 +3,6 @@
 from courses import RIGHT, WRONG, Course
 from nbformat.v4 import new_code_cell
 
-from ares_kernel.grading.diagnosis.causes import causes_of
 from ares_kernel.grading.records import Records
 from ares_kernel.violations.no_grant import NoGrant
 
@@ -54,7 +53,7 @@ def test_each_failed_test_names_its_root_and_only_real_doubt_is_flagged(work):
     grades = course.grades()
     for student, (_, expected, flagged) in CLASS.items():
         record = records[student]
-        words = {cause.id: cause.cause for cause in causes_of(record)}
+        words = {cause.id: cause.cause for cause in record.causes}
         found = [words[each] for each in record.tests[0].causes]
         assert len(found) == len(expected) and all(map(str.startswith, found, expected)), (student, found)
         assert (record.review, record.tests[0].review, grades[student][0][1]) == (flagged,) * 3, student

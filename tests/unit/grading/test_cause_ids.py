@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from ares_kernel.grading.diagnosis.causes import causes_of, keep_other_notebooks, of_error, of_incident, wrong_answer
-from ares_kernel.grading.records import Incident, Record, TestResult
+from ares_kernel.grading.diagnosis.causes import Incident, of_error, of_incident, wrong_answer
+from ares_kernel.grading.records import Record, TestResult, keep_other_notebooks
 from ares_kernel.violations.no_grant import NoGrant
 
 
@@ -33,7 +33,9 @@ def test_blocks_fold_where_the_remedy_is_the_same():
     created = [blocked(f"creating {name}", "{path: ., access: [create]}") for name in ("a.png", "b.csv")]
     imported = [blocked(f"importing {name}", "scipy", "imports") for name in ("scipy", "scipy.stats")]
     read = [blocked(f"reading {name}", f"{{path: {name}, access: [read]}}") for name in ("a", "b")]
-    assert [cause.cause for cause in causes_of(Record(student="s", violations=[*created, *imported, *read]))] == [
+    assert [
+        cause.cause for cause in {each.id: each for each in map(of_incident, [*created, *imported, *read])}.values()
+    ] == [
         "Blocked: creating files in the notebook's folder",
         "Blocked: importing scipy",
         "Blocked: reading a",
@@ -43,7 +45,7 @@ def test_blocks_fold_where_the_remedy_is_the_same():
 
 def test_a_released_records_bad_advice_is_not_repeated():
     incidents = [blocked(f"reading {path}", f"{{path: {path}, access: [read]}}") for path in ("/Users/a/x", "'C:\\y'")]
-    (cause,) = causes_of(Record(student="s", violations=incidents))
+    (cause,) = {each.id: each for each in map(of_incident, incidents)}.values()
     assert cause.remedy == NoGrant.OTHER_COMPUTER.remedy
 
 
@@ -55,5 +57,5 @@ def test_grading_one_notebook_again_keeps_what_is_known_of_the_others():
     record = Record(student="s", tests=[TestResult(notebook="p", cell="t", outcome="passed")])
     keep_other_notebooks(record, earlier, ["p"])
     assert [test.outcome for test in record.tests] == ["passed", "failed"]
-    assert causes_of(record) == [of_incident(incident), wrong["q"]]
+    assert record.causes == [of_incident(incident), wrong["q"]]
     assert record.review and record.status == "blocked"

@@ -3,7 +3,8 @@
 import pytest
 
 from ares_kernel.grading.assignment import stored_seed
-from ares_kernel.grading.records import MAX_INCIDENTS, Incident, Record, Records
+from ares_kernel.grading.diagnosis.causes import Incident
+from ares_kernel.grading.records import MAX_INCIDENTS, Record, Records
 from ares_kernel.util.errors import SetupError
 
 

@@ -4,7 +4,8 @@ import json
 import pytest
 from helpers import lay_out
 
-from ares_kernel.grading.records import AnswerCell, Cause, Incident, Record, Records, TestResult
+from ares_kernel.grading.diagnosis.causes import Cause, Incident
+from ares_kernel.grading.records import AnswerCell, Record, Records, TestResult
 from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import EARLIER_POINTS, class_rows, costs

@@ -9,7 +9,8 @@ from helpers import lay_out
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from ares_kernel.assignment.cells import USED_NAMES
-from ares_kernel.grading.records import Cause, Record, TestResult
+from ares_kernel.grading.diagnosis.causes import Cause
+from ares_kernel.grading.records import Record, TestResult
 from ares_kernel.report.grades import judged_points, write_grades
 from ares_kernel.report.marks import Column, Links, Mark, StudentMarks
 from ares_kernel.report.output_folder import OutputFolder
