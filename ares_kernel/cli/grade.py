@@ -42,10 +42,10 @@ def _pool(jobs: int | None, scheduler: str | None, room: bool, expects_work: boo
 
 
 @contextlib.contextmanager
-def _explaining_a_stop(order: GradingOptions) -> Iterator[None]:
+def _explaining_a_stop(options: GradingOptions) -> Iterator[None]:
     from ares_kernel.grading.run.scheduling import PoolLost
 
-    kept = "Nothing was changed." if order.is_dry else "What was graded is kept, and the next run grades the rest."
+    kept = "Nothing was changed." if options.is_dry else "What was graded is kept, and the next run grades the rest."
     try:
         yield
     except PoolLost as loss:
@@ -91,7 +91,7 @@ def _find(converter: "Autograde", assignments: list[str], students: list[str]) -
 def grade(
     assignments: list[str],
     students: list[str],
-    order: GradingOptions,
+    options: GradingOptions,
     jobs: int | None,
     force: bool,
     report: Path | None,
@@ -102,7 +102,7 @@ def grade(
     require_temp_folder()
     if students and len(assignments) == 1:
         jobs = min(jobs or default_workers(), len(students))
-    expects_work = force or bool(order.only or order.policy) or _is_first_grading(assignments)
+    expects_work = force or bool(options.only or options.policy) or _is_first_grading(assignments)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work)) as pool:
         converter = _converter(force, report, room)
         from ares_kernel.cli.grade_summary import summarise
@@ -116,10 +116,10 @@ def grade(
         found = _find(converter, assignments, students)
         converter.coursedir.student_id = students[0] if len(students) == 1 else "*"  # for the course's hooks
         names = list(dict.fromkeys(name for name, _ in found))
-        with _explaining_a_stop(order), progress() as bar, contextlib.chdir(converter.coursedir.root):
+        with _explaining_a_stop(options), progress() as bar, contextlib.chdir(converter.coursedir.root):
             task = bar.add_task(f"Grading {', '.join(names)}", total=len(found))
-            graded = grade_class(converter, pool, found, order, lambda done: bar.advance(task, done))
-    return summarise(graded, order.is_dry)
+            graded = grade_class(converter, pool, found, options, lambda done: bar.advance(task, done))
+    return summarise(graded, options.is_dry)
 
 
 def read_tests(inputs: "Inputs") -> "Suite":
@@ -138,7 +138,7 @@ def grade_download(
     paths: dict[str, Path | None],
     column: str | None,
     students: list[str],
-    order: GradingOptions,
+    options: GradingOptions,
     jobs: int | None,
     scheduler: str | None,
     room: bool,
@@ -146,8 +146,8 @@ def grade_download(
     """`paths` has the options that name the inputs and the output folder, without their dashes."""
     require_temp_folder()
     given = {name: path for name, path in paths.items() if path}
-    options = {**given, "column": column, "policy": order.policy and shown(order.policy), "scheduler": scheduler}
-    words = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
+    flags = {**given, "column": column, "policy": options.policy and shown(options.policy), "scheduler": scheduler}
+    words = [word for name, value in flags.items() if value for word in (f"--{name}", str(value))]
     command = shlex.join(["ares", "grade", *words, *([] if room else ["--no-room"])])
     absolute = {name: Path(os.path.abspath(path)) for name, path in ({"output": Path("ares-output")} | given).items()}
     if students or absolute["submissions"].suffix == ".ipynb":
@@ -161,16 +161,16 @@ def grade_download(
         if not room:
             warn(NO_ROOM)
         inputs = Inputs(column=column, **absolute)
-        run = DownloadRun(read_tests(inputs), inputs, order, room, command)
-        with _explaining_a_stop(order), progress() as bar:
+        run = DownloadRun(read_tests(inputs), inputs, options, room, command)
+        with _explaining_a_stop(options), progress() as bar:
 
             def on_start(total: int) -> Callable[[int], None]:
                 task = bar.add_task(f"Grading {run.suite.name}", total=total)
                 return lambda done: bar.advance(task, done)
 
             graded = run.grade(pool, students, on_start)
-    status = summarise([graded], order.is_dry)
-    if not order.is_dry:
+    status = summarise([graded], options.is_dry)
+    if not options.is_dry:
         written = ["grades.csv", *(["upload.csv"] if "roster" in given else [])]
         say(f"Grades: {' and '.join(shown(absolute['output'] / name) for name in written)}")
     return status

@@ -39,7 +39,7 @@ def _show_version(is_asked_for: bool) -> None:
 
 
 @app.callback()
-def options(
+def global_options(
     debug: Annotated[bool, Option("--debug", help="Print the debug log to stderr.")] = False,
     version: Annotated[
         bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version, and exit.")
@@ -241,7 +241,7 @@ def grade(
     from ares_kernel.cli.grade import grade, grade_download
     from ares_kernel.grading.options import GradingOptions
 
-    order = GradingOptions(
+    options = GradingOptions(
         only=only or [],
         force=force,
         is_dry=dry_run,
@@ -257,10 +257,10 @@ def grade(
         if assignments or report:
             raise SetupError("--tests takes neither an ASSIGNMENT nor --report; the report is written to --output")
         paths = {"tests": tests, "submissions": submissions, "solution": solution, "roster": roster, "output": output}
-        raise typer.Exit(grade_download(paths, column, student or [], order, jobs, scheduler, not no_room))
+        raise typer.Exit(grade_download(paths, column, student or [], options, jobs, scheduler, not no_room))
     if policy and not dry_run:
         raise SetupError("--policy requires --dry-run; to grade under that policy, put it in source/ as ares.yaml")
-    raise typer.Exit(grade(assignments or [], student or [], order, jobs, force, report, scheduler, not no_room))
+    raise typer.Exit(grade(assignments or [], student or [], options, jobs, force, report, scheduler, not no_room))
 
 
 @app.command()

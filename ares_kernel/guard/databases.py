@@ -7,7 +7,7 @@ from collections.abc import Callable
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from ares_kernel.guard.arguments import PathArgument, as_text, target
-from ares_kernel.guard.files import Files
+from ares_kernel.guard.file_access import Files
 from ares_kernel.trust.attribution import module_of
 
 _READING = {sqlite3.SQLITE_READ, sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}

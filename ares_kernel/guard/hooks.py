@@ -13,7 +13,7 @@ from ares_kernel.guard.commands.emulation import Emulator
 from ares_kernel.guard.commands.guard import Commands
 from ares_kernel.guard.databases import Databases
 from ares_kernel.guard.denied import Denied
-from ares_kernel.guard.files import Files
+from ares_kernel.guard.file_access import Files
 from ares_kernel.guard.imports import Imports
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.guard.judge import Judge

@@ -1,1 +1,1 @@
-"""Every private name of IPython, ipykernel and nbgrader that Ares touches, in a module for each host."""
+"""Every private name of another package that Ares touches, in a module for each host."""

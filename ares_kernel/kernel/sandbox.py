@@ -142,13 +142,13 @@ class Sandbox:
         self.guard = Guard(self.judge)
         static = StaticCheck(config, self.modules, self.guard.files.is_essential)
         is_checked = options.guard and not options.learning
-        self.objections = CellChecker(static if is_checked else None, shell.user_global_ns, self.places, self.cards)
+        self.checker = CellChecker(static if is_checked else None, shell.user_global_ns, self.places, self.cards)
         self.by_statement = StatementRunner(
             shell.user_global_ns,
             self.watcher,
             self.cards,
             self.places,
-            self.objections.to_statements,
+            self.checker.check_statements,
             config.rules[None].student.may_import,
             options.report_statement,
             config.policy.limits.memory,

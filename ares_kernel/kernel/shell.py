@@ -76,7 +76,7 @@ def take_over(sandbox: Sandbox) -> None:
                 return await sandbox.runner.run(tree, cell_name, trusted, rest["result"], interactivity != "none")
             if sandbox.is_lenient and (is_request or sandbox.by_statement.is_in_cell):
                 return await self._ares_run_by_statement(nodelist, cell_name, interactivity, **rest)
-            if violation := sandbox.objections.to_cell(nodelist, cell_name, blame.origin.policy):
+            if violation := sandbox.checker.check_cell(nodelist, cell_name, blame.origin.policy):
                 violation.explanation += "\n" + _("This was found before the cell ran, so none of it has run.")
                 error = error_for(violation)
                 rest["result"].error_before_exec = error

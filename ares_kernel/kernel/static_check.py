@@ -26,14 +26,14 @@ class CellChecker:
         self._places = places
         self._cards = cards
 
-    def to_cell(self, body: list[ast.stmt], filename: str, policy: str | None) -> Violation | None:
+    def check_cell(self, body: list[ast.stmt], filename: str, policy: str | None) -> Violation | None:
         """Returns the violation that prevents a student's cell from starting, if there is one."""
         if self._static and (summary := self._summary(self._static, body)):
             findings = self._static.findings(summary, self._places.origin(filename), self._typed(filename), policy)
             return next(findings, None)
         return None
 
-    def to_statements(self, body: list[ast.stmt], filename: str) -> Violation | None:
+    def check_statements(self, body: list[ast.stmt], filename: str) -> Violation | None:
         if self._static and (summary := self._summary(self._static, body)):
             findings = self._static.top_level_findings(summary, self._places.origin(filename), self._typed(filename))
             return next(findings, None)

@@ -16,7 +16,7 @@ from ares_kernel.util.errors import SetupError
 
 
 class SandboxedGrading(CourseConverter):
-    """A mixin that comes before Autograde in the method resolution order."""
+    """A mixin that comes before Autograde in the method resolution options."""
 
     def convert_notebooks(self) -> None:
         try:

@@ -58,14 +58,14 @@ def remove_private(folder: Path, policy: Policy) -> None:
             path.unlink(missing_ok=True)
 
 
-def read_source(converter: Autograde, book: Gradebook, assignment: str, order: GradingOptions) -> Assignment:
+def read_source(converter: Autograde, book: Gradebook, assignment: str, options: GradingOptions) -> Assignment:
     course = converter.coursedir
     source = Path(course.format_path(course.source_directory, ".", assignment)).resolve()
     try:
         stored = book.find_assignment(assignment).notebooks
     except MissingEntry:
         raise SetupError(f"the gradebook has no assignment {assignment!r}; {_REGENERATE}") from None
-    config = source_config(source, converter, order.policy)
+    config = source_config(source, converter, options.policy)
     generator = GenerateAssignment(coursedir=course, parent=converter.parent, config=converter.config)
     templates = {}
     sealed = {}
@@ -92,7 +92,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, order: G
         templates=templates,
         files={name: path for name, path in files.items() if name not in left_out and name not in shared},
         imports=sorted(imports),
-        seed=stored_seed(Records(course.root, assignment).folder, keep=not order.is_dry) if seed is None else seed,
+        seed=stored_seed(Records(course.root, assignment).folder, keep=not options.is_dry) if seed is None else seed,
         shared=shared,
         place=host.output_folder(converter, assignment, "student"),
         solution_digest=digest(repr(solutions)),

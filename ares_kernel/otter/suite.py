@@ -129,7 +129,7 @@ class OtterSuite(TestFileSuite):
     def adjust(self, row: Row) -> Row:
         if self.config.points_possible is None and self.config.score_threshold is None:
             return row
-        score = self._as_otter_reports([self._result(square) for square in row.squares])["score"]
+        score = self._as_otter_reports([self._result(test) for test in row.tests])["score"]
         points = None if row.points is None else score
         return replace(row, points=points, max_points=self.config.points_possible or row.max_points)
 
@@ -139,7 +139,7 @@ class OtterSuite(TestFileSuite):
         if points is None:
             return None
         results = []
-        for result in map(self._result, row.squares):
+        for result in map(self._result, row.tests):
             shown = _summary(result.name, outcome.for_student or outcome)
             full = _summary(result.name, outcome) if self.config.show_hidden else shown
             if not result.all_public and not self.config.show_hidden:
@@ -148,9 +148,9 @@ class OtterSuite(TestFileSuite):
         formats = {"output_format": "text", "test_output_format": "text", "test_name_format": "text"}
         return {"stdout_visibility": "hidden", **formats, **self._as_otter_reports(results), "score": points}
 
-    def _result(self, square: TestMark) -> _Result:
-        column = square.column
-        return _Result(column.cell, square.mark.points or 0, column.max_points, column not in self.hidden)
+    def _result(self, test: TestMark) -> _Result:
+        column = test.column
+        return _Result(column.cell, test.mark.points or 0, column.max_points, column not in self.hidden)
 
     def _as_otter_reports(self, results: list[_Result]) -> dict[str, Any]:
         return dict(GradingResults(results).to_gradescope_dict(self.config))

@@ -15,17 +15,17 @@ def has_usable_run(row: Row) -> bool:
     return bool(row.layers) or row.status not in ("unreadable", "grader fault")
 
 
-def points_of_test(row: Row, square: TestMark) -> float | None:
+def points_of_test(row: Row, test: TestMark) -> float | None:
     """Returns one test's points, or None if neither Ares nor a person has judged it."""
-    is_judged = has_usable_run(row) and square.result.outcome != "not judged"
-    return square.mark.points if is_judged or square.mark.manual is not None else None
+    is_judged = has_usable_run(row) and test.result.outcome != "not judged"
+    return test.mark.points if is_judged or test.mark.manual is not None else None
 
 
 def judged_points(row: Row) -> float | None:
     """Returns the points after the late penalty, or None while the work needs a person to judge it."""
-    if any(points_of_test(row, square) is None for square in row.squares if not square.column.by_hand):
+    if any(points_of_test(row, test) is None for test in row.tests if not test.column.by_hand):
         return None
-    is_settled = not row.review and any(square.mark.manual is not None for square in row.squares)
+    is_settled = not row.review and any(test.mark.manual is not None for test in row.tests)
     if row.final_points is None or (row.status in ("unreadable", "grader fault") and not is_settled):
         return None
     return round(row.final_points, 6)
@@ -43,7 +43,7 @@ def write_grades(output: OutputFolder, rows: Sequence[Row], columns: Sequence[Co
     ]
     for row in rows:
         summary = [row.student, row.entry.lms_id, judged_points(row), round(row.max_points, 6), row.status, row.review]
-        lines.append([*summary, *(points_of_test(row, square) for square in row.squares)])
+        lines.append([*summary, *(points_of_test(row, test) for test in row.tests)])
     table = io.StringIO()
     csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(map(spreadsheet_cell, line) for line in lines)
     # The byte order mark tells Excel that this is UTF-8.

@@ -40,15 +40,15 @@ def _line(text: str) -> str:
     return text if text.isprintable() else visible(text, len(text))
 
 
-def _square(square: TestMark, texts: _Texts) -> dict[str, object]:
-    result = square.result
+def _test(test: TestMark, texts: _Texts) -> dict[str, object]:
+    result = test.result
     known = {
         "outcome": result.outcome,
-        "points": square.mark.points,
-        "auto": square.mark.auto if square.mark.manual is not None else None,
-        "manual": square.mark.manual,
-        "extra": square.mark.extra or None,
-        "below": square.mark.is_below_automatic or None,
+        "points": test.mark.points,
+        "auto": test.mark.auto if test.mark.manual is not None else None,
+        "manual": test.mark.manual,
+        "extra": test.mark.extra or None,
+        "below": test.mark.is_below_automatic or None,
         "review": result.review or None,
         "error": _line(result.error) or None,
         "traceback": texts.number_of(result.traceback) or None,
@@ -76,7 +76,7 @@ def _student(row: Row, folder: Path, texts: _Texts) -> dict[str, object]:
         "review": row.review,
         "notes": [_line(note) for note in row.notes],
         "digest": row.policy_digest if row.layers else None,
-        "squares": [_square(square, texts) for square in row.squares],
+        "squares": [_test(test, texts) for test in row.tests],
         "links": [[notebook, _links(links, folder)] for notebook, links in row.entry.links.items()],
         "incidents": [
             {"cause": _line(each.cause), "place": _line(each.place)}

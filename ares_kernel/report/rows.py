@@ -36,7 +36,7 @@ class Row:
     violations: list[Incident]
     policy_digest: str | None
     layers: dict[str, str]
-    squares: list[TestMark]
+    tests: list[TestMark]
     causes: list[Cause]
     entry: StudentMarks
     unreadable: list[str]  # the reasons, which students may see
@@ -64,7 +64,7 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
     has_run = not (record.in_progress or record.outdated) and bool(record.layers or record.status == "graded")
     results = {(test.notebook, test.cell): test for test in record.tests if has_run}
     results_are_current = any(record.unreadable)  # for the notebooks that it does not name
-    squares = []
+    tests = []
     for column in columns:
         mark = entry.marks.get(column, Mark())
         if record.outdated:
@@ -72,37 +72,37 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
         result = results.get((column.notebook, column.cell)) or _result_from_gradebook(record, column, mark)
         is_unread = record.status == "unreadable" and (column.notebook in record.unreadable or not results_are_current)
         result = result.model_copy(update={"review": (result.review or is_unread) and mark.manual is None})
-        squares.append(TestMark(column, mark, result))
-    scored = [square.mark.points for square in squares if square.mark.points is not None]
+        tests.append(TestMark(column, mark, result))
+    scored = [test.mark.points for test in tests if test.mark.points is not None]
     notes = [*record.remarks, *record.notes, *record.doubts]
     if record.outdated:
         notes.append(f"the grade is out of date ({' and '.join(record.outdated)} changed); grade this submission again")
-    if not has_run and any(square.mark.auto is not None for square in squares):
+    if not has_run and any(test.mark.auto is not None for test in tests):
         notes.append(EARLIER_POINTS)
-    notes += [below_automatic(square.column, square.mark) for square in squares if square.mark.is_below_automatic]
+    notes += [below_automatic(test.column, test.mark) for test in tests if test.mark.is_below_automatic]
     return Row(
         student=as_text(record.student),
         points=float(sum(scored)) if scored or has_run else None,
         max_points=sum(column.max_points for column in columns),
         status=record.status,
-        review=(record.review or bool(record.outdated)) and not _is_settled(squares, has_run),
+        review=(record.review or bool(record.outdated)) and not _is_settled(tests, has_run),
         notes=notes,
         violations=record.violations,
         policy_digest=record.policy_digest,
         layers=record.layers,
-        squares=squares,
+        tests=tests,
         causes=record.causes,
         entry=entry,
         unreadable=list(record.unreadable.values()),
     )
 
 
-def _is_settled(squares: list[TestMark], has_run: bool) -> bool:
+def _is_settled(tests: list[TestMark], has_run: bool) -> bool:
     """Returns whether everything that needed review has a manual grade. Without a run, every cell needs one."""
-    graded = [square.mark.manual is not None for square in squares]
+    graded = [test.mark.manual is not None for test in tests]
     if not any(graded):
         return False
-    return not any(square.result.review for square in squares) if has_run else all(graded)
+    return not any(test.result.review for test in tests) if has_run else all(graded)
 
 
 def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestResult:
@@ -151,10 +151,10 @@ def costs(rows: Iterable[Row]) -> list[Cost]:
     found: dict[str, Cost] = {}
     for row in rows:
         lost = dict.fromkeys((cause.id for cause in row.causes), 0.0)
-        for square in row.squares:
-            blamed = [each for each in square.result.causes if each in lost]
+        for test in row.tests:
+            blamed = [each for each in test.result.causes if each in lost]
             for each in blamed:
-                lost[each] += square.points_lost / len(blamed)
+                lost[each] += test.points_lost / len(blamed)
         for cause in row.causes:
             found.setdefault(cause.id, Cost(cause)).lost[row.student] = lost[cause.id]
     return sorted(found.values(), key=lambda cost: (-len(cost.lost), cost.cause.cause))

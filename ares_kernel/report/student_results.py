@@ -107,26 +107,26 @@ def student_results(
     }
     names = {name: CellNames(notebook) for name, notebook in notebooks.items()}
     tests = []
-    for name, square in zip(column_names([square.column for square in row.squares]), row.squares, strict=True):
-        column = square.column
-        points = points_of_test(row, square)
-        verdict = _verdict(square, points)
+    for name, test in zip(column_names([test.column for test in row.tests]), row.tests, strict=True):
+        column = test.column
+        points = points_of_test(row, test)
+        verdict = _verdict(test, points)
         is_explained = verdict in ("failed", "partial") and column not in hidden
         outputs = cells.get((column.notebook, column.cell), {}).get("outputs", []) if is_explained else []
         texts = [output_text(output, names[column.notebook]) for output in outputs]
         failure = shortened("\n".join(filter(None, texts)), _MAX_FAILURE_LENGTH)
-        word = result_word(square, points)
+        word = result_word(test, points)
         tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, failure))
     student = plain_text(row.entry.name or row.student)
     notices = _notices(row, tests)
     return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, notices, tests)
 
 
-def result_word(square: TestMark, points: float | None, is_skipped: bool = False) -> str:
+def result_word(test: TestMark, points: float | None, is_skipped: bool = False) -> str:
     """Returns the fixed word for a result. `is_skipped` says that the test ended before its hidden part."""
-    verdict = _verdict(square, points)
-    result = square.result
-    if points is not None and (square.mark.manual is not None or square.mark.extra):
+    verdict = _verdict(test, points)
+    result = test.result
+    if points is not None and (test.mark.manual is not None or test.mark.extra):
         return _("graded by hand")
     if verdict != "failed":
         return _(_WORDS[verdict])
@@ -136,12 +136,12 @@ def result_word(square: TestMark, points: float | None, is_skipped: bool = False
     return _(_STOPS.get("timed out" if is_too_slow else result.outcome, _WORDS[verdict]))
 
 
-def _verdict(square: TestMark, points: float | None) -> Verdict:
+def _verdict(test: TestMark, points: float | None) -> Verdict:
     if points is None:
-        return "by hand" if square.column.by_hand else "not judged"
-    if square.mark.manual is None and not square.column.max_points:  # the points cannot tell
-        return "passed" if square.result.outcome == "passed" else "failed"
-    if points >= square.column.max_points:
+        return "by hand" if test.column.by_hand else "not judged"
+    if test.mark.manual is None and not test.column.max_points:  # the points cannot tell
+        return "passed" if test.result.outcome == "passed" else "failed"
+    if points >= test.column.max_points:
         return "passed"
     return "partial" if points else "failed"
 

@@ -67,16 +67,16 @@ def _layers(rows: list[Row]) -> dict[str, str]:
     return {name: " | ".join(dict.fromkeys(each)) for name, each in states.items()}
 
 
-def _test_json(square: TestMark) -> dict[str, object]:
+def _test_json(test: TestMark) -> dict[str, object]:
     return {
-        "notebook": square.column.notebook,
-        "cell": square.column.cell,
-        "points": square.mark.points,
-        "max_points": square.column.max_points,
-        "outcome": square.result.outcome,
-        "error": square.result.error,
-        "verdict_points": square.result.verdict_points,
-        "confirmed_points": square.result.confirmed_points,
+        "notebook": test.column.notebook,
+        "cell": test.column.cell,
+        "points": test.mark.points,
+        "max_points": test.column.max_points,
+        "outcome": test.result.outcome,
+        "error": test.result.error,
+        "verdict_points": test.result.verdict_points,
+        "confirmed_points": test.result.confirmed_points,
     }
 
 
@@ -93,7 +93,7 @@ def _student_json(row: Row) -> dict[str, object]:
         "violations": [each.model_dump() for each in row.violations],
         "policy_digest": row.policy_digest,
         "layers": row.layers,
-        "tests": [_test_json(square) for square in row.squares],
+        "tests": [_test_json(test) for test in row.tests],
     }
 
 

@@ -21,6 +21,7 @@ from otter.test_files import GradingResults
 
 from ares_kernel.assignment.cells import tags_of
 from ares_kernel.assignment.sealing import as_python
+from ares_kernel.hosts.libraries import leave_grading_mode
 from ares_kernel.rules import host
 from ares_kernel.runners.otter_test import RemoteNames
 from ares_kernel.trust.attribution import Kind, mark
@@ -78,8 +79,7 @@ def _grading_mode(tests_dir: str) -> Iterator[None]:
     try:
         yield
     finally:
-        client.Notebook._grading_mode = False
-        client.Notebook._tests_dir_override = None
+        leave_grading_mode(client.Notebook)
         Checker.disable_tracking()
 
 

@@ -49,7 +49,7 @@ class History:
             resumption = replace(request.resumption, end_at=result.progress.stopped_in[0])
             self.entries.append(HistoryEntry(replace(request, resumption=resumption), None))
 
-    def remember_for_person(
+    def remember_for_restore(
         self, request: Request, result: RequestResult, step: TimelineStep, generators: str | None, is_lost: bool
     ) -> None:
         """Records a cell for `%ares restore`. `is_lost` says that the kernel lacked the earlier cells' variables."""

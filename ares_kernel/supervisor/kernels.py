@@ -163,7 +163,7 @@ class Kernels:
     def _end_for(self, fatal: KernelLost, relay: Relay) -> Violation:
         children = self._children
         frames = [frame for child in children for frame in child.stack(ask=fatal.violation is not None)]
-        relay.wires.drain()
+        relay.poller.drain()
         status = self.close()[children.index(fatal.child or children[0])]
         ended = stops.killed_from_outside if status in _FROM_OUTSIDE else stops.ended
         has_broker_failed = any(child.process.has_broker_failed() for child in children)

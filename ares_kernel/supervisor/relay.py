@@ -45,7 +45,7 @@ class Relay:
         self, config: SandboxConfig, children: list[KernelProcess], front: Frontend, outputs: Outputs, history: History
     ) -> None:
         self.children = children
-        self.wires = KernelPoller(
+        self.poller = KernelPoller(
             children, front.listeners(), self._on_message, lambda name, text: outputs.write(name, "", text)
         )
         self._config = config
@@ -63,7 +63,7 @@ class Relay:
         while starting := [child for child in self.children if child.info is None]:
             if time.monotonic() > deadline:
                 raise KernelLost(None, starting[0])
-            self.wires.pump(_TICK)
+            self.poller.pump(_TICK)
         self._next_poll = time.monotonic() + _TICK
 
     @property
@@ -100,7 +100,7 @@ class Relay:
         """Waits between requests, for a moment or until something happens. True when the socket `until` can be read."""
         ready = self._sleep(until)
         if ready is None:
-            ready = self.wires.pump(_IDLE_TICK, until)
+            ready = self.poller.pump(_IDLE_TICK, until)
         is_ready = until in ready
         now = time.monotonic()
         self._outputs.tick(now)
@@ -119,7 +119,7 @@ class Relay:
         self._has_just_measured = False
         ready = None
         while may_sleep and not ready and all(child.meter.is_at_rest() for child in self.children):
-            ready = self.wires.pump(_REST_TICK, also)
+            ready = self.poller.pump(_REST_TICK, also)
         return ready
 
     def _begin(self, request: Request, leader: KernelProcess) -> Exchange:
@@ -139,7 +139,7 @@ class Relay:
     def _wait(self) -> RequestResult:
         while self._exchange.busy:
             if self._sleep() is None:
-                self.wires.pump(_TICK)
+                self.poller.pump(_TICK)
             else:
                 self._exchange.deadlines.advance(time.monotonic(), waits_for_person=True)
             now = time.monotonic()
@@ -231,7 +231,7 @@ class Relay:
         exchange = self._exchange
         result = exchange.result
         exchange.question = None
-        self.wires.drain()
+        self.poller.drain()
         if key := self._breach_at_end():
             result.stop = result.stop or self._over(key)
         if result.stop and result.stop.action == "disk":

@@ -9,7 +9,7 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.sealing import is_marked, parse_cell
 from ares_kernel.assignment.trusted_modules import is_pytest_file
 from ares_kernel.cli.check.findings import Finding, Level
-from ares_kernel.guard.files import is_essential_file
+from ares_kernel.guard.file_access import is_essential_file
 from ares_kernel.policy import essentials
 from ares_kernel.static.check import StaticCheck, builtin
 from ares_kernel.static.uses import CodeSummary, Scope, TooLarge

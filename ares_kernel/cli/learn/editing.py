@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from ares_kernel.policy import yaml_tree
 from ares_kernel.policy.discovery import MAX_POLICY_BYTES

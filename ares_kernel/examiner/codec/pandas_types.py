@@ -8,6 +8,7 @@ import pandas as pd
 from ares_kernel.examiner.codec.numpy_types import decode_array, encode_array
 from ares_kernel.examiner.codec.standard_types import Immutable, Kind, Mutable, Parts, zone_of
 from ares_kernel.examiner.codec.untrusted import CannotCross, as_tuple, exactly, is_a
+from ares_kernel.hosts.libraries import update_in_place
 from ares_kernel.language import _
 
 
@@ -88,7 +89,7 @@ def _decode_frame(index: object, names: object, *columns: object) -> pd.DataFram
 
 
 def _decode_into_series(series: pd.Series, parts: Sequence[object]) -> None:
-    series._update_inplace(_decode_series(*parts))  # what pandas's own inplace=True calls
+    update_in_place(series, _decode_series(*parts))
     series.name = parts[1]
 
 
@@ -126,7 +127,7 @@ _MUTABLE: dict[type, Mutable] = {
     pd.DataFrame: Mutable(
         "pandas.DataFrame",
         encode=_encode_frame,
-        decode_into=lambda frame, parts: frame._update_inplace(_decode_frame(*parts)),
+        decode_into=lambda frame, parts: update_in_place(frame, _decode_frame(*parts)),
         decode_whole=_decode_frame,
         size=_size,
     ),

@@ -20,7 +20,7 @@ from ares_kernel.examiner.proxies.objects import Objects
 from ares_kernel.examiner.proxies.operations import Awaited
 from ares_kernel.examiner.rpc.calls import CallQueue, Calls, Cancelled, Inbox, Waiting
 from ares_kernel.examiner.rpc.environment import Environment
-from ares_kernel.examiner.rpc.messages import Call, Cancel, Error, Message, Reader, Stopped, Value, payloads
+from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Error, Message, Reader, Stopped, Value, payloads
 from ares_kernel.language import _, english, translated
 from ares_kernel.trust.attribution import Origin, adopt_thread
 from ares_kernel.violations.errors import Reported

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
-from ares_kernel.examiner.rpc.messages import Call, Error, Stopped, Value
+from ares_kernel.examiner.rpc.wire_format import Call, Error, Stopped, Value
 from ares_kernel.trust.attribution import kind_of, stack
 from ares_kernel.watch.raising import Relentless, withdraw
 

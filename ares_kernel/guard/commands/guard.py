@@ -9,7 +9,7 @@ from ares_kernel.guard.arguments import PathArgument, as_text
 from ares_kernel.guard.commands.expansion import Unpredictable, expand
 from ares_kernel.guard.commands.shell_line import SHELLS, pipeline
 from ares_kernel.guard.commands.viewers import check_reads
-from ares_kernel.guard.files import Files
+from ares_kernel.guard.file_access import Files
 from ares_kernel.guard.judge import Judge
 from ares_kernel.guard.threads import Threads
 from ares_kernel.language import _

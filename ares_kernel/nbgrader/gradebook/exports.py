@@ -52,7 +52,7 @@ def _export_student(context: CourseContext, output: OutputFolder, row: Row, hidd
     if hidden:
         view = StudentView(context.root, context.name, row.student)
         notebooks = {name: feedback_notebook(bare, view.read(name)) for name, bare in notebooks.items()}
-    columns = [square.column for square in row.squares if (square.column.notebook, square.column.cell) in hidden]
+    columns = [test.column for test in row.tests if (test.column.notebook, test.column.cell) in hidden]
     write_student_files(output, row.student, context.name, row, notebooks, columns)
 
 

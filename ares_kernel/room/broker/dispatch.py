@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ares_kernel.room import capabilities
 from ares_kernel.room.broker.calls import Syscall, as_int
-from ares_kernel.room.broker.files import FileCalls
+from ares_kernel.room.broker.file_calls import FileCalls
 from ares_kernel.room.broker.forks import FORKS, Forks, restart_after_sigchld
 from ares_kernel.room.broker.shared_memory import SharedMemoryCalls
 from ares_kernel.room.broker.sockets import SocketCalls

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from ares_kernel.room import landlock
 from ares_kernel.room.broker.calls import Syscall, as_int
 from ares_kernel.room.broker.dns import DNS_PORT, Resolver
-from ares_kernel.room.broker.files import pinned
+from ares_kernel.room.broker.file_calls import pinned
 from ares_kernel.room.description import PathRule, RoomDescription
 from ares_kernel.room.file_rules import SCRATCH_ACCESS
 from ares_kernel.room.matching import covers

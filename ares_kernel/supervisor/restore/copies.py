@@ -16,9 +16,9 @@ _PIECE = 2**20
 class Copies:
     """A store of file copies, in a folder that no kernel can open."""
 
-    def __init__(self, reach: FileAccessor, folder: Path) -> None:
+    def __init__(self, access: FileAccessor, folder: Path) -> None:
         self.size = 0
-        self._reach = reach
+        self._access = access
         self._folder = folder
 
     def keep(self, path: str, version: Version) -> Version:
@@ -29,7 +29,7 @@ class Copies:
         digest = hashlib.sha256()
         partial = self._folder / "partial"
         try:
-            with self._reach.reading(path) as file, partial.open("wb") as copy:
+            with self._access.reading(path) as file, partial.open("wb") as copy:
                 for start in range(0, version.size, _PIECE):  # stop at the recorded size, even if the file is growing
                     piece = file.read(min(_PIECE, version.size - start))
                     digest.update(piece)
@@ -71,16 +71,16 @@ class Copies:
         return sorted(failed)
 
     def _clear(self, path: str, wanted: Version) -> None:
-        present = self._reach.look(path)
+        present = self._access.look(path)
         if not wanted.can_be_made or (present.kind == "unknown" and wanted != ABSENT):
             raise OSError("one of the two versions is not known")
         if present.kind not in (wanted.kind, "absent", "unknown"):
-            self._reach.remove(path, present)
+            self._access.remove(path, present)
 
     def _make(self, path: str, wanted: Version) -> None:
-        present = self._reach.look(path)
+        present = self._access.look(path)
         if wanted.kind == "folder" and present.kind != "folder":
-            self._reach.make_folder(path, wanted)
+            self._access.make_folder(path, wanted)
         elif wanted.kind == "file" and present != wanted:
             with self.place_of(wanted).open("rb") as content:
-                self._reach.write(path, content, wanted)
+                self._access.write(path, content, wanted)

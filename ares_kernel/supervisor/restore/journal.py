@@ -35,28 +35,28 @@ def _home_of(folder: str) -> Path:
 class Journal:
     """The journal of one restore. A process must hold its lock to use it."""
 
-    def __init__(self, reach: FileAccessor, place: Path) -> None:
+    def __init__(self, access: FileAccessor, place: Path) -> None:
         self.present: dict[str, Version] = {}
         self.to_put_back: set[str] = set()
-        self.copies = Copies(reach, place / "copies")
+        self.copies = Copies(access, place / "copies")
         self.kept: dict[str, Path] = {}  # backups of overwritten versions, by original path
-        self._reach = reach
+        self._access = access
         self._place = place
         self._lock = os.open(place, os.O_RDONLY)
         self._watcher: subprocess.Popen[bytes] | None = None
 
     @classmethod
-    def begin(cls, reach: FileAccessor, folder: str) -> "Journal":
+    def begin(cls, access: FileAccessor, folder: str) -> "Journal":
         home = _home_of(folder)
         home.mkdir(0o700, parents=True, exist_ok=True)
-        journal = cls(reach, Path(tempfile.mkdtemp(prefix="open-", dir=home)))
+        journal = cls(access, Path(tempfile.mkdtemp(prefix="open-", dir=home)))
         journal._take_lock(wait=True)
         return journal
 
     @classmethod
-    def left_over(cls, reach: FileAccessor, folder: str) -> Iterator["Journal"]:
+    def left_over(cls, access: FileAccessor, folder: str) -> Iterator["Journal"]:
         for index in _home_of(folder).glob("open-*/index.json"):
-            journal = cls(reach, index.parent)
+            journal = cls(access, index.parent)
             if journal._take_lock(wait=False) and index.exists():
                 yield journal
             else:
@@ -66,7 +66,7 @@ class Journal:
         command = [sys.executable, "-P", "-m", __name__, str(self._place)]
         self._watcher = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=os.sep, start_new_session=True)
         assert self._watcher.stdin
-        self._watcher.stdin.write(json.dumps(asdict(self._reach), default=list).encode())
+        self._watcher.stdin.write(json.dumps(asdict(self._access), default=list).encode())
         self._watcher.stdin.flush()
 
     def save(self) -> None:
@@ -84,7 +84,7 @@ class Journal:
         """Puts the files back, after backing up versions whose digest is not `known`. Returns the failed paths."""
         wanted = {path: self.present[path] for path in self.to_put_back}
         for path, present in wanted.items():
-            version = self._reach.look(path)
+            version = self._access.look(path)
             if version.kind == "file" and version.size and version != present and present.can_be_made:
                 try:
                     version = self.copies.keep(path, version)
@@ -104,9 +104,9 @@ class Journal:
         index = json.loads(file.read_text())
         latest = (file.stat().st_mtime + seconds) * 10**9
         self.present = {path: Version(**fields) for path, fields in index["present"].items()}
-        missing = {path for path in self.present if self._reach.look(path) == ABSENT}
+        missing = {path for path in self.present if self._access.look(path) == ABSENT}
         for path in missing.union(index["paths"]):
-            if self._reach.look(path).modified <= latest:
+            if self._access.look(path).modified <= latest:
                 self.to_put_back.add(path)
             elif self.present[path].digest:
                 self.keep_aside(path, self.present[path])

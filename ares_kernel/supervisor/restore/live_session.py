@@ -47,7 +47,7 @@ class LiveSession(Session):
         if (result.ending.is_cut_short or result.progress.was_interrupted) and not self._is_lost:
             with self.outputs.silence():
                 generators = restorer.generators_after(request)
-        self._history.remember_for_person(request, result, step, generators, self._is_lost)
+        self._history.remember_for_restore(request, result, step, generators, self._is_lost)
         return result
 
     def _restore(self, request: Request) -> RestoreReport:

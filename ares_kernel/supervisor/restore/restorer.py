@@ -62,9 +62,9 @@ class Restorer:
     def recover(self) -> list[str]:
         """Puts back the files of a restore that a machine crash interrupted. Returns messages for the user."""
         lines: list[str] = []
-        if self.timeline.reach.roots:
+        if self.timeline.access.roots:
             try:
-                for journal in Journal.left_over(self.timeline.reach, self._config.folder):
+                for journal in Journal.left_over(self.timeline.access, self._config.folder):
                     journal.recover(self._config.policy.limits.timeout + CEILING_SECONDS)
                     lines += messages.kept_aside(journal.kept, self._config.folder)
             except (OSError, ValueError):
@@ -80,7 +80,7 @@ class Restorer:
         self._replayed = Variables()
         report = RestoreReport()
         try:
-            rewind = Rewind(self.timeline, self._config.folder) if self.timeline.reach.roots else None
+            rewind = Rewind(self.timeline, self._config.folder) if self.timeline.access.roots else None
         except OSError as error:
             report.lines.append(messages.no_space(error))
             return report

@@ -20,12 +20,12 @@ class Rewind:
         self.not_rewound: set[str] = set()  # files whose earlier version could not be provided
         self.not_put_back: list[str] = []
         self._timeline = timeline
-        self._reach = timeline.reach
-        self._scan = self._reach.scan()
+        self._access = timeline.access
+        self._scan = self._access.scan()
         self._rewound: set[str] = set()
         self._named: set[str] = set()
         self._as_left: dict[str, Version] = {}
-        self.journal = Journal.begin(self._reach, folder)
+        self.journal = Journal.begin(self._access, folder)
         try:
             self._save_present()
         except BaseException:
@@ -34,7 +34,7 @@ class Rewind:
 
     def _save_present(self) -> None:
         journal = self.journal
-        written = {path: self._reach.look(path) for path in self._timeline.written}
+        written = {path: self._access.look(path) for path in self._timeline.written}
         for path, version in sorted(written.items(), key=lambda item: item[1].size):
             fits = journal.copies.size + version.size <= MAX_WRITTEN and version.mode & 0o400
             journal.present[path] = journal.copies.keep(path, version) if fits else version
@@ -54,7 +54,7 @@ class Rewind:
         wanted = {path: version for path, version in versions.items() if version.can_be_made}
         self._rewound |= wanted.keys() - set(self._timeline.copies.put(wanted))
         self.not_rewound |= (step.changed & self._timeline.written) - self._rewound
-        self._as_left = {path: self._reach.look(path) for path in self._as_left}
+        self._as_left = {path: self._access.look(path) for path in self._as_left}
         return bool(wanted)
 
     def after_cell(self, step: TimelineStep, progress: Progress) -> None:
@@ -65,7 +65,7 @@ class Rewind:
             if journal.present[path].kind != "unknown":
                 journal.to_put_back.add(path)
         self._adopt_edits(besides=step.changed | {path for path in self._as_left if is_named(path, progress.written)})
-        self._as_left = {path: self._reach.look(path) for path in self._as_left}
+        self._as_left = {path: self._access.look(path) for path in self._as_left}
         journal.save()
 
     def finish(self) -> None:
@@ -73,7 +73,7 @@ class Rewind:
         self.not_put_back = journal.put_back({path: self._timeline.digests(path) for path in journal.to_put_back})
         for path in self._timeline.in_doubt - journal.to_put_back:
             present = journal.present.get(path)
-            version = self._reach.look(path)
+            version = self._access.look(path)
             if present and present.digest and version != present:
                 again = journal.copies.keep_small({path: version}, LARGEST_COPY, 2 * MAX_WRITTEN)[path]
                 if again.digest != present.digest:
@@ -82,17 +82,17 @@ class Rewind:
 
     def _changed_by_name(self, written: set[str]) -> set[str]:
         """Returns the reported paths that really changed, including the contents of a moved folder."""
-        paths = {path for path in written if self._reach.includes(path)}
+        paths = {path for path in written if self._access.includes(path)}
         folders = [path for path in paths if self._scan.at(path).kind == "folder"]
         below = {path for path in self._scan.versions if any(covers(folder, path) for folder in folders)}
-        gone = {path for path in below if self._reach.look(path).kind == "absent"}
-        return {path for path in paths | gone if self._reach.look(path) != self._scan.at(path)}
+        gone = {path for path in below if self._access.look(path).kind == "absent"}
+        return {path for path in paths | gone if self._access.look(path) != self._scan.at(path)}
 
     def _adopt_edits(self, besides: set[str]) -> None:
         """Treats a change that no cell explains as an edit by the user, and makes it the current version."""
         journal = self.journal
         for path, left in self._as_left.items():
-            version = self._reach.look(path)
+            version = self._access.look(path)
             is_of_database = path.endswith(("-wal", "-shm")) or f"{path}-journal" in self._named
             if path not in besides and version != left and version.kind == "file" and not is_of_database:
                 if journal.present[path].digest:

@@ -43,9 +43,9 @@ class TimelineStep:
 class Timeline:
     """The file history of an interactive session. It outlives the kernels."""
 
-    def __init__(self, reach: FileAccessor, folder: Path) -> None:
-        self.reach = reach
-        self.copies = Copies(reach, folder)
+    def __init__(self, access: FileAccessor, folder: Path) -> None:
+        self.access = access
+        self.copies = Copies(access, folder)
         self.written: set[str] = set()  # by cells
         self.in_doubt: set[str] = set()  # text files that an editor or native code changed while a cell ran
         self._named: set[str] = set()  # reported by any cell, since a file may stay open
@@ -59,7 +59,7 @@ class Timeline:
         return TimelineStep(self._steps)
 
     def after_cell(self, step: TimelineStep, progress: Progress) -> None:
-        named = {path for path in progress.written if self.reach.includes(path)}
+        named = {path for path in progress.written if self.access.includes(path)}
         self._named |= named
         step.changed = self._note_changes(step.number + 1)
         for path in step.changed:
@@ -83,7 +83,7 @@ class Timeline:
     def _note_changes(self, since: int) -> set[str]:
         last = self._scan or Scan()
         most = MAX_COPIED if self._scan else MAX_AT_FIRST
-        scan = self._scan = self.reach.scan()
+        scan = self._scan = self.access.scan()
         paths = scan.versions.keys() | last.versions.keys()
         new = {path: scan.at(path) for path in paths if scan.at(path) != last.at(path)}
         wanted = {path: version for path, version in new.items() if not path.endswith(".ipynb")}
@@ -95,7 +95,7 @@ class Timeline:
     def _is_binary(self, path: str) -> bool:
         """Whether the file is binary, and so cannot have been saved by a text editor."""
         try:
-            with self.reach.reading(path) as file:
+            with self.access.reading(path) as file:
                 return "\0" in codecs.getincrementaldecoder("utf-8")().decode(file.read(4096))
         except UnicodeDecodeError:
             return True

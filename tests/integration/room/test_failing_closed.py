@@ -11,7 +11,7 @@ from helpers import files
 from ares_kernel.assignment import room_plan
 from ares_kernel.room import seccomp
 from ares_kernel.room.broker import dispatch
-from ares_kernel.room.broker.files import FileCalls
+from ares_kernel.room.broker.file_calls import FileCalls
 from ares_kernel.room.broker.sockets import SocketCalls
 from ares_kernel.room.lifecycle.rooms import Rooms
 from ares_kernel.room.limits import meter

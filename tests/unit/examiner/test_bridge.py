@@ -12,10 +12,9 @@ from ares_kernel.examiner.codec.untrusted import Untrusted
 from ares_kernel.examiner.proxies import operations
 from ares_kernel.examiner.proxies.objects import Objects, find
 from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT
-from ares_kernel.examiner.rpc import messages
 from ares_kernel.examiner.rpc.bridge import Bridge
 from ares_kernel.examiner.rpc.calls import Cancelled
-from ares_kernel.examiner.rpc.messages import Call, Cancel, Error, Reader, Stopped, Value, payloads
+from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Error, Reader, Stopped, Value, payloads
 from ares_kernel.violations.record import Place
 
 PLACE = Place("Cell 1", 3, "while True: pass", "f")
@@ -237,7 +236,7 @@ def test_a_call_within_one_that_was_given_up_is_refused(student):
 
 
 def test_a_large_message_crosses_in_pieces_and_an_unfinished_one_is_forgotten(monkeypatch):
-    monkeypatch.setattr(messages, "_PIECE_BYTES", 10)
+    monkeypatch.setattr(wire_format, "_PIECE_BYTES", 10)
     unfinished = list(payloads(Value(1, body("x" * 50))))[:-1]
     message = Call(2, 3, body("y" * 50, clock=2))
     *pieces, last = map(Reader().feed, [*unfinished, *payloads(message)])

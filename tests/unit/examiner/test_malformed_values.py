@@ -16,7 +16,7 @@ from test_codec import ATOMS, TAGS, decode_anything, pair
 
 from ares_kernel.examiner.codec.packing import pack, unpack
 from ares_kernel.examiner.codec.untrusted import CannotCross, Untrusted
-from ares_kernel.examiner.rpc.messages import Call, Cancel, Reader, Stopped, payloads
+from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Reader, Stopped, payloads
 from ares_kernel.violations.record import Place
 
 ARRAY = np.arange(6).reshape(2, 3)

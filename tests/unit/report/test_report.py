@@ -60,12 +60,12 @@ def test_a_flag_clears_when_its_own_cell_is_graded(work, tests, one, two, review
     marks = entry(Mark(0, one, waits=True), Mark(0, two), Mark(waits=True))
     (row,) = rows_of(work, [blocked("a", "x", review=True, tests=tests)], {"a": marks})
     assert row.review is review
-    assert [square.result.review for square in row.squares] == [review, False, False]
+    assert [test.result.review for test in row.tests] == [review, False, False]
 
 
 def test_a_released_record_gets_its_tests_from_the_gradebook(work):
     (row,) = rows_of(work, [blocked("a", "x", cell="two")], {"a": entry(Mark(2), Mark(1))})
-    assert [square.result.outcome for square in row.squares] == ["passed", "partial", "not judged"]
+    assert [test.result.outcome for test in row.tests] == ["passed", "partial", "not judged"]
     assert [(cost.cause.cause, cost.points_lost) for cost in costs([row])] == [("x", 3)]
 
 

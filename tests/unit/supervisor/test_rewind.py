@@ -82,9 +82,9 @@ def test_the_next_kernel_puts_back_what_a_power_cut_has_left(desk):
     step = desk.cell(desk.log)
     rewind = Rewind(desk.timeline, str(desk.folder))
     rewind.before_cell(step)
-    assert not desk.log.exists() and not list(Journal.left_over(desk.timeline.reach, str(desk.folder)))
+    assert not desk.log.exists() and not list(Journal.left_over(desk.timeline.access, str(desk.folder)))
     os.close(rewind.journal._lock)
-    for journal in Journal.left_over(desk.timeline.reach, str(desk.folder)):
+    for journal in Journal.left_over(desk.timeline.access, str(desk.folder)):
         journal.recover(60)
     assert desk.log.read_text() == "row;"
 
@@ -98,7 +98,7 @@ def test_no_link_and_no_path_leads_out_of_the_grants(desk, tmp_path):
     (desk.folder / "hard").hardlink_to(outside / "file")
     desk.log.write_text("granted")
     copies = desk.timeline.copies
-    version = copies.keep(str(desk.log), desk.timeline.reach.look(str(desk.log)))
+    version = copies.keep(str(desk.log), desk.timeline.access.look(str(desk.log)))
     paths = [f"{desk.folder}/{name}" for name in ("folder/file", "folder/new", "soft", "hard", "../outside/file")]
     paths.append(str(outside / "file"))
     assert copies.put(dict.fromkeys([*paths, f"{desk.folder}/twin"], version)) == sorted(paths)
