@@ -74,8 +74,9 @@ def neighbour():
         assert process.poll() is None
 
 
-@pytest.fixture(params=["kernel", "extension"])
+@pytest.fixture(params=["kernel", pytest.param("extension", marks=pytest.mark.slow)])
 def mode(request):
+    """The extension shares most of its code with the kernel. Tests of its own code name it, and run by default."""
     return request.param
 
 

@@ -8,8 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, digest
-from ares_kernel.assignment.trusted_modules import TrustedModule, source_folders
+from ares_kernel.assignment.seal import (
+    Seal,
+    SealedCell,
+    SealedNotebook,
+    Solution,
+    TrustedModule,
+    digest,
+    source_folders,
+)
 from ares_kernel.course import CONFIG_NAME
 from ares_kernel.language import ENGLISH
 from ares_kernel.policy import discovery, essentials

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig, seal_path
-from ares_kernel.assignment.moved_notebooks import needed_folder
+from ares_kernel.assignment.policy_changes import needed_folder
 from ares_kernel.assignment.reserved_files import reserved_files
-from ares_kernel.assignment.seal import Seal, digest, read_seal
-from ares_kernel.assignment.trusted_modules import (
+from ares_kernel.assignment.seal import (
     ABSENT_MODULE,
+    Seal,
+    digest,
     read_modules,
+    read_seal,
 )
 from ares_kernel.course import is_course_source, source_of_submission
 from ares_kernel.language import _, language_of_locale, speaking
 from ares_kernel.policy import discovery
-from ares_kernel.policy.chosen_language import language_in
 from ares_kernel.policy.model import Policy
-from ares_kernel.policy.reading import read_policy
+from ares_kernel.policy.reading import language_in, read_policy
 from ares_kernel.policy.secret_places import usual_places
 from ares_kernel.util.errors import SetupError
 

@@ -1,25 +1,173 @@
-"""`ares grade`."""
+"""`ares grade` and `ares report`."""
 
 import contextlib
+import importlib.util
+import logging
 import os
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ares_kernel.cli.console import progress, say, shown, warn
+import psutil
+
+from ares_kernel.cli.console import complain, counted, progress, say, shown, table, warn
 from ares_kernel.course import course_of
 from ares_kernel.grading.options import GradingOptions
-from ares_kernel.grading.run.capacity import default_workers
 from ares_kernel.grading.run.pools import Pool, ProcessPool
+from ares_kernel.supervisor.cpu_waits import usable_cores
 from ares_kernel.util.errors import SetupError, require_extra
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 
 if TYPE_CHECKING:
     from nbgrader.converters import Autograde
 
+    from ares_kernel.grading.pipeline import GradedAssignment, SubmissionResult
     from ares_kernel.standalone.source import Inputs
     from ares_kernel.standalone.suite import Suite
+
+log = logging.getLogger(__name__)
+
+# Decides how many workers this machine can run. A container sees all of its host's cores and memory.
+
+_BYTES_PER_WORKER = 512 * 2**20  # an allowance for a worker, its kernel and its examiner
+
+
+def default_workers(root: Path = Path("/")) -> int:
+    """Rounds down, because Linux pauses all workers when they exceed a CPU quota."""
+    bounds = [usable_cores(), psutil.virtual_memory().total // _BYTES_PER_WORKER]
+    for group in _control_groups(root):
+        match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                bounds.append(quota // period)
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            bounds += [limit // _BYTES_PER_WORKER for limit in _numbers(group, name)]
+    return max(1, min(bounds))
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """Yields the folders of this process's cgroups (version 1 or 2) and of their parents, whose limits also apply."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """Returns the numbers in these files. The list is empty if there is no limit, which Linux writes as max or -1."""
+    words = [word for name in names for word in _read(group / name).split()]
+    return [int(word) for word in words] if all(word.isdecimal() for word in words) else []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        log.debug("%s cannot be read, so it sets no limit", path)
+        return ""
+
+
+# `ares grade` and `ares report`.
+
+# What `ares grade` prints at its end.
+
+
+def summarise(graded: list["GradedAssignment"], is_dry: bool) -> int:
+    """Returns the exit status."""
+    status = 0
+    for assignment in graded:
+        if len(graded) > 1:
+            say(f"\n{assignment.name}", "bold underline")
+        status = max(status, _summarise_one(assignment))
+    if is_dry:
+        say("This was a dry run: nothing was changed.", "bold")
+    return status
+
+
+def _summarise_one(assignment: "GradedAssignment") -> int:
+    if assignment.refusal:
+        complain(assignment.refusal)
+        return 2
+    for warning in assignment.warnings:
+        warn(warning)
+    for remark in assignment.remarks:
+        say(remark)
+    results = sorted(assignment.results, key=lambda result: result.record.student)
+    has_findings = _show_findings(results)
+    _show_changes(results)
+    if lines := assignment.manual_grade_warnings:
+        warn("\n".join(["some manual grades are lower than the new automatic ones:", *lines]))
+    counts = Counter[str](result.record.status for result in results) + assignment.skipped
+    parts = ", ".join(f"{count} {what}" for what, count in counts.items())
+    say(f"{counted(counts.total(), 'submission')}: {parts}.", "bold")
+    if assignment.still_flagged:
+        say(f"Still flagged for review from earlier runs: {counted(assignment.still_flagged, 'submission')}.")
+    if assignment.report:
+        say(f"Report: {shown(assignment.report)}")
+    return int(has_findings or assignment.still_flagged > 0)
+
+
+def _show_findings(results: list["SubmissionResult"]) -> bool:
+    rows = []
+    for record in (result.record for result in results):
+        if record.status != "graded" or record.review:
+            notes = [*(incident.cause for incident in record.violations), *record.notes, *record.doubts]
+            rows.append((record.student, record.status, "yes" if record.review else "", "; ".join(notes)))
+    if rows:
+        table(["Student", "Status", "Needs review", "Notes"], rows)
+    if any(result.record.status in ("unreadable", "grader fault") for result in results):
+        warn("tests that Ares could not judge have no grade until you grade them")
+    return bool(rows)
+
+
+def _show_changes(results: list["SubmissionResult"]) -> None:
+    """Shows the changes of students who had points before, with the greatest loss first."""
+    changes = [
+        (round(result.after - result.before, 6), result)
+        for result in results
+        if result.before is not None and result.after is not None
+    ]
+    if not changes:
+        return
+    rows = [
+        (result.record.student, f"{result.before:g}", f"{result.after:g}", f"{change:+g}", result.reason)
+        for change, result in sorted(changes, key=lambda pair: pair[0])
+        if change
+    ]
+    if rows:
+        table(["Student", "Before", "After", "Change", "Graded again"], rows)
+    gained = sum(change > 0 for change, _ in changes)
+    lost = len(rows) - gained
+    say(f"{len(changes)} graded again: {gained} gained, {lost} lost, {len(changes) - len(rows)} unchanged.", "bold")
+
+
+# `ares grade` and `ares report`.
+
+# `ares report`.
+
+
+def report(assignment: str | None) -> int:
+    """Without an assignment, it writes a report for each one that has grades."""
+    if importlib.util.find_spec("nbgrader") is None:
+        raise SetupError('ares report needs nbgrader; in the ares-kernel folder, run: pip install ".[grading]"')
+    from nbgrader.converters import Autograde
+
+    from ares_kernel.nbgrader.course import app_for
+    from ares_kernel.nbgrader.gradebook.report import report_again
+
+    app = app_for(Path.cwd())
+    converter = Autograde(coursedir=app.coursedir, parent=app)
+    with contextlib.chdir(converter.coursedir.root):
+        pages = report_again(converter, Path(assignment).name if assignment else None)
+    for page, warnings in pages:
+        for warning in warnings:
+            warn(warning)
+        say(f"Report: {shown(page)}")
+    return 0
+
+
+# `ares grade`.
 
 
 def _is_first_grading(assignments: list[str]) -> bool:
@@ -77,7 +225,7 @@ def _converter(force: bool, report: Path | None, room: bool) -> "Autograde":
 def _find(converter: "Autograde", assignments: list[str], students: list[str]) -> list[tuple[str, str]]:
     """Every assignment and student that is named must have a submission, so that a mistyped name is noticed."""
     from ares_kernel.hosts.nbgrader import input_folder
-    from ares_kernel.nbgrader.submitted_folders import submissions
+    from ares_kernel.nbgrader.submissions import submissions
 
     names = [Path(assignment).name or assignment for assignment in assignments] or ["*"]
     students = students or ["*"]
@@ -105,7 +253,6 @@ def grade(
     expects_work = force or bool(options.only or options.policy) or _is_first_grading(assignments)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work)) as pool:
         converter = _converter(force, report, room)
-        from ares_kernel.cli.grade_summary import summarise
         from ares_kernel.grading.pipeline import NO_ROOM
         from ares_kernel.nbgrader.class_run import grade_class
         from ares_kernel.nbgrader.settings import Ares
@@ -153,7 +300,6 @@ def grade_download(
     if students or absolute["submissions"].suffix == ".ipynb":
         jobs = min(jobs or default_workers(), len(students) or 1)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work=True)) as pool:
-        from ares_kernel.cli.grade_summary import summarise
         from ares_kernel.grading.pipeline import NO_ROOM
         from ares_kernel.standalone.class_run import DownloadRun
         from ares_kernel.standalone.source import Inputs

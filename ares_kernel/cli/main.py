@@ -58,7 +58,7 @@ def seal(
 
     This writes ares.seal next to the policy. It covers cells tagged ares-trusted, nbgrader's locked and test cells, and the policy's trusted.modules. Run it again after you edit any of them.
     """  # noqa: E501
-    from ares_kernel.cli.seal import seal
+    from ares_kernel.cli.init import seal
 
     seal(notebooks, policy)
 
@@ -273,7 +273,7 @@ def report(
 
     The points come from the gradebook, so the report includes any manual grades that you have entered since grading.
     """
-    from ares_kernel.cli.report import report
+    from ares_kernel.cli.grade import report
 
     raise typer.Exit(report(assignment))
 

@@ -16,11 +16,10 @@ from typing import Any
 
 from ares_kernel.assignment.scopes import bound_names
 from ares_kernel.assignment.sealing import as_python, parse_cell
+from ares_kernel.examiner.codec.packing import CannotCross, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Parts
-from ares_kernel.examiner.codec.untrusted import CannotCross, as_tuple, exactly
-from ares_kernel.examiner.imports import RemoteModule, StudentModuleFinder
 from ares_kernel.examiner.mirror import Mirror
-from ares_kernel.examiner.proxies import identity, operations
+from ares_kernel.examiner.proxies import objects, references
 from ares_kernel.examiner.proxies.classes import Ask, is_proxy
 from ares_kernel.examiner.proxies.examiner_objects import (
     ExaminerObjects,
@@ -31,8 +30,8 @@ from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
 from ares_kernel.examiner.rpc.environment import Environment, EnvironmentTracker
-from ares_kernel.examiner.rpc.updates import ABSENT, ExaminerUpdate, StudentUpdate
-from ares_kernel.examiner.visible_names import VisibleNames
+from ares_kernel.examiner.rpc.wire_format import ABSENT, ExaminerUpdate, StudentUpdate
+from ares_kernel.examiner.visible_names import RemoteModule, StudentModuleFinder, VisibleNames
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import random_state
 from ares_kernel.kernel.sandbox import Sandbox
@@ -66,7 +65,7 @@ class ExaminerNames(Names):
         return (is_code or type(value).__module__.startswith(("functools", "numpy"))) and super()._is_instructors(value)
 
     def before_cell(self, tree: ast.Module) -> ast.Module:
-        identity.see_through_proxies(tree, self.namespace)
+        objects.see_through_proxies(tree, self.namespace)
         return super().before_cell(tree)
 
 
@@ -84,7 +83,7 @@ class ExaminerSide:
         self._sharing = threading.local()
         self._served_text = ""  # the source of the student's running cell
         PRISTINE.is_needed = False
-        identity.replace_isinstance()
+        objects.replace_isinstance()
         if not shares_random:
             random_state.AFTER_SEEDING.append(self._streams.watch)
 
@@ -118,7 +117,7 @@ class ExaminerSide:
         self._visible = VisibleNames(names.namespace, self._sandbox.config.seal.solution("names"))
         self._tracker = EnvironmentTracker(names.modules)
         sys.meta_path.insert(0, StudentModuleFinder(self._sandbox, self.ask))
-        for module, name in operations.FORWARDED:
+        for module, name in references.FORWARDED:
             setattr(module, name, self._forwarding(module, name))
         for source in self._sandbox.config.trusted_sources:
             try:
@@ -141,7 +140,7 @@ class ExaminerSide:
             if not is_proxy(value):
                 return real(*args, **options)
             if name == "signature":
-                return operations.decode_signature(*as_tuple(self.ask(name, value)))
+                return references.decode_signature(*as_tuple(self.ask(name, value)))
             return self.ask("forward", module.__name__, name, value, *args[1:], **options)
 
         return forwarding
@@ -271,7 +270,7 @@ class ExaminerSide:
                 self._visible.settle(name, value, is_sent=False)
             return None
         if args and self.objects.permits(verb, *args):
-            return call_as_student(operations.operation(verb), args, options)
+            return call_as_student(references.operation(verb), args, options)
         is_attribute = verb.endswith("attr")
         what = args[1][:80] if is_attribute and len(args) > 1 and type(args[1]) is str else verb[:40]
         refusal = AttributeError if is_attribute else TypeError

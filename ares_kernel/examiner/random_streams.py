@@ -11,8 +11,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ares_kernel.examiner.codec.packing import as_pairs, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Parts
-from ares_kernel.examiner.codec.untrusted import as_pairs, as_tuple, exactly
 from ares_kernel.kernel import random_state
 from ares_kernel.trust.pristine import PRISTINE
 

@@ -1,18 +1,177 @@
 """The kernel server for isolated mode. For each request, one process runs the cell and the other serves its calls."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import importlib
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+from ares_kernel.examiner.codec.packing import CannotCross
+from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.examiner_side import ExaminerNames, ExaminerSide
-from ares_kernel.examiner.student_side import StudentSide
+from ares_kernel.examiner.mirror import OUTPUT_HISTORY
+from ares_kernel.examiner.proxies import references
+from ares_kernel.examiner.proxies.objects import find
+from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
+from ares_kernel.examiner.proxies.student_objects import StudentObjects
+from ares_kernel.examiner.random_streams import RandomStreams
+from ares_kernel.examiner.rpc.bridge import Bridge
+from ares_kernel.examiner.rpc.environment import Environment
+from ares_kernel.examiner.rpc.wire_format import ABSENT, RESTORED, ExaminerUpdate, StudentUpdate, bind
+from ares_kernel.examiner.visible_names import TrustedModuleFinder, words_of
 from ares_kernel.kernel.ares_kernel import AresKernel
-from ares_kernel.kernel.sandbox import Options
+from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.kernel.serving import KernelRequest, KernelServer
+from ares_kernel.programs.execution import execute
 from ares_kernel.protocol.link import Link
 from ares_kernel.protocol.messages import BridgeClosed, BridgeData, Done, RunRequest
 from ares_kernel.protocol.state import Setup
 from ares_kernel.trust.attribution import Origin, adopt_thread
+from ares_kernel.violations import wording
+from ares_kernel.violations.errors import error_for
+from ares_kernel.violations.record import Place
+from ares_kernel.watch.raising import frame_of
+
+if TYPE_CHECKING:
+    from ares_kernel.rules.api import RuleServer
+
+
+# The student's end of the bridge. It trusts the examiner, and performs every operation that it requests.
+
+
+class StudentSide:
+    """Serves a test's calls, on the watched thread of the student's process."""
+
+    def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None], shares_random: bool) -> None:
+        self.objects = StudentObjects(self.ask, sandbox, sends=FROM_STUDENT, accepts=FROM_EXAMINER)
+        self.bridge = Bridge(self, send, first_number=1)
+        self._sandbox = sandbox
+        self._namespace = sandbox.shell.user_global_ns
+        self._mirrored: dict[str, object] = {}  # the names that the test uses, with the values last synchronised
+        self._warnings: list[object] = []
+        self._before_test: dict[str, object] = {}  # the earlier values of the names that the test has bound here
+        self._offered: tuple[str, ...] = ()  # the variables of visible tests that the examiner has not sent yet
+        self._streams = RandomStreams(shares_random)
+        self._module_count = len(sys.modules)  # when the examiner was last told of them
+        self._rules: RuleServer | None = None
+        self._verbs: dict[str, Callable[..., object]] = {
+            "names": self._names,
+            "mirror": self._mirror,
+            "share": lambda name, *value: bind(self._namespace, name, value[0] if value else ABSENT),
+            "end test": self._end_test,
+            "whole": lambda value: value,
+            "import": importlib.import_module,
+            "subclass": references.subclass,
+            "signature": references.encode_signature,
+            "forward": _forward,
+            "rules": self._serve_rules,
+            "run cell": lambda *arguments: tuple(execute(*arguments)),
+        }
+
+    def ask(self, verb: str, /, *args: object, **options: object) -> object:
+        return self.bridge.ask(verb, *args, **options)
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, TrustedModuleFinder(self._sandbox, self.bridge.ask))
+
+    def before_serving(self, text: str, count: int) -> None:
+        self._before_test.clear()
+
+    def before_cell(self, text: str) -> None:
+        if self._offered and not words_of(text).isdisjoint(self._offered):
+            self.ask("visible names")
+
+    def after_serving(self) -> None:
+        if self._rules:
+            self._rules.close()
+        self._mirrored.clear()
+        self.objects.copies.clear()
+        self._sandbox.shell.events.trigger("post_execute")  # shows the figures that were drawn here during the test
+
+    def _names(self, shared_streams: tuple[str, ...], *asked_for: str) -> Parts:
+        """The first call of every test. Returns the newly imported modules, and the student's variable names."""
+        self.bridge.codec.replicas.check_all_next()
+        self._streams.shared = dict.fromkeys(shared_streams)
+        self.objects.asked_for = asked_for
+        self._sandbox.runner.names.modules.put_back()
+        newest = list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - self._module_count)))
+        self._module_count = len(sys.modules)
+        hidden = self._sandbox.shell.user_ns_hidden
+        return tuple(name for name in reversed(newest) if "." not in name), tuple(
+            name
+            for name, value in self._namespace.items()
+            if type(name) is str and (hidden.get(name, ABSENT) is not value or OUTPUT_HISTORY.fullmatch(name))
+        )
+
+    def _end_test(self, *offered: str) -> None:
+        self._offered = offered
+        self._mirrored.clear()
+        self.bridge.codec.replicas.check_all_next()
+
+    def _mirror(self, *names: str) -> None:
+        self._mirrored.update(dict.fromkeys(names, ABSENT))
+
+    def _serve_rules(self, *request: Any) -> object:
+        from ares_kernel.rules.api import RuleServer  # most notebooks never need it
+
+        self._rules = self._rules or RuleServer()
+        return self._rules.serve(*request)
+
+    # The `Side` protocol, which the bridge calls.
+
+    def make_update(self, is_call: bool) -> Parts | None:
+        get = self._namespace.get
+        names = {name: now for name, known in self._mirrored.items() if (now := get(name, ABSENT)) is not known}
+        self._mirrored |= names
+        warnings = tuple(self._warnings)
+        self._warnings = []
+        generators = self._streams.changes()
+        copies = self.objects.take_changed_copies() if self.objects.copies else []
+        if names or generators or copies or warnings:
+            return StudentUpdate(names, generators, copies, warnings).encode()
+        return None
+
+    def take_update(self, parts: Parts) -> Environment | None:
+        update = ExaminerUpdate.decode(parts)
+        for name, value in update.names.items():
+            before = self._before_test.setdefault(name, self._namespace.get(name, ABSENT))
+            self._mirrored[name] = before if value is RESTORED else value
+            bind(self._namespace, name, self._mirrored[name])
+        self._streams.apply(update.generators, may_add=True)
+        return update.environment
+
+    def perform(
+        self, verb: str, args: Sequence[object], options: dict[str, object], environment: Environment | None
+    ) -> object:
+        function = self._verbs.get(verb) or references.operation(verb)
+        tracing = self._rules.tracing() if self._rules else contextlib.nullcontext()
+        with tracing, environment.applied(self._warnings) if environment else contextlib.nullcontext():
+            return function(*args, **options)
+
+    def cannot_cross(self, error: CannotCross) -> BaseException:
+        return error_for(wording.cannot_cross(error.what))
+
+    def is_cell_thread(self) -> bool:
+        return self._sandbox.watcher.on_worker()
+
+    def place_of(self, thread: int) -> Place | None:
+        return self._sandbox.places.of_stack(frame_of(thread))
+
+    def must_end_job(self, error: BaseException) -> bool:
+        job = self._sandbox.watcher.job
+        return bool(job and job.stop)
+
+
+def _forward(module: str, name: str, /, *args: object, **options: object) -> object:
+    function = find(module, name)
+    if not callable(function):
+        raise TypeError(f"{module}.{name} is not callable")
+    return function(*args, **options)
+
+
+# The kernel server for isolated mode. For each request, one process runs the cell and the other serves its calls.
 
 
 class IsolatedKernelServer(KernelServer):

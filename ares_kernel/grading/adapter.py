@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ares_kernel.grading.assignment import Assignment
+from ares_kernel.grading.assignment import Assignment, SolutionFacts
 from ares_kernel.grading.backups import Backups
-from ares_kernel.grading.isolation import SolutionFacts
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import DryRecords, Record, Records
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome

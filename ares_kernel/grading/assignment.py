@@ -1,27 +1,126 @@
 """An assignment: its policy, its templates, its files and its random seed."""
 
+from __future__ import annotations
+
+import ast
 import copy
 import json
+import logging
 import os
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from nbformat import NotebookNode
+from pydantic import BaseModel, ValidationError
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reading import unsealed_config
-from ares_kernel.assignment.sealing import seal_cells
-from ares_kernel.assignment.trusted_modules import ABSENT_MODULE
-from ares_kernel.grading.files import FileData, Files
-from ares_kernel.grading.isolation import examiner_role
-from ares_kernel.grading.run.jobs import GradingJob
-from ares_kernel.grading.shared_files import SharedFiles
+from ares_kernel.assignment.seal import ABSENT_MODULE
+from ares_kernel.assignment.sealing import imported_modules, parse_cell, seal_cells
+from ares_kernel.grading.files import FileData, Files, SharedFiles
+from ares_kernel.grading.run.jobs import ExaminerRole, GradingJob
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
+from ares_kernel.policy.model import Policy, leaves_folder
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
+
+log = logging.getLogger(__name__)
+
+# The examiner's role in an assignment, and what the instructor's solution has shown about each test.
+
+_FILE_NAME = "isolation"  # without .json, which is the ending of students' records
+
+
+def why_examiner_judges(policy: Policy, has_hidden_tests: bool) -> str | None:
+    """In one process, the student's code can read the tests and use their rights. Says how a secret could then leak."""
+    if policy.grading.private:
+        return "the assignment has private files"
+    for part in (policy, *policy.policies.values()):
+        own, trusted = part.allow, part.trusted.allow
+        wider = [grant for grant in trusted.files if leaves_folder(grant.path) and grant not in own.files]
+        if wider or any({*getattr(trusted, key)} - {*getattr(own, key)} for key in ("network", "env", "commands")):
+            return "trusted.allow gives the tests rights that students do not have"
+        if has_hidden_tests and own.network:
+            return "there are hidden tests, and the policy grants network access"
+        if has_hidden_tests and any(leaves_folder(g.path) and set(g.access) - {"read", "execute"} for g in own.files):
+            return "there are hidden tests, and the policy grants writing outside the notebook's folder"
+    return None
+
+
+def examiner_role(policy: Policy, has_hidden_tests: bool) -> ExaminerRole:
+    if not policy.trusted.isolated:
+        return "none"
+    return "judges" if why_examiner_judges(policy, has_hidden_tests) else "confirms"
+
+
+class SolutionFacts(BaseModel):
+    """They are stored beside the records, so that every way of grading treats each test in the same way."""
+
+    version: Literal[1] = 1
+    digest: str = ""  # of everything that they depend on
+    has_passed: bool = False
+    notebooks: dict[str, list[str]] = {}  # for each notebook that has run, the tests that cannot be confirmed
+    false_results: dict[str, list[str]] = {}  # likewise, the tests whose last line is false on the solution too
+
+    def unconfirmable(self, policy: Policy) -> dict[str, list[str]]:
+        """Only `isolated: auto` accepts points that the examiner cannot confirm."""
+        return {name: tests for name, tests in self.notebooks.items() if tests and policy.trusted.isolated == "auto"}
+
+    def notices(self, policy: Policy) -> Iterator[str]:
+        return (notice(name, tests) for name, tests in self.unconfirmable(policy).items())
+
+    def store(self, folder: Path) -> None:
+        save(folder / _FILE_NAME, self.model_dump_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> SolutionFacts:
+        try:
+            return cls.model_validate_json((folder / _FILE_NAME).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            log.debug("%s has no usable facts about the solution", folder, exc_info=True)
+            return cls()
+
+
+def notice(notebook: str, tests: list[str]) -> str:
+    return (
+        f"The examiner cannot confirm these tests of {notebook}.ipynb, because your solution passes them only in one"
+        f" process: {', '.join(tests)}. Their points count, but a student who tries to could forge them."
+    )
+
+
+# An assignment: its policy, its templates, its files and its random seed.
+
+# Finds what the fork server can import once, so that each submission's kernel does not have to.
+
+
+def preloads_of(trees: Iterable[ast.Module]) -> set[str]:
+    """Returns the modules that this code imports at its top level, and the members that it uses, as `module:member`.
+
+    A member can be a submodule that is slow to load, as in `from scipy import integrate` or `np.testing`.
+    """
+    statements = [statement for tree in trees for statement in tree.body]
+    names = imported_modules(statements)
+    aliases = {}
+    for statement in statements:
+        if isinstance(statement, ast.ImportFrom) and statement.module:
+            names.update(f"{statement.module}:{alias.name}" for alias in statement.names)
+        elif isinstance(statement, ast.Import):
+            aliases.update({alias.asname or alias.name: alias.name for alias in statement.names})
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in aliases:
+            names.add(f"{aliases[node.value.id]}:{node.attr}")
+    return names
+
+
+def notebook_preloads(notebook: NotebookNode) -> set[str]:
+    return preloads_of(parse_cell(cell.source) for cell in notebook.cells if cell.cell_type == "code")
+
+
+# An assignment: its policy, its templates, its files and its random seed.
 
 # The seed is drawn once, and stored where no student can read it.
 
@@ -50,7 +149,7 @@ class Assignment:
     config: SandboxConfig
     templates: dict[str, NotebookNode]
     files: Files
-    imports: list[str]  # see `preloading.py`
+    imports: list[str]  # the modules to load in advance
     seed: int
     shared: SharedFiles = field(default_factory=dict)  # read in place, and not part of `files`
     policy_files: Files = field(default_factory=dict)  # copied to the output folder, but not to a run

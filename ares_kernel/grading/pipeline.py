@@ -20,12 +20,11 @@ from ares_kernel.grading.adapter import (
     Submissions,
 )
 from ares_kernel.grading.diagnosis.causes import of_incident
-from ares_kernel.grading.inputs import common_digests
 from ares_kernel.grading.records import Record, as_text, keep_other_notebooks
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import run_in_groups
-from ares_kernel.grading.selection import select
+from ares_kernel.grading.selection import common_digests, select
 from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.util.errors import SetupError

@@ -1,22 +1,193 @@
 """Scores a run for every kind of course, and flags the grades that need review."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Protocol
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
-from ares_kernel.assignment.cells import spec_of
+from ares_kernel.assignment.cell_index import AnswerNotFound
+from ares_kernel.assignment.cells import names_used_by_case, spec_of
 from ares_kernel.grading.diagnosis import causes
-from ares_kernel.grading.diagnosis.causes import Incident
+from ares_kernel.grading.diagnosis.causes import Cause, Incident
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
-from ares_kernel.grading.diagnosis.root_causes import sandbox_cards
-from ares_kernel.grading.diagnosis.test_results import TestRecorder
-from ares_kernel.grading.records import MAX_INCIDENTS, Record
-from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.run.points import has_finished, refused_number, stderr_of
+from ares_kernel.grading.diagnosis.root_causes import (
+    Failure,
+    RootCauses,
+    message_of,
+    sandbox_cards,
+    traceback_of,
+    undefined_name,
+)
+from ares_kernel.grading.records import MAX_INCIDENTS, AnswerCell, Record, TestOutcome, TestResult
+from ares_kernel.grading.run.jobs import (
+    Dispute,
+    ExecutedNotebook,
+    JobOutcome,
+    has_finished,
+    max_points,
+    points_earned,
+    refused_number,
+    stderr_of,
+)
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.errors import error_content
+from ares_kernel.violations.render import as_text
+
+# Records how each test ended, why, and whether Ares may have influenced the result.
+
+MAX_CELLS = 3  # of the student's, for one test
+MAX_CAUSES = 10  # of one test
+MAX_ERROR_LENGTH = 300  # characters
+MAX_TEXT_LENGTH = 3000  # of a traceback or a cell
+_OUTCOMES: dict[str | None, TestOutcome] = {
+    "GraderFault": "not judged",
+    "CellCrashed": "crashed",
+    "CellTimeout": "timed out",
+    "LimitExceeded": "blocked",
+    "PolicyViolation": "blocked",
+}
+
+
+class TestRecorder:
+    """Adds the tests of one executed notebook to a record."""
+
+    def __init__(self, executed: ExecutedNotebook, name: str, record: Record) -> None:
+        self._executed = executed
+        self._notebook = executed.notebook
+        self._name = name
+        self._record = record
+        self._names = CellNames(executed.notebook)
+
+    @cached_property
+    def _root_causes(self) -> RootCauses:
+        """A notebook that earns all its points, and in which nothing was skipped, is never parsed."""
+        return RootCauses(self._executed, self._name)
+
+    def add(self, run: CellRun) -> None:
+        cell = self._notebook.cells[run.index]
+        name = name_of(self._notebook, run.index)
+        points = points_earned(cell, run)
+        if dispute := self._executed.disputes.get(name):
+            self._add_disputed(run, points, dispute)
+            return
+        if (number := refused_number(cell, run)) is not None:
+            test = self._add(run, "failed", [causes.refused_result(self._name, name)])
+            self._flag(test, f"scores 0, because it ends with {number:.30}, which is not between 0 and its points")
+        elif has_finished(cell, run) and points == max_points(cell):
+            test = self._add(run, "passed", [])
+        else:
+            test = self._add_failed(run, has_points=bool(points))
+        test.points = points
+        skips = (each.result.progress.skips for each in self._executed.cells)
+        may_be_stale = points and any(each.stale_names or each.guessed_lines for each in skips)
+        if may_be_stale and (why := self._root_causes.doubt_about(run)):
+            self._flag(test, f"earned points, but {why}")
+
+    def _add_disputed(self, run: CellRun, points: float, dispute: Dispute) -> None:
+        name = name_of(self._notebook, run.index)
+        test = self._add(run, "not judged", [causes.disputed(self._name, name, dispute.error, dispute.message)])
+        test.verdict_points, test.confirmed_points = points, dispute.points
+        error = f"{dispute.error}: {dispute.message.strip()}".removesuffix(": ")
+        test.error = error
+        test.traceback = _shortened(error, MAX_TEXT_LENGTH)
+        test.code = self._code(run, [])
+        self._flag(test, f"is disputed: it earned {points:g} in one process, but {dispute.points:g} in the examiner")
+
+    def _flag(self, test: TestResult, why: str) -> None:
+        test.review = True
+        test.error = _one_line(f"The test {why}. {test.error}")
+        self._record.doubts.append(f"{test.cell} ({self._name}) {why}")
+
+    def _add_failed(self, run: CellRun, has_points: bool) -> TestResult:
+        cell = self._notebook.cells[run.index]
+        roots = self._root_causes.behind(run)
+        found = [root.cause for root in roots]
+        cards = sandbox_cards(run)
+        error = run.result.error
+        outcome: TestOutcome = "partial" if has_points else "failed"
+        if any(card.kind == error for card in cards):
+            outcome = _OUTCOMES.get(error, outcome)
+        elif not has_points:
+            outcome = _inherited_outcome(run, roots)
+        stderr = stderr_of(cell)
+        if error:
+            words = f"{error}: {message_of(run).strip()}".removesuffix(": ")
+        elif stderr and not has_points:
+            words = f"on stderr: {stderr.strip()}"
+            found.append(causes.wrote_to_stderr())
+        elif run.result.test and run.result.test.finished:
+            words = "the test gave only part of its points" if has_points else "the test gave no points"
+        else:
+            words = "the test did not run to its end"
+        test = self._add(run, outcome, found or [causes.wrong_answer(self._name, name_of(self._notebook, run.index))])
+        test.error = _one_line(words)
+        test.traceback = self._combined_traceback(run, roots, stderr or _printed_by_case(cell))
+        test.code = self._code(run, roots)
+        test.review = any(root.is_by_ares for root in roots)
+        if error == AnswerNotFound.__name__:
+            self._flag(test, "did not find its answer cell")
+        return test
+
+    def _add(self, run: CellRun, outcome: TestOutcome, found: list[Cause]) -> TestResult:
+        kept = list({cause.id: cause for cause in found}.values())[:MAX_CAUSES]
+        cell = name_of(self._notebook, run.index)
+        test = TestResult(notebook=self._name, cell=cell, outcome=outcome, causes=[cause.id for cause in kept])
+        self._record.tests.append(test)
+        self._record.add_causes(kept)
+        return test
+
+    def _combined_traceback(self, run: CellRun, roots: list[Failure], stderr: str) -> str:
+        """Combines the tracebacks of the root causes with that of the test."""
+        parts = [as_text(root.card) if root.card else self._traceback(root.run) for root in roots[:MAX_CELLS]]
+        parts = list(dict.fromkeys(filter(None, [*parts, self._traceback(run), stderr])))
+        return "\n\n".join(_shortened(self._names.put_into(part), MAX_TEXT_LENGTH // len(parts)) for part in parts)
+
+    def _traceback(self, run: CellRun) -> str:
+        return traceback_of(self._notebook.cells[run.index]).lstrip("-\n")
+
+    def _code(self, run: CellRun, roots: list[Failure]) -> list[AnswerCell]:
+        cells = self._notebook.cells
+        indexes = [*(root.run.index for root in roots), *self._root_causes.cells_behind(run)]
+        theirs = [index for index in dict.fromkeys(indexes) if _is_students(cells[index])]
+        shown = sorted(theirs[:MAX_CELLS] or self._root_causes.answers_above(run))
+        return [
+            AnswerCell(cell=name_of(self._notebook, i), source=_shortened(cells[i].source, MAX_TEXT_LENGTH))
+            for i in shown
+        ]
+
+
+def _inherited_outcome(run: CellRun, roots: list[Failure]) -> TestOutcome:
+    """A test that failed only for want of a blocked import, or of a name that a block or stop left unbound, says so."""
+    cards = [root.card for root in roots if root.card and root.is_by_ares and root.card.kind != "GraderFault"]
+    if cards and len(cards) == len(roots) and (undefined_name(run) or all(card.action == "import" for card in cards)):
+        return _OUTCOMES.get(cards[0].kind, "failed")
+    return "failed"
+
+
+def _printed_by_case(cell: NotebookNode) -> str:
+    """A test file that gives partial credit explains it in its output, because it raises no error."""
+    is_case = names_used_by_case(cell) is not None
+    return "".join(output.text for output in cell.outputs if is_case and output.output_type == "stream")
+
+
+def _is_students(cell: NotebookNode) -> bool:
+    return not spec_of(cell).is_instructors
+
+
+def _one_line(text: str) -> str:
+    return _shortened(" ".join(text[: MAX_ERROR_LENGTH * 2].split())[:MAX_ERROR_LENGTH], MAX_ERROR_LENGTH)
+
+
+def _shortened(text: str, most: int) -> str:
+    """Keeps both ends, since a traceback ends with what matters."""
+    if len(text) > most:
+        text = f"{text[: most // 2]}\n…\n{text[-(most // 2) :]}"
+    return text.encode(errors="replace").decode()
+
+
+# Scores a run for every kind of course, and flags the grades that need review.
 
 
 class Grade(Protocol):

@@ -1,14 +1,131 @@
 """Selects the submissions to grade, and gives the reason for each. It changes nothing."""
 
+import hashlib
+import itertools
+import json
+import logging
+import os
+import platform
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
 from typing import get_args
 
-from ares_kernel.grading import inputs
+from ares_kernel.assignment.cells import marks_of, tags_of
+from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.grading.adapter import GradeStore, GradingContext, PendingSubmission, Submissions
+from ares_kernel.grading.assignment import Assignment
+from ares_kernel.grading.files import MAX_FILES, File, loaded, regular_files
 from ares_kernel.grading.records import Record, Records, Status
+from ares_kernel.policy.matching import covers, resolve_path
+from ares_kernel.policy.model import leaves_folder
+from ares_kernel.policy.secret_places import is_closed
 from ares_kernel.util.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+# Digests of everything that a grade depends on, which tell when it is out of date.
+
+_CHANGING = ("/dev", "/proc", "/run", "/sys")
+MAX_READ_BYTES = 20 * 10**6  # a larger file is identified by its size and time, to keep each run quick
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _fingerprint(file: File) -> str:
+    if isinstance(file, Path) and (found := file.stat()).st_size > MAX_READ_BYTES:
+        return f"{found.st_size} {found.st_mtime_ns}"
+    return hashlib.sha256(loaded(file).data).hexdigest()
+
+
+def _fingerprints(files: Mapping[str, File]) -> dict[str, str]:
+    return {name: _fingerprint(file) for name, file in files.items()}
+
+
+def submission_digest(folder: Path, ignore: Collection[str]) -> str:
+    """Returns an empty string for a folder that cannot be read. Reading the submission reports the cause."""
+    if folder.is_symlink():
+        return ""
+    try:
+        files, others = regular_files(folder, ignore)
+        return _digest([_fingerprints(files), sorted(others)])
+    except (SetupError, OSError):
+        log.debug("%s has no digest", folder, exc_info=True)
+        return ""
+
+
+def source_digest(source: Assignment) -> str:
+    """Ignores outputs, so running and saving a notebook does not change the digest."""
+    notebooks = {
+        name: [(cell.cell_type, cell.source, marks_of(cell), tags_of(cell)) for cell in template.cells]
+        for name, template in source.templates.items()
+    }
+    modules = {name: module.source for name, module in source.config.modules.items()} | source.config.grading.test_files
+    shared = {name: (file.size, file.mtime_ns) for name, file in source.shared.items()}
+    return _digest([notebooks, modules, _fingerprints(source.files), shared]) + source.solution_digest
+
+
+def common_digests(context: GradingContext) -> dict[str, str]:
+    """Returns the digests that are the same for all students, apart from the policy's."""
+    assignment = context.assignment
+    return {
+        "source": source_digest(assignment),
+        "settings": _digest([assignment.seed, context.hides_tests, context.room, assignment.settings]),
+        "data": _digest(list(itertools.islice(_outside_files(assignment), MAX_FILES))),
+        "software": _digest(_versions(assignment)),
+    }
+
+
+def _outside_files(assignment: Assignment) -> Iterator[tuple[str, int, int]]:
+    """Yields the size and time of each file that the policy lets code read, but not change, outside its folder."""
+    config = assignment.config
+    allows = [
+        allow
+        for part in (config.policy, *config.policy.policies.values())
+        for allow in (part.allow, part.trusted.allow)
+    ]
+    grants = [grant for allow in allows for grant in allow.files if leaves_folder(grant.path)]
+    places = [(resolve_path(grant.path, assignment.place or config.folder, config.home), grant) for grant in grants]
+    changing = [*_CHANGING, *(top for top, grant in places if top and set(grant.access) - {"read", "execute"})]
+    for top in sorted({top for top, _ in places if top}):
+        walk = os.walk(top) if os.path.isdir(top) else [("", [], [top])]
+        for folder, folders, names in walk:
+            kept = [
+                name
+                for name in sorted([*folders, *names])
+                if _is_data(os.path.join(folder, name), top, changing, config)
+            ]
+            folders[:] = [name for name in kept if name in folders and name[0] != "."]
+            for path in (os.path.join(folder, name) for name in kept):
+                if os.path.isfile(path):
+                    yield path, os.path.getsize(path), os.stat(path).st_mtime_ns
+
+
+def _is_data(path: str, granted: str, changing: list[str], config: SandboxConfig) -> bool:
+    return not (is_closed(path, granted, config.secret) or any(covers(each, path) for each in changing))
+
+
+def _versions(assignment: Assignment) -> list[str]:
+    """Lists Python, Ares, the packages that students or tests may import, and what those depend on."""
+    config = assignment.config
+    names = [name for rights in config.all_rights(trusted=False) for name in rights.allow.imports]
+    names += [name.partition(":")[0] for name in assignment.imports if not name.startswith("ares_kernel")]
+    return [platform.python_version(), version("ares-kernel"), *config.package_data.releases(tuple(names))]
+
+
+def changed_since(earlier: Record, now: Record) -> list[str]:
+    """The names of the inputs that differ. A record without the versions was made by an earlier release of Ares."""
+    changed = [name for name, digest in now.inputs.items() if earlier.inputs.get(name, digest) != digest]
+    if earlier.policy_digest != now.policy_digest:
+        changed.append("policy")
+    return changed if "software" in earlier.inputs else ["software"]
+
+
+# Selects the submissions to grade, and gives the reason for each. It changes nothing.
 
 DONE = "done before (--force grades them again)"
 EXCLUDED = "excluded by the course's config"
@@ -42,7 +159,7 @@ def select(
         earlier = stored and stored.last_finished
         digests = submissions.digests(student) | context.digests
         record = Record(student=student, policy_digest=context.assignment.config.policy_digest, inputs=digests)
-        changed = inputs.changed_since(earlier, record) if earlier else []
+        changed = changed_since(earlier, record) if earlier else []
         if not is_asked_for:
             excuse = ""
         elif submissions.is_excluded(student):

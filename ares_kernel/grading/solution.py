@@ -9,10 +9,17 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import names_used_by_case, tags_of
 from ares_kernel.grading.adapter import GradingContext, Submissions
+from ares_kernel.grading.assignment import SolutionFacts, why_examiner_judges
 from ares_kernel.grading.diagnosis.cell_names import name_of
-from ares_kernel.grading.isolation import SolutionFacts, why_examiner_judges
-from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.run.points import ends_false, max_points, points_earned, refused_number, stderr_of
+from ares_kernel.grading.run.jobs import (
+    ExecutedNotebook,
+    JobOutcome,
+    ends_false,
+    max_points,
+    points_earned,
+    refused_number,
+    stderr_of,
+)
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import PoolLost, run_all
 from ares_kernel.supervisor.notebook_run import CellRun

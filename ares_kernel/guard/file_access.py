@@ -2,7 +2,10 @@
 
 import os
 import re
+import sqlite3
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.room_plan import is_requirements_file
@@ -12,6 +15,7 @@ from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import Rights, covers
 from ares_kernel.policy.secret_places import closed_below, is_closed, lies_in
+from ares_kernel.trust.attribution import module_of
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording
 from ares_kernel.violations.no_grant import NoGrant
@@ -231,3 +235,64 @@ def _housekeepers(path: str, access: str, listing: bool, config: SandboxConfig) 
         yield "ares_kernel.guard.commands.pip:_read_requirements"
     if listing:
         yield from HOUSEKEEPING["list"]
+
+
+# Checks SQLite, which opens files in native code. Connecting counts as a read, and modifying statements as writes.
+
+_READING = {sqlite3.SQLITE_READ, sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_READING |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_DETACH}
+_WRITING_PRAGMAS = ("user_version", "application_id", "schema_version", "journal_mode")
+
+
+def _file_of(database: PathArgument) -> str | None:
+    """Returns the path of the database file, or None for an in-memory database."""
+    name = as_text(database)
+    if name.startswith("file:"):
+        parts = urlsplit(name)
+        if parse_qs(parts.query).get("mode", [""])[-1] == "memory":
+            return None
+        name = unquote(parts.path)
+    return None if name in ("", ":memory:") else target(name)
+
+
+class Databases:
+    """Translates SQLite operations into file access checks, on the calling thread."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def _open(self, path: str, writes: bool) -> None:
+        if writes or not os.path.lexists(path):
+            self._files.write(path)
+            self._files.check(path + "-journal", "create")
+            self._files.check(path + "-journal", "delete")
+        self._files.check(path, "read")
+
+    def on_connect(self, database: PathArgument) -> None:
+        # A connection that bypasses `around_connect` has no authorizer, so it counts as a write.
+        if path := _file_of(database):
+            self._open(path, writes=module_of(sys._getframe(2)) != __name__)
+
+    def around_connect(
+        self, call: Callable[..., sqlite3.Connection], database: PathArgument, *args: object, **options: object
+    ) -> sqlite3.Connection:
+        database = as_text(os.fspath(database))
+        main = _file_of(database)
+        connection = call(database, *args, **options)
+
+        def authorize(action: int, first: str | None, second: str | None, schema: str | None, _: str | None) -> int:
+            # SQLite treats an exception here as a refusal.
+            if action == sqlite3.SQLITE_ATTACH:
+                if first is None:  # the name is a parameter and still unknown, so require a writable working folder
+                    self._files.check(target("(attached database)"), "create")
+                elif path := _file_of(first):
+                    self._open(path, writes=True)
+            elif action == sqlite3.SQLITE_PRAGMA:
+                if main and second and first in _WRITING_PRAGMAS:
+                    self._open(main, writes=True)
+            elif main and action not in _READING and "main" in (schema, first) and first != "sqlite_master":
+                self._open(main, writes=True)
+            return sqlite3.SQLITE_OK
+
+        connection.set_authorizer(authorize)
+        return connection

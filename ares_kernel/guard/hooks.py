@@ -11,19 +11,16 @@ from operator import attrgetter
 
 from ares_kernel.guard.commands.emulation import Emulator
 from ares_kernel.guard.commands.guard import Commands
-from ares_kernel.guard.databases import Databases
-from ares_kernel.guard.denied import Denied
-from ares_kernel.guard.file_access import Files
+from ares_kernel.guard.denied import Denied, NewCode
+from ares_kernel.guard.file_access import Databases, Files
 from ares_kernel.guard.imports import Imports
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.guard.judge import Judge
 from ares_kernel.guard.network import Network
-from ares_kernel.guard.new_code import NewCode
 from ares_kernel.guard.threads import Threads
 from ares_kernel.language import _
-from ares_kernel.trust.attribution import responsible
+from ares_kernel.trust.attribution import responsible, stand_in_for
 from ares_kernel.trust.pristine import own_modules
-from ares_kernel.trust.stand_in import stand_in_for
 from ares_kernel.violations import wording
 
 log = logging.getLogger(__name__)

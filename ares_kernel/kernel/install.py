@@ -1,28 +1,72 @@
 """Permanently connects a shell and its process to a sandbox."""
 
+import subprocess
 import sys
 import textwrap
 import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import TextIO
+from typing import Any, TextIO
 
 from IPython.core.error import UsageError
+from IPython.utils.text import LSString, SList
 
 from ares_kernel.assignment.policy_changes import PolicyChanges, by_time
+from ares_kernel.hosts import ipython
 from ares_kernel.kernel.after_import import after_import
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.shell import take_over
-from ares_kernel.kernel.shell_lines import emulate_commands
 from ares_kernel.language import _
 from ares_kernel.policy.writing import as_yaml
 from ares_kernel.programs import execution
 from ares_kernel.trust.pristine import give_own_builtins
-from ares_kernel.violations import extension_wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported
 from ares_kernel.violations.render import as_text, visible
-from ares_kernel.watch import blocking, limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
+from ares_kernel.watch import limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
+
+# Offers each `!` line to the emulator first. `%pip` and aliases reach the shell through the same two methods.
+
+
+class _Expanded(str):
+    """A command line whose Python variables are already expanded. Expansion must happen only once."""
+
+
+def emulate_commands(sandbox: Sandbox) -> None:
+    base: Any = type(sandbox.shell)
+    emulator = sandbox.guard.emulator
+
+    class Shell(base):  # type: ignore[misc]
+        """A shell that intercepts the emulated commands. Its methods run on the watched thread."""
+
+        def var_expand(self, cmd: str, depth: int = 0, *args: object, **options: object) -> object:
+            return str(cmd) if type(cmd) is _Expanded else super().var_expand(cmd, depth + 1, *args, **options)
+
+        def system(self, cmd: str) -> None:
+            line = _Expanded(self.var_expand(cmd, depth=1))
+            result = emulator.run(str(line))
+            if result is None:
+                super().system(line)
+                return
+            for text in result.lines:
+                print(text)
+            self.user_ns["_exit_code"] = result.status
+            if result.status and getattr(self, "system_raise_on_error", False):
+                raise subprocess.CalledProcessError(result.status, cmd)
+
+        def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> object:
+            line = _Expanded(self.var_expand(cmd, depth=depth + 1))
+            result = emulator.run(str(line))
+            if result is None:
+                return super().getoutput(line, split)
+            self.user_ns["_exit_code"] = result.status
+            return SList(result.lines) if split else LSString("\n".join(result.lines))
+
+    ipython.change_class(sandbox.shell, Shell)
+
+
+# Permanently connects a shell and its process to a sandbox.
 
 _SUPERVISORS_LIMITS = ("notebook_timeout", "memory", "disk")  # nothing else enforces these
 
@@ -34,7 +78,7 @@ def _is_supervised(sandbox: Sandbox) -> bool:
 def confirm_loading(sandbox: Sandbox) -> None:
     config = sandbox.config
     lacks_examiner = config.policy.is_isolated and not _is_supervised(sandbox)
-    print(visible(extension_wording.greeting(config.policy_file, config.folder, lacks_examiner)))
+    print(visible(wording.greeting(config.policy_file, config.folder, lacks_examiner)))
 
 
 def _answer_extension_magics(sandbox: Sandbox) -> None:
@@ -114,7 +158,7 @@ def _restore(sandbox: Sandbox) -> str:
 
 def install(sandbox: Sandbox) -> None:
     give_own_builtins()
-    blocking.install(sandbox.watcher)
+    signals.wrap_blocking_calls(sandbox.watcher)
     signals.install(sandbox.watcher)
     sandbox.modules.install()
     take_over(sandbox)

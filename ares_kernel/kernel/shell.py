@@ -15,8 +15,7 @@ from ares_kernel.assignment.sealing import as_python, imported_modules
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import vscode
 from ares_kernel.kernel.execution import tracebacks
-from ares_kernel.kernel.execution.statement_runner import EXECUTING_MAGICS
-from ares_kernel.kernel.execution.statements import Statement
+from ares_kernel.kernel.execution.statement_runner import EXECUTING_MAGICS, Statement
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import call_as_student, responsible

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ares_kernel.lms.roster_formats import Layout, is_lms_sheet, layout_of
-from ares_kernel.lms.sheets import Sheet, is_formula, number_in, parse_sheet
+from ares_kernel.lms.roster_formats import Layout, Sheet, is_formula, is_lms_sheet, layout_of, number_in, parse_sheet
 from ares_kernel.util.errors import SetupError, read_bounded
 
 MAX_BYTES = 100 * 10**6

@@ -10,7 +10,7 @@ from nbgrader import utils
 from nbgrader.converters import Autograde
 
 from ares_kernel.course import writing_for_group
-from ares_kernel.grading.course_lock import sole_grader
+from ares_kernel.grading.backups import sole_grader
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import NO_ROOM, GradedAssignment, Pipeline
 from ares_kernel.grading.run.pools import Pool
@@ -18,20 +18,16 @@ from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
 from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.executor import no_effect
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
-from ares_kernel.nbgrader.gradebook.exports import export
-from ares_kernel.nbgrader.gradebook.report import read_class, report
+from ares_kernel.nbgrader.gradebook.report import export, read_class, report
 from ares_kernel.nbgrader.gradebook.store import DryGradebookStore, GradebookStore
-from ares_kernel.nbgrader.places import course_from
-from ares_kernel.nbgrader.preprocessors import Steps, no_other_kernels, steps_of
+from ares_kernel.nbgrader.preprocessors import Steps, no_effect, no_other_kernels, steps_of
 from ares_kernel.nbgrader.release import outdated_release
-from ares_kernel.nbgrader.settings import Ares, course_timeout
+from ares_kernel.nbgrader.settings import Ares, course_from, course_timeout
 from ares_kernel.nbgrader.source import read_source
-from ares_kernel.nbgrader.submissions import CourseSubmissions
-from ares_kernel.nbgrader.submitted_folders import overlooked_work, submissions
+from ares_kernel.nbgrader.submissions import CourseSubmissions, overlooked_work, submissions
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.supervisor.process import leftovers
+from ares_kernel.supervisor.process import spawning
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 
@@ -64,7 +60,7 @@ def grade_class(
     ):
         gradebook.require_unlocked()
         require_known(options.only, course.root, found)
-        leftovers.remove_abandoned()
+        spawning.remove_abandoned()
         names = dict.fromkeys(assignment for assignment, _ in found)
         for name in names:
             students = [student for assignment, student in found if assignment == name]

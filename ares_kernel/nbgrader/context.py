@@ -11,12 +11,11 @@ from nbgrader.converters import Autograde
 from nbgrader.utils import temp_attrs
 
 from ares_kernel.grading.adapter import GradingContext
-from ares_kernel.grading.inputs import submission_digest
 from ares_kernel.grading.records import Record
+from ares_kernel.grading.selection import submission_digest
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.gradebook.connection import GradebookWriter
+from ares_kernel.nbgrader.gradebook.connection import GradebookQueries, GradebookWriter
 from ares_kernel.nbgrader.gradebook.preprocessors import StockSteps
-from ares_kernel.nbgrader.gradebook.queries import GradebookQueries
 from ares_kernel.nbgrader.preprocessors import Steps
 from ares_kernel.util.errors import SetupError
 

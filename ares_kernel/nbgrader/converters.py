@@ -10,7 +10,7 @@ from nbgrader.converters.base import BaseConverter, NbGraderException
 from ares_kernel.course import is_own, share
 from ares_kernel.grading.records import Record
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.places import course_from
+from ares_kernel.nbgrader.settings import course_from
 from ares_kernel.util.errors import SetupError
 from ares_kernel.violations.render import visible
 

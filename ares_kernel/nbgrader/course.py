@@ -10,8 +10,8 @@ from nbgrader.apps.autogradeapp import AutogradeApp
 from nbgrader.converters import Autograde
 
 from ares_kernel.course import CONFIG_NAME, course_of, starting_folder, user_configs
-from ares_kernel.nbgrader.places import course_from
 from ares_kernel.nbgrader.plugin import HookedExporter
+from ares_kernel.nbgrader.settings import course_from
 from ares_kernel.util.errors import SetupError
 
 

@@ -17,22 +17,17 @@ from ares_kernel.assignment.cells import cell_id, spec_of
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.backups import Backups, remove
 from ares_kernel.grading.files import EXCHANGE_FILES, regular_files, write_files
-from ares_kernel.grading.records import Records, TestResult
-from ares_kernel.grading.student_view import StudentView
+from ares_kernel.grading.records import Records, StudentView, TestResult
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import _, speaking
 from ares_kernel.nbgrader.converters import CourseConverter
-from ares_kernel.nbgrader.gradebook.placeholders import EARLIER_ID, is_placeholder
 from ares_kernel.nbgrader.gradebook.report import students_without_grade
-from ares_kernel.nbgrader.hidden_tests import feedback_notebook, remove_hidden_tests
-from ares_kernel.nbgrader.places import course_from
+from ares_kernel.nbgrader.gradebook.scoring import EARLIER_ID, is_placeholder
 from ares_kernel.nbgrader.preprocessors import no_other_kernels
-from ares_kernel.nbgrader.settings import Ares
-from ares_kernel.nbgrader.source import remove_private, source_policy
-from ares_kernel.policy.chosen_language import language_in
-from ares_kernel.policy.reading import read_policy
-from ares_kernel.report.marks import Column, Mark
-from ares_kernel.report.rows import TestMark
+from ares_kernel.nbgrader.settings import Ares, course_from
+from ares_kernel.nbgrader.source import feedback_notebook, remove_hidden_tests, remove_private, source_policy
+from ares_kernel.policy.reading import language_in, read_policy
+from ares_kernel.report.rows import Column, Mark, TestMark
 from ares_kernel.report.student_results import result_word
 from ares_kernel.util.file_writing import CannotWrite, require_writable, writing_to
 

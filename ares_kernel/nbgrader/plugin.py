@@ -5,23 +5,120 @@ would silently disable the sandbox. Also, a link or a corrupt notebook does its 
 So the hook is the exporter: each converter creates one first, and our exporter extends the converter that created it.
 """
 
+import contextlib
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from nbconvert.exporters import HTMLExporter, NotebookExporter
+from nbgrader.api import Gradebook
+from nbgrader.converters import Autograde
 from nbgrader.converters.base import BaseConverter
-from nbgrader.plugins import CsvExportPlugin
+from nbgrader.plugins import CsvExportPlugin, ExportPlugin
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
+from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.autograde import NoCopying, SandboxedGrading
-from ares_kernel.nbgrader.converters import for_the_dialog
+from ares_kernel.nbgrader.class_run import grade_class
+from ares_kernel.nbgrader.converters import CourseConverter, for_the_dialog
 from ares_kernel.nbgrader.feedback import FeedbackWithoutHiddenTests
+from ares_kernel.nbgrader.gradebook.report import students_without_grade
 from ares_kernel.nbgrader.release import SealedRelease
-from ares_kernel.nbgrader.score_export import ExportWithoutFalseZeros
-from ares_kernel.nbgrader.submitted_folders import submissions
+from ares_kernel.nbgrader.submissions import submissions
 from ares_kernel.nbgrader.validate import validate_course
+from ares_kernel.util.errors import SetupError
+
+# Extends `nbgrader export`, which would write 0 for work that has no grade.
+
+_SCORES = 4  # the last columns are raw_score, late_submission_penalty, score and max_score
+
+
+class ExportWithoutFalseZeros(ExportPlugin):  # type: ignore[misc]
+    """A mixin for the course's export plug-in. Only nbgrader's own format is known, so others get just the warning."""
+
+    def export(self, gradebook: Gradebook) -> None:
+        super().export(gradebook)
+        converter = Autograde(coursedir=self.parent.coursedir, parent=self.parent)
+        assignments, students = (set(map(str, chosen)) for chosen in (self.assignment, self.student))
+        ungraded = {
+            (each.name, student)
+            for each in gradebook.assignments
+            if each.name in (assignments or {each.name})
+            for student in students_without_grade(converter, gradebook, each.name)
+            if student in (students or {student})
+        }
+        if not ungraded:
+            return
+        is_known_format = type(self).__bases__[-1] is CsvExportPlugin
+        if is_known_format:
+            _empty_scores(Path(self.to or "grades.csv"), ungraded)
+        self.log.warning(
+            "These submissions have no grade, %s: %s. The class report says why.",
+            "so their scores are empty" if is_known_format else "so do not use the scores that were exported for them",
+            ", ".join(f"{student} ({assignment})" for assignment, student in sorted(ungraded)),
+        )
+
+
+def _empty_scores(path: Path, ungraded: set[tuple[str, str]]) -> None:
+    """nbgrader quotes nothing, so a name with a comma shifts the columns. The scores are counted from the end."""
+    lines = path.read_text().split("\n")
+    for number, line in enumerate(lines):
+        if any(
+            line.startswith(f"{name},") and line[len(name) :].split(",", 3)[3].startswith(f"{student},")
+            for name, student in ungraded
+        ):
+            start, *_scores, most = line.rsplit(",", _SCORES)
+            lines[number] = f"{start},,,,{most}"
+    path.write_text("\n".join(lines))
+
+
+# Hooks Ares into nbgrader.
+
+# Changes nbgrader's Autograde converter to grade with `class_run.py`.
+
+
+class SandboxedGrading(CourseConverter):
+    """A mixin that comes before Autograde in the method resolution options."""
+
+    def convert_notebooks(self) -> None:
+        try:
+            with contextlib.closing(InProcessPool()) as pool:
+                graded = grade_class(self, pool, submissions(self), GradingOptions(is_embedded=True))
+        except SetupError as error:
+            raise self.refusal(str(error)) from None
+        if refusals := "\n".join(each.refusal for each in graded if each.refusal):
+            raise self.refusal(refusals)
+        for warning in (warning for each in graded for warning in each.warnings):
+            self.log.warning("%s", warning)
+        records = [result.record for each in graded for result in each.results]
+        self.tell_of(records, [line for each in graded for line in each.manual_grade_warnings])
+        if any(record.status in ("unreadable", "grader fault") for record in records):
+            raise self.refusal("Some submissions could not be graded; grade them by hand under Manual Grading.")
+
+    def init_assignment(self, assignment_id: str, student_id: str) -> None:
+        """nbgrader gives 0 for a notebook that Ares found under another name. This resets its grades."""
+        super().init_assignment(assignment_id, student_id)
+        for path in self.notebooks:
+            if os.path.exists(path):
+                continue
+            with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as book:
+                for grade in book.find_submission_notebook(Path(path).stem, assignment_id, student_id).grades:
+                    grade.auto_score = None
+                    grade.needs_manual_grade = grade.manual_score is None
+                book.db.commit()
+
+
+class NoCopying(BaseConverter):  # type: ignore[misc]
+    """A mixin that comes between Autograde and its base class."""
+
+    def init_assignment(self, assignment_id: str, student_id: str) -> None:
+        """Does nothing, because nbgrader's own copy would follow the links in a submission."""
+
+
+# Hooks Ares into nbgrader.
 
 
 @dataclass(frozen=True)

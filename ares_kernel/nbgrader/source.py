@@ -1,5 +1,6 @@
 """Reads an assignment from source/ and from the gradebook: its policy, its files and its notebooks."""
 
+import copy
 from logging import Logger
 from pathlib import Path
 
@@ -11,26 +12,59 @@ from nbgrader.api import Gradebook, MissingEntry, Notebook
 from nbgrader.apps.baseapp import NbGrader
 from nbgrader.converters import Autograde, GenerateAssignment
 from nbgrader.converters.base import BaseConverter
-from nbgrader.preprocessors import InstantiateTests, SaveCells
+from nbgrader.preprocessors import ClearHiddenTests, InstantiateTests, SaveCells
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.seal import digest
-from ares_kernel.assignment.sealing import make_seal, seal_notebook
-from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, grading_config, stored_seed
-from ares_kernel.grading.files import Files, regular_files
+from ares_kernel.assignment.sealing import is_marked, make_seal, seal_notebook
+from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, grading_config, notebook_preloads, stored_seed
+from ares_kernel.grading.files import Files, find_shared, regular_files
 from ares_kernel.grading.options import GradingOptions
-from ares_kernel.grading.preloading import notebook_preloads
 from ares_kernel.grading.records import Records
-from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.grading.submission.recognition import RELEASED_STUB, content
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.nbgrader.hidden_tests import visible_texts
-from ares_kernel.nbgrader.places import course_places
-from ares_kernel.nbgrader.settings import Ares
+from ares_kernel.hosts.nbgrader import remove_hidden_test_region
+from ares_kernel.nbgrader.settings import Ares, course_places
 from ares_kernel.policy.discovery import find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.util.errors import SetupError
+
+# Removes the hidden tests from a notebook, using the course's own delimiters.
+
+
+def remove_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> list[int]:
+    """Returns the indexes of the cells that had some."""
+    clearer = ClearHiddenTests(parent=converter)
+    indexes = []
+    for index, cell in enumerate(notebook.cells):
+        is_instructors = is_marked(cell) or (utils.is_locked(cell) and not utils.is_solution(cell))
+        if is_instructors and remove_hidden_test_region(clearer, cell):
+            indexes.append(index)
+    return indexes
+
+
+def feedback_notebook(bare: NotebookNode, second_run: NotebookNode | None) -> NotebookNode:
+    """`bare` is a graded notebook whose hidden tests were removed. Any of its outputs could still reveal them.
+
+    Returns the run without hidden tests if it has the same cells, and otherwise `bare` with its outputs cleared.
+    """
+    if second_run and [cell.source for cell in second_run.cells] == [cell.source for cell in bare.cells]:
+        return second_run
+    bare.metadata.pop("widgets", None)
+    for cell in bare.cells:
+        if cell.cell_type == "code":
+            cell.outputs = []
+    return bare
+
+
+def visible_texts(notebook: NotebookNode, converter: BaseConverter) -> dict[int, str]:
+    """Maps the index of each cell with hidden tests to its text without them."""
+    cleared = copy.deepcopy(notebook)
+    return {index: cleared.cells[index].source for index in remove_hidden_tests(cleared, converter)}
+
+
+# Reads an assignment from source/ and from the gradebook: its policy, its files and its notebooks.
 
 _REGENERATE = "run `nbgrader generate_assignment --force` first"
 

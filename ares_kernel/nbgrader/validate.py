@@ -25,15 +25,14 @@ from nbgrader.validator import Validator
 from traitlets.config import Config
 
 from ares_kernel.assignment.cells import spec_of
-from ares_kernel.assignment.moved_notebooks import folder_of
+from ares_kernel.assignment.policy_changes import folder_of
 from ares_kernel.grading.diagnosis.root_causes import RootCauses, traceback_of
-from ares_kernel.grading.run.jobs import ExecutedNotebook
-from ares_kernel.grading.run.points import false_result_error
+from ares_kernel.grading.run.jobs import ExecutedNotebook, false_result_error
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import N_, _, speaking
-from ares_kernel.nbgrader import kernel_choice
-from ares_kernel.nbgrader.executor import configured_executor, refusals_of
-from ares_kernel.policy.chosen_language import language_in
+from ares_kernel.nbgrader import server_extension
+from ares_kernel.nbgrader.preprocessors import configured_executor, refusals_of
+from ares_kernel.policy.reading import language_in
 from ares_kernel.supervisor.frontend import RequestResult
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.util.errors import SetupError
@@ -70,7 +69,7 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
 
     def create_kernel_manager(self) -> KernelManager:
         # This cannot be done in the constructor, because nbconvert reloads the config before each notebook.
-        if self.kernel_name not in ("", kernel_choice.KERNEL, self._sandbox):
+        if self.kernel_name not in ("", server_extension.KERNEL, self._sandbox):
             self.log.warning("Ares: Validate runs in the sandbox, not on Execute.kernel_name = %r", self.kernel_name)
         self.kernel_name = self._sandbox
         self.timeout = None  # the policy's limits replace this timeout, as in grading
@@ -157,21 +156,21 @@ def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Validatio
     fitted.validate = functools.partial(host.stock_validate, fitted)
     findings: list[ValidationNote] = []
     folder = path.parent.resolve()
-    notebook = kernel_choice.readable_notebook(path)
+    notebook = server_extension.readable_notebook(path)
     has_course = validator.config.AresCourse.get("active", False)
-    has_rules = kernel_choice.has_rules(folder) or (has_course and _is_source(validator, folder))
-    is_submission = kernel_choice.is_submission(folder)
-    if is_submission or (has_rules and kernel_choice.is_python(notebook)):
+    has_rules = server_extension.has_rules(folder) or (has_course and _is_source(validator, folder))
+    is_submission = server_extension.is_submission(folder)
+    if is_submission or (has_rules and server_extension.is_python(notebook)):
         if refusals := list(refusals_of(configured_executor(Execute, validator))):
             raise SetupError("\n".join(refusals))
         specs = KernelSpecManager(parent=validator).get_all_specs()
-        sandbox = kernel_choice.KERNEL if is_submission else kernel_choice.sandbox_for(notebook, specs)
+        sandbox = server_extension.KERNEL if is_submission else server_extension.sandbox_for(notebook, specs)
         execute = functools.partial(SandboxedExecute, sandbox, findings)
         fitted.preprocessors = [execute if issubclass(step, NotebookClient) else step for step in fitted.preprocessors]
         return fitted, findings
     if has_course:
         fitted.config = _without_course_kernel(validator.config)
-    if kernel_choice.is_marked(notebook):
+    if server_extension.is_marked(notebook):
         findings.append(ValidationNote("", _no_rules(path)))
     return fitted, findings
 
@@ -199,7 +198,7 @@ def _is_source(validator: Validator, folder: Path) -> bool:
 def _without_course_kernel(config: Config) -> Config:
     """Undoes the kernel settings that `configure` makes, for a notebook that is not part of the course."""
     config = copy.deepcopy(config)
-    if config.Execute.get("kernel_name") == kernel_choice.KERNEL:
+    if config.Execute.get("kernel_name") == server_extension.KERNEL:
         del config.Execute["kernel_name"]
     if config.Execute.get("timeout") is None:
         config.Execute.pop("timeout", None)

@@ -5,6 +5,7 @@ import builtins
 import contextlib
 import doctest
 import inspect
+import json
 import re
 import tempfile
 import zipfile
@@ -12,24 +13,73 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 
+from otter.run import AutograderConfig
 from otter.test_files import TestFile
 from otter.test_files.ok_test import OKTestFile
 
 from ares_kernel.assignment.scopes import global_reads
 from ares_kernel.assignment.seal import Solution
 from ares_kernel.assignment.sealing import parse_cell
+from ares_kernel.grading.assignment import preloads_of
 from ares_kernel.grading.files import Files, loaded, packed, regular_files
-from ares_kernel.grading.preloading import preloads_of
 from ares_kernel.grading.submission.archives import DAMAGE
 from ares_kernel.otter import CONFIG_NAME
-from ares_kernel.otter.config import HONOURED, read_config
 from ares_kernel.otter.suite import RUNNERS, OtterSuite
 from ares_kernel.policy.discovery import POLICY_NAMES
-from ares_kernel.report.marks import Column
+from ares_kernel.report.rows import Column
 from ares_kernel.runners.otter_test import LIBRARIES, load_test
-from ares_kernel.standalone.hidden_code import without_hidden_code
+from ares_kernel.standalone.pytest_collection import without_hidden_code
 from ares_kernel.standalone.suite import IGNORED, generated_test, notebook_of
 from ares_kernel.util.errors import SetupError
+
+# Reads otter_config.json. Each of its keys is honoured, refused or ignored with a warning.
+
+HONOURED = (
+    *("assignment_name", "force_public_test_summary", "points_possible", "score_threshold", "seed", "seed_variable"),
+    *("show_all_public", "show_hidden", "show_stdout", "zips"),
+)
+REFUSED = {
+    "grade_from_log": "Ares does not grade from a log, because it would have to unpickle a student's file",
+    "lang": "Ares runs Python only",
+    "plugins": "Ares does not run Otter's plug-ins, which may change the points",
+}
+_OF_OTTER_4 = {"channel_priority_strict"}  # a setting for conda that later versions do not know
+_NO_PDF = "Ares makes no PDF and uploads nothing"
+WITHOUT_EFFECT = {
+    **dict.fromkeys(("pdf", "token", "course_id", "assignment_id", "filtering", "pagebreaks", "pdf_via_html"), _NO_PDF),
+    **dict.fromkeys(("warn_missing_pdf", "submit_blank_pdf_on_export_failure", "use_submission_pdf"), _NO_PDF),
+    **dict.fromkeys(("logo", "print_summary", "print_score", "log_level"), "Ares prints its own summary"),
+    **dict.fromkeys(("autograder_dir", "miniconda_path"), "Ares grades in the environment that it is installed in"),
+    "debug": "Ares always goes on after an error in a cell",
+    "serialized_variables": "Ares does not grade from a log",
+}
+
+
+def read_config(data: bytes, place: str) -> tuple[AutograderConfig, list[str]]:
+    """Also returns the warnings. They never quote a value, because `token` is a secret."""
+    try:
+        given = json.loads(data)
+        if unknown := given.keys() - {*HONOURED, *REFUSED, *WITHOUT_EFFECT, *_OF_OTTER_4}:
+            raise SetupError(f"{place}: Ares does not know the key {min(unknown)}, which could change the points")
+        config = AutograderConfig({key: given[key] for key in given.keys() - _OF_OTTER_4})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f"{place}: it is not a valid configuration of Otter ({error})") from None
+    default = AutograderConfig()
+    ignored: dict[str, list[str]] = {}
+    for key in (key for key in given if key not in _OF_OTTER_4 and getattr(config, key) != getattr(default, key)):
+        if key in REFUSED:
+            raise SetupError(f"{place}: the setting {key} is not supported: {REFUSED[key]}")
+        if key in WITHOUT_EFFECT:
+            ignored.setdefault(WITHOUT_EFFECT[key], []).append(key)
+    for key in ("points_possible", "score_threshold", "seed"):
+        if type(getattr(config, key)) not in (int, type(None), int if key == "seed" else float):
+            raise SetupError(f"{place}: {key} must be a{'n integer' if key == 'seed' else ' number'}")
+    if config.seed_variable is not None and not str(config.seed_variable).isidentifier():
+        raise SetupError(f"{place}: seed_variable must be the name of a variable")
+    return config, [f"{place}: {why}, so it ignores {', '.join(keys)}" for why, keys in ignored.items()]
+
+
+# Reads an autograder zip, or its unpacked folder, into a suite. Nothing in it runs, apart from the test files.
 
 _TEST_FILE = re.compile(r"tests/[^/.][^/]*\.py")
 

@@ -11,9 +11,9 @@ from typing import Annotated, ClassVar, TypeVar, get_args
 from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
+from ares_kernel.policy.limits import Host, Many
 from ares_kernel.policy.matching import THREAD_KINDS
 from ares_kernel.policy.model import FileAccess
-from ares_kernel.policy.values import Host, Many
 from ares_kernel.util.models import Model
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypedDict
 
-from ares_kernel.room.matching import lies_in
+from ares_kernel.room.description import lies_in
 
 PACKAGE = Path(__file__).resolve().parent.parent
 

@@ -1,16 +1,110 @@
 """The table of resource limits.
 
-To add a limit, add a field to `Limits`, and enforce it where it is measured (supervisor/limits/, room/limits/ or
+To add a limit, add a field to `Limits`, and enforce it where it is measured (supervisor/deadlines.py, room/meter.py or
 kernel/output/). The reader, the schema, the card and `ares learn` take everything else from this table.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from ares_kernel.language import N_, _
-from ares_kernel.policy.values import Seconds, Size, show_seconds, show_size
-from ares_kernel.util.models import After, Model
+from ares_kernel.language import N_, _, ngettext
+from ares_kernel.util.models import After, Before, Model, Quantity
+
+# The value types of a policy, and the parsers for the forms in which users write them.
+
+T = TypeVar("T")
+
+_BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "seconds": 1}
+_SECONDS |= {"m": 60, "min": 60, "minute": 60, "minutes": 60, "h": 3600, "hour": 3600, "hours": 3600}
+
+
+def _quantity(value: object, units: Mapping[str, float], example: str) -> object:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d[\d_]{0,20}(?:\.\d+)?)\s*([a-zA-Z]*)\s*", value)
+    if not match or (match[2] and match[2].lower() not in units):
+        raise ValueError(_("{value!r} is not understood; write it like {example}").format(value=value, example=example))
+    return float(match[1]) * units.get(match[2].lower(), 1)
+
+
+def _size(value: object) -> object:
+    if isinstance(value, str) and value.isdigit() and int(value) < 10_000:
+        raise ValueError(_("{value} has no unit; write it like {value}MB").format(value=value))
+    size = _quantity(value, _BYTES, _("500MB, 2 GB or 512MiB"))
+    return round(size) if isinstance(size, float) else size
+
+
+def show_size(size: float) -> str:
+    for unit in ("GB", "MB", "KB", "GiB", "MiB", "KiB"):
+        if size % _BYTES[unit.lower()] == 0:
+            return f"{size // _BYTES[unit.lower()]}{unit}"
+    return f"{size}B"
+
+
+def show_seconds(seconds: float) -> str:
+    """gettext chooses plural forms by whole numbers, so a fraction uses the form for two."""
+    count = int(seconds) if seconds == int(seconds) else 2
+    return ngettext("{count:g} second", "{count:g} seconds", count).format(count=seconds)
+
+
+def _path(value: str) -> str:
+    if not value.strip():
+        raise ValueError(_("the path is empty; write . for the notebook's folder"))
+    if any(character < " " for character in value):
+        raise ValueError(
+            _("{value!r} contains a control character; in double quotes a backslash is an escape, so use /").format(
+                value=value
+            )
+        )
+    if "*" in value:
+        raise ValueError(
+            _("{value!r} is a pattern; name a file, or name a folder to include everything in it").format(value=value)
+        )
+    return value.replace("\\", "/")
+
+
+def _dotted(value: str) -> str:
+    if value != "*" and not all(part.isidentifier() for part in value.split(".")):
+        raise ValueError(
+            _("{value!r} is not a Python name; write the name that is imported, like sklearn or os.path").format(
+                value=value
+            )
+        )
+    return value
+
+
+def _host(value: str) -> str:
+    if value != "*" and (not re.fullmatch(r"[\w.-]+|[\da-fA-F:.]*:[\da-fA-F.]*:[\da-fA-F:.]*", value)):
+        raise ValueError(
+            _('{value!r} is not a host; write a name or address with no scheme, port or pattern, or "*"').format(
+                value=value
+            )
+        )
+    return value.lower().rstrip(".")
+
+
+def _one_as_list(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _words_as_list(value: object) -> object:
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+Many = Annotated[tuple[T, ...], Before(_one_as_list)]
+Words = Annotated[tuple[T, ...], Before(_words_as_list)]
+Size = Annotated[int, Quantity(_size, most=2**60)]
+Seconds = Annotated[float, Quantity(lambda value: _quantity(value, _SECONDS, _("30, 0.5 or 2 min")), most=10**6)]
+PathText = Annotated[str, After(_path)]
+DottedName = Annotated[str, After(_dotted)]
+Host = Annotated[str, After(_host)]
+
+
+# The table of resource limits.
 
 SMALLEST_MEMORY = 100 * 10**6
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from ares_kernel.policy.model import Allow, CellPolicy, CommandGrant, FileGrant, Limits
-from ares_kernel.room.matching import covers as covers
-from ares_kernel.room.matching import is_closed
-from ares_kernel.room.matching import plain_host as plain_host
+from ares_kernel.room.description import covers as covers
+from ares_kernel.room.description import is_closed
+from ares_kernel.room.description import plain_host as plain_host
 
 ALWAYS_IMPORTABLE = ("IPython", "ares_kernel", "ares", "__future__", "__main__")
 THREAD_ONLY_KINDS = (

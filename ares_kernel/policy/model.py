@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from ares_kernel.language import _, known_language, languages
+from ares_kernel.policy.limits import DottedName, Host, Many, PathText, Words
 from ares_kernel.policy.limits import Limits as Limits
-from ares_kernel.policy.values import DottedName, Host, Many, PathText, Words
 from ares_kernel.util.models import After, Before, Model, adapter
 
 FileAccess = Literal["read", "overwrite", "create", "delete", "execute"]

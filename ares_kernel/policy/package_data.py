@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from ares_kernel.policy.essentials import ESSENTIALS
-from ares_kernel.room.matching import closed_below, covers, is_closed
+from ares_kernel.room.description import closed_below, covers, is_closed
 
 _EXCLUDED = "|".join(map(re.escape, ESSENTIALS["not_package_data"]))
 _DATA_ROW = re.compile(rf'\n("?(?:\.\./)++(?!(?:{_EXCLUDED})/)[^\r\n]+)'.encode())

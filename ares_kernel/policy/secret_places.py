@@ -10,10 +10,10 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_data_dir, jupyter_runtime_dir
 
 from ares_kernel.course import STEPS, Course, course_of
+from ares_kernel.room.description import closed_below as closed_below
+from ares_kernel.room.description import is_closed as is_closed
+from ares_kernel.room.description import lies_in as lies_in
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-from ares_kernel.room.matching import closed_below as closed_below
-from ares_kernel.room.matching import is_closed as is_closed
-from ares_kernel.room.matching import lies_in as lies_in
 
 DEFAULT_EXCHANGES = ("/usr/local/share/nbgrader/exchange", "/srv/nbgrader/exchange")  # since nbgrader 0.7, and before
 

@@ -144,7 +144,7 @@ class CellFile:
 
 @dataclass(frozen=True)
 class StatementEvent:
-    """Reports the progress of a statement. See kernel/execution/statements.py."""
+    """Reports the progress of a statement. See kernel/execution/statement_runner.py."""
 
     event: str
     key: str

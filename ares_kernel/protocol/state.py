@@ -33,7 +33,7 @@ class Setup:
 # How a cell ended.
 
 if TYPE_CHECKING:
-    from ares_kernel.watch.worker import WatchedJob
+    from ares_kernel.watch.watcher import WatchedJob
 
 
 class Ending(StrEnum):
@@ -69,7 +69,7 @@ def ending_of(job: "WatchedJob", shell_saw_error: bool) -> Ending:
 
 @dataclass(frozen=True)
 class Resumption:
-    """What earlier attempts showed about a cell's statements. kernel/execution/statements.py explains the keys."""
+    """What earlier attempts showed about a cell's statements. statement_runner.py explains the keys."""
 
     stopped: tuple[str, ...] = ()  # to be skipped
     killed: tuple[str, ...] = ()  # those of `stopped` that cost a restart, and so never run again

@@ -4,9 +4,8 @@ import csv
 import io
 from collections.abc import Sequence
 
-from ares_kernel.report.marks import Column
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.report.rows import Column, Row, TestMark
 from ares_kernel.report.writing import spreadsheet_cell
 
 

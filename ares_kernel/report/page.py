@@ -16,8 +16,7 @@ from urllib.parse import quote
 import jinja2
 
 from ares_kernel.policy.essentials import PACKAGE
-from ares_kernel.report.marks import Column, Links
-from ares_kernel.report.rows import Cost, Row, TestMark
+from ares_kernel.report.rows import Column, Cost, Links, Row, TestMark
 from ares_kernel.violations.render import visible
 
 _SCRIPTS = ("report.base.js", "report.overview.js", "report.matrix.js", "report.details.js", "report.start.js")

@@ -17,8 +17,7 @@ from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.records import TestOutcome
 from ares_kernel.language import N_, _, local_number
 from ares_kernel.report.grades import column_names, judged_points, points_of_test
-from ares_kernel.report.marks import Column
-from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.report.rows import Column, Row, TestMark
 from ares_kernel.violations.render import visible
 
 Verdict = Literal["passed", "partial", "failed", "not judged", "by hand"]

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import get_args
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.grading.isolation import notice
+from ares_kernel.grading.assignment import notice
 from ares_kernel.grading.records import Status
-from ares_kernel.report.marks import Column
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.page import render_page
-from ares_kernel.report.rows import Cost, Row, TestMark, costs
+from ares_kernel.report.rows import Column, Cost, Row, TestMark, costs
 from ares_kernel.violations.render import visible
 
 VERSION = 1

@@ -12,7 +12,7 @@ It has no capabilities and cannot gain any. The code that uses this package must
 server with an environment that contains no secrets, call `enter` before any student code runs, enforce the time limits,
 and end a room when its meter reports an exceeded limit.
 
-The known limits are described at the top of syscalls.py and limits/meter.py, and in support.py. In addition, a grant to
+The known limits are described at the top of seccomp.py and meter.py, and in support.py. In addition, a grant to
 create or delete a file becomes a rule on its folder, and a secret path below such a rule stays accessible.
 `file_rules.exposed_secrets` lists those paths, so that the caller can refuse the grant. A process can load any native
 code that it can read, and that code is confined to the room too.
@@ -24,8 +24,8 @@ a second kernel, in its own room, that runs the tests.
 The security boundary also includes the code that handles a student's data outside the room, with the user's full
 rights. A bug there can bypass the room, so an audit must cover these places too (paths are relative to ares_kernel/):
 
-   room/broker/                        system call arguments, and DNS queries (dns.py)
-   room/limits/                        the room's processes and files, which it measures
+   room/broker/                        system call arguments, and DNS queries
+   room/meter.py, folder_walk.py       the room's processes and files, which it measures
    room/lifecycle/scratch_folders.py   the files that a room leaves behind, which it removes
    protocol/link.py, messages.py       the framing and decoding of a kernel's messages
    supervisor/relay.py, outputs.py     the content of those messages; the relay also reads student modules on request
@@ -38,27 +38,23 @@ The examiner's decoder (examiner/codec/, examiner/rpc/) runs inside a room, but 
 Read the modules in this order:
 
 1. What is permitted
-   description.py           the permissions of a room, as plain data
-   matching.py              matches paths and hosts
+   description.py           the permissions of a room as plain data, and the matching of paths and hosts
    file_rules.py            converts the description to Landlock rules
-   syscalls.py              the allowed system calls, and why the others are refused
+   seccomp.py               the allowed system calls, why the others are refused, and their filter
 2. How a kernel is confined
-   enter.py                 the steps in order, and semaphores for a room without /dev/shm
-   landlock.py, seccomp.py, capabilities.py    the low-level calls
+   enter.py                 the steps in order, capabilities, and semaphores for a room without /dev/shm
+   landlock.py              the low-level calls
 3. broker/: threads of the supervisor that answer the system calls which no static rule can decide
    dispatch.py              passes each call to its handler
    calls.py                 represents one waiting call
-   files.py, sockets.py, dns.py, forks.py, shared_memory.py    the handlers
+   file_calls.py, sockets.py, forks.py    the handlers
 4. lifecycle/: how a room starts and ends
    rooms.py                 opens and ends a room, in the supervisor
-   messages.py              the messages between the supervisor and the fork server
-   fork_server.py           forks kernels
+   fork_server.py           forks kernels, on the supervisor's messages
    reaper.py                ends kernels
-   signal_pipe.py           lets a poll loop wait for signals
    scratch_folders.py       creates and removes their scratch folders
-5. limits/: the limits that Linux cannot enforce without privileges
+5. The limits that Linux cannot enforce without privileges
    meter.py                 measures memory, disk space, threads and CPU time
-   live_threads.py          reads a process's figures even after its main thread has exited
    folder_walk.py           finds the files that count as disk usage
 6. Whether this machine supports a room
    support.py               tests each required feature

@@ -6,10 +6,31 @@ import mmap
 import os
 import resource
 import socket
+import struct
 
-from ares_kernel.room import capabilities, file_rules, landlock, seccomp
+from ares_kernel.room import file_rules, landlock, seccomp
 from ares_kernel.room.description import RoomDescription
 from ares_kernel.room.seccomp import libc
+
+# Drops the capabilities of the calling thread. Threads and processes that it starts later inherit the result.
+
+TRACE = 1 << 19  # CAP_SYS_PTRACE
+_VERSION_3 = 0x20080522
+_SETS = struct.Struct("6I")  # effective, permitted and inheritable, for the low and then the high 32 capabilities
+
+
+def drop(keep: int = 0) -> None:
+    """`keep` is a mask of the capabilities that remain, if the thread has them."""
+    header = struct.pack("Ii", _VERSION_3, 0)
+    current = ctypes.create_string_buffer(_SETS.size)
+    if keep and libc.capget(header, current):
+        raise OSError(ctypes.get_errno(), "capabilities cannot be read; in a container, permit the call capget")
+    kept = _SETS.unpack(current.raw)[0] & keep
+    if libc.capset(header, _SETS.pack(kept, kept, 0, 0, 0, 0)):
+        raise OSError(ctypes.get_errno(), "capabilities cannot be dropped; in a container, permit the call capset")
+
+
+# Confines the calling process permanently.
 
 # A room without /dev/shm still needs semaphores: joblib, tqdm and thread pools create one even when they start no
 # process.
@@ -51,9 +72,9 @@ def enter(description: RoomDescription, scratch: str, abi: int, link: socket.soc
     _lower(resource.RLIMIT_NOFILE, _MAX_DESCRIPTORS)
     if not description.has_workers:
         _use_unnamed_semaphores()
-    os.environ["RES_OPTIONS"] = "use-vc"  # see broker/dns.py
+    os.environ["RES_OPTIONS"] = "use-vc"  # see broker/sockets.py
     landlock.restrict(rules, abi)
-    capabilities.drop()
+    drop()
     listener = seccomp.load(code)
     socket.send_fds(link, [b"."], [listener])
     os.close(listener)  # otherwise the room could answer its own system calls

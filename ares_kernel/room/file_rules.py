@@ -4,9 +4,8 @@ import logging
 import os
 from collections.abc import Collection, Iterator
 
-from ares_kernel.room.description import PathRule, RoomDescription
+from ares_kernel.room.description import PathRule, RoomDescription, closed_below, lies_in
 from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
-from ares_kernel.room.matching import closed_below, lies_in
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,7 @@ from types import CodeType, FrameType, ModuleType
 from ares_kernel.hosts import ipython
 from ares_kernel.rules import host
 from ares_kernel.rules.names import code_of, is_a
-from ares_kernel.trust.attribution import Kind, kind_of, module_of, stack
-from ares_kernel.trust.places import Places
+from ares_kernel.trust.attribution import Kind, Places, kind_of, module_of, stack
 from ares_kernel.violations.record import Place
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 
-from ares_kernel.trust.places import Places
+from ares_kernel.trust.attribution import Places
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,26 @@ from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
 from ares_kernel.rules.authors import Authors, is_dataclass_method, source_of
-from ares_kernel.rules.bytecode import contents_of_code, is_annotation_scope, silent_jumps
-from ares_kernel.rules.names import MISSING, RuleTarget, target_for
-from ares_kernel.rules.syntax import Contents, contents_of, parse, roots_of
+from ares_kernel.rules.names import (
+    CONSTRUCTS,
+    MISSING,
+    CodeRules,
+    RuleTarget,
+    is_near_a_known_word,
+    known_words,
+    misspelt,
+    target_for,
+)
+from ares_kernel.rules.syntax import (
+    Contents,
+    contents_of,
+    contents_of_code,
+    is_annotation_scope,
+    parse,
+    roots_of,
+    silent_jumps,
+)
 from ares_kernel.rules.verdict import Action, Breach, Verdict
-from ares_kernel.rules.vocabulary import CONSTRUCTS, CodeRules, is_near_a_known_word, known_words, misspelt
 from ares_kernel.trust.attribution import module_of, stack
 from ares_kernel.violations.record import Place
 from ares_kernel.watch.raising import Relentless

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ares_kernel.language import ENGLISH, N_, _, joined, speaking
 from ares_kernel.rules import host
-from ares_kernel.rules.vocabulary import OPERATORS
+from ares_kernel.rules.names import OPERATORS
 from ares_kernel.violations.errors import RuleBroken
 from ares_kernel.violations.record import Place, Violation
 from ares_kernel.violations.render import as_text
@@ -70,7 +70,7 @@ class Breach:
 
 
 def _language_with_no_sandbox() -> str:
-    from ares_kernel.policy.chosen_language import language_in  # slow to import, and seldom needed
+    from ares_kernel.policy.reading import language_in  # slow to import, and seldom needed
 
     return language_in(Path())
 

@@ -7,10 +7,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ares_kernel.grading.assignment import stored_seed
-from ares_kernel.grading.backups import remove
-from ares_kernel.grading.course_lock import sole_grader
-from ares_kernel.grading.isolation import SolutionFacts
+from ares_kernel.grading.assignment import SolutionFacts, stored_seed
+from ares_kernel.grading.backups import remove, sole_grader
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import GradedAssignment, Pipeline
 from ares_kernel.grading.records import Record, Records
@@ -24,10 +22,9 @@ from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.writing import write_report
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
-from ares_kernel.standalone.store import OutputStore
-from ares_kernel.standalone.submissions import RECORDS, DownloadContext, DownloadSubmissions
+from ares_kernel.standalone.store import RECORDS, DownloadContext, DownloadSubmissions, OutputStore
 from ares_kernel.standalone.suite import Suite
-from ares_kernel.supervisor.process import leftovers
+from ares_kernel.supervisor.process import spawning
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import require_writable, save
 
@@ -85,7 +82,7 @@ class DownloadRun:
         if self._room:
             pool.check_room()
         with self._scratch_folder() as scratch:
-            leftovers.remove_abandoned()
+            spawning.remove_abandoned()
             context = new_context(suite, inputs, options, self._room)
             assignment = context.assignment
             own = [path for path in own_paths(suite, inputs) if path != inputs.submissions]

@@ -6,8 +6,44 @@ from dataclasses import dataclass, replace
 from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.supervisor.frontend import Request, RequestResult
 from ares_kernel.supervisor.restore.timeline import TimelineStep
-from ares_kernel.violations import stops
+from ares_kernel.violations import wording
 from ares_kernel.violations.record import Place, Violation
+
+# Decides whether and how a stopped cell continues. kernel/execution/statement_runner.py explains the approach.
+
+MAX_RESTARTS = 10  # per session; after that, a killed cell is not continued
+MAX_TRIES = 100  # of one cell
+
+
+def needs_restart(request: Request, result: RequestResult) -> bool:
+    """A stopped test also needs a restart, or its imports could carry work over to the next attempt."""
+    return result.ending is not Ending.STOPPED or request.sealed is not None
+
+
+def next_try(request: Request, result: RequestResult, restarts: int) -> Request | None:
+    """Returns the same request with the stopped statement skipped, or None if the cell cannot continue."""
+    seconds_left = request.seconds_left - result.seconds
+    is_stopped = result.ending in (Ending.STOPPED, Ending.RETIRED, Ending.KILLED)
+    if not is_stopped or result.error == "GraderFault" or seconds_left <= 0:
+        return None
+    culprit = result.progress.stopped_in[-1:]
+    earlier = request.resumption
+    is_afresh = needs_restart(request, result)
+    if is_afresh:
+        if not culprit or restarts >= MAX_RESTARTS:
+            return None
+        # A statement that was only stopped runs again, because what it did before the stop is part of the work.
+        resumption = Resumption.without((*earlier.killed, *culprit))
+    elif culprit or result.progress.finished:
+        finished = (*earlier.finished, *result.progress.finished)
+        resumption = replace(earlier, stopped=(*earlier.stopped, *culprit), finished=finished)
+    else:
+        return None
+    content = request.content | {"store_history": is_afresh}
+    return replace(request, content=content, seconds_left=seconds_left, resumption=resumption)
+
+
+# Records the cells of a session, to replay them and to locate the line of a crash.
 
 _MAX_FILENAME_LENGTH = 1000
 _FIRST = "0"  # the key of a cell's first statement
@@ -87,7 +123,7 @@ class History:
                 return False
             if result.error != entry.error:
                 count = entry.request.count
-                notices[count] = stops.replay_differs(count, entry.error, result.error)
+                notices[count] = wording.replay_differs(count, entry.error, result.error)
             position = 0 if handle_crash(entry, result) else position + 1
         return True
 

@@ -15,12 +15,11 @@ from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import History
 from ares_kernel.supervisor.outputs import Outputs
-from ares_kernel.supervisor.process.kernel_process import KernelProcess
+from ares_kernel.supervisor.process.kernel_process import KernelLost, KernelProcess
 from ares_kernel.supervisor.process.launchers import Launcher
-from ares_kernel.supervisor.process.poller import KernelLost
 from ares_kernel.supervisor.relay import Relay
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations import stops
+from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
@@ -165,11 +164,11 @@ class Kernels:
         frames = [frame for child in children for frame in child.stack(ask=fatal.violation is not None)]
         relay.poller.drain()
         status = self.close()[children.index(fatal.child or children[0])]
-        ended = stops.killed_from_outside if status in _FROM_OUTSIDE else stops.ended
+        ended = wording.killed_from_outside if status in _FROM_OUTSIDE else wording.ended
         has_broker_failed = any(child.process.has_broker_failed() for child in children)
-        violation = stops.broker_failed() if has_broker_failed else fatal.violation or ended(status)
+        violation = wording.broker_failed() if has_broker_failed else fatal.violation or ended(status)
         log.debug("The kernels were ended: %s", violation.summary)
         violation.place = self._history.place_of(frames)
-        note = stops.REPLAYED if self._mode.unattended else stops.LOST
+        note = wording.REPLAYED if self._mode.unattended else wording.LOST
         violation.explanation = joined("\n", filter(None, [violation.explanation, _(note)]))
         return violation

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from ares_kernel.kernel.output.budget import OutputBudget
 from ares_kernel.kernel.output.folding import Fold
+from ares_kernel.kernel.output.limit import OutputBudget
 from ares_kernel.kernel.output.message import KINDS, Content, OutputMessage
 from ares_kernel.protocol.messages import Publish
 from ares_kernel.supervisor.frontend import Output

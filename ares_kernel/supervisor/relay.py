@@ -1,34 +1,98 @@
 """Forwards requests to the kernels and their output back, and enforces the hard limits meanwhile."""
 
+import json
 import logging
 import os
 import time
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import assert_never
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import MAX_BYTES
+from ares_kernel.policy.model import Limits
 from ares_kernel.protocol import messages
 from ares_kernel.protocol.link import Malformed
 from ares_kernel.protocol.messages import Answer, Done, Untrusted
 from ares_kernel.protocol.state import Ending
-from ares_kernel.supervisor.exchange import Exchange, run_message, take_over_report
-from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult
+from ares_kernel.supervisor.cpu_waits import CpuWaits, usable_cores
+from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
+from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, TestReport
 from ares_kernel.supervisor.history import History
-from ares_kernel.supervisor.jupyter.debug_pauses import Pauses
-from ares_kernel.supervisor.limits.cpu_waits import CpuWaits, usable_cores
-from ares_kernel.supervisor.limits.deadlines import BackgroundUse, Deadlines
+from ares_kernel.supervisor.jupyter.debugger import Pauses
 from ares_kernel.supervisor.outputs import Outputs, parse
-from ares_kernel.supervisor.process.kernel_process import MAX_OVER_THE_BRIDGE, KernelProcess
+from ares_kernel.supervisor.process.kernel_process import MAX_OVER_THE_BRIDGE, KernelLost, KernelPoller, KernelProcess
 from ares_kernel.supervisor.process.launchers import START_SECONDS
-from ares_kernel.supervisor.process.poller import KernelLost, KernelPoller
 from ares_kernel.util.errors import SetupError, read_bounded
-from ares_kernel.violations import stops, wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
 from ares_kernel.violations.render import visible
 
 log = logging.getLogger(__name__)
+
+# The state of one request while the kernels work on it.
+
+
+@dataclass
+class Exchange:
+    """State that lasts for one request and for the idle time after it."""
+
+    request: Request
+    leader: KernelProcess  # the kernel that executes the request
+    limits: Limits
+    deadlines: Deadlines
+    to_replay: list[str] | None  # what the user typed at input() when the cell first ran
+    result: RequestResult = field(default_factory=RequestResult)
+    background: BackgroundUse = field(default_factory=BackgroundUse)
+    busy: set[KernelProcess] = field(default_factory=set)
+    done: dict[KernelProcess, Done] = field(default_factory=dict)
+    question: tuple[KernelProcess, bytes] | None = None  # the kernel that waits for input, and its question's number
+    interrupts: int = 0
+
+    @property
+    def reply_kind(self) -> str:
+        return self.request.kind.removesuffix("_request") + "_reply"
+
+
+def run_message(request: Request, content: dict[str, object], is_server: bool) -> messages.RunRequest:
+    message = {
+        "header": request.header | {"msg_type": request.kind},
+        "msg_type": request.kind,
+        "parent_header": {},
+        "content": content,
+        "metadata": {} if is_server else request.metadata,
+    }
+    return messages.RunRequest(
+        is_server=is_server,
+        message=json.dumps(message, default=str).encode(),
+        buffers=() if is_server else tuple(request.buffers),
+        count=request.count,
+        role=request.sealed.role if request.sealed else None,
+        policy=request.policy,
+        visible_text=None if is_server else request.visible_text,
+        stopped=request.resumption.stopped,
+        finished=request.resumption.finished,
+        end_at=request.resumption.end_at,
+    )
+
+
+def take_over_report(exchange: Exchange) -> None:
+    """Copies the leader's report into the result. A retired thread or a supervisor's stop overrides the ending."""
+    result = exchange.result
+    done = exchange.done[exchange.leader]
+    result.ending = Ending(done.ending)
+    result.failure = done.failure
+    result.is_stop_shown = result.stop is not None and result.ending.is_cut_short and result.error == result.stop.kind
+    if any(each.ending == Ending.RETIRED for each in exchange.done.values()):
+        result.ending = Ending.RETIRED
+    elif result.stop:
+        result.ending = Ending.STOPPED
+    if exchange.request.sealed:
+        result.test = TestReport(done.finished, done.has_value, done.number, done.is_false)
+
+
+# Forwards requests to the kernels and their output back, and enforces the hard limits meanwhile.
 
 _TICK = 0.05
 _IDLE_TICK = 0.2
@@ -179,7 +243,7 @@ class Relay:
         if is_time_to_poll and (key := self._breach(now, is_idle=waits_for_person and not working_since)):
             self._stop(self._over(key))
         if deadlines.is_past_grace():
-            raise KernelLost(exchange.result.stop or stops.deaf())
+            raise KernelLost(exchange.result.stop or wording.deaf())
 
     def _breach(self, now: float, is_idle: bool) -> str | None:
         """Returns an exceeded limit that stopping the cell can fix. Raises KernelLost for the others."""
@@ -193,14 +257,14 @@ class Relay:
         if is_idle:
             exchange.background.note(now, sum(child.meter.processor_seconds() for child in self.children))
             if exchange.background.seconds > exchange.limits.timeout:
-                raise KernelLost(stops.left_running(exchange.limits))
+                raise KernelLost(wording.left_running(exchange.limits))
             self._has_just_measured = True
         return None
 
     def _breach_at_end(self) -> str | None:
         keys: list[str | None] = [child.meter.breach_at_end(self._exchange.limits) for child in self.children]
         if "unmeasured" in keys:
-            raise KernelLost(stops.unmeasured())
+            raise KernelLost(wording.unmeasured())
         keys += ["processes" for child in self.children if child.process.was_refused_a_process()]
         if self._outputs.is_flooded:
             keys.append("output")
@@ -208,9 +272,9 @@ class Relay:
 
     def _over(self, key: str) -> Violation:
         if key == "unmeasured":
-            return stops.unmeasured()
+            return wording.unmeasured()
         if key == "processes":
-            return stops.too_many_processes()
+            return wording.too_many_processes()
         if key == "output":
             is_pictures = self._outputs.budget.is_mostly_pictures
             return wording.too_much(self._exchange.limits, self._exchange.request.policy, is_pictures)

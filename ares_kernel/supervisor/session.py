@@ -7,15 +7,14 @@ from dataclasses import replace
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.supervisor.frontend import WHOLE_CELL, Frontend, Output, Request, RequestResult, RunMode
-from ares_kernel.supervisor.history import History, HistoryEntry
+from ares_kernel.supervisor.history import MAX_TRIES, History, HistoryEntry, needs_restart, next_try
 from ares_kernel.supervisor.kernels import Kernels
 from ares_kernel.supervisor.outputs import Outputs
 from ares_kernel.supervisor.process.kernel_process import KernelProcess
 from ares_kernel.supervisor.process.launchers import Launcher
-from ares_kernel.supervisor.restore import messages
+from ares_kernel.supervisor.restore import variables
 from ares_kernel.supervisor.restore.restorer import RestoreReport, asks_for_restore
-from ares_kernel.supervisor.retries import MAX_TRIES, needs_restart, next_try
-from ares_kernel.violations import stops, wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.record import Violation
 
@@ -156,7 +155,7 @@ class Session:
             self._kernels.close()
             self._is_lost = True
         if result.stop is None and request.command is None and "status" not in result.reply:
-            result.stop = stops.crashed(f"the kernel gave no answer ({result.failure or 'no cause':.200})")
+            result.stop = wording.crashed(f"the kernel gave no answer ({result.failure or 'no cause':.200})")
             result.ending = Ending.STOPPED
         if result.stop and not result.is_stop_shown:
             self.outputs.parent = request.id
@@ -176,10 +175,12 @@ class Session:
         self._front.publish(output)
 
     def _restore(self, request: Request) -> RestoreReport:
-        return RestoreReport(True, dict(enumerate(self._replay())), [messages.ran(len(self._history.entries))])
+        return RestoreReport(True, dict(enumerate(self._replay())), [variables.ran(len(self._history.entries))])
 
     def _restore_on_request(self, request: Request) -> RequestResult:
-        report = self._restore(request) if self._is_lost else RestoreReport(True, lines=[messages.nothing_to_restore()])
+        report = (
+            self._restore(request) if self._is_lost else RestoreReport(True, lines=[variables.nothing_to_restore()])
+        )
         self._print(request, report.lines)
         for notice in report.notices.values():
             self.outputs.card(notice)

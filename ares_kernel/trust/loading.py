@@ -14,9 +14,9 @@ from importlib.util import decode_source, spec_from_file_location
 from types import CodeType, FunctionType, ModuleType
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.hosts.autoreload import PATCH_CLASS, PATCHER
+from ares_kernel.assignment.reserved_files import ReservedNames
+from ares_kernel.hosts.ipython import PATCH_CLASS, PATCHER
 from ares_kernel.policy.matching import covers
-from ares_kernel.policy.reserved import ReservedNames
 from ares_kernel.trust.attribution import Kind, TrustedTop, kind_of, mark, responsible
 
 

@@ -15,11 +15,10 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import read_config
 from ares_kernel.grading.assignment import stored_seed
 from ares_kernel.grading.records import Record, Records
-from ares_kernel.nbgrader.kernel_choice import is_released
+from ares_kernel.nbgrader.server_extension import is_released
 from ares_kernel.policy.reading import read_policy
-from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import class_rows
+from ares_kernel.report.rows import ClassMarks, Column, Mark, StudentMarks, class_rows
 from ares_kernel.report.writing import write_report
 from ares_kernel.violations.record import MIME, Violation
 from ares_kernel.violations.render import as_bundle

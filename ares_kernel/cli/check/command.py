@@ -12,23 +12,19 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.config import SandboxConfig, seal_path
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import seal_problems, unsealed_config
-from ares_kernel.assignment.reserved_files import reserved_files
-from ares_kernel.assignment.seal import SealedNotebook, read_seal
+from ares_kernel.assignment.reserved_files import BOUNDARY_VERSION, RESERVED_VERSION, reserved_files
+from ares_kernel.assignment.seal import SealedNotebook, is_pytest_file, read_seal
 from ares_kernel.assignment.sealing import make_seal, seal_notebook
-from ares_kernel.assignment.trusted_modules import is_pytest_file
-from ares_kernel.cli.check.code_rules import rule_findings
+from ares_kernel.cli.check import Finding
 from ares_kernel.cli.check.course import course_advice, unseen_course_advice
-from ares_kernel.cli.check.findings import Finding
 from ares_kernel.cli.check.grants import advice, import_advice
-from ares_kernel.cli.check.static_check import static_findings
-from ares_kernel.cli.check.unlocked_cells import unlocked_findings
+from ares_kernel.cli.check.static_check import rule_findings, static_findings, unlocked_findings
 from ares_kernel.cli.console import counted, say, shown
-from ares_kernel.cli.seal import name_in_seal
+from ares_kernel.cli.init import name_in_seal
 from ares_kernel.course import CONFIG_NAME, course_of, is_course_source, marked_root, starting_folder
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
-from ares_kernel.policy.reserved import BOUNDARY_VERSION, RESERVED_VERSION
 from ares_kernel.policy.writing import as_data, as_yaml
 from ares_kernel.util.errors import SetupError
 

@@ -11,7 +11,7 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.assignment.sealing import imported_by
-from ares_kernel.cli.check.findings import Finding
+from ares_kernel.cli.check import Finding
 from ares_kernel.guard.advice import RUNS_ANYTHING
 from ares_kernel.guard.imports import may_import
 from ares_kernel.policy import essentials

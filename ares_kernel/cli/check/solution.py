@@ -10,9 +10,9 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.seal import is_pytest_file
 from ares_kernel.assignment.sealing import seal_cells
-from ares_kernel.assignment.trusted_modules import is_pytest_file
-from ares_kernel.cli.check.findings import Finding
+from ares_kernel.cli.check import Finding
 from ares_kernel.cli.console import shown
 from ares_kernel.cli.grade import read_tests
 from ares_kernel.course import is_course_source
@@ -22,10 +22,9 @@ from ares_kernel.grading.run.pools import InProcessPool, Pool
 from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.room import support
 from ares_kernel.standalone.class_run import new_context
-from ares_kernel.standalone.notebook_suite import NotebookSuite
 from ares_kernel.standalone.source import Inputs, add_solution
-from ares_kernel.standalone.submissions import DownloadSubmissions
-from ares_kernel.standalone.suite import IGNORED, Suite
+from ares_kernel.standalone.store import DownloadSubmissions
+from ares_kernel.standalone.suite import IGNORED, NotebookSuite, Suite
 from ares_kernel.util.errors import SetupError
 
 

@@ -7,8 +7,11 @@ and policies are never merged, so a new one starts as a copy of the one that app
 import contextlib
 import glob
 import itertools
+import math
 import os
+import re
 import shlex
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,22 +19,186 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
-from ares_kernel.assignment.trusted_modules import read_modules
+from ares_kernel.assignment.seal import read_modules
 from ares_kernel.cli.console import counted, say, shown, warn
 from ares_kernel.cli.init import policy_target
-from ares_kernel.cli.learn.editing import edited
-from ares_kernel.cli.learn.observation import Observation, observing_config
-from ares_kernel.cli.learn.policy_update import OWN_COMMENT, PolicyUpdate
-from ares_kernel.cli.learn.solutions import find_solutions, notebooks_in
-from ares_kernel.course import is_course_source, share_if_in_course
+from ares_kernel.cli.learn.editing import Address, edited, entry_name
+from ares_kernel.cli.learn.needs import Needs
+from ares_kernel.cli.learn.observation import Observation, Usage, observing_config
+from ares_kernel.course import Course, course_of, is_course_source, share_if_in_course
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
-from ares_kernel.policy.model import Policy
+from ares_kernel.policy.limits import LIMITS
+from ares_kernel.policy.model import Allow, CellPolicy, Limits, Policy
 from ares_kernel.policy.reading import PolicyFile, read_policy
+from ares_kernel.policy.writing import flow
 from ares_kernel.supervisor.process.launchers import Launcher, launcher
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 from ares_kernel.util.models import KeyPath
 from ares_kernel.violations.render import visible
+
+# Replaces a policy's grants with the minimal set that was observed, and keeps its settings.
+
+# Matches the comments that `PolicyUpdate` writes. The next run replaces them.
+OWN_COMMENT = re.compile(
+    r"(.+\.ipynb, )?cell \d+|the slowest cell took [\d.]+ s|\d+ MB were used|Learned from .+\.ipynb'?\."
+)
+_HEADROOM = 4  # a learned limit is at least this multiple of the measured peak
+_MIN_HEADROOM = 2  # the instructor's limit is kept if it is at least this multiple of the peak
+
+
+class PolicyUpdate:
+    """The new policy, the comments for its lines, and a description of the changes to the instructor's file."""
+
+    def __init__(
+        self, old: Policy, old_keys: Collection[KeyPath], seen: Observation, configs: list[SandboxConfig]
+    ) -> None:
+        self._old_keys = old_keys
+        self.limit_keys: list[KeyPath] = []  # these are written even if the learned value equals the default
+        self._folders = [config.folder for config in configs]
+        self._has_trusted_code = any(config.has_trusted_code for config in configs)
+        self.comments: dict[Address, str] = {}
+        self.changes: list[str] = []
+        tree = self._part(old, seen.usage[None], ())
+        named = {name: part.tree(with_defaults=False) for name, part in old.policies.items()}
+        for name, usage in seen.usage.items():
+            if name is not None and (usage.peaks or name not in named):
+                named[name] = self._part(old.policies.get(name, CellPolicy()), usage, ("policies", name))
+        if named:
+            tree["policies"] = named
+        self.policy = Policy.checked(tree)
+
+    def _part(self, old: CellPolicy, usage: Usage, at: Address) -> dict[str, object]:
+        usage.student.merge_files(*self._folders)
+        usage.student.subtract(Needs())
+        usage.trusted.merge_files(*self._folders)
+        usage.trusted.subtract(usage.student)
+        part = old.tree(with_defaults=False)
+        part.pop("allow", None)
+        if allow := self._allow(old.allow, usage.student, (*at, "allow")):
+            part["allow"] = allow
+        part["limits"] = self._limits(old.limits, usage.peaks, (*at, "limits"))
+        if self._has_trusted_code:
+            allow = self._allow(old.trusted.allow, usage.trusted, (*at, "trusted", "allow"))
+            # The empty lists replace the default rights of trusted code.
+            part.setdefault("trusted", {})["allow"] = {"files": [], "threads": [], **allow}
+        return part
+
+    def _allow(self, old: Allow, needs: Needs, at: Address) -> dict[str, list[object]]:
+        allow: dict[str, list[object]] = {} if old.stdlib is None else {"stdlib": list(old.stdlib)}
+        for domain, grant, cell in needs.grants():
+            allow.setdefault(domain, []).append(grant)
+            self.comments.setdefault((*at, domain, entry_name(grant)), cell)
+        self.changes += _removals(old, Allow.checked(allow), at)
+        return allow
+
+    def _limits(self, old: Limits, peaks: dict[str, float], at: Address) -> dict[str, float]:
+        limits: dict[str, float] = old.tree(with_defaults=False, explicit=self._old_keys, at=at)
+        for name, peak in peaks.items():
+            self.limit_keys.append((*at, name))
+            if name in limits and limits[name] >= peak * _MIN_HEADROOM:
+                continue
+            if name in limits:
+                self.changes.append(f"Raised {'.'.join(at)}.{name}: your solution uses more than half of the old limit")
+            limits[name] = _rounded_up(peak, LIMITS[name].least_learned)
+        if "timeout" in peaks:
+            self.comments[(*at, "timeout")] = f"the slowest cell took {peaks['timeout']:.1f} s"
+            self.comments[(*at, "memory")] = f"{peaks['memory'] / 10**6:.0f} MB were used"
+        return limits
+
+
+def _removals(old: Allow, new: Allow, at: Address) -> Iterator[str]:
+    kept = new.tree()
+    for domain, grants in old.tree().items():
+        if gone := [flow(grant) for grant in grants or () if grant not in kept[domain]]:
+            yield f"Removed from {'.'.join(at)}.{domain}: {', '.join(gone)}"
+
+
+def _rounded_up(value: float, least: int) -> int:
+    wanted = max(least, math.ceil(value * _HEADROOM))
+    step: int = 10 ** (len(str(wanted)) - 1)
+    return math.ceil(wanted / step) * step
+
+
+# `ares learn`: runs the instructor's solutions, and writes the minimal policies under which they pass.
+
+# Finds the instructor's notebooks. They run without restrictions, so students' notebooks are refused.
+
+_STUDENTS_STEPS = ("submitted", "autograded", "feedback", "release")
+_STUDENTS_FOLDERS = {*_STUDENTS_STEPS, "downloaded"}
+
+
+def find_solutions(paths: list[Path]) -> dict[Path, list[Path]]:
+    """Returns the notebooks, grouped by folder."""
+    found: dict[Path, dict[str, Path]] = {}
+    for path in paths:
+        _refuse_students_work(path)
+        notebooks = list(_walk(path)) if path.is_dir() else [path]
+        if not notebooks:
+            cause = "no solution notebook was found; in a course, put it in source/ASSIGNMENT or pass its path"
+            raise SetupError.at(path, None, cause)
+        for notebook in notebooks:
+            _refuse_students_work(notebook)  # it may be a link
+            found.setdefault(notebook.parent.resolve(), {}).setdefault(notebook.name, notebook)
+    return {folder: list(named.values()) for folder, named in found.items()}
+
+
+def notebooks_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*.ipynb") if not path.is_dir())
+
+
+def _course_at(folder: Path) -> Course | None:
+    """Returns the course rooted at this folder. Its config may be elsewhere, so the folder layout counts too."""
+    course = course_of(folder)
+    if course and course.root == folder:
+        return course
+    has_steps = os.path.isdir(folder / "source") and any(os.path.isdir(folder / name) for name in _STUDENTS_FOLDERS)
+    return Course(folder, {}) if has_steps or os.path.isfile(folder / "gradebook.db") else None
+
+
+def _courses_around(real: Path) -> list[Course]:
+    """Returns all enclosing courses, nearest first, because a submission can itself look like a course."""
+    return list(filter(None, map(_course_at, (real, *real.parents))))
+
+
+def _refuse_students_work(path: Path) -> None:
+    real = path.resolve()
+    for course in _courses_around(real):
+        folders = [course.root / "downloaded", *(each for step in _STUDENTS_STEPS for each in course.folders(step))]
+        for folder in folders:
+            if real.is_relative_to(folder):
+                cause = f"this is in a course's {folder.name}/, and would run unconfined"
+                raise SetupError.at(path, None, f"{cause}; pass your own solution from source/ instead")
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    real = folder.resolve()
+    courses = _courses_around(real)
+    if not courses:
+        yield from notebooks_in(folder)
+        for inner in _subfolders(folder):
+            if inner.name not in _STUDENTS_FOLDERS and not inner.is_symlink():
+                yield from _walk(inner)
+        return
+    # A config can give the students' folders any name, so only the source folder is searched.
+    below = [each for each in courses[0].assignments() if each.is_relative_to(real) and not _is_environment(each)]
+    if not below and courses[0].step_of(real) == "source" and real not in courses[0].folders("source"):
+        below = [real]
+    for assignment in below:
+        yield from notebooks_in(folder / assignment.relative_to(real))
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    """Returns the subfolders, except checkpoints, other hidden folders and Python environments."""
+    inner = (path for path in sorted(folder.glob("[!.]*")) if os.path.isdir(path))
+    return [path for path in inner if not _is_environment(path)]
+
+
+# `ares learn`: runs the instructor's solutions, and writes the minimal policies under which they pass.
 
 _MAX_FILES_LISTED = 100_000
 Notebooks = dict[Path, NotebookNode]

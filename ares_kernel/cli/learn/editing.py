@@ -19,7 +19,7 @@ import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ares_kernel.policy import yaml_tree
+from ares_kernel.policy import reading
 from ares_kernel.policy.discovery import MAX_POLICY_BYTES
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import parse_policy
@@ -77,7 +77,7 @@ def without_comments(text: str) -> str:
 
 def _addresses(text: str) -> dict[int, list[Address]]:
     """Returns the entries that start on each line, outermost first. Lines are counted from 0."""
-    tree, numbers = yaml_tree.parse(text.encode(), Path("the policy"))
+    tree, numbers = reading.parse(text.encode(), Path("the policy"))
     found = defaultdict[int, list[Address]](list)
     for location, number in numbers.items():
         node = tree

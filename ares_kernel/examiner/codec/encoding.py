@@ -2,16 +2,15 @@
 
 A value becomes a node: either an atom, or a list of a type tag and the nodes of the value's parts. A mutable value is
 represented by a number, and its parts are stored in a separate table; see replicas.py. If a new value from the
-student's process would make the message too large, a proxy is sent instead; see proxies/large_values.py.
+student's process would make the message too large, a proxy is sent instead; see proxies/one_way_references.py.
 """
 
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
-from ares_kernel.examiner.codec.packing import Lent, ValueSummary, pack, summarise, unpack
+from ares_kernel.examiner.codec.packing import CannotCross, Lent, ValueSummary, exactly, pack, summarise, unpack
 from ares_kernel.examiner.codec.replicas import Replica, Replicas
 from ares_kernel.examiner.codec.standard_types import ATOMS, Immutable, Mutable, Parts, kind_of, kind_with
-from ares_kernel.examiner.codec.untrusted import CannotCross, exactly
 from ares_kernel.language import _
 
 MAX_BYTES = 200 * 10**6  # of mutable values in one message; above this, the largest are sent as proxies

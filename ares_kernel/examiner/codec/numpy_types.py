@@ -7,9 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from ares_kernel.examiner.codec.packing import Lent
+from ares_kernel.examiner.codec.packing import CannotCross, Lent, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Immutable, Kind, Mutable, Parts
-from ares_kernel.examiner.codec.untrusted import CannotCross, as_tuple, exactly
 from ares_kernel.language import _
 
 _PLAIN_DTYPE = re.compile(r"[<>|]([biufcSU]\d{1,7}|[mM]8(\[\w{1,8}\])?|O)")

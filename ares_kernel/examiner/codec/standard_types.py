@@ -19,7 +19,7 @@ from itertools import chain
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ares_kernel.examiner.codec.untrusted import CannotCross, exactly
+from ares_kernel.examiner.codec.packing import CannotCross, exactly
 from ares_kernel.language import _
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})  # these are sent without an encoder

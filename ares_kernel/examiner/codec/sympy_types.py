@@ -15,8 +15,8 @@ from sympy.core.relational import Relational
 from sympy.core.singleton import Singleton
 from sympy.functions.elementary.piecewise import ExprCondPair
 
+from ares_kernel.examiner.codec.packing import CannotCross, exactly
 from ares_kernel.examiner.codec.standard_types import Parts
-from ares_kernel.examiner.codec.untrusted import CannotCross, exactly
 from ares_kernel.language import _
 
 log = logging.getLogger(__name__)

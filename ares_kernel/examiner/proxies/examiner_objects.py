@@ -13,12 +13,12 @@ from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
 from typing import Any
 
 from ares_kernel.examiner.codec import standard_types
+from ares_kernel.examiner.codec.packing import CannotCross, exactly, is_a
 from ares_kernel.examiner.codec.standard_types import ATOMS, Parts
-from ares_kernel.examiner.codec.untrusted import CannotCross, exactly, is_a
 from ares_kernel.examiner.proxies import classes
 from ares_kernel.examiner.proxies.classes import Ask, RemoteClass, is_proxy, remote_class
 from ares_kernel.examiner.proxies.objects import Objects, Reference, find, is_plain_class
-from ares_kernel.examiner.tracebacks import rebuild_traceback
+from ares_kernel.examiner.proxies.student_objects import rebuild_traceback
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import Kind, kind_of

@@ -13,11 +13,11 @@ from functools import partial
 from typing import NamedTuple, Protocol, assert_never
 
 from ares_kernel.examiner.codec.encoding import Codec
+from ares_kernel.examiner.codec.packing import CannotCross, Untrusted, as_pairs, as_tuple, exactly, is_a
 from ares_kernel.examiner.codec.replicas import Replica
 from ares_kernel.examiner.codec.standard_types import Parts
-from ares_kernel.examiner.codec.untrusted import CannotCross, Untrusted, as_pairs, as_tuple, exactly, is_a
 from ares_kernel.examiner.proxies.objects import Objects
-from ares_kernel.examiner.proxies.operations import Awaited
+from ares_kernel.examiner.proxies.references import Awaited
 from ares_kernel.examiner.rpc.calls import CallQueue, Calls, Cancelled, Inbox, Waiting
 from ares_kernel.examiner.rpc.environment import Environment
 from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Error, Message, Reader, Stopped, Value, payloads
@@ -37,7 +37,7 @@ class Side(Protocol):
     def objects(self) -> Objects: ...
 
     def make_update(self, is_call: bool) -> Parts | None:
-        """Returns the state changes to send with the next message; see updates.py."""
+        """Returns the state changes to send with the next message; see wire_format.py."""
 
     def take_update(self, parts: Parts) -> Environment | None:
         """Applies an update, and returns the environment to use during the call that carried it."""

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from ares_kernel.examiner.codec.packing import as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Parts
-from ares_kernel.examiner.codec.untrusted import as_tuple, exactly
 from ares_kernel.examiner.proxies.objects import find
 from ares_kernel.trust.pristine import PristineModules
 

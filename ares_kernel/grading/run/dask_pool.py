@@ -12,7 +12,7 @@ import distributed
 
 from ares_kernel.grading.files import Files, packed
 from ares_kernel.grading.run import dask_workers
-from ares_kernel.grading.run.file_transfer import FileSender, FilesMissing, work_in_place
+from ares_kernel.grading.run.dask_workers import FileSender, FilesMissing, work_in_place
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
 from ares_kernel.grading.run.pools import work
 from ares_kernel.grading.run.scheduling import PoolLost

@@ -9,8 +9,7 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reserved_files import reserved_files
 from ares_kernel.assignment.room_plan import RoomPlan
-from ares_kernel.grading.files import Files, merged, regular_files, write_files
-from ares_kernel.grading.shared_files import SharedFiles
+from ares_kernel.grading.files import Files, SharedFiles, merged, regular_files, write_files
 from ares_kernel.policy.secret_places import machine_places
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX

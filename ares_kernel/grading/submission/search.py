@@ -16,8 +16,8 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 from ares_kernel.assignment.notebook_file import MAX_BYTES, parse_notebook
 from ares_kernel.assignment.scopes import first_line
+from ares_kernel.assignment.seal import is_pytest_file
 from ares_kernel.assignment.sealing import as_python, parse_cell
-from ares_kernel.assignment.trusted_modules import is_pytest_file
 from ares_kernel.grading.files import EXCHANGE_FILES, Files, merged
 from ares_kernel.grading.submission.archives import Archive, ByteBudget, is_junk
 from ares_kernel.grading.submission.recognition import (

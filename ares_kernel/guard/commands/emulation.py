@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ares_kernel.guard.commands import pip
-from ares_kernel.guard.commands.expansion import Unpredictable, expand
 from ares_kernel.guard.commands.guard import Commands
-from ares_kernel.guard.commands.shell_line import SimpleCommand, pipeline
+from ares_kernel.guard.commands.shell_line import SimpleCommand, Unpredictable, expand, pipeline
 from ares_kernel.guard.judge import Judge
 from ares_kernel.violations.errors import Reported
 

@@ -3,11 +3,10 @@
 import json
 from types import FrameType
 
-from ares_kernel.kernel.channel import Channel
+from ares_kernel.kernel.ares_kernel import Channel
 from ares_kernel.kernel.debugger.inspector import Inspector
 from ares_kernel.kernel.debugger.protocol import STEPS, DebugRequest, Json, success
-from ares_kernel.kernel.debugger.sources import Sources
-from ares_kernel.kernel.debugger.tracer import Tracer
+from ares_kernel.kernel.debugger.tracer import Sources, Tracer
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.protocol import messages
 from ares_kernel.watch import raising

@@ -1,4 +1,4 @@
-"""The process that reports on behalf of a kernel that hung in native code. See `hang_report.py`.
+"""The process that reports on behalf of a kernel that hung in native code. See `loading.py`.
 
 It runs as a script, imports almost nothing while it waits, and ends with the kernel.
 """

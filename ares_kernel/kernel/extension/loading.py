@@ -1,31 +1,109 @@
 """`%load_ext ares`: the sandbox inside a stock kernel or a terminal, with no supervisor."""
 
 import atexit
+import json
 import os
+import subprocess
 import sys
 import tempfile
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from ipykernel.ipkernel import IPythonKernel
 from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.interactiveshell import InteractiveShell
+from jupyter_client.session import Session
 
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.assignment.room_plan import thread_rules
 from ares_kernel.hosts import ipykernel, ipython
 from ares_kernel.kernel import requests, vscode
-from ares_kernel.kernel.extension.hang_report import HangReport
-from ares_kernel.kernel.extension.no_debugger import refuse_debugger
+from ares_kernel.kernel.debugger.protocol import DebugRequest, Json, failure
+from ares_kernel.kernel.extension import hang_reporter
 from ares_kernel.kernel.extension.session_output import SessionOutput
 from ares_kernel.kernel.install import confirm_loading, install, note_policy_changes
 from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.kernel.shell import is_sandboxed
-from ares_kernel.language import use_language
+from ares_kernel.language import _, use_language
 from ares_kernel.programs.api import follow_notebook
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-from ares_kernel.violations import extension_wording
+from ares_kernel.violations import wording
+from ares_kernel.violations.errors import error_content
+from ares_kernel.violations.render import as_bundle, as_text
 from ares_kernel.watch.watcher import WatcherOptions
+
+# Under `%load_ext ares`, reports why the kernel ended when it hung in native code.
+#
+# Such code holds the interpreter lock, so no Python code can run in this process. Only faulthandler's timer still
+# works: it writes to a descriptor and ends the process. That descriptor leads to a small process, `hang_reporter.py`,
+# which then sends messages that were prepared and signed when the cell began.
+
+
+class HangReport:
+    """Starts the reporter process. It is created before the guard is installed, and lasts as long as the kernel."""
+
+    def __init__(self, stderr: int, address: str | None, in_terminal: bool) -> None:
+        """`address` is where the kernel publishes its output."""
+        self._violation = wording.hung(in_terminal)
+        self._messages, path = tempfile.mkstemp()
+        os.unlink(path)
+        reading, self.descriptor = os.pipe()
+        arguments = [as_text(self._violation), str(self._messages), address or ""]
+        subprocess.run(  # returns at once, because the reporter forks
+            [sys.executable, "-I", "-S", hang_reporter.__file__, *arguments, *sys.path],
+            stdin=reading,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            pass_fds=[self._messages],
+            start_new_session=True,  # Interrupt goes to the kernel's whole group
+            check=False,
+        )
+        os.close(reading)
+
+    def prepare(self, session: Session, request: Mapping[str, object]) -> None:
+        """Writes the messages to send if a request hangs. `request` is the header of the request that begins now."""
+        contents: dict[str, Mapping[str, object]] = {
+            "display_data": {"data": as_bundle(self._violation), "metadata": {}, "transient": {}},
+            "error": error_content(self._violation.kind, self._violation.summary),
+            "status": {"execution_state": "idle"},
+        }
+        messages = [session.msg(kind, dict(content), dict(request)) for kind, content in contents.items()]
+        frames = [[frame.hex() for frame in session.serialize(message)] for message in messages]
+        os.pwrite(self._messages, json.dumps(frames).encode() + b"\n", 0)
+
+
+# `%load_ext ares`: the sandbox inside a stock kernel or a terminal, with no supervisor.
+
+# Under `%load_ext ares`, the debugger's button would start debugpy. This refuses, and tells the user why.
+
+
+def refuse_debugger(kernel: IPythonKernel) -> None:
+    stock: Callable[[Json], Awaitable[object]] = kernel.do_debug_request
+
+    async def do_debug_request(content: Json) -> object:
+        """Handles a debug request on ipykernel's control thread."""
+        request = DebugRequest(content)
+        why_not = _(
+            'The debugger does not work after %load_ext ares. Choose the kernel "Ares sandboxed" to use it, '
+            "or run %debug after an error."
+        )
+        was_on = getattr(getattr(kernel, "debugger", None), "is_started", False)
+        if was_on:  # it was started before Ares was loaded
+            await stock({"type": "request", "seq": content.get("seq"), "command": "disconnect", "arguments": {}})
+        if (was_on or request.command == "initialize") and kernel.session:
+            # JupyterLab does not show why a request has failed, so this goes below the cell that ran last.
+            notice = {"data": {"text/plain": why_not}, "metadata": {}}
+            kernel.session.send(kernel.iopub_socket, "display_data", notice, kernel.get_parent("shell"))
+        if request.command == "debugInfo":  # front ends send this to every kernel; it starts nothing
+            return await stock(content)
+        return request.response(failure(why_not))
+
+    vars(kernel)["do_debug_request"] = do_debug_request
+
+
+# `%load_ext ares`: the sandbox inside a stock kernel or a terminal, with no supervisor.
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
@@ -77,7 +155,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     except Exception as error:  # a partly installed sandbox must not run cells
         sandbox.refusal_cause = f"the sandbox could not be installed: {error!r}"
     if not getattr(sys, "_is_gil_enabled", lambda: True)():  # the watcher would wait for the cell that it watches
-        sandbox.refusal_cause = extension_wording.needs_gil()
+        sandbox.refusal_cause = wording.needs_gil()
     if sandbox.refusal_cause:
         raise sandbox.refusal()
     confirm_loading(sandbox)

@@ -6,17 +6,229 @@ a submission. So all steps share one connection, and a transaction holds one or 
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import TypeVar
 
+from nbgrader import api
 from nbgrader.api import Gradebook
-from sqlalchemy import event
+from sqlalchemy import bindparam, event, func, literal_column, select
 from sqlalchemy.engine import Connection, make_url
 from sqlalchemy.exc import OperationalError
 
 from ares_kernel.hosts.nbgrader import gradebooks_sharing
-from ares_kernel.nbgrader.gradebook.queries import GradebookQueries
 from ares_kernel.util.file_writing import CannotWrite
+
+# One submission's rows in the gradebook, read and written with plain statements on nbgrader's own tables.
+#
+# nbgrader's objects make several queries for each grade, and some of those read the grades of the whole class. Here
+# each row is reached through one of the tables' unique indexes, so a submission costs the same in a class of any size.
+
+_assignments = api.Assignment.__table__
+_notebooks = api.Notebook.__table__
+_cells = api.BaseCell.__table__
+_grade_cells = api.GradeCell.__table__
+_task_cells = api.TaskCell.__table__
+_students = api.Student.__table__
+_submissions = api.SubmittedAssignment.__table__
+_submitted = api.SubmittedNotebook.__table__
+_grades = api.Grade.__table__
+_comments = api.Comment.__table__
+
+_is_assignment = _assignments.c.name == bindparam("assignment")
+_STUDENT = select(_students.c.id).where(_students.c.id == bindparam("student"))
+_KERNELSPEC = (
+    select(_notebooks.c.kernelspec).join(_assignments).where(_is_assignment, _notebooks.c.name == bindparam("notebook"))
+)
+_DUE_DATE = select(_assignments.c.duedate).where(_is_assignment)
+_EXTENSION = (
+    select(_submissions.c.extension)
+    .join(_assignments)
+    .where(_is_assignment, _submissions.c.student_id == bindparam("student"))
+)
+_NOTEBOOKS = select(_notebooks.c.id, _notebooks.c.assignment_id).join(_assignments).where(_is_assignment)
+_CELLS = select(_cells.c.id, _cells.c.type).where(_cells.c.notebook_id == bindparam("notebook"))
+# Outer joins keep their order, in which both columns of each index are known.
+_SHEET = (
+    select(
+        _submissions.c.id,
+        _submissions.c.timestamp,
+        _submissions.c.extension,
+        _assignments.c.duedate,
+        _notebooks.c.name.label("notebook"),
+        _submitted.c.id.label("submitted_id"),
+        _submitted.c.late_submission_penalty,
+        _cells.c.name.label("cell"),
+        # Not COALESCE: MySQL would widen the single-precision 0.1, and full marks would fall short of it.
+        _grade_cells.c.max_score,
+        _task_cells.c.max_score.label("task_max_score"),
+        _grades.c.id.label("grade_id"),
+        _grades.c.auto_score,
+        _grades.c.manual_score,
+        _grades.c.extra_credit,
+        _grades.c.needs_manual_grade,
+        _comments.c.id.label("comment_id"),
+    )
+    .select_from(
+        _assignments.join(_submissions)
+        .outerjoin(_notebooks, _notebooks.c.assignment_id == _assignments.c.id)
+        .outerjoin(
+            _submitted,
+            (_submitted.c.notebook_id == _notebooks.c.id) & (_submitted.c.assignment_id == _submissions.c.id),
+        )
+        .outerjoin(_cells, _cells.c.notebook_id == _notebooks.c.id)
+        .outerjoin(_grade_cells, _grade_cells.c.id == _cells.c.id)
+        .outerjoin(_task_cells, _task_cells.c.id == _cells.c.id)
+        .outerjoin(_grades, (_grades.c.cell_id == _cells.c.id) & (_grades.c.notebook_id == _submitted.c.id))
+        .outerjoin(_comments, (_comments.c.cell_id == _cells.c.id) & (_comments.c.notebook_id == _submitted.c.id))
+    )
+    .where(_is_assignment, _submissions.c.student_id == bindparam("student"))
+)
+_CELL_KINDS = {
+    _grades: ("GradeCell", "TaskCell"),
+    _comments: ("SolutionCell", "TaskCell"),
+}  # the kinds of cell that have a row in each table
+_TABLES = (_students, _submissions, _submitted, _grades, _comments)
+_INSERT = {table: table.insert() for table in _TABLES}
+_UPDATE = {table: table.update().where(table.c.id == bindparam("row")) for table in _TABLES}
+
+
+@dataclass
+class GradeRow:
+    """One cell's points."""
+
+    id: str
+    notebook: str
+    name: str
+    max_score: float
+    auto_score: float | None
+    manual_score: float | None
+    extra_credit: float | None
+    needs_manual_grade: bool
+
+    @property
+    def score(self) -> float:
+        given = self.auto_score if self.manual_score is None else self.manual_score
+        return 0.0 if given is None else given + (self.extra_credit or 0.0)
+
+
+@dataclass
+class SubmissionRows:
+    """A submission, as the gradebook had it when it was read."""
+
+    id: str
+    seconds_late: float
+    notebook_ids: dict[str, str] = field(default_factory=dict)  # by the notebook's name
+    penalties: dict[str, float | None] = field(default_factory=dict)  # likewise
+    grades: dict[tuple[str, str], GradeRow] = field(default_factory=dict)  # by the notebook's name and the cell's
+    comment_ids: dict[tuple[str, str], str] = field(default_factory=dict)  # likewise
+
+    @property
+    def earlier_points(self) -> float | None:
+        """The final points, or None if no cell has a grade, as in a placeholder."""
+        is_graded = any((grade.auto_score, grade.manual_score) != (None, None) for grade in self.grades.values())
+        return self.final_points if is_graded else None
+
+    @property
+    def final_points(self) -> float:
+        """The points as in `nbgrader export`: with manual grades, and minus the late penalty."""
+        points = sum(grade.score for grade in self.grades.values()) - sum(filter(None, self.penalties.values()))
+        return max(0.0, round(points, 9))  # the order of a sum must not look like a change
+
+
+class GradebookQueries:
+    """The submissions of one assignment. Use it in a transaction of the connection."""
+
+    def __init__(self, connection: Connection, assignment: str) -> None:
+        self._execute = connection.execute
+        self._is_sqlite = connection.dialect.name == "sqlite"
+        self._assignment = assignment
+
+    def kernelspec(self, notebook: str) -> str | None:
+        return self._execute(_KERNELSPEC, {"assignment": self._assignment, "notebook": notebook}).scalar()
+
+    def has_student(self, student: str) -> bool:
+        return self._execute(_STUDENT, {"student": student}).first() is not None
+
+    def add_student(self, student: str) -> None:
+        self._execute(_INSERT[_students], {"id": student})
+
+    def find(self, student: str) -> SubmissionRows | None:
+        rows = self._execute(_SHEET, {"assignment": self._assignment, "student": student}).all()
+        if not rows:
+            return None
+        sheet = SubmissionRows(rows[0].id, _seconds_late(rows[0].timestamp, rows[0].duedate, rows[0].extension))
+        for row in rows:
+            if row.submitted_id:
+                sheet.notebook_ids[row.notebook] = row.submitted_id
+                sheet.penalties[row.notebook] = row.late_submission_penalty
+            if row.grade_id:
+                max_score = row.max_score or row.task_max_score or 0.0
+                values = (max_score, row.auto_score, row.manual_score, row.extra_credit, row.needs_manual_grade)
+                sheet.grades[row.notebook, row.cell] = GradeRow(row.grade_id, row.notebook, row.cell, *values)
+            if row.comment_id:
+                sheet.comment_ids[row.notebook, row.cell] = row.comment_id
+        return sheet
+
+    def seconds_late(self, student: str, timestamp: datetime) -> float:
+        names = {"assignment": self._assignment, "student": student}
+        return _seconds_late(timestamp, *(self._execute(query, names).scalar() for query in (_DUE_DATE, _EXTENSION)))
+
+    def read(self, student: str) -> SubmissionRows:
+        if sheet := self.find(student):
+            return sheet
+        raise api.MissingEntry(f"No such submission: {self._assignment} for {student}")
+
+    def add(self, student: str, timestamp: datetime | None) -> None:
+        """Adds the same rows as `add_submission` in nbgrader. Their order affects the last digit of a sum."""
+        notebooks = self._execute(_NOTEBOOKS, {"assignment": self._assignment}).all()
+        submission = api.new_uuid()
+        row = {"assignment_id": notebooks[0].assignment_id, "student_id": student, "timestamp": timestamp}
+        self._execute(_INSERT[_submissions], {"id": submission, **row})
+        for notebook in notebooks:
+            own = api.new_uuid()
+            self._execute(_INSERT[_submitted], {"id": own, "notebook_id": notebook.id, "assignment_id": submission})
+            cells = self._execute(_CELLS, {"notebook": notebook.id}).all()
+            for table, kinds in _CELL_KINDS.items():
+                ids = [cell.id for kind in kinds for cell in cells if cell.type == kind]
+                if ids:
+                    self._execute(_INSERT[table], [{"cell_id": cell, "notebook_id": own} for cell in ids])
+
+    def set_timestamp(self, sheet: SubmissionRows, timestamp: datetime) -> None:
+        self._execute(_UPDATE[_submissions], {"row": sheet.id, "timestamp": timestamp})
+
+    def set_penalty(self, sheet: SubmissionRows, notebook: str, penalty: float | None) -> None:
+        if penalty != sheet.penalties[notebook]:
+            row = sheet.notebook_ids[notebook]
+            self._execute(_UPDATE[_submitted], {"row": row, "late_submission_penalty": penalty})
+
+    def set_comments(self, texts: dict[str, str | None]) -> None:
+        """Sets the automatic comments. `texts` is keyed by the comments' ids."""
+        if texts:
+            self._execute(_UPDATE[_comments], [{"row": row, "auto_comment": text} for row, text in texts.items()])
+
+    def save(self, grades: Iterable[GradeRow]) -> None:
+        """Writes the automatic scores and the review flags. It never changes a manual grade."""
+        rows = [{"row": g.id, "auto_score": g.auto_score, "needs_manual_grade": g.needs_manual_grade} for g in grades]
+        if rows:
+            self._execute(_UPDATE[_grades], rows)
+
+    def notebook_score(self, sheet: SubmissionRows, notebook: str) -> float:
+        """The database adds the scores in nbgrader's order. Otherwise a full penalty could leave 1e-16 points."""
+        is_own = _grades.c.id.in_([grade.id for grade in sheet.grades.values() if grade.notebook == notebook])
+        if self._is_sqlite:
+            is_own = literal_column("rowid").in_(select(literal_column("rowid")).where(is_own).correlate(None))
+        return float(self._execute(select(func.sum(api.Grade.score)).where(is_own)).scalar() or 0)
+
+
+def _seconds_late(timestamp: datetime | None, due: datetime | None, extension: timedelta | None) -> float:
+    if timestamp is None or due is None:
+        return 0
+    return max(0, (timestamp - due - (extension or timedelta())).total_seconds())
+
+
+# The one writer of the gradebook.
 
 T = TypeVar("T")
 _UNWRITABLE = ("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_IOERR")

@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from nbgrader import utils
 from nbgrader.preprocessors import AssignLatePenalties, OverwriteKernelspec, SaveAutoGrades
 
-from ares_kernel.nbgrader.gradebook.queries import GradebookQueries
+from ares_kernel.nbgrader.gradebook.connection import GradebookQueries
 
 _Processed = tuple[NotebookNode, ResourcesDict]
 

@@ -25,16 +25,21 @@ from ares_kernel.grading.adapter import FinishedRun, GradeStore, PointChange
 from ares_kernel.grading.assignment import NEVER_COPIED
 from ares_kernel.grading.backups import remove
 from ares_kernel.grading.files import EXCHANGE_FILES, FileData, Files, merged, write_files
-from ares_kernel.grading.records import Record
-from ares_kernel.grading.student_view import StudentView
+from ares_kernel.grading.records import Record, StudentView
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.gradebook.placeholders import is_result, mark_as_earlier_version, placeholder
-from ares_kernel.nbgrader.gradebook.scoring import Scored, enter_submission, finish_folder, score
+from ares_kernel.nbgrader.gradebook.scoring import (
+    Scored,
+    enter_submission,
+    finish_folder,
+    is_result,
+    mark_as_earlier_version,
+    placeholder,
+    score,
+)
 from ares_kernel.nbgrader.preprocessors import autograding
-from ares_kernel.nbgrader.submissions import CourseSubmissions
-from ares_kernel.nbgrader.submitted_folders import check_student_id
+from ares_kernel.nbgrader.submissions import CourseSubmissions, check_student_id
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, save, writing_to
 

@@ -9,14 +9,13 @@ import signal
 import threading
 from collections.abc import Callable
 
-from ares_kernel.room import capabilities
+from ares_kernel.room import enter
 from ares_kernel.room.broker.calls import Syscall, as_int
-from ares_kernel.room.broker.file_calls import FileCalls
+from ares_kernel.room.broker.file_calls import FileCalls, SharedMemoryCalls
 from ares_kernel.room.broker.forks import FORKS, Forks, restart_after_sigchld
-from ares_kernel.room.broker.shared_memory import SharedMemoryCalls
 from ares_kernel.room.broker.sockets import SocketCalls
 from ares_kernel.room.description import RoomDescription
-from ares_kernel.room.syscalls import REMOVE_FOLDER, SIGNALS
+from ares_kernel.room.seccomp import REMOVE_FOLDER, SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ class Broker:
     def _serve(self) -> None:
         try:
             # Calls are made with the room's own rights, even under root. Reading their arguments may need TRACE.
-            capabilities.drop(keep=capabilities.TRACE)
+            enter.drop(keep=enter.TRACE)
             self._answer_until_closed()
         except Exception:  # every later call would hang, and the student would be blamed for a timeout
             self.has_failed = True

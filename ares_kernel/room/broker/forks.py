@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ares_kernel.room import seccomp
 from ares_kernel.room.broker.calls import Syscall
-from ares_kernel.room.limits.live_threads import threads_of
-from ares_kernel.room.syscalls import NEW_THREAD
+from ares_kernel.room.meter import threads_of
+from ares_kernel.room.seccomp import NEW_THREAD
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import gc
 import importlib
+import json
 import logging
 import os
 import pkgutil
@@ -18,14 +19,83 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
 from typing import NoReturn, Protocol, assert_never
 
-from ares_kernel.room.lifecycle import messages, scratch_folders
-from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload
-from ares_kernel.room.lifecycle.reaper import Reaper
-from ares_kernel.room.lifecycle.signal_pipe import SignalPipe
+from ares_kernel.room.lifecycle import scratch_folders
+from ares_kernel.room.lifecycle.reaper import Reaper, SignalPipe
 
 log = logging.getLogger(__name__)
+
+# The messages between the supervisor and the fork server. Each is sent as one packet.
+#
+# Both ends are trusted: a kernel closes its copy of the socket before it enters its room.
+
+MAX_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Preload:
+    """Asks that later kernels begin with these modules imported. It gets no answer."""
+
+    modules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Asks for a kernel. Its link, stdout, stderr and the pipe for faults come along as descriptors."""
+
+
+@dataclass(frozen=True)
+class End:
+    """Asks to end a kernel, and all that it has started."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Forked:
+    """The answer to `Fork`. The id is also that of the kernel's process group."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The answer to `End`. A negative status is the signal that ended the kernel."""
+
+    status: int
+
+
+ForkServerRequest = Preload | Fork | End
+ForkServerReply = Forked | Ended
+
+
+def encode(message: ForkServerRequest | ForkServerReply) -> bytes:
+    return json.dumps({"kind": type(message).__name__, **asdict(message)}).encode()
+
+
+def decode_request(packet: bytes) -> ForkServerRequest:
+    match json.loads(packet):
+        case {"kind": "Preload", "modules": list(modules)} if all(isinstance(name, str) for name in modules):
+            return Preload(tuple(modules))
+        case {"kind": "Fork"}:
+            return Fork()
+        case {"kind": "End", "pid": int(pid)} if pid > 1:
+            return End(pid)
+    raise ValueError(f"not a request to the fork server: {packet[:100]!r}")
+
+
+def decode_answer(packet: bytes) -> ForkServerReply:
+    match json.loads(packet):
+        case {"kind": "Forked", "pid": int(pid)} if pid > 1:
+            return Forked(pid)
+        case {"kind": "Ended", "status": int(status)}:
+            return Ended(status)
+    raise ValueError(f"not an answer of the fork server: {packet[:100]!r}")
+
+
+# The fork server forks kernels, and ends all of them when its supervisor is gone.
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -58,10 +128,10 @@ class ForkServer:
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a room's orphans become children of this process
         while True:
             self._collect_until_asked()
-            packet, descriptors, _, _ = socket.recv_fds(self._control, messages.MAX_BYTES, _DESCRIPTORS_OF_A_FORK)
+            packet, descriptors, _, _ = socket.recv_fds(self._control, MAX_BYTES, _DESCRIPTORS_OF_A_FORK)
             if not packet:
                 return
-            self._handle(messages.decode_request(packet), descriptors)
+            self._handle(decode_request(packet), descriptors)
 
     def _collect_until_asked(self) -> None:
         with contextlib.closing(SignalPipe([signal.SIGCHLD])) as signals:  # closed before a fork, so no kernel has it
@@ -72,14 +142,14 @@ class ForkServer:
                     return
                 signals.drain()
 
-    def _handle(self, request: messages.ForkServerRequest, descriptors: list[int]) -> None:
+    def _handle(self, request: ForkServerRequest, descriptors: list[int]) -> None:
         match request:
             case Preload(modules):
                 self._preload(modules)
             case Fork():
-                self._control.send(messages.encode(Forked(self._fork(descriptors))))
+                self._control.send(encode(Forked(self._fork(descriptors))))
             case End(pid):
-                self._control.send(messages.encode(Ended(self._reaper.end(pid))))
+                self._control.send(encode(Ended(self._reaper.end(pid))))
             case _:
                 assert_never(request)
 

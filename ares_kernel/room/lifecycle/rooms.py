@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from ares_kernel.room.description import RoomDescription
-from ares_kernel.room.lifecycle import messages, scratch_folders
-from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload
+from ares_kernel.room.lifecycle import fork_server, scratch_folders
+from ares_kernel.room.lifecycle.fork_server import End, Ended, Fork, Forked, Preload
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class Rooms:
         self._ahead: tuple[socket.socket, dict[str, io.RawIOBase]] | None = None
 
     def preload(self, modules: Iterable[str]) -> None:
-        self._control.send(messages.encode(Preload(tuple(modules))))
+        self._control.send(fork_server.encode(Preload(tuple(modules))))
 
     def open(self, description: RoomDescription, scratch: str, abi: int, setup: bytes) -> Process:
         """Starts a confined kernel. `setup` is the first frame that it reads, with the arguments for `enter`."""
@@ -140,13 +140,13 @@ class Rooms:
 
     def _ask(self, request: Fork | End, descriptors: Sequence[int] = ()) -> None:
         try:
-            socket.send_fds(self._control, [messages.encode(request)], descriptors)
+            socket.send_fds(self._control, [fork_server.encode(request)], descriptors)
         except OSError as error:
             raise ForkServerGone from error
 
     def _answer(self, expected: type[_Answer]) -> _Answer:
         try:
-            answer = messages.decode_answer(self._control.recv(messages.MAX_BYTES))
+            answer = fork_server.decode_answer(self._control.recv(fork_server.MAX_BYTES))
         except (OSError, ValueError) as error:
             raise ForkServerGone from error
         if not isinstance(answer, expected):

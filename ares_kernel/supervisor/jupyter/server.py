@@ -4,10 +4,13 @@ import logging
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+import psutil
 import zmq
 
 from ares_kernel.assignment import cell_index
@@ -17,21 +20,95 @@ from ares_kernel.debug_log import show_log
 from ares_kernel.kernel.debugger.protocol import DebugRequest, failure
 from ares_kernel.language import _, use_language
 from ares_kernel.protocol.state import Ending
-from ares_kernel.room.lifecycle.signal_pipe import SignalPipe
+from ares_kernel.room.lifecycle.reaper import SignalPipe
 from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
 from ares_kernel.supervisor.jupyter.debugger import Debugger, Pending
-from ares_kernel.supervisor.jupyter.parent_process import watch_parents
 from ares_kernel.supervisor.jupyter.sockets import PROTOCOL_VERSION, Received, Sockets
 from ares_kernel.supervisor.process.launchers import Launcher, launcher, require_room
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 from ares_kernel.supervisor.restore.live_session import LiveSession
 from ares_kernel.supervisor.startup import StartupSettings
 from ares_kernel.util.errors import SetupError, read_bounded
-from ares_kernel.violations import stops, wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.render import as_notice
 
 log = logging.getLogger(__name__)
+
+# Detects that the Jupyter server which started this kernel has exited.
+#
+# Jupyter names the server in JPY_PARENT_PID. In a container or on another machine, that id may be unused or belong to
+# another process, so it counts only if it is an ancestor. Otherwise the direct parent is watched, as in ipykernel.
+# Wrapper scripts in between are watched too: if one exits, Jupyter assumes that the kernel died and starts another.
+#
+# Not detected: the exit of a server outside a container that keeps running, and an exit before the first check, unless
+# the machine's init has adopted this process. On Windows the variable holds a handle, and nothing is watched.
+
+_INIT = 1
+_MACHINES_PID_NAMESPACE = 0xEFFFFFFC  # Linux's PROC_PID_INIT_INO
+_POLL_SECONDS = 1  # where there is no pidfd
+
+
+def watch_parents() -> list[int]:
+    """Returns descriptors, one of which becomes readable when the server or a wrapper script exits."""
+    named = os.environ.get("JPY_PARENT_PID", "")
+    server = int(named) if named.isdecimal() else 0
+    if not server or os.name != "posix":
+        return []
+    parents = _parents_up_to(server)
+    if _is_orphan(server):
+        raise SystemExit("Ares: the server that started this kernel has ended")
+    try:
+        descriptors = [_open_pidfd(pid) for pid in parents]
+        if _parents_up_to(server) == parents:  # otherwise an id may have been reused
+            return descriptors
+    except OSError:
+        log.debug("There is no pidfd, so a thread polls for the server", exc_info=True)
+    readable, writable = os.pipe()
+    threading.Thread(target=_poll_until_changed, args=[server, parents, writable], daemon=True).start()
+    return [readable]
+
+
+def _parents_up_to(server: int) -> list[int]:
+    """Returns the ancestors up to the server, or only the direct parent if the server is not an ancestor."""
+    parent = os.getppid()
+    if not parent:  # it is outside of this container
+        return []
+    line = [parent]
+    try:
+        while line[-1] not in (server, _INIT, 0):
+            line.append(psutil.Process(line[-1]).ppid())
+    except psutil.Error:
+        log.debug("Process %d is hidden, or has ended", line[-1], exc_info=True)
+    return line if line[-1] == server else [parent]
+
+
+def _is_orphan(server: int) -> bool:
+    """A container's init may be the real parent of a kernel, but the machine's init only adopts orphans."""
+    return os.getppid() == _INIT and not psutil.pid_exists(server) and not _may_be_in_container()
+
+
+def _may_be_in_container() -> bool:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino != _MACHINES_PID_NAMESPACE
+    except OSError:
+        return sys.platform == "linux"
+
+
+def _open_pidfd(pid: int) -> int:
+    if not hasattr(os, "pidfd_open"):
+        raise OSError("this Python has no pidfd_open")
+    return os.pidfd_open(pid)
+
+
+def _poll_until_changed(server: int, parents: list[int], writable: int) -> None:
+    """Polls the ancestors. A process gets a new parent as soon as the old one exits."""
+    while _parents_up_to(server) == parents:
+        time.sleep(_POLL_SECONDS)
+    os.write(writable, b".")
+
+
+# Serves the Jupyter protocol to the front end.
 
 _RELAYED = ("execute", "complete", "inspect", "history", "is_complete", "comm_info")
 _COMMS = ("comm_open", "comm_msg", "comm_close")
@@ -67,7 +144,7 @@ class Server(Frontend):
             self._publish_debug_event, lambda text: config.trust_of(text) is not None, is_attended=not mode.unattended
         )
         self._session = LiveSession(config, launcher, self, mode)
-        self._notice = None if launcher.room.abi or launcher.room.refuses else stops.no_room(launcher.room.why_not)
+        self._notice = None if launcher.room.abi or launcher.room.refuses else wording.no_room(launcher.room.why_not)
         self._changes = None if mode.unattended else PolicyChanges(config, by_content)
         self._parents: dict[str, Received] = {}
         self._current: Received | None = None

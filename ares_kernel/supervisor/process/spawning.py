@@ -1,17 +1,56 @@
 """Starts the helper processes. It imports little, so that the fork server can warm up while the supervisor does."""
 
+import logging
 import os
 import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from ares_kernel import debug_log
 from ares_kernel.policy.essentials import essential_environment
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-from ares_kernel.supervisor.process import leftovers
+
+log = logging.getLogger(__name__)
+
+# Removes scratch folders that remain when a supervisor is killed together with its cleanup process.
+
+_OWNER = "owner"  # a file in the root
+
+
+def _process_table() -> str:
+    """Identifies the host and PID namespace. Several can share a temp folder, but not their process ids."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else 0}"
+
+
+def claim(root: str) -> None:
+    Path(root, _OWNER).write_text(f"{os.getpid()}\n{_process_table()}")
+
+
+def remove_abandoned() -> None:
+    """Removes this user's scratch roots whose owner is known to have exited."""
+    for root in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
+        try:
+            if _is_abandoned(root):
+                scratch_folders.remove_root(str(root))
+        except (OSError, ValueError):
+            log.debug("The owner of %s is not known, so it stays", root, exc_info=True)
+
+
+def _is_abandoned(root: Path) -> bool:
+    import psutil  # imported late, to keep kernel start-up fast
+
+    if root.is_symlink() or (sys.platform != "win32" and root.stat().st_uid != os.getuid()):
+        return False
+    pid, _, table = (root / _OWNER).read_text().partition("\n")
+    return table == _process_table() and not psutil.pid_exists(int(pid))
+
+
+# Starts the helper processes. It imports little, so that the fork server can warm up while the supervisor does.
 
 _START = "import sys; from {} import start; start(*sys.argv[1:])"
 _KERNEL_PROGRAM = "ares_kernel.supervisor.process.kernel_main:KernelProgram"
@@ -20,7 +59,7 @@ _KERNEL_PROGRAM = "ares_kernel.supervisor.process.kernel_main:KernelProgram"
 def new_root() -> str:
     """Creates the folder that contains all scratch folders of one supervisor."""
     root = os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
-    leftovers.claim(root)
+    claim(root)
     return root
 
 

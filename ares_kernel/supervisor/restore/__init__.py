@@ -1,7 +1,7 @@
 """`%ares restore`: runs the earlier cells again, and leaves the files as they were before the restore.
 
 A cell that runs again must see the files as it first did, or a counter would count twice and a table would exist. So
-`timeline.py` records the versions of the writable files around each cell. During a restore, `rewind.py` gives each cell
+`timeline.py` records the versions of the writable files around each cell. During a restore, it gives each cell
 the old versions of those files that cells have written, and finally puts the current versions back. `journal.py` keeps
 those on disk in case this process dies. All access goes through `file_access.py`, which never follows links.
 

@@ -19,8 +19,7 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_runtime_dir
 
-from ares_kernel.supervisor.restore.copies import Copies
-from ares_kernel.supervisor.restore.file_access import ABSENT, FileAccessor, Version
+from ares_kernel.supervisor.restore.file_access import ABSENT, Copies, FileAccessor, Version
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,14 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.protocol.messages import DropFileCaches, GetRandomState, RestoreCommand, SetRandomState
 from ares_kernel.protocol.state import Ending
+from ares_kernel.supervisor.deadlines import CEILING_SECONDS
 from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult
 from ares_kernel.supervisor.history import History, HistoryEntry
 from ares_kernel.supervisor.kernels import Kernels
-from ares_kernel.supervisor.limits.deadlines import CEILING_SECONDS
-from ares_kernel.supervisor.restore import messages
+from ares_kernel.supervisor.restore import variables
 from ares_kernel.supervisor.restore.file_access import IS_SUPPORTED
 from ares_kernel.supervisor.restore.journal import Journal
-from ares_kernel.supervisor.restore.rewind import Rewind
-from ares_kernel.supervisor.restore.timeline import Timeline, TimelineStep, reach_of
+from ares_kernel.supervisor.restore.timeline import Rewind, Timeline, TimelineStep, reach_of
 from ares_kernel.supervisor.restore.variables import Variables
 from ares_kernel.violations.record import Violation
 
@@ -66,7 +65,7 @@ class Restorer:
             try:
                 for journal in Journal.left_over(self.timeline.access, self._config.folder):
                     journal.recover(self._config.policy.limits.timeout + CEILING_SECONDS)
-                    lines += messages.kept_aside(journal.kept, self._config.folder)
+                    lines += variables.kept_aside(journal.kept, self._config.folder)
             except (OSError, ValueError):
                 log.warning("The files of an earlier restore cannot be put back", exc_info=True)
         return lines
@@ -82,7 +81,7 @@ class Restorer:
         try:
             rewind = Rewind(self.timeline, self._config.folder) if self.timeline.access.roots else None
         except OSError as error:
-            report.lines.append(messages.no_space(error))
+            report.lines.append(variables.no_space(error))
             return report
         try:
             report.is_complete = self._history.replay(
@@ -97,12 +96,12 @@ class Restorer:
                 rewind.finish()
         if report.is_complete and self.timeline.written:
             self._send(request, DropFileCaches())
-        report.lines += self._summary() if report.is_complete else [messages.interrupted()]
+        report.lines += self._summary() if report.is_complete else [variables.interrupted()]
         if report.is_complete:
-            report.lines += messages.of_variables(self._replayed.differences_from(self.variables))
+            report.lines += variables.of_variables(self._replayed.differences_from(self.variables))
             self.variables = self._replayed.as_original()
         if rewind:
-            report.lines += messages.of_files(rewind, self._config.folder)
+            report.lines += variables.of_files(rewind, self._config.folder)
         return report
 
     def _shorten_if_fatal(self, entry: HistoryEntry, result: RequestResult) -> bool:
@@ -140,11 +139,11 @@ class Restorer:
 
     def _summary(self) -> list[str]:
         requests = [entry.request for entry in self._history.entries]
-        lines = [messages.ran(sum(bool(request.code) for request in requests))]
+        lines = [variables.ran(sum(bool(request.code) for request in requests))]
         if cells := [request.count for request in requests if request.resumption.end_at]:
-            lines.append(messages.in_part(cells))
+            lines.append(variables.in_part(cells))
         if cells := [request.count for request in requests if request.id in self.with_widgets]:
-            lines.append(messages.widgets(cells))
+            lines.append(variables.widgets(cells))
         if not IS_SUPPORTED and any(rights.allow.files for rights in self._config.all_rights(trusted=False)):
-            lines.append(messages.files_written_again())
+            lines.append(variables.files_written_again())
         return lines

@@ -13,7 +13,7 @@ import pytest
 from courses import RIGHT, WRONG, Course, waiting_for
 from helpers import BIN, ENVIRONMENT, eventually, files
 
-from ares_kernel.supervisor.limits import cpu_waits
+from ares_kernel.supervisor import cpu_waits
 
 ANSWER = ["import math", "def total(xs): return math.fsum(xs)", "def mean(xs): return total(xs) / len(xs)"]
 LIMITS = {"timeout": 2, "output": "2MB"}

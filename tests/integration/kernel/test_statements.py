@@ -3,7 +3,7 @@
 import pytest
 from helpers import files
 
-from ares_kernel.supervisor.retries import MAX_RESTARTS
+from ares_kernel.supervisor.history import MAX_RESTARTS
 
 LIMITS = {"timeout": 0.5, "memory": "300MB", "output": "20KB"}
 RUNAWAYS = {

@@ -10,7 +10,7 @@ import pytest
 from courses import RIGHT, TESTS, WRONG, Course, graded
 from helpers import write_notebook
 
-from ares_kernel.grading.course_lock import sole_grader
+from ares_kernel.grading.backups import sole_grader
 
 NEEDS_YAML = "def mean(xs):\n    import yaml\n    return sum(xs) / len(xs)"
 CONFIG = """

@@ -9,12 +9,11 @@ import pytest
 from helpers import files
 
 from ares_kernel.assignment import room_plan
-from ares_kernel.room import seccomp
+from ares_kernel.room import meter, seccomp
 from ares_kernel.room.broker import dispatch
 from ares_kernel.room.broker.file_calls import FileCalls
 from ares_kernel.room.broker.sockets import SocketCalls
 from ares_kernel.room.lifecycle.rooms import Rooms
-from ares_kernel.room.limits import meter
 from ares_kernel.util.errors import SetupError
 
 NOBODY = 65534

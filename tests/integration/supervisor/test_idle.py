@@ -8,7 +8,7 @@ from benchmark_idle import tree, wake_ups
 from helpers import eventually, files
 
 from ares_kernel.supervisor import relay
-from ares_kernel.supervisor.process.poller import KernelPoller
+from ares_kernel.supervisor.process.kernel_process import KernelPoller
 
 LIMITS = {"memory": "300MB", "disk": "5MB"}
 ALLOW = files(".") | {"threads": [{"class": "*", "count": 4}], "imports": ["numpy"]}

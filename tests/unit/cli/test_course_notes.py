@@ -8,7 +8,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from traitlets.config import Config
 
 from ares_kernel.cli.check.course import timeout_advice
-from ares_kernel.cli.check.unlocked_cells import unlocked_findings
+from ares_kernel.cli.check.static_check import unlocked_findings
 
 
 def notes(source, **flags):

@@ -3,9 +3,9 @@
 import pytest
 from ares2_sample import ARES2
 
+from ares_kernel.cli.learn.command import OWN_COMMENT, PolicyUpdate
 from ares_kernel.cli.learn.editing import edited
 from ares_kernel.cli.learn.observation import Observation, Usage
-from ares_kernel.cli.learn.policy_update import OWN_COMMENT, PolicyUpdate
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import parse_policy, read_policy
 

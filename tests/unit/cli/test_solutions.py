@@ -2,7 +2,7 @@
 
 import pytest
 
-from ares_kernel.cli.learn.solutions import find_solutions
+from ares_kernel.cli.learn.command import find_solutions
 from ares_kernel.util.errors import SetupError
 
 OWN = ["source/ps1/a.ipynb", "source/ps1/b.ipynb", "source/ps2/a.ipynb"]

@@ -9,12 +9,10 @@ from hypothesis import given
 from hypothesis.strategies import text
 from ipykernel.compiler import murmur2_x86
 
-from ares_kernel.kernel.debugger.inspector import Namespaces, evaluate
+from ares_kernel.kernel.debugger.inspector import MAX_SHOWN, Namespaces, Variables, VariableScope, evaluate
 from ares_kernel.kernel.debugger.protocol import HASH_SEED, murmur2
-from ares_kernel.kernel.debugger.variables import MAX_SHOWN, Variables, VariableScope
 from ares_kernel.protocol import messages
-from ares_kernel.supervisor.jupyter.debug_pauses import Pauses
-from ares_kernel.supervisor.jupyter.debugger import Debugger
+from ares_kernel.supervisor.jupyter.debugger import Debugger, Pauses
 
 
 @given(text())

@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
-from ares_kernel.examiner.codec.packing import pack
-from ares_kernel.examiner.codec.untrusted import Untrusted
-from ares_kernel.examiner.proxies import operations
+from ares_kernel.examiner.codec.packing import Untrusted, pack
+from ares_kernel.examiner.proxies import references
 from ares_kernel.examiner.proxies.objects import Objects, find
 from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT
+from ares_kernel.examiner.rpc import wire_format
 from ares_kernel.examiner.rpc.bridge import Bridge
 from ares_kernel.examiner.rpc.calls import Cancelled
 from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Error, Reader, Stopped, Value, payloads
@@ -57,7 +57,7 @@ class PlainSide:
         self.updates.append(parts)
 
     def perform(self, verb, args, options, environment):
-        return (self.verbs.get(verb) or operations.operation(verb))(*args, **options)
+        return (self.verbs.get(verb) or references.operation(verb))(*args, **options)
 
     def cannot_cross(self, error):
         return Fault(str(error))
@@ -146,10 +146,10 @@ def test_an_object_stays_where_it_is_until_its_proxy_goes(examiner, student):
 
 
 def test_only_the_outermost_call_can_await(examiner, student):
-    student.verbs["sleep"] = lambda: operations.Awaited(asyncio.sleep(0, "rested"))
+    student.verbs["sleep"] = lambda: references.Awaited(asyncio.sleep(0, "rested"))
     assert examiner.ask("sleep") == "rested"
     student.verbs["sleep"] = lambda: student.ask("sleep")
-    examiner.verbs["sleep"] = lambda: operations.Awaited(None)
+    examiner.verbs["sleep"] = lambda: references.Awaited(None)
     with pytest.raises(Fault, match="await"):
         examiner.ask("sleep")
 

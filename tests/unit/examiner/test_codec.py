@@ -13,9 +13,8 @@ from hypothesis.extra import numpy as arrays
 
 from ares_kernel.examiner.codec import encoding
 from ares_kernel.examiner.codec.encoding import Codec
-from ares_kernel.examiner.codec.packing import pack, unpack
+from ares_kernel.examiner.codec.packing import CannotCross, pack, unpack
 from ares_kernel.examiner.codec.standard_types import STANDARD
-from ares_kernel.examiner.codec.untrusted import CannotCross
 from ares_kernel.examiner.proxies.objects import Objects
 from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT

@@ -14,8 +14,7 @@ import sympy
 from damage import damaged_bytes, damaged_tree
 from test_codec import ATOMS, TAGS, decode_anything, pair
 
-from ares_kernel.examiner.codec.packing import pack, unpack
-from ares_kernel.examiner.codec.untrusted import CannotCross, Untrusted
+from ares_kernel.examiner.codec.packing import CannotCross, Untrusted, pack, unpack
 from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Reader, Stopped, payloads
 from ares_kernel.violations.record import Place
 

@@ -16,7 +16,7 @@ from submissions import SETUP, STUB, P, Q, assignment, notebook_of, put, work_in
 from ares_kernel.grading.files import loaded
 from ares_kernel.grading.submission import archives, search
 from ares_kernel.grading.submission.reading import read_submission
-from ares_kernel.nbgrader.submitted_folders import submitted_folders
+from ares_kernel.nbgrader.submissions import submitted_folders
 
 
 def with_listing_changed(data, offset, value):

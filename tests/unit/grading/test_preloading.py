@@ -1,6 +1,6 @@
 import ast
 
-from ares_kernel.grading.preloading import preloads_of
+from ares_kernel.grading.assignment import preloads_of
 
 
 def test_submodules_are_found_in_imports_and_in_attributes():

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ares_kernel.grading.course_lock import sole_grader
-from ares_kernel.grading.inputs import changed_since, submission_digest
+from ares_kernel.grading.backups import sole_grader
 from ares_kernel.grading.records import Record, Records
-from ares_kernel.supervisor.process.leftovers import remove_abandoned
-from ares_kernel.supervisor.process.spawning import new_root
+from ares_kernel.grading.selection import changed_since, submission_digest
+from ares_kernel.supervisor.process.spawning import new_root, remove_abandoned
 from ares_kernel.util.errors import SetupError
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
 from ares_kernel.grading.run.scheduling import LARGEST_GROUP, PoolLost, run_all, run_in_groups
-from ares_kernel.supervisor.limits import cpu_waits
+from ares_kernel.supervisor import cpu_waits
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.watch.clock import ThreadTimes
 

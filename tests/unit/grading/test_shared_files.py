@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from ares_kernel.assignment.reading import unsealed_config
+from ares_kernel.grading.files import find_shared
 from ares_kernel.grading.run.run_folder import RunFolder
-from ares_kernel.grading.shared_files import find_shared
 from ares_kernel.util.errors import SetupError
 
 

@@ -6,10 +6,9 @@ import subprocess
 
 import pytest
 
-from ares_kernel.guard.commands.expansion import Unpredictable, expand
+from ares_kernel.guard.commands.guard import check_reads
 from ares_kernel.guard.commands.pip import wanted_by_file, wanted_by_line, what_is_lacking
-from ares_kernel.guard.commands.shell_line import pipeline
-from ares_kernel.guard.commands.viewers import check_reads
+from ares_kernel.guard.commands.shell_line import Unpredictable, expand, pipeline
 from ares_kernel.policy.matching import Rights
 from ares_kernel.policy.model import Allow
 

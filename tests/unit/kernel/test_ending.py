@@ -2,7 +2,7 @@ import pytest
 
 from ares_kernel.protocol.state import Ending, ending_of
 from ares_kernel.violations.errors import CellTimeout
-from ares_kernel.watch.worker import WatchedJob
+from ares_kernel.watch.watcher import WatchedJob
 
 
 @pytest.mark.parametrize(

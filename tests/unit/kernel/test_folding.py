@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ares_kernel.kernel.output.folding import HEAD_LINES, TAIL_LINES, Fold
+from ares_kernel.kernel.output.folding import BURST, HEAD_LINES, TAIL_LINES, Fold
 from ares_kernel.kernel.output.message import OutputMessage, without_overwritten
-from ares_kernel.kernel.output.rate_limit import BURST
 from ares_kernel.policy.model import Limits
 from ares_kernel.violations import wording
 from ares_kernel.violations.render import as_bundle

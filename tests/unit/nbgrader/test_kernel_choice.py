@@ -4,7 +4,7 @@ import pytest
 from courses import graded
 from helpers import cell
 
-from ares_kernel.nbgrader import kernel_choice
+from ares_kernel.nbgrader import server_extension
 
 VISIBLE = graded("assert mean([1, 3]) == 2", "visible", 1)
 
@@ -12,10 +12,10 @@ VISIBLE = graded("assert mean([1, 3]) == 2", "visible", 1)
 def test_a_pinned_kernel_is_kept_where_it_is_installed():
     specs = {"course": {"spec": {"argv": ["python", "-m", "ares_kernel.supervisor", "--policy=ares.yaml"]}}}
     notebook = {"metadata": {"kernelspec": {"name": "course"}}}
-    kernel_choice.make_portable(notebook, specs)
+    server_extension.make_portable(notebook, specs)
     assert notebook["metadata"]["kernelspec"]["name"] == "python3"
-    assert kernel_choice.sandbox_for(notebook, specs) == "course"
-    assert kernel_choice.sandbox_for(notebook, {}) == "ares"
+    assert server_extension.sandbox_for(notebook, specs) == "course"
+    assert server_extension.sandbox_for(notebook, {}) == "ares"
 
 
 @pytest.mark.parametrize(
@@ -30,5 +30,5 @@ def test_a_pinned_kernel_is_kept_where_it_is_installed():
 def test_which_notebooks_beside_a_seal_count_as_released(work, metadata, cells, released):
     (work / "ares.seal").touch()
     notebook = {"metadata": metadata, "cells": cells}
-    assert kernel_choice.is_released(notebook, work) == released
-    assert kernel_choice.sandbox_for(notebook, {}) == "ares"
+    assert server_extension.is_released(notebook, work) == released
+    assert server_extension.sandbox_for(notebook, {}) == "ares"

@@ -1,6 +1,6 @@
 import pytest
 
-from ares_kernel.nbgrader.submitted_folders import stray_entries
+from ares_kernel.nbgrader.submissions import stray_entries
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,9 @@ from otter.run import AutograderConfig
 
 from ares_kernel.assignment.cells import NUMBER, cell_id
 from ares_kernel.grading.records import Record
-from ares_kernel.otter import config
-from ares_kernel.otter.autograder import read_autograder
+from ares_kernel.otter.autograder import HONOURED, REFUSED, WITHOUT_EFFECT, read_autograder
 from ares_kernel.otter.suite import split_at_checks
-from ares_kernel.report.marks import Mark, StudentMarks
-from ares_kernel.report.rows import row_of
+from ares_kernel.report.rows import Mark, StudentMarks, row_of
 from ares_kernel.util.errors import SetupError
 
 FUNCTIONS = """\
@@ -38,7 +36,7 @@ def autograder(folder, **settings):
 
 def test_every_key_of_otters_config_is_handled():
     keys = [name for name, value in vars(AutograderConfig).items() if type(value).__name__ == "Key"]
-    assert sorted(keys) == sorted([*config.HONOURED, *config.REFUSED, *config.IGNORED])
+    assert sorted(keys) == sorted([*HONOURED, *REFUSED, *WITHOUT_EFFECT])
 
 
 @pytest.mark.parametrize("settings", [{"lang": "r"}, {"grade_from_log": True}, {"plugins": ["x"]}, {"new": 1}])

@@ -5,7 +5,7 @@ from courses import graded
 from helpers import cell
 
 from ares_kernel.assignment.cell_index import ABOVE, CellLog, index_of
-from ares_kernel.programs.numbers import numbers_in
+from ares_kernel.programs.api import numbers_in
 
 TEST = "run_cell()"
 

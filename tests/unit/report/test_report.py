@@ -6,9 +6,8 @@ from helpers import lay_out
 
 from ares_kernel.grading.diagnosis.causes import Cause, Incident
 from ares_kernel.grading.records import AnswerCell, Record, Records, TestResult
-from ares_kernel.report.marks import ClassMarks, Column, Mark, StudentMarks
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import EARLIER_POINTS, class_rows, costs
+from ares_kernel.report.rows import EARLIER_POINTS, ClassMarks, Column, Mark, StudentMarks, class_rows, costs
 from ares_kernel.report.writing import write_report
 
 COLUMNS = [Column("p", "one", 2), Column("p", "two", 4), Column("p", "essay", 1, by_hand=True)]

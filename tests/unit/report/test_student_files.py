@@ -12,9 +12,8 @@ from ares_kernel.assignment.cells import USED_NAMES
 from ares_kernel.grading.diagnosis.causes import Cause
 from ares_kernel.grading.records import Record, TestResult
 from ares_kernel.report.grades import judged_points, write_grades
-from ares_kernel.report.marks import Column, Links, Mark, StudentMarks
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import row_of
+from ares_kernel.report.rows import Column, Links, Mark, StudentMarks, row_of
 from ares_kernel.report.student_files import write_student_files
 from ares_kernel.report.writing import write_report
 

@@ -2,7 +2,16 @@ import uuid
 
 import pytest
 
-from ares_kernel.room.lifecycle.messages import End, Ended, Fork, Forked, Preload, decode_answer, decode_request, encode
+from ares_kernel.room.lifecycle.fork_server import (
+    End,
+    Ended,
+    Fork,
+    Forked,
+    Preload,
+    decode_answer,
+    decode_request,
+    encode,
+)
 from ares_kernel.room.lifecycle.reaper import Reaper
 
 

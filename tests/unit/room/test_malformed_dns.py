@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 from damage import damaged_bytes
 
-from ares_kernel.room.broker.dns import Resolver
+from ares_kernel.room.broker.sockets import Resolver
 
 ADDRESS = "192.0.2.1"
 
@@ -62,7 +62,7 @@ def test_a_damaged_query_gets_a_whole_answer_or_none(seed):
             assert data[12:].startswith(question) and question[-5] == 0
 
 
-@pytest.mark.parametrize("failing", ["threading.Thread.start", "ares_kernel.room.broker.dns.Resolver.answer"])
+@pytest.mark.parametrize("failing", ["threading.Thread.start", "ares_kernel.room.broker.sockets.Resolver.answer"])
 def test_names_still_resolve_after_many_connections_have_failed(failing):
     resolver, data = Resolver([]), query(b"data", b"test")
 

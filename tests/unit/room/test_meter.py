@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from ares_kernel.room import meter as module
 from ares_kernel.room.description import PathRule, RoomDescription
 from ares_kernel.room.lifecycle.rooms import Process
-from ares_kernel.room.limits import meter as module
-from ares_kernel.room.limits.meter import Meter
+from ares_kernel.room.meter import Meter
 
 KB = 1024
 LIMITS = SimpleNamespace(memory=1000 * KB, disk=200 * KB)

@@ -9,8 +9,8 @@ import nbformat
 import pytest
 
 from ares_kernel import CellTimeout, RuleBroken, code_rules, time_limit
-from ares_kernel.cli.check.code_rules import rule_findings
-from ares_kernel.rules.statements import makers_of
+from ares_kernel.cli.check.static_check import rule_findings
+from ares_kernel.rules.api import makers_of
 
 
 @pytest.fixture

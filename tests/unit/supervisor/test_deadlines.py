@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from ares_kernel.policy.model import Limits
+from ares_kernel.supervisor.deadlines import Deadlines
 from ares_kernel.supervisor.frontend import WHOLE_CELL, Request
-from ares_kernel.supervisor.limits.deadlines import Deadlines
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ from ares_kernel.supervisor.frontend import Request
 from ares_kernel.supervisor.history import History
 from ares_kernel.supervisor.jupyter.sockets import Signer
 from ares_kernel.supervisor.outputs import Outputs, card_in, parse
-from ares_kernel.supervisor.process.poller import KernelLost
+from ares_kernel.supervisor.process.kernel_process import KernelLost
 from ares_kernel.supervisor.relay import Relay
-from ares_kernel.violations import stops
+from ares_kernel.violations import wording
 from ares_kernel.violations.record import MIME, Violation
 from ares_kernel.violations.render import as_bundle
 
@@ -33,7 +33,7 @@ DISPLAY = {"data": {"text/plain": "a", "text/html": "b"}, "metadata": {}, "trans
 CONTENTS = [
     ("stream", {"name": "stdout", "text": "a"}),
     ("display_data", DISPLAY),
-    ("display_data", DISPLAY | {"data": dict(as_bundle(stops.deaf()))}),
+    ("display_data", DISPLAY | {"data": dict(as_bundle(wording.deaf()))}),
     ("update_display_data", DISPLAY),
     ("execute_result", DISPLAY | {"execution_count": 1}),
     ("error", {"ename": "E", "evalue": "a", "traceback": ["a"]}),

@@ -9,11 +9,11 @@ from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.policy.model import Limits
 from ares_kernel.protocol import messages as m
 from ares_kernel.protocol.state import Ending
+from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
 from ares_kernel.supervisor.frontend import Request
 from ares_kernel.supervisor.history import History
-from ares_kernel.supervisor.limits.deadlines import BackgroundUse, Deadlines
 from ares_kernel.supervisor.outputs import Outputs
-from ares_kernel.supervisor.process.poller import KernelLost
+from ares_kernel.supervisor.process.kernel_process import KernelLost
 from ares_kernel.supervisor.relay import Relay
 
 OK = [m.Publish("execute_reply", "", b'{"status": "ok"}', b"{}", ()), m.Done("finished")]

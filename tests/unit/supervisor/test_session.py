@@ -6,10 +6,9 @@ from stand_ins import Screen, config_with
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor import session
-from ares_kernel.supervisor.frontend import Request, RequestResult, RunMode
-from ares_kernel.supervisor.progress import Progress
-from ares_kernel.supervisor.retries import MAX_RESTARTS
-from ares_kernel.violations import stops
+from ares_kernel.supervisor.frontend import Progress, Request, RequestResult, RunMode
+from ares_kernel.supervisor.history import MAX_RESTARTS
+from ares_kernel.violations import wording
 
 
 class Words:
@@ -34,7 +33,7 @@ class Words:
                     {"status": "error", "ename": "CellTimeout"}, ending=Ending.STOPPED, progress=progress
                 )
             if word in ("crash", "oom"):
-                stop = stops.killed_from_outside(-9) if word == "oom" else stops.ended(1)
+                stop = wording.killed_from_outside(-9) if word == "oom" else wording.ended(1)
                 return RequestResult(ending=Ending.KILLED, stop=stop, progress=progress)
             progress.note("ends", key)
             if word == "fail":

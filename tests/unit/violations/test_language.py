@@ -19,7 +19,7 @@ from ares_kernel.policy.reading import parse_policy, read_policy
 from ares_kernel.report.student_results import number
 from ares_kernel.rules.verdict import Breach
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations import stops, wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Place, Violation
 from ares_kernel.violations.render import as_text
@@ -132,7 +132,7 @@ def cards():
     blocked.explanation += "\n" + _("No exercise allows this.")
     blocked.place = Place("Cell 4", 2, "open(name)")
     others = [wording.closed_domain("commands", "get_ipython().system", None), wording.left_out("Cell 2", [1, 3])]
-    return [blocked, *others, wording.over_limit("timeout", Limits(timeout=1)), stops.ended(-11)]
+    return [blocked, *others, wording.over_limit("timeout", Limits(timeout=1)), wording.ended(-11)]
 
 
 def test_records_and_errors_are_the_same_in_every_language():

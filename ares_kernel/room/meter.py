@@ -11,6 +11,7 @@ counted as memory.
 
 import logging
 import os
+import random
 import re
 import sys
 import time
@@ -20,14 +21,67 @@ from typing import Literal, Protocol, TypeVar
 
 import psutil
 
-from ares_kernel.room.description import RoomDescription
+from ares_kernel.room.description import RoomDescription, covers
 from ares_kernel.room.file_rules import granted_rules
+from ares_kernel.room.folder_walk import files_below
 from ares_kernel.room.lifecycle.rooms import Process
-from ares_kernel.room.limits.folder_walk import files_below
-from ares_kernel.room.limits.live_threads import Unmeasurable, measured
-from ares_kernel.room.matching import covers
 
 log = logging.getLogger(__name__)
+
+# Reads a process's figures through a thread that is still running.
+#
+# A process can outlive its main thread. Its own entry in /proc then shows no memory and no descriptors, but the entry
+# of any other thread still shows those of the whole process.
+
+T = TypeVar("T")
+_ATTEMPTS = 20
+_GONE = (FileNotFoundError, ProcessLookupError)
+
+
+class Unmeasurable(Exception):
+    """A process is running, but its figures cannot be read."""
+
+
+def threads_of(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except _GONE:
+        return []
+
+
+def _is_live(thread: int) -> bool:
+    """A thread that exits gives up its memory before its descriptors."""
+    if sys.platform != "linux":
+        return psutil.pid_exists(thread)
+    try:
+        return not Path(f"/proc/{thread}/statm").read_bytes().startswith(b"0 ")
+    except _GONE:
+        return False
+
+
+def measured(pid: int, read: Callable[[int], T]) -> T | None:
+    """Calls `read` with the id of a live thread. Returns None if the process has ended, or raises Unmeasurable."""
+    thread = pid
+    for _ in range(_ATTEMPTS):
+        try:
+            value = read(thread)
+            if _is_live(thread):  # checked afterwards, because a thread that exits meanwhile reports zeros
+                return value
+        except (psutil.Error, OSError) as error:
+            log.debug("Thread %d cannot be measured: %r", thread, error)
+        try:
+            threads = threads_of(pid)
+            random.shuffle(threads)  # a fixed order could follow the order in which they exit
+            thread = next(filter(_is_live, threads), 0)
+            if not thread and set(threads_of(pid)).issubset(threads):
+                return None
+        except OSError as error:
+            raise Unmeasurable(pid) from error
+        thread = thread or pid
+    raise Unmeasurable(pid)
+
+
+# Measures a kernel's process tree from outside: memory, disk, threads and processor time.
 
 _CPUCLOCK_SCHED = 2
 _MIN_FOR_A_FILE = 4096
@@ -36,7 +90,6 @@ _WALKING_SHARE = 0.05  # of the time, at most, goes to walking folders
 _COUNTS_WRITES = hasattr(psutil.Process, "io_counters")  # not on macOS
 _MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*?^Pss: +(\d+) kB", re.MULTILINE | re.DOTALL)
 
-T = TypeVar("T")
 Breach = Literal["memory", "processes", "disk", "unmeasured"]
 Clocks = dict[int, int]  # nanoseconds of CPU time, by process id
 Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts once however many hold it

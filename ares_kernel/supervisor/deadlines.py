@@ -3,9 +3,9 @@
 import math
 
 from ares_kernel.policy.model import Limits
+from ares_kernel.supervisor.cpu_waits import CpuWaits
 from ares_kernel.supervisor.frontend import WHOLE_CELL, Request
-from ares_kernel.supervisor.limits.cpu_waits import CpuWaits
-from ares_kernel.violations import stops, wording
+from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
 
 LATE = 0.5  # seconds added to the timeout, so that the kernel's own watcher enforces it first
@@ -71,7 +71,7 @@ class Deadlines:
             return wording.over_limit("timeout", self._limits, self._request.policy)
         wall_seconds = self._wall_seconds - self._wall_seconds_at_statement
         if wall_seconds > CEILING_FACTOR * self._limits.timeout + CEILING_SECONDS:
-            return stops.machine_too_busy(wall_seconds)
+            return wording.machine_too_busy(wall_seconds)
         return None
 
     def overrun_at_breakpoint(self, since: float) -> Violation | None:

@@ -1,1 +1,0 @@
-"""Measures the resources that Linux cannot limit without privileges."""

@@ -1,1 +1,0 @@
-"""Enforces time limits from outside the kernel."""
