@@ -68,8 +68,6 @@ def _read(path: Path) -> str:
         return ""
 
 
-# `ares grade` and `ares report`.
-
 # What `ares grade` prints at its end.
 
 
@@ -141,8 +139,6 @@ def _show_changes(results: list["SubmissionResult"]) -> None:
     lost = len(rows) - gained
     say(f"{len(changes)} graded again: {gained} gained, {lost} lost, {len(changes) - len(rows)} unchanged.", "bold")
 
-
-# `ares grade` and `ares report`.
 
 # `ares report`.
 

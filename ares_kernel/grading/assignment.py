@@ -92,8 +92,6 @@ def notice(notebook: str, tests: list[str]) -> str:
     )
 
 
-# An assignment: its policy, its templates, its files and its random seed.
-
 # Finds what the fork server can import once, so that each submission's kernel does not have to.
 
 
@@ -119,8 +117,6 @@ def preloads_of(trees: Iterable[ast.Module]) -> set[str]:
 def notebook_preloads(notebook: NotebookNode) -> set[str]:
     return preloads_of(parse_cell(cell.source) for cell in notebook.cells if cell.cell_type == "code")
 
-
-# An assignment: its policy, its templates, its files and its random seed.
 
 # The seed is drawn once, and stored where no student can read it.
 

@@ -75,8 +75,6 @@ def _empty_scores(path: Path, ungraded: set[tuple[str, str]]) -> None:
     path.write_text("\n".join(lines))
 
 
-# Hooks Ares into nbgrader.
-
 # Changes nbgrader's Autograde converter to grade with `class_run.py`.
 
 

@@ -119,8 +119,6 @@ def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> SetupError:
     return SetupError.at(path, mark.line + 1 if mark else None, _(advice))
 
 
-# Reads a policy file, and turns its mistakes into error messages.
-
 # Finds a folder's language without validating its policy, which may be invalid.
 
 _LINE = re.compile(rb"""^language: *["']?([\w-]+)""", re.MULTILINE)

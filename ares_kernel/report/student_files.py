@@ -84,8 +84,6 @@ def feedback_page(results: StudentResults, notebooks: Mapping[str, NotebookNode]
     )
 
 
-# Writes the files that are handed back to one student.
-
 # A student's results as JUnit XML, which Artemis and most CI systems read.
 
 _ELEMENTS: dict[Verdict, str] = {"partial": "failure", "failed": "failure", "not judged": "error", "by hand": "skipped"}
@@ -119,8 +117,6 @@ def _element_for(test: ShownTest, results: StudentResults) -> str | None:
     tag = _ELEMENTS.get(test.verdict)
     return "error" if tag == "failure" and results.points is None else tag
 
-
-# Writes the files that are handed back to one student.
 
 # A student's results in Gradescope's format: https://gradescope-autograders.readthedocs.io/en/latest/specs/.
 

@@ -30,8 +30,6 @@ def drop(keep: int = 0) -> None:
         raise OSError(ctypes.get_errno(), "capabilities cannot be dropped; in a container, permit the call capset")
 
 
-# Confines the calling process permanently.
-
 # A room without /dev/shm still needs semaphores: joblib, tqdm and thread pools create one even when they start no
 # process.
 

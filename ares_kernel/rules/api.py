@@ -101,8 +101,6 @@ def judge_name(name: str, rules: CodeRules, authors: Authors) -> Verdict:
     return Verdict(next((Breach("require", word, place) for word in rules.require if word in missing), None))
 
 
-# The functions that tests call: `code_rules` and `check_rules`.
-
 # In isolated mode, rules are checked in the student's process, where the code runs. The verdict is untrusted.
 
 _ACTIONS: dict[str, Action] = {action: action for action in get_args(Action)}

@@ -101,8 +101,6 @@ def no_room(why: str) -> Violation:
     return Violation("Notice", "setup", "room", why, summary, explanation)
 
 
-# Builds each kind of card. The cards for exceeded limits take their text from policy/limits.py.
-
 # The messages of `%load_ext ares`.
 
 

@@ -89,8 +89,6 @@ def _names_for_tests_alone(cells: list[NotebookNode]) -> set[str]:
     return tested - answers - taken
 
 
-# Reports, for `ares check`, the code that the static check would reject.
-
 # Finds misspelt code rules for `ares check`. It imports installed packages that a rule names, but runs no cell.
 
 _KEYS = {

@@ -120,8 +120,6 @@ def _rounded_up(value: float, least: int) -> int:
     return math.ceil(wanted / step) * step
 
 
-# `ares learn`: runs the instructor's solutions, and writes the minimal policies under which they pass.
-
 # Finds the instructor's notebooks. They run without restrictions, so students' notebooks are refused.
 
 _STUDENTS_STEPS = ("submitted", "autograded", "feedback", "release")

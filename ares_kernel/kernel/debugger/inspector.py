@@ -139,8 +139,6 @@ class _Short(reprlib.Repr):
 _SHORT = _Short()
 
 
-# Answers a front end's questions about the stack and the variables.
-
 # The file name of code that the user types at a breakpoint. That code runs as student code.
 
 FILENAME = "<debugger>"

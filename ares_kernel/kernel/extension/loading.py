@@ -74,8 +74,6 @@ class HangReport:
         os.pwrite(self._messages, json.dumps(frames).encode() + b"\n", 0)
 
 
-# `%load_ext ares`: the sandbox inside a stock kernel or a terminal, with no supervisor.
-
 # Under `%load_ext ares`, the debugger's button would start debugpy. This refuses, and tells the user why.
 
 
