@@ -21,7 +21,7 @@ from helpers import files, lay_out
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
 from ares_kernel.supervisor.process.launchers import launcher
-from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.restore.live_session import LiveSession
 
 PREAMBLE = """import ctypes, fcntl, os, resource, shutil, signal, socket, subprocess, time
 def native(name, *arguments):
@@ -34,7 +34,7 @@ def unguarded(starter, folder, allow, **limits):
     config = lay_out(
         folder, {"allow": allow, "limits": limits}, contents={"data/a": "hello", "out/a": "", "key": "key"}
     )
-    with contextlib.closing(Session(config, starter, Frontend(), RunMode(guard=False))) as session:
+    with contextlib.closing(LiveSession(config, starter, Frontend(), RunMode(guard=False))) as session:
 
         def fails(code):
             """None if it does not. Else the error's number where it has one, or its name."""

@@ -8,6 +8,7 @@ requests so far give the text that was last run in each. If they do not identify
 import json
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -64,6 +65,7 @@ class _Run(NamedTuple):
     execution_count: int
     cell_id: str | None
     names: list[str]
+    time: float
 
 
 class CellLog:
@@ -73,6 +75,8 @@ class CellLog:
         self._folder = Path(folder)
         self._read = read
         self._runs: list[_Run] = []
+        self._saved_at = 0.0  # of the notebook that is being searched
+        self.edited: set[str] = set()  # the texts that ran last in cells which were saved with another text since
 
     def add(self, text: str, count: int, metadata: Mapping[str, Any]) -> None:
         """JupyterLab sends the cell's id and all its metadata with a request."""
@@ -81,11 +85,12 @@ class CellLog:
         except (AttributeError, TypeError):
             names = []
         cell_id = metadata.get("cellId")
-        self._runs.append(_Run(text.rstrip(), count, cell_id if isinstance(cell_id, str) else None, names))
+        self._runs.append(_Run(text.rstrip(), count, cell_id if isinstance(cell_id, str) else None, names, time.time()))
 
     def index(self) -> CellIndex:
         """Returns the index for the cell that was added last."""
         found: CellIndex = {}
+        self.edited.clear()
         for cells in self._notebooks():
             try:
                 for test in self._positions_of_test(cells):
@@ -104,6 +109,7 @@ class CellLog:
         is_known = opened.suffix == ".ipynb" and opened.exists()
         for path in [opened] if is_known else islice(self._folder.glob("*.ipynb"), _MAX_NOTEBOOKS):
             try:
+                self._saved_at = path.stat().st_mtime
                 yield json.loads(self._read(path))["cells"]
             except (SetupError, OSError, ValueError, LookupError, TypeError, RecursionError):
                 log.debug("%s is not a readable notebook", path, exc_info=True)
@@ -127,6 +133,8 @@ class CellLog:
         for run in reversed(self._runs[:-1]):
             if run.cell_id in ids:
                 if run.cell_id == cell["id"]:
+                    if run.text != _text_of(cell) and run.time < self._saved_at:
+                        self.edited.add(run.text)
                     return run.text, run.execution_count
             elif names.intersection(run.names) or run.text == _text_of(cell):
                 return run.text, run.execution_count

@@ -4,7 +4,8 @@ They are stored in nbgrader's metadata format, which instructors' tools already 
 the nbgrader adapter that grading asks about the format.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +13,9 @@ TRUSTED_TAG = "ares-trusted"
 CONTINUATION = "ares_continuation"  # in the metadata of the second part of a cell that the grader has split
 CHECK_NAME = "ares_check_name"  # in the metadata of a test that runs wherever a student's cell asks for it
 NUMBER = "ares_number"  # in the metadata of a student's cell that the grader has moved: its number in their file
+QUESTION = "ares_question"  # in the metadata of a cell without nbgrader's marks that is graded by hand
 USED_NAMES = "ares_used_names"  # in the metadata of a cell that Ares generated to run a test file
+GRADERS_LINE = re.compile(r"^_otter_\w+\(.*\)\n?", re.MULTILINE)  # which the grader has added to a student's cell
 
 Cell = Mapping[str, Any]
 # Students edit an `answer` and a `free` cell. A `test` and a `locked` cell belong to the instructor.
@@ -72,3 +75,20 @@ def names_used_by_case(cell: Cell) -> list[str] | None:
 
 def tags_of(cell: Cell) -> list[str]:
     return list(cell["metadata"].get("tags", ()))
+
+
+def manual_answers(cells: Iterable[Any]) -> dict[str, list[Any]]:
+    """Returns the cells of each question that is graded by hand, with those that the student has added below it."""
+    found: dict[str, list[Any]] = {}
+    current: list[Any] = []
+    for cell in cells:
+        spec = spec_of(cell)
+        if name := cell["metadata"].get(QUESTION):
+            found.setdefault(name, []).append(cell)
+        elif spec.role == "free":
+            current.append(cell)
+        else:
+            current = [cell] if spec.role == "answer" else []
+            if spec.id and spec.role != "test" and spec.points is not None:
+                found[spec.id] = current
+    return found

@@ -60,7 +60,7 @@ def _grants_at_real_paths(
 
 @dataclass(frozen=True)
 class GradingFiles:
-    """The files that only a grading run has."""
+    """The files that only a grading run has, apart from the visible tests of a release."""
 
     test_files: dict[str, str] = field(default_factory=dict)  # the sources that generated test cells run
     vault: str | None = None  # the folder that contains the private files
@@ -199,7 +199,7 @@ class SandboxConfig:
         """
         cells = {str(number): cell for number, cell in enumerate(self.sealed.values())}
         notebook = SealedNotebook(cells=cells, solution=Solution(names=tuple(self.seal.solution("names"))))
-        config = self.changed(seal=Seal(version=1, notebooks={"": notebook}))
+        config = self.changed(seal=Seal(version=1, notebooks={"": notebook}, checks=self.seal.checks))
         if not self.policy.is_isolated:
             return config
         modules = {name: TrustedModule(path=module.path, source="") for name, module in self.modules.items()}

@@ -1,5 +1,6 @@
 """Notices that a notebook's policy has changed, or that the notebook was moved away from it."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import read_seal
-from ares_kernel.policy.discovery import MAX_POLICY_BYTES, POLICY_NAMES, SEAL_NAME, searched_folders
+from ares_kernel.policy.discovery import MAX_POLICY_BYTES, POLICY_NAMES, SEAL_NAME, find_policy, searched_folders
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
@@ -30,6 +31,18 @@ def needed_folder(folder: Path) -> str | None:
     """Returns the original folder of the notebook for which Jupyter Server started this kernel."""
     name = os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))
     return folder_of(folder / name) if name.endswith(".ipynb") else None
+
+
+def notebook_folder(start: Path, notebook: object) -> Path:
+    """Returns the notebook's folder if only that one has a policy. `notebook` is its path, if the client reveals it.
+
+    VS Code can start a kernel in any folder.
+    """
+    path = Path(notebook if isinstance(notebook, str) else "")
+    with contextlib.suppress(SetupError, OSError, ValueError):
+        if path.is_absolute() and path.is_file() and not find_policy(start) and find_policy(path.parent):
+            return path.parent
+    return start
 
 
 def folder_of(notebook: Path) -> str | None:

@@ -59,7 +59,7 @@ def _sealed_config(folder: Path, given: Path | None) -> SandboxConfig:
     config = config.changed(folder=str(folder))
     if problems := [*seal_problems(config, seal, path), *(message for _file, message in reserved_files(config))]:
         raise SetupError("\n".join(problems))
-    return config.changed(seal=seal)
+    return config.changed(seal=seal).for_grading(test_files=seal.test_files)
 
 
 def _seal_of_source(config: SandboxConfig) -> Seal:

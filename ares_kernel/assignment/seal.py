@@ -55,12 +55,23 @@ class SealedNotebook(Model):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Check(Model):
+    """A visible test, for `%ares test`. One without a name prepares the others."""
+
+    name: str
+    points: float
+    code: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Seal(Model):
     """An ares.seal file."""
 
     version: Literal[1]
     notebooks: dict[str, SealedNotebook] = field(default_factory=dict)
     modules: dict[str, str] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+    test_files: dict[str, str] = field(default_factory=dict)  # the sources that the checks run
 
     def cells(self) -> dict[str, SealedCell]:
         return {key: cell for notebook in self.notebooks.values() for key, cell in notebook.cells.items()}

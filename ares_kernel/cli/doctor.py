@@ -13,19 +13,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_core.paths import jupyter_config_dir
 
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook
 from ares_kernel.cli.console import say, table
-from ares_kernel.course import CONFIG_NAME, user_configs
 from ares_kernel.policy.model import Policy
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
 from ares_kernel.supervisor.process.launchers import Launcher, launcher
-from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.restore.live_session import LiveSession
 from ares_kernel.util.errors import SetupError
 
-VALIDATE_LINE = "from ares_kernel.nbgrader import sandbox_validate; sandbox_validate()"
 _ROOM = "OS sandbox"
 _CAUSE_UNKNOWN = "the cause is unknown, so do not grade on this machine; `ares --debug doctor` shows the log"
 _SIGNAL_A_CHILD = """import time
@@ -61,7 +58,7 @@ def _kernel(
     trusted = {"isolated": isolated}
     policy = Policy.checked({"version": 1, "allow": allow, "limits": limits, "trusted": trusted})
     seal = Seal(version=1, notebooks={"": SealedNotebook(cells={"": SealedCell()})} if isolated else {})
-    session = Session(
+    session = LiveSession(
         unsealed_config(folder, None).changed(policy=policy, seal=seal), starter, Frontend(), RunMode(guard=guard)
     )
     with contextlib.closing(session):
@@ -141,16 +138,6 @@ def _row(trial: Trial, failure: str, remedy: str) -> tuple[str, str, str, str]:
     return trial.layer, trial.what, failure, remedy
 
 
-def _validate_advice() -> str | None:
-    """Returns how to sandbox `nbgrader validate`, unless one of the user's config files already mentions Ares."""
-    if any(os.access(path, os.R_OK) and b"ares_kernel.nbgrader" in path.read_bytes() for path in user_configs()):
-        return None
-    return (
-        "\nOutside a course's folder, the command `nbgrader validate` does not use the sandbox. "
-        f"To change that, add this line to {Path(jupyter_config_dir(), CONFIG_NAME)}:\n{VALIDATE_LINE}"
-    )
-
-
 def doctor(room: bool = True) -> int:
     trials: list[Trial] = []
     with tempfile.TemporaryDirectory() as base, contextlib.closing(launcher(room)) as starter:
@@ -170,7 +157,5 @@ def doctor(room: bool = True) -> int:
     rows.append(_row(Trial("Jupyter", "find the kernel", has_kernel), "missing", "run `ares install`"))
     rows.append(_row(Trial("grading", "find nbgrader", has_nbgrader), "missing", "install ares-kernel[grading]"))
     table(["Layer", "Tried", "Result", "Remedy"], rows)
-    if has_nbgrader and (advice := _validate_advice()):
-        say(advice)
     say(f"\nOS sandbox: {starter.room}")
     return int(not starter.room.abi or not all(trial.passed for trial in trials))

@@ -1,10 +1,8 @@
-"""`ares grade` and `ares report`."""
+"""`ares grade`, and what it prints at its end."""
 
 import contextlib
-import importlib.util
 import logging
 import os
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -101,6 +99,10 @@ def _summarise_one(assignment: "GradedAssignment") -> int:
     say(f"{counted(counts.total(), 'submission')}: {parts}.", "bold")
     if assignment.still_flagged:
         say(f"Still flagged for review from earlier runs: {counted(assignment.still_flagged, 'submission')}.")
+    if assignment.pending:
+        say(f"Waiting to be graded by hand: {counted(assignment.pending, 'submission')}.")
+    if assignment.pending or assignment.still_flagged or any(result.record.review for result in results):
+        say("To finish grading, run `ares review`.")
     if assignment.report:
         say(f"Report: {shown(assignment.report)}")
     return int(has_findings or assignment.still_flagged > 0)
@@ -138,29 +140,6 @@ def _show_changes(results: list["SubmissionResult"]) -> None:
     gained = sum(change > 0 for change, _ in changes)
     lost = len(rows) - gained
     say(f"{len(changes)} graded again: {gained} gained, {lost} lost, {len(changes) - len(rows)} unchanged.", "bold")
-
-
-# `ares report`.
-
-
-def report(assignment: str | None) -> int:
-    """Without an assignment, it writes a report for each one that has grades."""
-    if importlib.util.find_spec("nbgrader") is None:
-        raise SetupError('ares report needs nbgrader; in the ares-kernel folder, run: pip install ".[grading]"')
-    from nbgrader.converters import Autograde
-
-    from ares_kernel.nbgrader.course import app_for
-    from ares_kernel.nbgrader.gradebook.report import report_again
-
-    app = app_for(Path.cwd())
-    converter = Autograde(coursedir=app.coursedir, parent=app)
-    with contextlib.chdir(converter.coursedir.root):
-        pages = report_again(converter, Path(assignment).name if assignment else None)
-    for page, warnings in pages:
-        for warning in warnings:
-            warn(warning)
-        say(f"Report: {shown(page)}")
-    return 0
 
 
 # `ares grade`.
@@ -280,6 +259,8 @@ def read_tests(inputs: "Inputs") -> "Suite":
 def grade_download(
     paths: dict[str, Path | None],
     column: str | None,
+    scales: bool | None,
+    is_single: bool,
     students: list[str],
     options: GradingOptions,
     jobs: int | None,
@@ -291,9 +272,10 @@ def grade_download(
     given = {name: path for name, path in paths.items() if path}
     flags = {**given, "column": column, "policy": options.policy and shown(options.policy), "scheduler": scheduler}
     words = [word for name, value in flags.items() if value for word in (f"--{name}", str(value))]
-    command = shlex.join(["ares", "grade", *words, *([] if room else ["--no-room"])])
+    switches = {"--no-room": not room, "--scale": scales, "--no-scale": scales is False, "--single": is_single}
+    arguments = ["grade", *words, *(name for name, is_on in switches.items() if is_on)]
     absolute = {name: Path(os.path.abspath(path)) for name, path in ({"output": Path("ares-output")} | given).items()}
-    if students or absolute["submissions"].suffix == ".ipynb":
+    if students or is_single or absolute["submissions"].suffix == ".ipynb":
         jobs = min(jobs or default_workers(), len(students) or 1)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work=True)) as pool:
         from ares_kernel.grading.pipeline import NO_ROOM
@@ -302,8 +284,8 @@ def grade_download(
 
         if not room:
             warn(NO_ROOM)
-        inputs = Inputs(column=column, **absolute)
-        run = DownloadRun(read_tests(inputs), inputs, options, room, command)
+        inputs = Inputs(column=column, scales=scales, is_single=is_single, **absolute)
+        run = DownloadRun(read_tests(inputs), inputs, options, room, arguments)
         with _explaining_a_stop(options), progress() as bar:
 
             def on_start(total: int) -> Callable[[int], None]:
@@ -313,6 +295,7 @@ def grade_download(
             graded = run.grade(pool, students, on_start)
     status = summarise([graded], options.is_dry)
     if not options.is_dry:
-        written = ["grades.csv", *(["upload.csv"] if "roster" in given else [])]
-        say(f"Grades: {' and '.join(shown(absolute['output'] / name) for name in written)}")
+        written = [absolute["output"] / name for name in ("grades.csv", "upload.csv", "feedback.zip")]
+        say(f"Grades and feedback: {', '.join(map(shown, filter(Path.exists, written)))}")
+        status = max(status, int("roster" in given and not written[1].exists()))
     return status

@@ -27,6 +27,10 @@ NoRoom = Annotated[
     bool,
     Option("--no-room", help="Run without the OS sandbox (Landlock and seccomp). There is then no security boundary."),
 ]
+Target = Annotated[
+    str | None,
+    Argument(metavar="[TARGET]", help="An assignment of a course, or an output folder. Default: ares-output."),
+]
 Force = Annotated[bool, Option("--force", help="Replace an existing file.")]
 
 
@@ -178,6 +182,20 @@ def learn(
 
 
 @app.command()
+def release(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="The folder with your tests and your solution.")],
+    output: Annotated[Path | None, Option(metavar="DIR", help="The folder to write. Default: FOLDER-release.")] = None,
+) -> None:
+    """Write what students get, without solutions and hidden tests.
+
+    Each part of your solution between ### BEGIN SOLUTION and ### END SOLUTION becomes a stub. Your solution must pass the tests. An nbgrader course uses `nbgrader generate_assignment` instead.
+    """  # noqa: E501
+    from ares_kernel.cli.release import release
+
+    release(folder, output)
+
+
+@app.command()
 def grade(
     assignments: Annotated[
         list[str] | None, Argument(metavar="[ASSIGNMENT]...", help="Folder names under source/. Default: all.")
@@ -187,7 +205,7 @@ def grade(
         Option(metavar="PATH", help="Grade without a course: a pytest file, a notebook, or Otter's autograder zip."),
     ] = None,
     submissions: Annotated[
-        Path | None, Option(metavar="PATH", help="With --tests: a notebook, a folder, or a zip from Moodle or Canvas.")
+        Path | None, Option(metavar="PATH", help="With --tests: a notebook, a folder, or a zip from your LMS.")
     ] = None,
     solution: Annotated[
         Path | None, Option(metavar="FILE", help="With --tests: your solution. Default: the one beside the tests.")
@@ -196,6 +214,13 @@ def grade(
         Path | None, Option(metavar="FILE", help="With --tests: the LMS's grade sheet, to fill in as upload.csv.")
     ] = None,
     column: Annotated[str | None, Option(metavar="NAME", help="The roster's column that gets the grades.")] = None,
+    scale: Annotated[
+        bool | None,
+        Option("--scale/--no-scale", help="Whether to scale the points, if the roster has another maximum."),
+    ] = None,
+    single: Annotated[
+        bool, Option("--single", help="With --tests: all of --submissions is one student's work.")
+    ] = False,
     output: Annotated[
         Path | None,
         Option(metavar="DIR", help="The folder for grades.csv and the feedback. Default with --tests: ares-output."),
@@ -251,31 +276,46 @@ def grade(
     )
     if column and not roster:
         raise SetupError("--column requires --roster")
-    if tests or submissions or solution or roster:
+    if tests or submissions or solution or roster or single or scale is not None:
         if not (tests and submissions):
             raise SetupError("to grade without an nbgrader course, give both --tests and --submissions")
         if assignments or report:
             raise SetupError("--tests takes neither an ASSIGNMENT nor --report; the report is written to --output")
         paths = {"tests": tests, "submissions": submissions, "solution": solution, "roster": roster, "output": output}
-        raise typer.Exit(grade_download(paths, column, student or [], options, jobs, scheduler, not no_room))
+        raise typer.Exit(
+            grade_download(paths, column, scale, single, student or [], options, jobs, scheduler, not no_room)
+        )
     if policy and not dry_run:
         raise SetupError("--policy requires --dry-run; to grade under that policy, put it in source/ as ares.yaml")
     raise typer.Exit(grade(assignments or [], student or [], options, jobs, force, report, scheduler, not no_room))
 
 
 @app.command()
-def report(
-    assignment: Annotated[
-        str | None, Argument(metavar="[ASSIGNMENT]", help="A folder name under source/. Default: all.")
+def review(
+    target: Target = None,
+    export: Annotated[Path | None, Option(metavar="FILE", help="Write the marks to a CSV file, and exit.")] = None,
+    source: Annotated[
+        Path | None, Option("--import", metavar="FILE", help="Read marks from a CSV file, and exit.")
     ] = None,
 ) -> None:
-    """Regenerate the class report without grading again.
+    """Grade by hand in the browser, one question at a time.
 
-    The points come from the gradebook, so the report includes any manual grades that you have entered since grading.
+    Give points and comments for essays and plots, settle flags, and choose the right file of unreadable work. The report, the grades and the feedback follow each mark.
+    """  # noqa: E501
+    from ares_kernel.cli.review import review
+
+    review(target, export, source)
+
+
+@app.command()
+def report(target: Target = None) -> None:
+    """Write the class report and the other results again, without grading.
+
+    In an nbgrader course, use this after you have entered grades in the Formgrader.
     """
-    from ares_kernel.cli.grade import report
+    from ares_kernel.cli.review import report
 
-    raise typer.Exit(report(assignment))
+    report(target)
 
 
 @app.command()

@@ -1,12 +1,10 @@
-// The class data and shared helpers. Text from users is only ever put into text nodes and attribute values.
-"use strict";
+// The class data, and the parts that several views of the report share.
 
-const byId = (id) => document.getElementById(id);
 const report = JSON.parse(byId("data").textContent);
 const { columns, students, causes, texts } = report;
 const causeById = new Map(causes.map((cause) => [cause.id, cause]));
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
-const maxPoints = sum(columns.map((column) => column.max_points));
+const maxPoints = report.maxPoints;
 const hasSeveralNotebooks = new Set(columns.map((column) => column.notebook)).size > 1;
 const SANDBOX_KINDS = ["PolicyViolation", "LimitExceeded", "CellTimeout", "CellCrashed", "GraderFault"];
 
@@ -15,27 +13,11 @@ for (const cause of causes) {
   for (const [position] of cause.shares) students[position].causes.push(cause);
 }
 
-// Flattens nested lists of children, and drops empty values.
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
-const fill = (parent, ...children) => parent.replaceChildren(...present(children));
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...present(children));
-  return made;
-}
-
-const button = (className, onclick, ...children) => element("button", { className, onclick }, children);
-const small = (...children) => element("small", {}, children);
-const tag = (tone, words) => element("span", { className: `tag ${tone}` }, words);
-const number = (value) => String(Math.round(value * 100) / 100);
-const counted = (count, thing) => `${number(count)} ${thing}${count === 1 ? "" : "s"}`;
-const outOf = (points, most) => `${points == null ? "–" : number(points)} / ${number(most)}`;
 const cellName = ({ notebook, cell }) => (hasSeveralNotebooks ? `${cell} (${notebook})` : cell);
 const fullName = (student) => (student.name ? `${student.name} (${student.id})` : student.id);
 const hasManualGrade = (student) => student.squares.some((square) => square.manual != null);
 const hasLowManualGrade = (student) => student.squares.some((square) => square.below);
-const needsManualGrade = (student) => student.squares.some((square, at) => columns[at].by_hand && square.points == null);
+const needsManualGrade = (student) => student.squares.some((square) => square.pending);
 
 function track(tone, share) {
   return element("span", { className: `track ${tone}` }, element("i", { style: `width: ${100 * share}%` }));
@@ -67,6 +49,9 @@ function tagsOf(student) {
   return element("span", { className: "tags" }, [
     student.review && tag("stopped", "needs review"),
     student.status !== "graded" && tag("open", student.status),
+    needsManualGrade(student) && tag("partial", "pending"),
+    student.tags.map((words) => tag("open", words)),
+    student.adjustment !== 0 && tag("open", `adjusted by ${number(student.adjustment)}`),
     student.penalty > 0 && tag("partial", `late −${number(student.penalty)}`),
     hasLowManualGrade(student) && tag("failed", "manual below automatic"),
     student.digest && student.digest !== report.policy.digest && tag("open", "earlier policy"),
@@ -82,15 +67,4 @@ function firstOf(items, count, draw) {
     rest[0].focus();
   };
   return [items.slice(0, count).map(draw), items.length > count && more];
-}
-
-// Jupyter serves files in a browser sandbox without storage. Preferences then last only until the page is closed.
-function stored(key, value) {
-  try {
-    if (value !== undefined) localStorage.setItem(`ares-report-${key}`, value);
-    return localStorage.getItem(`ares-report-${key}`);
-  } catch (error) {
-    console.debug("Preferences cannot be saved", error);
-    return null;
-  }
 }

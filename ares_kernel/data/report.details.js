@@ -51,6 +51,10 @@ function placeOf(column) {
 
 function linksOf(student, column) {
   const only = column?.notebook;
+  if (report.toDo) {
+    const href = `grade#${new URLSearchParams({ question: (column ?? columns[0]).key, student: student.id })}`;
+    return element("a", { className: "action", href }, "Grade by hand");
+  }
   const link = (href, words) => element("a", { className: "action", href, target, rel: "noreferrer" }, words);
   const draw = ([notebook, { file, formgrader }]) => {
     const which = hasSeveralNotebooks && !only ? `: ${notebook}` : "";
@@ -118,14 +122,14 @@ function studentView(student) {
 function testView(student, at) {
   const square = student.squares[at];
   const column = columns[at];
-  const remedy = report.hasFormgrader ? "Enter a manual grade to clear this flag." : "Check the points before you publish them.";
   return [
     title(`${cellName(column)} · ${fullName(student)}`),
     element("p", {}, element("b", {}, outOf(square.points, column.max_points)), ` · ${gradeWords(square, column)}`),
-    square.review && notice("stopped", `Needs review: Ares may have cost points here. ${remedy}`),
+    square.review && notice("stopped", `Needs review: Ares may have cost points here. Settle it in \`ares review\`.`),
     square.below && notice("partial", "The manual grade is below the automatic grade. Clear it to use the automatic grade."),
     square.error && notice("failed", square.error),
     actions(linksOf(student, column), button("", () => openView(() => studentView(student)), "All tests")),
+    section("Comment", square.comment && block(texts[square.comment])),
     section("Cause", present((square.causes ?? []).map((id) => causeById.get(id))).map(causeLine)),
     (square.code ?? []).map(([cell, text]) => section(`The student's code in ${cell}`, block(texts[text]))),
     section("Traceback", square.traceback && block(texts[square.traceback])),

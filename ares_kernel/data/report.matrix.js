@@ -7,6 +7,8 @@ const FILTERS = new Map([
   ["Lost points", (student) => (student.final ?? 0) < maxPoints],
   ["Full points", (student) => student.points != null && student.points >= maxPoints],
   ["Late penalty", (student) => student.penalty > 0],
+  ["Late", (student) => student.tags.includes("late")],
+  ["Draft", (student) => student.tags.includes("draft")],
   ["To grade by hand", needsManualGrade],
   ["Manual grade", hasManualGrade],
   ["Manual below automatic", hasLowManualGrade],
@@ -15,12 +17,12 @@ const FILTERS = new Map([
 const HEADS = [
   { label: "Student", key: (student) => student.name || student.id },
   { label: "Points", key: (student) => student.final ?? -1 },
+  { label: "Notes", className: "notes", key: (student) => -(2 * student.review + (student.status !== "graded")) },
   ...columns.map((column, at) => ({
     label: cellName(column),
     className: "test",
     key: (student) => student.squares[at].points ?? -1,
   })),
-  { label: "Notes", key: (student) => -(2 * student.review + (student.status !== "graded")) },
 ];
 const matrix = byId("matrix");
 const listing = { chip: null, head: HEADS[0], direction: 1, found: [] };
@@ -63,7 +65,7 @@ function drawRow(student) {
     return element("td", { className: "test" }, made);
   });
   const total = element("td", { className: "total" }, outOf(student.final, maxPoints));
-  return element("tr", {}, element("th", { scope: "row" }, name), total, squares, element("td", {}, tagsOf(student)));
+  return element("tr", {}, element("th", { scope: "row" }, name), total, element("td", {}, tagsOf(student)), squares);
 }
 
 function drawMoreRows() {
@@ -144,7 +146,7 @@ function startMatrix() {
       button("", () => sortBy(head), head.label),
     ]);
   fill(matrix.tHead, element("tr", {}, HEADS.map(drawHead)));
-  matrix.classList.toggle("many", columns.length > 6);
+  matrix.classList.toggle("many", sum(columns.map((column) => cellName(column).length + 2)) > 60);
   const drawOption = ([label, keeps]) =>
     element("option", { value: label }, `${label} (${students.filter(keeps).length})`);
   fill(byId("filter"), [...FILTERS].map(drawOption));

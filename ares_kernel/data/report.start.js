@@ -1,12 +1,4 @@
-// Draws the page, and sets up the theme and the search shortcut.
-
-const root = document.documentElement;
-root.dataset.theme = stored("theme") ?? "";
-byId("theme").onclick = () => {
-  const current = root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-  root.dataset.theme = current === "dark" ? "light" : "dark";
-  stored("theme", root.dataset.theme);
-};
+// Draws the page, and sets up the search shortcut.
 
 function findStudent() {
   panel.close();

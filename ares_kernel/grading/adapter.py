@@ -29,6 +29,7 @@ class GradingContext:
     hides_tests: bool = False  # feedback comes from a separate run without the hidden tests
     room: bool = True
     digests: dict[str, str] = field(default_factory=dict)  # of the inputs that all students share
+    choices: dict[str, dict[str, str]] = field(default_factory=dict)  # the files to grade, by student and notebook
     log: logging.Logger = field(default=logging.getLogger("ares_kernel.grading.pipeline"))
     backups: Backups = field(default_factory=Backups)
     facts: SolutionFacts = field(default_factory=SolutionFacts)

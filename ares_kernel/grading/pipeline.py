@@ -46,6 +46,7 @@ class SubmissionResult:
     before: float | None
     after: float | None
     low_manual_grades: tuple[str, ...] = ()
+    full_record: Record | None = None  # only in a dry run, which stores none
 
 
 @dataclass
@@ -60,6 +61,8 @@ class GradedAssignment:
     report: Path | None = None
     refusal: str | None = None  # why it was not graded
     still_flagged: int = 0  # the submissions that need review, and were not graded in this run
+    marked: list[Record] = field(default_factory=list)  # of the grades that have become outdated, or current again
+    pending: int = 0  # the submissions with a question that still has to be graded by hand
 
     def take_flags(self, flagged: Collection[str], is_dry: bool) -> None:
         """`flagged` has the students that the class report flags, which takes manual grades into account."""
@@ -115,6 +118,7 @@ class Pipeline:
             is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
             check = SolutionCheck(self._context, self._submissions, self._pool)
             self._graded.warnings += check.run(is_checked)
+        self._graded.marked = selection.marked
         for record in selection.marked:
             self._context.records.write(record)
         with self._context.backups.restoring():
@@ -233,6 +237,13 @@ class Pipeline:
         costly = {cause for test in record.tests for cause in test.causes}
         named = sorted(record.violations, key=lambda incident: of_incident(incident).id not in costly)[:1]
         brief = record.model_copy(update={"violations": named, "layers": {}, "tests": [], "previous": None})
-        result = SubmissionResult(brief, pending.reason, change.before, change.after, change.low_manual_grades)
+        result = SubmissionResult(
+            brief,
+            pending.reason,
+            change.before,
+            change.after,
+            change.low_manual_grades,
+            record if self._is_dry else None,
+        )
         self._graded.results.append(result)
         self._on_progress(1)

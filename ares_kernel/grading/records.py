@@ -82,6 +82,8 @@ class Record(BaseModel):
     layers: dict[str, str] = {}
     tests: list[TestResult] = []
     causes: list[Cause] = []  # also those that cost nothing
+    # The digests of the text and the outputs of each notebook, and of each NOTEBOOK/QUESTION that is graded by hand.
+    answers: dict[str, tuple[str, str]] = {}
     inputs: dict[str, str] = {}  # the digests of what was graded
     outdated: list[str] = []  # the inputs that a later run found changed, without grading this submission
     previous: "Record | None" = None  # while this run is unfinished: the last one that was finished
@@ -122,6 +124,10 @@ class Records:
 
     def file_for(self, student: str) -> Path:
         return self._paths(student)[0]
+
+    def choices_of(self, student: str) -> Path:
+        """The file in which `ares review` notes which of the student's files to grade."""
+        return self.folder / "review" / self.file_for(student).name
 
     def folder_for(self, student: str) -> Path:
         """The folder for the files of the student's feedback run."""
@@ -175,6 +181,9 @@ def keep_other_notebooks(record: Record, earlier: Record, graded: list[str]) -> 
     record.add_causes(map(of_incident, incidents))
     record.add_causes(cause for cause in earlier.causes if cause.id in ids)
     record.add(incidents)
+    record.answers = {
+        key: each for key, each in earlier.answers.items() if key.split("/")[0] not in graded
+    } | record.answers
     record.tests = sorted([*record.tests, *tests], key=lambda test: test.notebook)
     record.review |= any(test.review for test in tests)
 

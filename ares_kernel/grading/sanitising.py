@@ -37,6 +37,27 @@ _STYLES = {
     *("border", "border-left", "border-radius", "border-collapse", "text-align", "vertical-align", "text-decoration"),
     *("font-family", "font-size", "font-style", "font-weight", "line-height", "white-space", "overflow-wrap"),
 }
+_MATHML = [
+    "math",
+    "mi",
+    "mo",
+    "mn",
+    "mrow",
+    "mfrac",
+    "msqrt",
+    "mroot",
+    "msub",
+    "msup",
+    "msubsup",
+    "munder",
+    "mover",
+    "munderover",
+    "mtable",
+    "mtr",
+    "mtd",
+    "mtext",
+    "mstyle",
+]
 _ACTIVE = re.compile(r"<(script|iframe|object|embed|video|audio|canvas)\b", re.IGNORECASE)
 _MAY_BE_MARKUP = re.compile(r"<|\]\(|\]:")
 
@@ -50,10 +71,12 @@ def _attribute(tag: str, name: str, value: str) -> str | None:
 
 
 _CLEANER = nh3.Cleaner(
-    tags=(nh3.ALLOWED_TAGS - {"area", "map"}) | {"font", "tfoot"},
+    tags=(nh3.ALLOWED_TAGS - {"area", "map"}) | {"font", "tfoot", *_MATHML},
     attributes={
         "*": {"class", "style", "role", "title", "align"},
         "a": {"href"},
+        "math": {"display"},
+        "mo": {"stretchy"},
         "img": {"src", "alt", "width", "height"},
         "font": {"color", "size"},
         "ol": {"start"},
@@ -101,20 +124,22 @@ def _rendered(markdown: str, attachments: tuple[tuple[str, str, str], ...]) -> s
     return str(MarkdownWithMath(renderer=renderer).render(markdown))
 
 
+def markdown_as_html(markdown: str, attachments: Mapping[str, Mapping[str, str]]) -> str:
+    """The result is not sanitised yet."""
+    try:
+        return _rendered(markdown, tuple((name, *item) for name in attachments for item in attachments[name].items()))
+    except Exception:  # such as a missing attachment, which would break the whole page
+        log.debug("A Markdown cell cannot be rendered", exc_info=True)
+        return f"<pre>{html.escape(markdown)}</pre><!-- not rendered -->"
+
+
 def inert_markdown(markdown: str, attachments: Mapping[str, Mapping[str, str]]) -> str:
     """Returns the text itself if it renders to clean HTML, and otherwise the cleaned HTML, which is Markdown too."""
     if not _MAY_BE_MARKUP.search(markdown):
         return markdown
-    try:
-        rendered = _rendered(
-            markdown, tuple((name, *item) for name in attachments for item in attachments[name].items())
-        )
-    except Exception:  # such as a missing attachment, which would break the whole page
-        log.debug("A Markdown cell cannot be rendered", exc_info=True)
-        rendered = f"<pre>{html.escape(markdown)}</pre>"
-    else:
-        if inert_html(rendered) == rendered.replace(" />", ">").replace("&quot;", '"'):
-            return markdown
+    rendered = markdown_as_html(markdown, attachments)
+    if inert_html(rendered) == rendered.replace(" />", ">").replace("&quot;", '"'):
+        return markdown
     # On a single line, it stays one block of HTML, in which no text is read as Markdown again.
     return f"<div>{inert_html(rendered)}</div>".replace("\n", "&#10;").replace("\r", "")
 
@@ -145,7 +170,7 @@ def clean_outputs(notebook: NotebookNode) -> None:
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
             if "data" in output:
-                output.data = from_dict(_inert_bundle(output.data))
+                output.data = from_dict(inert_bundle(output.data))
                 sizes = {kind: output.metadata.get(kind) for kind in _PICTURES}
                 output.metadata = from_dict(
                     {kind: _size(each) for kind, each in sizes.items() if isinstance(each, dict)}
@@ -156,7 +181,7 @@ def _size(metadata: Mapping[str, object]) -> dict[str, object]:
     return {key: metadata[key] for key in ("width", "height") if type(metadata.get(key)) is int}
 
 
-def _inert_bundle(data: Mapping[str, object]) -> dict[str, object]:
+def inert_bundle(data: Mapping[str, object]) -> dict[str, object]:
     texts = {kind: "".join(map(str, value)) if isinstance(value, list) else value for kind, value in data.items()}
     kept: dict[str, object] = {kind: data[kind] for kind in (MIME, "application/json") if kind in data}
     for kind, text in texts.items():

@@ -1,5 +1,6 @@
 """Scores a run for every kind of course, and flags the grades that need review."""
 
+import ast
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Protocol
@@ -8,7 +9,9 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
 from ares_kernel.assignment.cell_index import AnswerNotFound
-from ares_kernel.assignment.cells import names_used_by_case, spec_of
+from ares_kernel.assignment.cells import manual_answers, names_used_by_case, spec_of
+from ares_kernel.assignment.seal import digest
+from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.grading.diagnosis import causes
 from ares_kernel.grading.diagnosis.causes import Cause, Incident
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
@@ -203,6 +206,9 @@ class Grade(Protocol):
 def score(executed: ExecutedNotebook, name: str, record: Record) -> None:
     """Adds the notebook's cards and tests to the record."""
     _record_cards(executed, name, record)
+    cells = executed.notebook.cells
+    record.answers[name] = _digests([cell for cell in cells if cell.cell_type == "code" and _is_students(cell)], False)
+    record.answers |= {f"{name}/{question}": _digests(each, True) for question, each in manual_answers(cells).items()}
     results = TestRecorder(executed, name, record)
     for run in executed.cells:
         cell = executed.notebook.cells[run.index]
@@ -215,6 +221,18 @@ def score(executed: ExecutedNotebook, name: str, record: Record) -> None:
             record.remarks.append(f"{cell_name} ({name}) asks for input, so a statement was skipped")
     if executed.replays:
         record.remarks.append(f"{name}: the kernel was restarted, and earlier cells were run again")
+
+
+def _digests(cells: list[NotebookNode], is_exact: bool) -> tuple[str, str]:
+    """Comments and white space do not count in an answer. A whole notebook is not parsed, to keep grading quick."""
+    texts: list[str] = []
+    results = []
+    for cell in cells:
+        tree = parse_cell(cell.source) if is_exact and cell.cell_type == "code" else None
+        texts += [ast.dump(tree)] if tree and tree.body else cell.source.split()
+        outputs = cell.get("outputs", ()) if is_exact else ()
+        results += [[output.get(key) for key in ("text", "data", "ename", "evalue")] for output in outputs]
+    return digest(repr(texts))[:16], digest(repr(results))[:16]
 
 
 def _record_cards(executed: ExecutedNotebook, name: str, record: Record) -> None:

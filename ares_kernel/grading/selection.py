@@ -158,6 +158,9 @@ def select(
             continue
         earlier = stored and stored.last_finished
         digests = submissions.digests(student) | context.digests
+        if (file := context.records.choices_of(student)).exists():
+            context.choices[student] = json.loads(file.read_bytes()).get(digests["submission"], {})
+        digests["choice of file"] = _digest(context.choices.get(student, {}))
         record = Record(student=student, policy_digest=context.assignment.config.policy_digest, inputs=digests)
         changed = changed_since(earlier, record) if earlier else []
         if not is_asked_for:

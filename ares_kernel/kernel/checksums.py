@@ -15,7 +15,7 @@ import time
 import types
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ares_kernel.protocol.state import DELETED, NO_CHECKSUM
@@ -40,9 +40,18 @@ _WRAPPERS: tuple[type, ...] = (
 class Checksums:
     """Remembers the checksums that this process has reported."""
 
-    def __init__(self, namespace: Mapping[str, object], hidden: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        namespace: Mapping[str, object],
+        hidden: Mapping[str, object],
+        is_own: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        """`is_own` says whether the module of this name is the student's."""
+        self._is_own = functools.cache(is_own)
         self._namespace = namespace
         self._hidden = hidden  # what IPython itself has put there
+        self._module_count = 0
+        self._own: list[str] = []
         self._reported: dict[str, str] = {}
         self._seconds: dict[str, float] = {}  # what each variable took the last time
         self._slow_ids: dict[str, int] = {}  # the values that took too long to be tried again
@@ -64,6 +73,7 @@ class Checksums:
             if type(name) is str and name != "_" and not name.startswith(("__", "_VSCODE"))
             if value is not self._hidden.get(name, self)
         }
+        variables |= self._in_own_modules()
         found = dict.fromkeys(variables, NO_CHECKSUM)
         for name in self._unchanged(variables, end):
             found[name] = self._reported[name]
@@ -74,6 +84,26 @@ class Checksums:
                 found[name] = checksum_of(variables[name])
                 self._seconds[name] = time.thread_time() - start
                 self._slow_ids[name] = id(variables[name]) if self._seconds[name] >= _MAX_SECONDS else 0
+        return found
+
+    def _in_own_modules(self) -> dict[str, object]:
+        """Returns their variables, and the attributes of their classes, under dotted names."""
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            self._own = [
+                name for name in list(sys.modules) if name != "__main__" and self._is_own(name.partition(".")[0])
+            ]
+        found = {}
+        pending: list[tuple[str, object]] = [(name, sys.modules[name]) for name in self._own if name in sys.modules]
+        for prefix, owner in pending:
+            for name, value in list(vars(owner).items()):
+                if type(name) is not str or name.startswith(("__", "_abc_")):
+                    continue
+                if issubclass(type(value), type):
+                    if vars(value).get("__module__") == prefix:
+                        pending.append((f"{prefix}.{name}", value))
+                elif not issubclass(type(value), (types.ModuleType, types.FunctionType, *_WRAPPERS)):
+                    found[f"{prefix}.{name}"] = value
         return found
 
     def _unchanged(self, variables: Mapping[str, object], end: float) -> list[str]:

@@ -1,7 +1,10 @@
 """Permanently connects a shell and its process to a sandbox."""
 
+import importlib.util
+import pickle
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import warnings
@@ -17,7 +20,7 @@ from ares_kernel.hosts import ipython
 from ares_kernel.kernel.after_import import after_import
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.shell import take_over
-from ares_kernel.language import _
+from ares_kernel.language import _, local_number
 from ares_kernel.policy.writing import as_yaml
 from ares_kernel.programs import execution
 from ares_kernel.trust.pristine import give_own_builtins
@@ -100,13 +103,14 @@ def register_magic(sandbox: Sandbox) -> None:
         """Shows the sandbox's state.
 
         %ares              shows the active protections and the policy
+        %ares test         runs the assignment's visible tests
         %ares violations   lists what has been blocked or stopped so far
         %ares restore      runs the earlier cells again after a crash, without showing their output
         """
-        actions = {"": _status, "violations": _violations, "restore": _restore}
+        actions = {"": _status, "test": _test, "violations": _violations, "restore": _restore}
         word = line.partition("#")[0].strip()
         if word not in actions:
-            raise UsageError(_("Unknown argument. Use %ares, %ares violations or %ares restore."))
+            raise UsageError(_("Unknown argument. Use %ares, %ares test, %ares violations or %ares restore."))
         print(actions[word](sandbox))
 
     sandbox.shell.register_magic_function(ares, "line")
@@ -143,6 +147,37 @@ def _state(state: str) -> str:
     return _("for files only")
 
 
+def _test(sandbox: Sandbox) -> str:
+    checks = sandbox.config.seal.checks
+    if not checks:
+        return (
+            ""
+            if sandbox.options.unattended
+            else _("There are no tests here. Keep the notebook in the assignment's folder.")
+        )
+    if sandbox.config.grading.test_files and not importlib.util.find_spec("pytest"):
+        raise UsageError(_("These tests need pytest. Install it with `pip install pytest` in a terminal."))
+    total = 0.0
+    for check in checks:
+        points, word = 0.0, _("failed")
+        try:
+            credit = sandbox.runner.check(check.code, check.name, sandbox.cell.policy)
+            points = check.points if credit is None else credit if 0 <= credit <= check.points else 0
+            word = _("passed") if points == check.points else _("partly passed") if points else word
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) or (sandbox.watcher.job and sandbox.watcher.job.stop):
+                raise
+            print(f"{check.name}: {word} (0/{local_number(f'{check.points:g}')})", flush=True)
+            sandbox.runner.show_error(error, sandbox.cell.policy)
+            continue
+        total += points
+        if check.name:
+            print(f"{check.name}: {word} ({local_number(f'{points:g}/{check.points:g}')})", flush=True)
+    most = sum(check.points for check in checks)
+    result = _("The visible tests give {points} of {most} points. The grader may have further tests.")
+    return result.format(points=local_number(f"{total:g}"), most=local_number(f"{most:g}"))
+
+
 def _violations(sandbox: Sandbox) -> str:
     kept = sandbox.options.earlier_cards
     cards = kept() if kept else "\n\n".join(map(as_text, sandbox.cards.history))
@@ -177,7 +212,23 @@ def _adapt_otter(sandbox: Sandbox) -> None:
     if "otter.check.notebook" in sys.modules:  # and not another module of that name
         from ares_kernel.runners.otter_client import adapt
 
-        adapt(sandbox.config.seal.solution("names"))
+        adapt(sandbox.config.seal.solution("names"), partial(_validate_export, sandbox))
+
+
+def _validate_export(sandbox: Sandbox, *paths: str) -> str:
+    command = [sys.executable, "-P", "-m", "ares_kernel.kernel.otter_export"]
+    with tempfile.TemporaryFile() as task, tempfile.TemporaryFile() as errors:
+        pickle.dump((sandbox.config.with_isolation(False), list(sandbox.options.writable), *paths), task)
+        task.seek(0)
+        sandbox.guard.commands.own_command = command
+        done = subprocess.run(command, stdin=task, stdout=subprocess.PIPE, stderr=errors)
+        errors.seek(0)
+        failure = (
+            _("The notebook crashed when it was run from the top.")
+            + "\n"
+            + errors.read()[-1000:].decode(errors="replace")
+        )
+    return done.stdout.decode() or failure
 
 
 def note_policy_changes(sandbox: Sandbox) -> None:

@@ -101,11 +101,15 @@ class KernelServer:
         kernel.connect(self.channel)
         assert kernel.shell
         self.sandbox = Sandbox(kernel.shell, setup.config, self.options())
-        self._checksums = Checksums(kernel.shell.user_ns, kernel.shell.user_ns_hidden)
+        self._checksums = Checksums(kernel.shell.user_ns, kernel.shell.user_ns_hidden, self._is_own_module)
         self._inbox: queue.SimpleQueue[messages.Work] = queue.SimpleQueue()
         self.task: KernelRequest | None = None
         self._debug_settings: messages.DebugSettings | None = None
         self._debuggee: Debuggee | None = None
+
+    def _is_own_module(self, name: str) -> bool:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        return isinstance(file, str) and self.sandbox.config.is_in_sources(file) and self.sandbox.modules.is_own(name)
 
     def options(self) -> Options:
         return Options(

@@ -2,9 +2,10 @@
 
 import contextlib
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,15 @@ from ares_kernel.grading.submission.archives import is_junk
 from ares_kernel.grading.submission.reading import MAX_BYTES as MAX_STUDENT_BYTES
 from ares_kernel.grading.submission.search import composed
 from ares_kernel.lms.download_entries import DiskEntry, Entry, files_in, open_zip
-from ares_kernel.lms.names import LmsName, lms_names, name_before_resubmission
+from ares_kernel.lms.names import (
+    GRADESCOPE_METADATA,
+    LmsName,
+    Person,
+    gradescope_names,
+    is_ilias_folder,
+    lms_names,
+    name_before_resubmission,
+)
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, writing_to
 
@@ -21,6 +30,7 @@ MAX_STUDENTS = 20_000
 MAX_BYTES = 50 * 10**9  # the total that is copied or unpacked
 _MAX_NAME_BYTES = 200
 _MAX_NAMED = 10
+_MAX_METADATA_BYTES = 200 * 10**6
 _SUFFIXES = (".ipynb", ".zip", ".py", ".ipynb.txt", ".ipynb.json")  # of a submission that is a single file
 _OTTER_EXPORT = {"__zip_filename__", ".OTTER_LOG"}
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|\u2028-\u202e\ud800-\udfff]|^[. ]|[. ]\Z')
@@ -31,7 +41,7 @@ class Upload:
     """What one student handed in. If a part of it could not be read, the folder is empty and `refusal` says why."""
 
     student: str
-    lms_id: str  # empty if it is unknown
+    person: Person
     folder: Path
     remarks: list[str]
     refusal: str = ""
@@ -50,9 +60,9 @@ class _Work:
     """The entries of one student, before anything is copied."""
 
     name: str
-    lms_id: str = ""
     parts: list[tuple[str, Entry]] = field(default_factory=list)  # a file with its new name, or a folder
-    is_canvas: bool = False
+    person: Person = field(default_factory=Person)
+    key: str = ""  # tells apart two students with the same name
     refusal: str = ""
     remarks: list[str] = field(default_factory=list)
     files: list[tuple[str, Entry]] = field(default_factory=list)  # what has to be copied
@@ -70,7 +80,7 @@ class _Work:
         self.files = []
 
 
-def open_download(path: Path, scratch: Path, ignored: Collection[Path] = ()) -> Download:
+def open_download(path: Path, scratch: Path, ignored: Collection[Path] = (), is_single: bool = False) -> Download:
     """Finds each student's work. The folders that have to be made are in `scratch`.
 
     The `ignored` paths are the instructor's own.
@@ -78,7 +88,7 @@ def open_download(path: Path, scratch: Path, ignored: Collection[Path] = ()) -> 
     finder = _Finder()
     try:
         with _top_entry(path, ignored, finder.warnings) as top:
-            works = finder.students_in(top)
+            works = [_single(top)] if is_single else finder.students_in(top)
             _require_students(path, works, finder.warnings)
             for work in works:
                 _list_files(work)
@@ -88,7 +98,11 @@ def open_download(path: Path, scratch: Path, ignored: Collection[Path] = ()) -> 
                 )
             uploads = {
                 student: Upload(
-                    student, work.lms_id, _folder_of(work, scratch / str(number)), work.remarks, work.refusal
+                    student,
+                    replace(work.person, name=work.name),
+                    _folder_of(work, scratch / str(number)),
+                    work.remarks,
+                    work.refusal,
                 )
                 for number, (student, work) in enumerate(sorted(_by_student(works).items()))
             }
@@ -110,6 +124,10 @@ def _top_entry(path: Path, ignored: Collection[Path], warnings: list[str]) -> It
         )
 
 
+def _single(top: Entry) -> _Work:
+    return _Work(top.name if top.is_folder else Path(top.name).stem, [(top.name, top)])
+
+
 def _require_students(path: Path, works: list[_Work], warnings: list[str]) -> None:
     if not works:
         raise SetupError("; ".join([f"{path}: no submission was found", *warnings[:_MAX_NAMED]]))
@@ -127,11 +145,11 @@ class _Finder:
         if not top.is_folder:
             return self._group([top])
         if name := lms_names({top.name: True}).get(top.name):
-            return [_Work(name.student, name.lms_id, [("", top)])]
+            return [_Work(name.person.name, [("", top)], name.person)]
         folder = top
         entries = self._entries(folder)
-        while len(entries) == 1 and self._is_wrapper(entries[0]):
-            folder = entries[0]
+        while wrapper := self._wrapper_among(entries):
+            folder = wrapper
             entries = self._entries(folder)
         if work := self._single_work(folder, entries, is_top=folder is top):
             return [work]
@@ -161,11 +179,17 @@ class _Finder:
         except OSError:
             return True
 
-    def _is_wrapper(self, entry: Entry) -> bool:
-        """On disk, a lone subfolder is one student's, unless an LMS has named its entries."""
-        if not entry.is_folder or _lms_names([entry]):
-            return False
-        return not isinstance(entry, DiskEntry) or bool(_lms_names(entry.children()))
+    def _wrapper_among(self, entries: list[Entry], depth: int = 2) -> Entry | None:
+        """On disk, or beside files, a lone subfolder is one student's, unless a platform has named its entries."""
+        folders = [each for each in entries if each.is_folder]
+        if len(folders) != 1 or any(map(self._is_submission, entries)) or _lms_names(entries):
+            return None
+        (folder,) = folders
+        if len(entries) == 1 and not isinstance(folder, DiskEntry):
+            return None if is_ilias_folder(folder.name) else folder
+        inside = self._entries(folder)
+        is_class = _lms_names(inside) or any(each.is_folder and is_ilias_folder(each.name) for each in inside)
+        return folder if is_class or (depth > 1 and self._wrapper_among(inside, depth - 1)) else None
 
     def _single_work(self, folder: Entry, entries: list[Entry], is_top: bool) -> _Work | None:
         """Recognises a folder that is one student's work: Otter's export, or one notebook with its own files."""
@@ -189,17 +213,23 @@ class _Finder:
 
     def _group(self, entries: list[Entry]) -> list[_Work]:
         named = _lms_names(entries)
-        from_lms: dict[tuple[str, str], _Work] = {}
+        latest = {name.key: name.attempt for name in sorted(named.values(), key=lambda name: name.attempt)}
+        from_lms: dict[str, _Work] = {}
         works = []
         for entry in entries:
             if entry.refusal:
                 self.warnings.append(f"{entry.name} was skipped: {entry.refusal}")
             elif name := named.get(entry.name):
-                work = from_lms.setdefault((name.student, name.lms_id), _Work(name.student, name.lms_id))
-                work.parts.append((name.file, entry))
-                work.is_canvas = name.is_canvas
-                if name.is_late:
-                    work.remarks = ["Canvas marked this submission as late"]
+                person = name.person
+                work = from_lms.setdefault(name.key, _Work(person.name, person=person, key=person.lms_id or name.key))
+                if name.attempt == latest[name.key]:
+                    work.parts.append((name.file, entry))
+                    attachments = tuple(dict.fromkeys([*work.person.attachments, *person.attachments]))
+                    work.person = replace(person, attachments=attachments, tags=person.tags or work.person.tags)
+                else:
+                    work.remarks = ["there are earlier attempts, and only the latest was graded"]
+            elif named and entry.name in (GRADESCOPE_METADATA, "index.html"):
+                continue
             elif entry.is_folder or self._is_submission(entry):
                 works.append(
                     _Work(entry.name if entry.is_folder else Path(entry.name).stem, parts=[(entry.name, entry)])
@@ -211,6 +241,15 @@ class _Finder:
 
 
 def _lms_names(entries: list[Entry]) -> dict[str, LmsName]:
+    for entry in (
+        each for each in entries if each.name == GRADESCOPE_METADATA and not (each.is_folder or each.refusal)
+    ):
+        if entry.size < _MAX_METADATA_BYTES and any(
+            each.name.startswith("submission_") and each.is_folder for each in entries
+        ):
+            with tempfile.TemporaryDirectory() as folder:
+                entry.copy_to(copy := Path(folder, entry.name))
+                return gradescope_names(copy.read_bytes())
     return lms_names({each.name: each.is_folder for each in entries})
 
 
@@ -221,7 +260,7 @@ def _by_student(works: list[_Work]) -> dict[str, _Work]:
     for work in works:
         name = _safe(work.name)
         if uses[name.casefold()] > 1:
-            name = f"{name}_{work.lms_id[:30]}" if work.lms_id else _safe(work.parts[0][0] or name)
+            name = _safe(f"{name}_{work.key[:30]}") if work.key else _safe(work.parts[0][0] or name)
         unique, number = name, 1
         while unique.casefold() in named:
             number += 1
@@ -249,7 +288,7 @@ def _list_files(work: _Work) -> None:
             work.give_up(f"the files are larger than the limit of {MAX_STUDENT_BYTES:,} bytes")
     except OSError as error:
         work.give_up(f"{error.filename} cannot be read ({error.strerror})")
-    if work.is_canvas:
+    if work.person.platform == "Canvas":
         _restore_names(work)
 
 

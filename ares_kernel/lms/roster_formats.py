@@ -1,4 +1,4 @@
-"""Finds the students and the grade column in Canvas's gradebook export and Moodle's offline grading worksheet.
+"""Finds the students and the grade column in a platform's sheet.
 
 The formats are those of Canvas's `lib/gradebook_exporter.rb` and Moodle's `mod/assign/gradingtable.php`.
 """
@@ -8,6 +8,7 @@ import io
 import re
 import unicodedata
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ares_kernel.util.errors import SetupError
 
@@ -39,11 +40,11 @@ class Sheet:
     line_end: str
     has_bom: bool
 
-    def text(self, rows: list[list[str]]) -> str:
+    def text(self, rows: list[list[str]], kept: list[int] | None) -> str:
         lines = []
         for row in (self.header, *rows):
-            line = io.StringIO()
-            csv.writer(line, delimiter=self.separator).writerow(row)  # its own line end makes it quote \r and \n
+            line = io.StringIO()  # the writer's own line end makes it quote \r and \n
+            csv.writer(line, delimiter=self.separator).writerow(row if kept is None else [row[at] for at in kept])
             lines.append(line.getvalue().removesuffix("\r\n") + self.line_end)
         return (_BOM if self.has_bom else "") + "".join(lines)
 
@@ -66,11 +67,16 @@ def _parse(text: str, separator: str) -> Sheet | None:
     return None
 
 
-# Finds the students and the grade column in Canvas's gradebook export and Moodle's offline grading worksheet.
+# Finds the students and the grade column in a platform's sheet.
 
 _CANVAS_ASSIGNMENT = re.compile(r"(.*) \(\d+\)", re.DOTALL)
 _CANVAS_LOGINS = ("id", "sis user id", "sis login id", "integration id")
 _MOODLE_PARTICIPANT = re.compile(r"(\D+)(\d+)")
+_MOODLE_STATUS = ("status", "statut", "estado", "stato")
+_MOODLE_TAGS = {
+    "draft": r"draft|entwurf|brouillon|borrador|bozza",
+    "late": r"\blate\b|zu spät|verspätet|en retard|tarde|ritardo",
+}
 _MOODLE_GRADE = ("grade", "bewertung")  # in other languages, the column is recognised by its values
 
 
@@ -82,6 +88,8 @@ class Member:
     lms_id: str
     name: str
     aliases: list[str]  # the cells by which a submission without an id is matched
+    groups: tuple[str, ...] = ()  # the cells that may name the student's group
+    tags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,13 +99,15 @@ class Layout:
     members: list[Member]
     column: int
     maximum: str
-    has_group_ids: bool  # whether an id in a download can be a group's
+    platform: str
+    kept: list[int] | None = None  # the columns to upload, if the others could replace newer grades
+    comments: int | None = None  # their column
     is_guess: bool = False  # whether the column was chosen only because there is no other
 
 
 def is_lms_sheet(sheet: Sheet) -> bool:
     """Is strict, so that a table of data is not mistaken for a class list."""
-    if _is_canvas(sheet):
+    if _is_canvas(sheet) or _plain_format(sheet):
         return True
     # "Last modified (submission)" and "Last modified (grade)", in any language.
     stems = [name.partition("(")[0] for name in _names(sheet) if name.endswith(")")]
@@ -108,6 +118,8 @@ def is_lms_sheet(sheet: Sheet) -> bool:
 def layout_of(sheet: Sheet, column: str | None, assignment: str) -> Layout | None:
     if _is_canvas(sheet):
         return _canvas_layout(sheet, column, assignment)
+    if plain := _plain_format(sheet):
+        return _plain_layout(sheet, plain, column, assignment)
     if members := _moodle_members(sheet):
         return _moodle_layout(sheet, members, column)
     return None
@@ -161,13 +173,61 @@ def _canvas_layout(sheet: Sheet, column: str | None, assignment: str) -> Layout:
     }
     if not titles:
         raise SetupError("it has no column for an assignment; publish the assignment in Canvas, and export again")
+    index, is_guess = _assignments_column(sheet, titles, column, assignment)
+    last = max(at for at, name in enumerate(names) if name in (*_CANVAS_LOGINS, "section", "student", "firstname"))
+    kept = [at for at in range(len(names)) if at == index or (at <= last and at not in titles)]
+    return Layout(members, index, possible[index], "Canvas", kept, is_guess=is_guess)
+
+
+def _assignments_column(sheet: Sheet, titles: dict[int, str], column: str | None, assignment: str) -> tuple[int, bool]:
+    """Also returns whether the column was chosen only because there is no other."""
     if column is not None:
-        fitting = [index for index, title in titles.items() if _title(column) in (title, names[index])]
+        fitting = [index for index, title in titles.items() if _title(column) in (title, _names(sheet)[index])]
     else:
         fitting = [index for index, title in titles.items() if _words(title) == _words(assignment)]
     is_guess = column is None and not fitting and len(titles) == 1
-    index = _choose(sheet, list(titles) if is_guess else fitting, list(titles), column)
-    return Layout(members, index, possible[index], has_group_ids=False, is_guess=is_guess)
+    return _choose(sheet, list(titles) if is_guess else fitting, list(titles), column), is_guess
+
+
+class _PlainFormat(NamedTuple):
+    """A sheet that has one row for each student, and each maximum in the title of its column."""
+
+    platform: str
+    assignment: re.Pattern[str]
+    key: str  # the column that has the download's ids, if there is one
+    own: tuple[str, ...]  # further columns that an upload needs
+
+
+_PERSON = ("username", "orgdefinedid", "student id", "email", "last name", "first name")
+_PLAIN_FORMATS = (
+    _PlainFormat("Blackboard", re.compile(r"(.*?) \[total pts: (?:up to )?([\d.,]+) score\] \|\d+"), "username", ()),
+    _PlainFormat(
+        "Brightspace", re.compile(r"(.*) points grade(?: <.*?maxpoints:([\d.,]+).*>)?"), "", ("end-of-line indicator",)
+    ),
+)
+
+
+def _plain_format(sheet: Sheet) -> _PlainFormat | None:
+    names = _names(sheet)
+    has_key = "username" in names or "orgdefinedid" in names
+    return next((each for each in _PLAIN_FORMATS if has_key and any(map(each.assignment.fullmatch, names))), None)
+
+
+def _plain_layout(sheet: Sheet, plain: _PlainFormat, column: str | None, assignment: str) -> Layout:
+    names = _names(sheet)
+    matches = {index: match for index, name in enumerate(names) if (match := plain.assignment.fullmatch(name))}
+    index, is_guess = _assignments_column(sheet, {at: match[1] for at, match in matches.items()}, column, assignment)
+    members = []
+    for number, row in enumerate(sheet.rows):
+        cells = {
+            name: cell.strip().removeprefix("#") for name, cell in zip(names, row, strict=False) if name in _PERSON
+        }
+        first, last = cells.pop("first name", ""), cells.pop("last name", "")
+        name = f"{first} {last}".strip() or next(iter(cells.values()))
+        aliases = [name, f"{last}, {first}", f"{last} {first}", *cells.values()]
+        members.append(Member(number, cells.get(plain.key) or f"row {number}", name, aliases))
+    kept = [at for at, name in enumerate(names) if at == index or name in (*_PERSON, *plain.own)]
+    return Layout(members, index, matches[index][2] or "", plain.platform, kept, is_guess=is_guess)
 
 
 def _moodle_members(sheet: Sheet) -> list[Member]:
@@ -179,7 +239,10 @@ def _moodle_members(sheet: Sheet) -> list[Member]:
         if match:
             # With anonymous submissions, the status takes the place of the name.
             name = f"{row[1].strip()} ({match[0]})"
-            members.append(Member(number, match[2], name, [row[1], *(cell for cell in row[2:5] if "@" in cell)]))
+            aliases = [row[1], match[0], *(cell for cell in row[2:5] if "@" in cell)]
+            status = " ".join(row[at] for at, title in enumerate(_names(sheet)) if title in _MOODLE_STATUS)
+            tags = tuple(tag for tag, words in _MOODLE_TAGS.items() if re.search(words, status, re.IGNORECASE))
+            members.append(Member(number, match[2], name, aliases, tuple(row[2:7]), tags))
     return members
 
 
@@ -205,4 +268,5 @@ def _moodle_layout(sheet: Sheet, members: list[Member], column: str | None) -> L
             "assignment's grade type in Moodle is Point, and use the grading worksheet without editing it"
         )
     index = _choose(sheet, fitting, likely, column)
-    return Layout(members, index, sheet.rows[0][index + 1], has_group_ids=True)
+    has_comments = len(names) > index + 3 and names[-2].endswith(")") and not names[-1].endswith(")")
+    return Layout(members, index, sheet.rows[0][index + 1], "Moodle", comments=len(names) - 1 if has_comments else None)

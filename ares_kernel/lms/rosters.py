@@ -1,18 +1,34 @@
 """Fills the grades into the sheet that an LMS has exported, so that it can be uploaded again."""
 
+import html
 import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ares_kernel.lms.roster_formats import Layout, Sheet, is_formula, is_lms_sheet, layout_of, number_in, parse_sheet
+from ares_kernel.lms.names import Person
+from ares_kernel.lms.roster_formats import (
+    Layout,
+    Member,
+    Sheet,
+    is_formula,
+    is_lms_sheet,
+    layout_of,
+    number_in,
+    parse_sheet,
+)
 from ares_kernel.util.errors import SetupError, read_bounded
 
 MAX_BYTES = 100 * 10**6
 _SAMPLE_BYTES = 2**16
+_OWN_COMMENT = "[Ares]"  # starts the part of a comment that the next run replaces
+_MOODLE_ADVICE = (
+    'When you upload upload.csv, tick "Allow updating records that have been modified more recently in Moodle than in'
+    ' the spreadsheet". Otherwise Moodle skips every grade that you have uploaded before.'
+)
 _CORRECTED = "keep a grade that Ares did not give (to replace it, empty its cell in the roster)"
 
 
@@ -21,10 +37,11 @@ class Grade:
     """One student's result."""
 
     student: str
-    lms_id: str
+    person: Person
     points: float | None  # None if the work could not be judged
     max_points: float
     given: Sequence[float] = ()  # all the grades that Ares has ever given this student
+    summary: Sequence[str] = ()  # for the student
 
 
 def is_roster(path: Path) -> bool:
@@ -54,7 +71,8 @@ def read_roster(path: Path, column: str | None, assignment: str) -> "Roster":
         raise SetupError(f"{path}: {error}") from None
     if not sheet or not layout:
         raise SetupError(
-            f"{path}: it is neither Canvas's gradebook export (with the columns Student, ID and SIS Login ID) "
+            f"{path}: it is neither a sheet of Blackboard or Brightspace (with the column Username), nor Canvas's "
+            "gradebook export (with the columns Student, ID and SIS Login ID), "
             'nor Moodle\'s grading worksheet (in which every row starts like "Participant 4712")'
         )
     return Roster(sheet, layout)
@@ -67,52 +85,104 @@ class Roster:
         self.column = sheet.header[layout.column].strip()
         self._sheet = sheet
         self._layout = layout
+        self.platform = layout.platform
+        self.advice = [_MOODLE_ADVICE] if layout.platform == "Moodle" else []
+        self._by_id, self._by_alias, self._by_group = (defaultdict[str, list[Member]](list) for _ in range(3))
+        for member in layout.members:
+            self._by_id[_folded(member.lms_id)].append(member)
+            for alias in set(map(_folded, member.aliases)) - {""}:
+                self._by_alias[alias].append(member)
+            for group in set(map(_letters, member.groups)) - {""}:
+                self._by_group[group].append(member)
 
-    def filled(self, grades: list[Grade]) -> tuple[str, list[str]]:
-        """Returns the text of the sheet with the grades, and warnings."""
+    def members_for(self, person: Person) -> tuple[list[Member], str]:
+        """Returns the rows that get a submission's grade, and what the instructor should know about the match."""
+        missing = "have a submission, but are not in the roster"
+        if person.members:
+            found = [self._unique(each) for each in person.members]
+            return [member for each in found for member in each], "" if all(found) else missing
+        is_moodle = self._layout.platform == "Moodle"
+        by_id = self._by_id.get(_folded(person.lms_id), []) if person.lms_id else []
+        if by_id and is_moodle and _is_called(by_id[0], person):
+            return by_id, ""
+        # In Moodle, a group's id can equal that of a student who is not in it.
+        if person.platform == "Moodle" and (group := self._by_group.get(_letters(person.name))):
+            return group, ""
+        if by_id and is_moodle:
+            return [], "have another name in the roster, as a group would, and their grades were not entered"
+        if by_id:
+            has_other_name = self._layout.platform == "Canvas" and not _names_agree(person.name, by_id[0].name)
+            return (
+                by_id,
+                "have another name in the roster, as a group would, and their grades were entered" * has_other_name,
+            )
+        if person.lms_id or _folded(person.name) not in self._by_alias:
+            return [], missing
+        named = self._unique([person.name])
+        return named, "" if named else "match several rows, so their grades were not entered"
+
+    def _unique(self, aliases: Sequence[str]) -> list[Member]:
+        found = (self._by_alias.get(_folded(alias), []) for alias in aliases)
+        return next((members for members in found if len({member.lms_id for member in members}) == 1), [])
+
+    def absent(self, people: Mapping[str, Person]) -> list[str]:
+        present = {member.row for person in people.values() for member in self.members_for(person)[0]}
+        return [member.name for member in self._layout.members if member.row not in present]
+
+    def with_states(self, people: Mapping[str, Person]) -> dict[str, Person]:
+        """Adds which submissions the sheet shows as late or as drafts."""
+        found = {}
+        for student, person in people.items():
+            tags = [*person.tags, *(tag for member in self.members_for(person)[0] for tag in member.tags)]
+            found[student] = replace(person, tags=tuple(dict.fromkeys(tags)))
+        return found
+
+    def filled(self, grades: list[Grade], scales: bool | None) -> tuple[str | None, list[str]]:
+        """Returns the text to upload, and warnings. There is no text if it is not clear how to count the points."""
+        layout, maximum = self._layout, number_in(self._layout.maximum)
+        most = max((grade.max_points for grade in grades), default=0)
+        if maximum is not None and scales is None and not math.isclose(maximum, most, abs_tol=0.005):
+            cause = f'"{self.column}" has a maximum of {maximum:g} points, but the assignment has {most:g}'
+            return None, [f"it was not written, because {cause}; grade again with --scale or --no-scale"]
+        factor = maximum / most if maximum and most else 1
         findings: dict[str, list[str]] = defaultdict(list)
-        rows = [list(row) for row in self._sheet.rows]
-        matched = self._match(grades, findings)
-        mark = self._decimal_mark()
-        for member in self._layout.members:
-            row = rows[member.row]
-            if member.row in matched:
-                row[self._layout.column] = _new_cell(row[self._layout.column], matched[member.row], mark, findings)
-            else:
-                findings["are in the roster, but have no submission"].append(member.name)
-            if any(map(is_formula, row)):
-                findings["have a cell that starts like a formula, so it now starts with '"].append(member.name)
-        text = self._sheet.text([[f"'{cell}" if is_formula(cell) else cell for cell in row] for row in rows])
-        listed = [f"these students {finding}: {'; '.join(names)}" for finding, names in findings.items()]
-        if self._layout.is_guess:
-            listed.insert(0, f'the grades are in "{self.column}", the only assignment in the roster')
-        return text, [*self._maximum_warnings(grades), *listed]
-
-    def _match(self, grades: list[Grade], findings: dict[str, list[str]]) -> dict[int, list[Grade]]:
-        """Returns the grades for each row."""
-        by_id, by_alias = defaultdict(list), defaultdict(list)
-        for member in self._layout.members:
-            by_id[member.lms_id].append(member)
-            for alias in set(map(_folded, member.aliases)):
-                by_alias[alias].append(member)
         matched = defaultdict(list)
         for grade in grades:
-            members = by_id[grade.lms_id] if grade.lms_id else by_alias[_folded(grade.student)]
-            if not members:
-                findings["have a submission, but are not in the roster"].append(grade.student)
-                continue
-            if len({member.lms_id for member in members}) > 1:
-                findings["match several rows, so their grades were not entered"].append(grade.student)
-                continue
-            if grade.lms_id and not _names_agree(grade.student, members[0].name, self._layout.has_group_ids):
-                outcome = "not entered" if self._layout.has_group_ids else "entered"
-                finding = f"have another name in the roster, as a group would, and their grades were {outcome}"
-                findings[finding].append(f"{grade.student}, whose id is that of {members[0].name}")
-                if self._layout.has_group_ids:
-                    continue
+            members, finding = self.members_for(grade.person)
+            if finding:
+                findings[finding].append(grade.student)
+            points = grade.points and grade.points * (factor if scales else 1)
+            if layout.platform == "Moodle" and points and maximum and points > maximum + 1e-9:
+                findings["have more than the maximum, which Moodle would skip, so they get the maximum"].append(
+                    grade.student
+                )
+                points = maximum
+            given = [*grade.given, *(each * factor for each in grade.given)]
             for member in members:
-                matched[member.row].append(grade)
-        return matched
+                matched[member.row].append(replace(grade, points=points, given=given))
+        rows = [list(row) for row in self._sheet.rows]
+        mark = self._decimal_mark()
+        for member in layout.members:
+            row = rows[member.row]
+            if member.row not in matched:
+                findings["are in the roster, but have no submission"].append(member.name)
+            elif (new := _new_cell(row[layout.column], matched[member.row], mark, findings)) is not None:
+                row[layout.column] = new
+                if layout.comments is not None and (summary := matched[member.row][0].summary):
+                    own = html.escape("\n".join(summary), quote=False).replace("\n", "<br>")
+                    row[layout.comments] = (
+                        f"{row[layout.comments].partition(_OWN_COMMENT)[0].rstrip()} {_OWN_COMMENT} {own}".lstrip()
+                    )
+            # Moodle takes any change of a comment for a new one, and tells the student.
+            if formulas := [
+                at for at in layout.kept or range(len(row)) if at != layout.comments and is_formula(row[at])
+            ]:
+                findings["have a cell that starts like a formula, so it now starts with '"].append(member.name)
+                rows[member.row] = [f"'{cell}" if at in formulas else cell for at, cell in enumerate(row)]
+        listed = [f"these students {finding}: {'; '.join(names)}" for finding, names in findings.items()]
+        if layout.is_guess:
+            listed.insert(0, f'the grades are in "{self.column}", the only assignment in the roster')
+        return self._sheet.text(rows, layout.kept), listed
 
     def _decimal_mark(self) -> str:
         """Follows the maximum, or else the other numbers. Without any, a semicolon implies a decimal comma."""
@@ -122,18 +192,9 @@ class Roster:
                 return match[1] or match[2]
         return "," if self._sheet.separator == ";" else "."
 
-    def _maximum_warnings(self, grades: list[Grade]) -> list[str]:
-        maximum = number_in(self._layout.maximum)
-        return [
-            f'"{self.column}" has a maximum of {maximum:g} points, but the tests give {ours:g}; '
-            "the points were not scaled"
-            for ours in sorted({grade.max_points for grade in grades if grade.points is not None})
-            if maximum is not None and not math.isclose(maximum, ours, abs_tol=0.005)
-        ]
 
-
-def _new_cell(cell: str, grades: list[Grade], mark: str, findings: dict[str, list[str]]) -> str:
-    """An earlier grade is kept if there is no new one, because Canvas deletes a grade whose cell is empty."""
+def _new_cell(cell: str, grades: list[Grade], mark: str, findings: dict[str, list[str]]) -> str | None:
+    """Returns None to keep the cell as it is. Canvas would delete a grade whose cell is empty."""
     grade, old = grades[0], cell.strip()
     if len(grades) > 1:
         findings["share one row, so their grades were not entered"] += [each.student for each in grades]
@@ -141,7 +202,9 @@ def _new_cell(cell: str, grades: list[Grade], mark: str, findings: dict[str, lis
         findings["are excused or not assigned, so their grades were not entered"].append(grade.student)
     elif grade.points is None:
         outcome = "keep their earlier grades" if old else "have no grade"
-        findings[f"{outcome}, because their work could not be judged"].append(grade.student)
+        findings[f"{outcome}, because their work could not be judged or waits to be graded by hand"].append(
+            grade.student
+        )
     else:
         new = f"{grade.points:.5f}".rstrip("0").rstrip(".").replace(".", mark)
         earlier = number_in(old)
@@ -149,7 +212,7 @@ def _new_cell(cell: str, grades: list[Grade], mark: str, findings: dict[str, lis
         if not old or (earlier is not None and any(math.isclose(earlier, each, abs_tol=0.0051) for each in known)):
             return new
         findings[_CORRECTED].append(f"{grade.student} ({old}, not {new})")
-    return cell
+    return None
 
 
 def _folded(text: str) -> str:
@@ -161,9 +224,18 @@ def _words(name: str) -> set[str]:
     return {"".join(filter(str.isalpha, word)) for word in re.split(r"[\s_]", _folded(name))} - {""}
 
 
-def _names_agree(in_download: str, in_roster: str, needs_whole_word: bool) -> bool:
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, _folded(text)))
+
+
+def _is_called(member: Member, person: Person) -> bool:
+    """Moodle names an anonymous student by the word for participant."""
+    name, participant = member.aliases[:2]
+    is_same_name = sorted(_letters(person.name)) == sorted(_letters(name))  # in any order
+    return is_same_name or _words(person.name) == _words(participant)
+
+
+def _names_agree(in_download: str, in_roster: str) -> bool:
     """Returns whether the two names have a part in common. Canvas joins the parts, so it has no whole words."""
-    ours, theirs = _words(in_download), _words(in_roster)
-    if needs_whole_word:
-        return len("".join(ours & theirs)) > 1
-    return not ours or any(word in joined for word in theirs for joined in ours)
+    ours = _words(in_download)
+    return not ours or any(word in joined for word in _words(in_roster) for joined in ours)

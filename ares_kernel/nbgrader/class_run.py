@@ -19,7 +19,7 @@ from ares_kernel.grading.selection import require_known
 from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
-from ares_kernel.nbgrader.gradebook.report import export, read_class, report
+from ares_kernel.nbgrader.gradebook.report import CourseResults, export
 from ares_kernel.nbgrader.gradebook.store import DryGradebookStore, GradebookStore
 from ares_kernel.nbgrader.preprocessors import Steps, no_effect, no_other_kernels, steps_of
 from ares_kernel.nbgrader.release import outdated_release
@@ -141,14 +141,13 @@ def _grade_assignment(
     graded.warnings += overlooked_work(converter, context.name, assignments)
     if warning := outdated_release(converter, context.name):
         graded.warnings.append(warning)
-    rows, columns = read_class(converter, context.gradebook, context.name)
+    results = CourseResults(converter, context.gradebook, context.name, one_of_several)
+    rows = results.rows()
+    graded.pending = sum(any(test.is_pending for test in row.tests) for row in rows)
     graded.take_flags({row.student for row in rows if row.review}, context.options.is_dry)
     if not context.options.is_dry:
-        config = context.assignment.config
-        graded.report, notes = report(converter, context.name, config, rows, columns, one_of_several)
-        graded.warnings += notes
-        if output:
-            graded.warnings += export(context, output, rows, columns)
+        graded.report, notes = results.update_files()
+        graded.warnings += notes + (export(context, output, results) if output else [])
     return graded
 
 

@@ -60,6 +60,10 @@ def is_released(notebook: Notebook, folder: Path) -> bool:
         return False
     if is_marked(notebook):
         return True
+    if _section(notebook, "otter") or any(
+        "otter.Notebook(" in str(cell.get("source")) for cell in notebook.get("cells", ())
+    ):
+        return has_rules(folder)
     # Earlier versions released notebooks without the `ares` metadata.
     return (folder / SEAL_NAME).exists() and any(_section(cell, "nbgrader") for cell in notebook.get("cells", ()))
 
@@ -147,10 +151,8 @@ class ReleasedNotebooks:
         folder = file.parent.resolve()
         if await asyncio.to_thread(is_submission, folder):
             return KERNEL  # if it is not installed, no kernel starts
-        if not has_rules(folder):
-            return asked
         notebook = await asyncio.to_thread(readable_notebook, file)
-        if not is_released(notebook, folder):
+        if not is_released(notebook, folder):  # one that was moved gets the sandbox too, which says where it belongs
             return asked
         manager = self._server.kernel_spec_manager
         assert manager is not None  # the server creates it before it loads extensions

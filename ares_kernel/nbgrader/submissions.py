@@ -163,7 +163,10 @@ class CourseSubmissions(Submissions):
         check_student_id(student)
         ignore = self._converter.coursedir.ignore
         assignment = self._assignment
-        return read_submission(folder, assignment.templates, self._context.notebooks, ignore, assignment.shared)
+        choices = self._context.choices.get(student)
+        return read_submission(
+            folder, assignment.templates, self._context.notebooks, ignore, assignment.shared, choices
+        )
 
     def run_hook(self, record: Record, submission: Submission, clear: Callable[[Submission], None]) -> Submission:
         folder = self._context.submitted(record.student)

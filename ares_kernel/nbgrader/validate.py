@@ -25,6 +25,7 @@ from nbgrader.validator import Validator
 from traitlets.config import Config
 
 from ares_kernel.assignment.cells import spec_of
+from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.policy_changes import folder_of
 from ares_kernel.grading.diagnosis.root_causes import RootCauses, traceback_of
 from ares_kernel.grading.run.jobs import ExecutedNotebook, false_result_error
@@ -42,8 +43,8 @@ from ares_kernel.violations.render import is_card
 T = TypeVar("T")
 
 _PASSES_ANYWAY = N_(
-    "Your notebook passes all the tests that you can see.\n"
-    "The problems below cost points only if a hidden test depends on them."
+    "This cell had the problem below, but no test that you can see depends on it.\n"
+    "It costs points only if a hidden test does."
 )
 _CAUSES_FAILURE = N_("Fix this error first, because a failed test depends on this cell:")
 
@@ -156,7 +157,10 @@ def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Validatio
     fitted.validate = functools.partial(host.stock_validate, fitted)
     findings: list[ValidationNote] = []
     folder = path.parent.resolve()
-    notebook = server_extension.readable_notebook(path)
+    try:
+        notebook = read_notebook(path)
+    except SetupError as error:
+        raise _Damaged(*error.args) from None
     has_course = validator.config.AresCourse.get("active", False)
     has_rules = server_extension.has_rules(folder) or (has_course and _is_source(validator, folder))
     is_submission = server_extension.is_submission(folder)
@@ -185,7 +189,14 @@ def _no_rules(path: Path) -> str:
     return "\n  ".join(lines)
 
 
+class _Damaged(SetupError):
+    """The notebook cannot be read."""
+
+
 def _refused(error: SetupError) -> str:
+    if isinstance(error, _Damaged):
+        lead = _("Not checked: this notebook cannot be read. Look for an earlier version in .ipynb_checkpoints.")
+        return f"{lead}\n{error}"
     lead = _("Not checked: a setting of nbgrader does not work in the sandbox. Show this to your instructor.")
     return f"{lead}\n{error}"
 

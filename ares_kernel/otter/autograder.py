@@ -26,7 +26,7 @@ from ares_kernel.grading.submission.archives import DAMAGE
 from ares_kernel.otter import CONFIG_NAME
 from ares_kernel.otter.suite import RUNNERS, OtterSuite
 from ares_kernel.policy.discovery import POLICY_NAMES
-from ares_kernel.report.rows import Column
+from ares_kernel.report.rows import Column, TotalRule
 from ares_kernel.runners.otter_test import LIBRARIES, load_test
 from ares_kernel.standalone.pytest_collection import without_hidden_code
 from ares_kernel.standalone.suite import IGNORED, generated_test, notebook_of
@@ -113,6 +113,7 @@ def read_autograder(path: Path) -> OtterSuite:
         data={file.removeprefix("files/"): content for file, content in files.items() if file.startswith("files/")},
         permitted=("otter",),
         settings=repr([getattr(config, key) for key in HONOURED]),
+        total=TotalRule(config.points_possible, config.score_threshold),
         warnings=warnings,
         config=config,
     )

@@ -5,6 +5,7 @@ import builtins
 import copy
 import functools
 import itertools
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -15,18 +16,19 @@ from nbformat.v4 import new_code_cell
 from otter.run import AutograderConfig
 from otter.test_files import GradingResults
 
-from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION, NUMBER, cell_id, tags_of
+from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION, NUMBER, QUESTION, cell_id, tags_of
 from ares_kernel.assignment.sealing import as_python, parse_cell, solution_of
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.grading.submission.rebuild import student_cell
 from ares_kernel.report.grades import judged_points
-from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.report.rows import Column, Row, TestMark
 from ares_kernel.report.student_results import output_text, plain_text
 from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, notebook_of
 
 RUNNERS = ("ares_kernel.runners.otter_notebook", "ares_kernel.runners.otter_test")
+_QUESTION_MARK = re.compile(r"<!--\s*(BEGIN|END) QUESTION\s*-->")
 _SET_UP = f"""from {RUNNERS[0]} import check as _otter_check, seed as _otter_seed, start_grading as _otter_start
 _otter_start()"""
 
@@ -64,8 +66,8 @@ class OtterSuite(TestFileSuite):
             beside if path.name.startswith(f"{self.name}-autograder") and beside.is_file() else super().find_solution()
         )
 
-    def read(self, folder: Path, shared: Collection[str]) -> Submission:
-        submission = super().read(folder, shared)
+    def read(self, folder: Path, shared: Collection[str], choices: Mapping[str, str] | None) -> Submission:
+        submission = super().read(folder, shared, choices)
         wanted = self.config.assignment_name
         for name, notebook in list(submission.notebooks.items()):
             found = _otter_metadata(notebook).get("assignment_name")
@@ -126,12 +128,16 @@ class OtterSuite(TestFileSuite):
         hidden = {column.cell for column in self.hidden}
         return {index: f"{cell.source};" for index, cell in enumerate(notebook.cells) if cell_id(cell) in hidden}
 
-    def adjust(self, row: Row) -> Row:
-        if self.config.points_possible is None and self.config.score_threshold is None:
-            return row
-        score = self._as_otter_reports([self._result(test) for test in row.tests])["score"]
-        points = None if row.points is None else score
-        return replace(row, points=points, max_points=self.config.points_possible or row.max_points)
+    def mark_questions(self, notebook: NotebookNode) -> list[Column]:
+        """Otter marks a manual question with comments in Markdown cells, which give neither its name nor its points."""
+        columns: list[Column] = []
+        is_inside = False
+        for cell in notebook.cells:
+            for mark in _QUESTION_MARK.findall(cell.source) if cell.cell_type == "markdown" else ():
+                if is_inside := mark == "BEGIN":
+                    columns.append(Column(self.name, f"manual {len(columns) + 1}", 0, by_hand=True, has_maximum=False))
+            cell.metadata.update({QUESTION: columns[-1].cell} if is_inside else {})
+        return columns
 
     def gradescope_results(self, row: Row, outcome: JobOutcome) -> Mapping[str, Any] | None:
         """The details of hidden cases are included only with `show_hidden`, so that the file can be handed back."""

@@ -176,7 +176,7 @@ class Limits(Model):
             unit=BYTES,
             error="LimitExceeded",
             summary=N_("more than {amount} of memory was used"),
-            hint=N_("Look for a list or array that keeps growing."),
+            hint=N_("Look for one huge array, a list that keeps growing, or a recursion that never ends."),
             least_learned=10**9,
             while_learning=2**50,
         ).metadata(),

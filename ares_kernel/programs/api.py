@@ -1,11 +1,15 @@
 """`run_cell` and its result."""
 
+import difflib
 import functools
+import io
 import linecache
 import os
 import re
+import reprlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -62,16 +66,30 @@ def _parts(digits: str, is_in_list: bool) -> Iterator[str]:
 _MAX_SHOWN_LINES = 40
 
 
+class MissingVariable(KeyError):
+    """Its message is a sentence, and not a key."""
+
+    __str__ = BaseException.__str__
+
+
 class _Variables(Mapping[str, Any]):
     """The notebook's variables after a run. Under isolation, each one is fetched when the test reads it."""
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
+        self.read: dict[str, object] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._execution.names
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._execution.names:
-            raise KeyError(name)
-        return self._execution.fetch("variable", name)
+            words = _("Your cell did not define the variable {name}.").format(name=name)
+            for similar in difflib.get_close_matches(str(name), self._execution.names, n=1):
+                words += " " + _("It has {similar}; check the spelling.").format(similar=similar)
+            raise MissingVariable(words)
+        self.read[name] = self._execution.fetch("variable", name)
+        return self.read[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._execution.names)
@@ -87,7 +105,7 @@ class ProgramRun:
         self.output = str(execution.output)
         self.prompts = [str(prompt) for prompt in execution.prompts]
         self.numbers = numbers_in(self.output)
-        self.variables: Mapping[str, Any] = _Variables(execution)
+        self.variables = _Variables(execution)
         self._fetch = execution.fetch
 
     @functools.cached_property
@@ -113,10 +131,11 @@ def run_cell(
     text, count = _find(name, notebook.index())
     lines = input.splitlines() if isinstance(input, str) else [str(line) for line in input]
     arguments = (text, count, tuple(lines), dict(given))
-    answer: Any = host.ask_student("run cell", *arguments) if host.ask_student else execute(*arguments)
+    shown = _LastRun(given, is_edited=text in notebook.log.edited)
+    notebook.last_run = None if _is_in_hidden_test() else shown
+    answer: Any = host.ask_student("run cell", *arguments) if host.ask_student else execute(*arguments, shown.dialogue)
     execution = Execution(*answer)
-
-    notebook.last_run = None if _is_in_hidden_test() else _describe(str(execution.dialogue), given)
+    shown.dialogue = io.StringIO(str(execution.dialogue))
     if execution.stopped_for == "input":
         message = ngettext(
             "Your cell asked for more input than the {count} line that the test has typed.",
@@ -129,7 +148,9 @@ def run_cell(
         raise AssertionError(message.format(count=MAX_OUTPUT))
     if execution.error is not None:
         raise execution.error
-    return ProgramRun(execution)
+    run = ProgramRun(execution)
+    shown.variables = run.variables.read
+    return run
 
 
 def _find(name: str | None, index: CellIndex) -> tuple[str, int]:
@@ -166,31 +187,51 @@ def _is_in_hidden_test() -> bool:
     return False
 
 
-def _describe(dialogue: str, given: Mapping[str, object]) -> Violation:
-    lines = [line or " " for line in dialogue.splitlines()] or [_("(Your cell printed nothing.)")]
-    if len(lines) > _MAX_SHOWN_LINES:
-        lines[_MAX_SHOWN_LINES // 2 : -_MAX_SHOWN_LINES // 2] = ["…"]
-    summary = _("this is what happened when the test ran your cell")
-    card = Violation("Notice", "tests", "run_cell", "", summary, "\n".join(lines))
-    if given:
-        values = ", ".join(f"{name} = {value!r:.100}" for name, value in given.items())
-        card.path = _("The test has set: {values}").format(values=values)
-    return card
+@dataclass
+class _LastRun:
+    """What a failed test shows about its last run of a cell."""
+
+    given: Mapping[str, object]
+    is_edited: bool
+    dialogue: io.StringIO = field(default_factory=io.StringIO)  # it fills during the run, which a timeout may end
+    variables: Mapping[str, object] = field(default_factory=dict)  # those that the test has read
+
+    def card(self) -> Violation:
+        lines = [line or " " for line in self.dialogue.getvalue().splitlines()]
+        if len(lines) > _MAX_SHOWN_LINES:
+            lines[_MAX_SHOWN_LINES // 2 : -_MAX_SHOWN_LINES // 2] = ["…"]
+        if self.variables:
+            lines.append(_("After your cell: {values}").format(values=_assignments(self.variables)))
+        elif not lines and not self.given:
+            lines.append(_("(Your cell printed nothing.)"))
+        if self.is_edited:
+            lines.append(_("You have edited your cell since it last ran. Run it, and then run this test again."))
+        summary = _("this is what happened when the test ran your cell")
+        card = Violation("Notice", "tests", "run_cell", "", summary, "\n".join(lines))
+        if self.given:
+            card.path = _("The test has set: {values}").format(values=_assignments(self.given))
+        return card
+
+
+def _assignments(values: Mapping[str, object]) -> str:
+    short = reprlib.Repr()  # it also survives an object that fails to show itself
+    short.maxstring = short.maxother = short.maxlist = 100
+    return ", ".join(f"{name} = {short.repr(value):.100}" for name, value in values.items())
 
 
 class _Notebook:
     """Follows the cells that the shell runs, and shows the dialogue of the last run below a test that fails."""
 
     def __init__(self, shell: Any, read: Callable[[Path], bytes]) -> None:
-        self.last_run: Violation | None = None
+        self.last_run: _LastRun | None = None
         self._shell = shell
-        self._log = CellLog(os.getcwd(), read)
+        self.log = CellLog(os.getcwd(), read)
         # On a stock kernel, cells have run before this module was imported. Their ids are not known.
         *earlier, current = shell.history_manager.input_hist_raw
         for count, text in enumerate(earlier):
             if text:
-                self._log.add(text, count, {})
-        self._log.add(current, len(earlier), self._metadata())
+                self.log.add(text, count, {})
+        self.log.add(current, len(earlier), self._metadata())
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
@@ -201,16 +242,16 @@ class _Notebook:
     def index(self) -> CellIndex:
         """A supervisor sends the index with the request."""
         sent: CellIndex | None = self._metadata().get(METADATA_KEY)
-        return self._log.index() if sent is None else sent
+        return self.log.index() if sent is None else sent
 
     def _before_cell(self, info: Any) -> None:
         if info.store_history:
             self.last_run = None
-            self._log.add(info.raw_cell, self._shell.execution_count, self._metadata())
+            self.log.add(info.raw_cell, self._shell.execution_count, self._metadata())
 
     def _after_cell(self, result: ExecutionResult | None) -> None:
         if self.last_run and result and not result.success:
-            self._shell.display_pub.publish(dict(as_notice(self.last_run)))
+            self._shell.display_pub.publish(dict(as_notice(self.last_run.card())))
             self.last_run = None
 
 

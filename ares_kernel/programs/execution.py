@@ -125,8 +125,10 @@ class _Input(io.TextIOBase):
         return "".join(iter(self.readline, "")) if size is None or size < 0 else self.readline(size)
 
 
-def execute(text: str, count: int, lines: Sequence[str], given: Mapping[str, object]) -> Execution:
-    """`count` is the cell's execution count, by which a traceback names it."""
+def execute(
+    text: str, count: int, lines: Sequence[str], given: Mapping[str, object], dialogue: io.StringIO | None = None
+) -> Execution:
+    """`count` is the cell's execution count, by which a traceback names it. `dialogue` is filled during the run."""
     shell: Any = InteractiveShell.instance()
     namespace = shell.user_ns
     base = sys._getframe()
@@ -136,6 +138,7 @@ def execute(text: str, count: int, lines: Sequence[str], given: Mapping[str, obj
 
     relentless = Relentless(threading.get_ident(), _Stop(), is_of_cell)
     terminal = _Terminal(lines, relentless)
+    terminal.dialogue = dialogue or terminal.dialogue
     figures: list[object] = []
     value = error = None
     trace = sys.gettrace()
@@ -165,8 +168,8 @@ def execute(text: str, count: int, lines: Sequence[str], given: Mapping[str, obj
     def fetch(part: str, name: str) -> object:
         return variables[name] if part == "variable" else value if part == "value" else list(figures)
 
-    output, dialogue = terminal.output.getvalue(), terminal.dialogue.getvalue()
-    return Execution(output, tuple(terminal.prompts), dialogue, terminal.stopped_for, error, tuple(variables), fetch)
+    output, whole = terminal.output.getvalue(), terminal.dialogue.getvalue()
+    return Execution(output, tuple(terminal.prompts), whole, terminal.stopped_for, error, tuple(variables), fetch)
 
 
 def _run_statements(shell: Any, text: str, count: int, given: Mapping[str, object]) -> object:

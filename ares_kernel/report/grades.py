@@ -30,6 +30,11 @@ def judged_points(row: Row) -> float | None:
     return round(row.final_points, 6)
 
 
+def final_grade(row: Row) -> float | None:
+    """Is also None while a question still has to be graded by hand."""
+    return None if any(test.is_pending for test in row.tests) else judged_points(row)
+
+
 def column_names(columns: Sequence[Column]) -> list[str]:
     has_several_notebooks = len({column.notebook for column in columns}) > 1
     return [f"{column.notebook}/{column.cell}" if has_several_notebooks else column.cell for column in columns]
@@ -41,7 +46,7 @@ def write_grades(output: OutputFolder, rows: Sequence[Row], columns: Sequence[Co
         ["student", "lms_id", "points", "max_points", "status", "review", *column_names(columns)]
     ]
     for row in rows:
-        summary = [row.student, row.entry.lms_id, judged_points(row), round(row.max_points, 6), row.status, row.review]
+        summary = [row.student, row.entry.lms_id, final_grade(row), round(row.max_points, 6), row.status, row.review]
         lines.append([*summary, *(points_of_test(row, test) for test in row.tests)])
     table = io.StringIO()
     csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(map(spreadsheet_cell, line) for line in lines)

@@ -63,24 +63,24 @@ class OutputFolder:
         ]
         return [path for path in paths if path.stat().st_mtime <= report.stat().st_mtime + _SLACK_SECONDS]
 
-    def _is_own(self, path: Path) -> bool:
+    def is_own(self, path: Path) -> bool:
         return path.is_file() and _checksum(path, path.read_bytes()) in self._checksums
 
-    def save(self, path: Path, text: str) -> None:
-        checksum = _checksum(path, text.encode(errors="replace"))
+    def save(self, path: Path, text: str | bytes) -> None:
+        checksum = _checksum(path, text if isinstance(text, bytes) else text.encode(errors="replace"))
         with writing_to(path.parent):
             if checksum not in self._checksums:
                 with (self.state / "checksums").open("a") as log:
                     log.write(f"\n{checksum}")
                 self._checksums.add(checksum)
-            if path.is_file() and not self._is_own(path):
+            if path.is_file() and not self.is_own(path):
                 names = (f"{path.stem}.edited-{number}{path.suffix}" for number in itertools.count(1))
                 kept = path.rename(next(each for each in map(path.with_name, names) if not os.path.lexists(each)))
                 self.notes.append(f"{path} was changed by hand, so it is kept as {kept.name}")
         save(path, text)
 
-    def clear(self, folder: Path) -> None:
-        for path in filter(self._is_own, list(folder.glob("*"))):
+    def clear(self, folder: Path, pattern: str = "*") -> None:
+        for path in filter(self.is_own, list(folder.glob(pattern))):
             path.unlink()
 
 

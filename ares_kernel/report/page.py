@@ -8,7 +8,7 @@ import base64
 import hashlib
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
@@ -16,7 +16,8 @@ from urllib.parse import quote
 import jinja2
 
 from ares_kernel.policy.essentials import PACKAGE
-from ares_kernel.report.rows import Column, Cost, Links, Row, TestMark
+from ares_kernel.report.marks import key_of
+from ares_kernel.report.rows import Column, Cost, Links, Row, TestMark, costs
 from ares_kernel.violations.render import visible
 
 _SCRIPTS = ("report.base.js", "report.overview.js", "report.matrix.js", "report.details.js", "report.start.js")
@@ -49,6 +50,8 @@ def _test(test: TestMark, texts: _Texts) -> dict[str, object]:
         "extra": test.mark.extra or None,
         "below": test.mark.is_below_automatic or None,
         "review": result.review or None,
+        "pending": test.is_pending or None,
+        "comment": texts.number_of(test.mark.comment) or None,
         "error": _line(result.error) or None,
         "traceback": texts.number_of(result.traceback) or None,
         "code": [[_line(answer.cell), texts.number_of(answer.source)] for answer in result.code] or None,
@@ -71,6 +74,8 @@ def _student(row: Row, folder: Path, texts: _Texts) -> dict[str, object]:
         "points": row.points,
         "penalty": row.entry.penalty,
         "final": row.final_points,
+        "adjustment": row.entry.adjustment,
+        "tags": row.entry.tags,
         "status": row.status,
         "review": row.review,
         "notes": [_line(note) for note in row.notes],
@@ -106,32 +111,36 @@ def render_page(
     heading: Mapping[str, object],
     rows: list[Row],
     columns: list[Column],
-    costs: list[Cost],
     command: str | None,
+    to_do: Sequence[Mapping[str, object]] | None = None,
 ) -> str:
-    """Returns the HTML page. `heading` contains the keys of report.json that apply to the whole class."""
+    """Returns the HTML page. `heading` contains the keys of report.json that apply to the whole class.
+
+    `to_do` is given for the front page of `ares review`.
+    """
     texts = _Texts()
     # Only a course is graded by the assignment's name, and only a course has a Formgrader.
     has_formgrader = command is None
-    refresh = command or shlex.join(["ares", "report", str(heading["assignment"])])
+    refresh = shlex.join(["ares", "report", folder.name if command else str(heading["assignment"])])
     command = command or shlex.join(["ares", "grade", str(heading["assignment"])])
     positions = {row.student: position for position, row in enumerate(rows)}
-    by_cost = sorted(costs, key=lambda cost: -cost.points_lost)
+    by_cost = sorted(costs(rows), key=lambda cost: -cost.points_lost)
     data = {
         **heading,
-        "columns": [asdict(column) for column in columns],
+        "columns": [asdict(column) | {"key": key_of(column)} for column in columns],
         "students": [_student(row, folder, texts) for row in rows],
         "causes": [_cause(cost, command, positions) for cost in by_cost],
         "hasFormgrader": has_formgrader,
+        "toDo": to_do,
+        "maxPoints": rows[0].max_points if rows else 0,
     }
     data["texts"] = texts.shown()
-    script = "\n".join(map(_read, _SCRIPTS))
-    template: jinja2.Template = jinja2.Template(_read("report.html"), autoescape=True)
-    return template.render(
-        heading,
-        data=data,
-        refresh=refresh,
-        style=_read("report.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    return render("report.html", _SCRIPTS, **heading, data=data, refresh=refresh)
+
+
+def render(name: str, scripts: Sequence[str], **values: object) -> str:
+    """Fills in a template, with the common style and with scripts that its content security policy names."""
+    script = "\n".join(map(_read, ("page.js", *scripts)))
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template: jinja2.Template = jinja2.Template(_read(name), autoescape=True)
+    return template.render(values, style=_read("report.css"), script=script, script_hash=script_hash)

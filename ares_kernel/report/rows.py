@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident
-from ares_kernel.grading.records import Record, Records, Status, TestOutcome, TestResult, as_text
+from ares_kernel.grading.records import Record, Status, TestOutcome, TestResult, as_text
 
 # The gradebook data that the report uses, as plain values.
 
@@ -18,6 +18,7 @@ class Column:
     cell: str  # its nbgrader id
     max_points: float
     by_hand: bool = False
+    has_maximum: bool = True  # False until the instructor has entered the points of Otter's manual question
     input_index: int | None = field(default=None, compare=False)  # of its score among the Formgrader's input fields
 
 
@@ -29,6 +30,8 @@ class Mark:
     manual: float | None = None
     extra: float | None = None
     waits: bool = False  # nbgrader's "needs manual grade"
+    comment: str = ""
+    is_stale: bool = False  # the answer has changed since it got its manual grade
 
     @property
     def score(self) -> float | None:
@@ -62,6 +65,9 @@ class StudentMarks:
     name: str = ""
     links: dict[str, Links] = field(default_factory=dict)  # by notebook
     lms_id: str = ""
+    adjustment: float = 0  # added to the total
+    reason: str = ""  # for the adjustment
+    tags: tuple[str, ...] = ()  # such as "late" and "draft"
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,11 @@ class TestMark:
     def points_lost(self) -> float:
         return max(0, self.column.max_points - (self.mark.score or 0))
 
+    @property
+    def is_pending(self) -> bool:
+        column = self.column
+        return column.by_hand and self.mark.points is None and (column.max_points > 0 or not column.has_maximum)
+
 
 @dataclass(frozen=True)
 class Row:
@@ -111,19 +122,35 @@ class Row:
     @property
     def final_points(self) -> float | None:
         """The points after the late penalty. This is the `score` in nbgrader's export."""
-        return None if self.points is None else max(0, self.points - self.entry.penalty)
+        return None if self.points is None else max(0, self.points - self.entry.penalty + self.entry.adjustment)
+
+    def automatic_part(self) -> "Row":
+        by_hand = [test for test in self.tests if test.column.by_hand]
+        return replace(
+            self,
+            tests=[test for test in self.tests if not test.column.by_hand],
+            points=self.points and self.points - sum(test.mark.points or 0 for test in by_hand),
+            max_points=self.max_points - sum(test.column.max_points for test in by_hand),
+            entry=replace(self.entry, adjustment=0, reason=""),
+        )
 
 
-def class_rows(students: Iterable[str], records: Records, marks: ClassMarks) -> list[Row]:
-    """Returns a row for each student who is in the gradebook or has a record."""
-    rows = []
-    for student in students:
-        record = records.read(student)
-        if record is None and student in marks.entries:
-            record = Record(student=student, notes=["graded before Ares was set up"])
-        if record is not None:
-            rows.append(row_of(record, marks.entries.get(student, StudentMarks()), marks.columns))
-    return rows
+@dataclass(frozen=True)
+class TotalRule:
+    """Otter's settings by which the automatic total is not the sum of the tests' points."""
+
+    points_possible: float | None = None
+    threshold: float | None = None
+
+    def applied_to(self, row: Row) -> Row:
+        if self == TotalRule():
+            return row
+        part = row.automatic_part()
+        most = self.points_possible or part.max_points
+        share = (part.points or 0) / part.max_points if part.max_points else 0
+        total = most * (share if self.threshold is None else share >= self.threshold)
+        points = None if row.points is None else row.points - (part.points or 0) + total
+        return replace(row, points=points, max_points=row.max_points - part.max_points + most)
 
 
 def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
@@ -138,7 +165,9 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
             mark = replace(mark, auto=None)
         result = results.get((column.notebook, column.cell)) or _result_from_gradebook(record, column, mark)
         is_unread = record.status == "unreadable" and (column.notebook in record.unreadable or not results_are_current)
-        result = result.model_copy(update={"review": (result.review or is_unread) and mark.manual is None})
+        needs_review = mark.is_stale or ((result.review or is_unread) and mark.manual is None)
+        if needs_review != result.review:
+            result = result.model_copy(update={"review": needs_review})
         tests.append(TestMark(column, mark, result))
     scored = [test.mark.points for test in tests if test.mark.points is not None]
     notes = [*record.remarks, *record.notes, *record.doubts]
@@ -147,13 +176,18 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
     if not has_run and any(test.mark.auto is not None for test in tests):
         notes.append(EARLIER_POINTS)
     notes += [below_automatic(test.column, test.mark) for test in tests if test.mark.is_below_automatic]
+    stale = [
+        f"{test.column.cell}: the answer has changed since it was graded by hand"
+        for test in tests
+        if test.mark.is_stale
+    ]
     return Row(
         student=as_text(record.student),
         points=float(sum(scored)) if scored or has_run else None,
         max_points=sum(column.max_points for column in columns),
         status=record.status,
-        review=(record.review or bool(record.outdated)) and not _is_settled(tests, has_run),
-        notes=notes,
+        review=bool(stale) or ((record.review or bool(record.outdated)) and not _is_settled(tests, has_run)),
+        notes=notes + stale,
         violations=record.violations,
         policy_digest=record.policy_digest,
         layers=record.layers,
@@ -184,10 +218,11 @@ def _result_from_gradebook(record: Record, column: Column, mark: Mark) -> TestRe
     result = TestResult(notebook=column.notebook, cell=column.cell, outcome=outcome)
     # A manually graded cell always waits for a grade, so that alone is not a reason for review.
     result.review = record.review and mark.waits and (not column.by_hand or record.status == "unreadable")
+    result.error = next(iter(record.unreadable.values()), "")
     if outcome != "passed" and not column.by_hand:
         here = [each for each in record.violations if (each.notebook, each.cell) == (column.notebook, column.cell)]
         result.causes = list(dict.fromkeys(of_incident(incident).id for incident in here))
-        result.error = here[0].cause if here else ""
+        result.error = here[0].cause if here else result.error
     return result
 
 

@@ -1,8 +1,9 @@
 """Writes the files that are handed back to one student."""
 
+import copy
 import functools
+import html
 import json
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -11,31 +12,24 @@ from xml.etree import ElementTree
 import jinja2
 import nbformat
 from nbformat import NotebookNode
+from nbformat.v4 import new_markdown_cell
 
-from ares_kernel.assignment.cells import USED_NAMES, spec_of
-from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
+from ares_kernel.assignment.cells import GRADERS_LINE, USED_NAMES
 from ares_kernel.language import _, current_language
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder
+from ares_kernel.report.rendering import STYLE, cells_as_html
 from ares_kernel.report.rows import Column, Row
 from ares_kernel.report.student_results import (
     ShownTest,
     StudentResults,
     Verdict,
     number,
-    output_text,
     plain_text,
-    shortened,
     student_results,
 )
 
-# Renders a student's feedback page from data/feedback.html.
-#
-# An instructor opens this page too, so nothing that a student wrote may run. All text is escaped, Markdown is shown as
-# its source, and only PNG and JPEG outputs become images. The content security policy forbids scripts and requests.
-
-_BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
-_MAX_TEXT_LENGTH = 100_000  # of one output
+# An instructor opens the feedback page too, so its content security policy forbids scripts and requests.
 
 
 @functools.cache
@@ -45,48 +39,20 @@ def _template() -> jinja2.Template:
     return template
 
 
-def _output(output: NotebookNode, names: CellNames) -> dict[str, str]:
-    data = output.get("data", {})
-    text = shortened(output_text(output, names), _MAX_TEXT_LENGTH)
-    for kind in ("image/png", "image/jpeg"):
-        encoded = "".join(str(data.get(kind, "")).split())
-        if _BASE64.fullmatch(encoded):
-            return {"image": f"data:{kind};base64,{encoded}", "text": text}
-    if data and "text/plain" not in data:
-        text = _("This output can only be shown in Jupyter.")
-    return {"text": text, "kind": "error" if output.output_type == "error" else ""}
-
-
-def _cells(notebook: NotebookNode) -> list[dict[str, object]]:
-    """Leaves out the cells that Ares generated to run a test file. The table has their results."""
-    shown = ((index, cell) for index, cell in enumerate(notebook.cells) if USED_NAMES not in cell.metadata)
-    names = CellNames(notebook)
-    return [_cell(cell, name_of(notebook, index), names) for index, cell in shown]
-
-
-def _cell(cell: NotebookNode, name: str, names: CellNames) -> dict[str, object]:
-    return {
-        "kind": "code" if cell.cell_type == "code" else "prose",
-        "name": plain_text(name),  # as in the cards
-        "is_test": spec_of(cell).role == "test",
-        "source": plain_text(cell.source),
-        "outputs": [_output(output, names) for output in cell.get("outputs", ())],
-    }
-
-
 def feedback_page(results: StudentResults, notebooks: Mapping[str, NotebookNode]) -> str:
     return _template().render(
         language=current_language().replace("_", "-"),
         results=results,
-        notebooks={plain_text(name): _cells(notebook) for name, notebook in notebooks.items()},
+        notebooks={plain_text(name): cells_as_html(notebook) for name, notebook in notebooks.items()},
         number=number,
+        cell_style=STYLE,
         labels={"test": _("Test"), "result": _("Result"), "points": _("Points"), "hidden": _("hidden")},
     )
 
 
 # A student's results as JUnit XML, which Artemis and most CI systems read.
 
-_ELEMENTS: dict[Verdict, str] = {"partial": "failure", "failed": "failure", "not judged": "error", "by hand": "skipped"}
+_ELEMENTS: dict[Verdict, str] = {"partial": "failure", "failed": "failure", "not judged": "error"}
 
 
 def junit_xml(results: StudentResults) -> str:
@@ -95,8 +61,11 @@ def junit_xml(results: StudentResults) -> str:
     suite = ElementTree.SubElement(root, "testsuite", name=results.assignment, time="0")
     summary = "\n".join([results.headline, *results.notices])
     counts = Counter[str]()
+    uses = Counter[str]()
     for test in results.tests:
-        case = ElementTree.SubElement(suite, "testcase", classname=results.assignment, name=test.name, time="0")
+        uses[key := test.name.casefold()] += 1  # Artemis drops one of two names that differ only in case
+        name = test.name if uses[key] == 1 else f"{test.name} ({uses[key]})"
+        case = ElementTree.SubElement(suite, "testcase", classname=results.assignment, name=name, time="0")
         if tag := _element_for(test, results):
             counts[tag] += 1
             text = summary if tag == "error" else test.message
@@ -147,12 +116,29 @@ def _test(test: ShownTest) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": test.name, "output": test.message}
     if test.points is not None:
         entry |= {"score": test.points, "max_score": test.max_points}
-    if test.verdict != "by hand":
-        entry["status"] = "passed" if test.verdict == "passed" else "failed"
+    entry["status"] = "passed" if test.verdict == "passed" else "failed"
     return entry
 
 
 # Writes the files that are handed back to one student.
+
+
+def write_feedback(
+    output: OutputFolder, student: str, results: StudentResults, notebooks: Mapping[str, NotebookNode]
+) -> None:
+    """Writes feedback.html and the notebooks, which must be safe to hand back, in the current language."""
+    folder = output.path / STUDENTS / student
+    summary = "<br>".join(
+        html.escape(line).replace("\n", "<br>").replace("$", "<span>$</span>") for line in results.summary
+    )
+    for name, notebook in notebooks.items():
+        notebook = copy.deepcopy(notebook)
+        for cell in notebook.cells:
+            cell.source = GRADERS_LINE.sub("", cell.source)
+        own = [cell for cell in notebook.cells if USED_NAMES not in cell.metadata]  # the others need the grader
+        notebook.cells = [new_markdown_cell(f"<div>{summary}</div>", id="ares-result"), *own]
+        output.save(folder / f"{name}.ipynb", nbformat.v4.writes(notebook))
+    output.save(folder / "feedback.html", feedback_page(results, notebooks))
 
 
 def write_student_files(
@@ -164,16 +150,11 @@ def write_student_files(
     hidden: Collection[Column],
     gradescope: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes the notebooks, feedback.html, results.json and results.xml in the current language.
-
-    `notebooks` must be safe to hand back. `gradescope` replaces the content of results.json.
-    """
+    """Also writes results.json and results.xml, with only the automatic tests. `gradescope` replaces the first."""
     folder = output.path / STUDENTS / student
     output.clear(folder)
-    for name, notebook in notebooks.items():
-        output.save(folder / f"{name}.ipynb", nbformat.v4.writes(notebook))
-    results = student_results(assignment, row, notebooks, hidden)
+    write_feedback(output, student, student_results(assignment, row, notebooks, hidden), notebooks)
+    results = student_results(assignment, row.automatic_part(), notebooks, hidden)
     content = gradescope_results(results) if gradescope is None else dict(gradescope)
-    output.save(folder / "feedback.html", feedback_page(results, notebooks))
     output.save(folder / "results.json", json.dumps(content, indent=1) + "\n")
     output.save(folder / "results.xml", junit_xml(results))

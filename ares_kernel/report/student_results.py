@@ -4,20 +4,22 @@ The record of the graded run could quote a hidden test in any of its texts, so o
 it. The text of a failure comes from the notebooks of the run without hidden tests.
 """
 
+import contextlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import spec_of
-from ares_kernel.grading.diagnosis.causes import too_slow
+from ares_kernel.grading.diagnosis.causes import Incident, of_incident, too_slow
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.records import TestOutcome
 from ares_kernel.language import N_, _, local_number
 from ares_kernel.report.grades import column_names, judged_points, points_of_test
 from ares_kernel.report.rows import Column, Row, TestMark
+from ares_kernel.violations.record import MIME, Violation
 from ares_kernel.violations.render import visible
 
 Verdict = Literal["passed", "partial", "failed", "not judged", "by hand"]
@@ -45,10 +47,13 @@ class ShownTest:
     word: str  # translated
     is_hidden: bool
     failure: str
+    causes: list[str]  # the headlines of the cards behind it
+    comment: str  # the instructor's
 
     @property
     def message(self) -> str:
-        return self.failure or (_("Hidden test: {outcome}").format(outcome=self.word) if self.is_hidden else self.word)
+        word = _("Hidden test: {outcome}").format(outcome=self.word) if self.is_hidden else self.word
+        return "\n".join([*self.causes, self.failure] if self.failure else [word, *self.causes])
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,25 @@ class StudentResults:
     tests: list[ShownTest]
 
     @property
+    def is_pending(self) -> bool:
+        return any(test.verdict == "by hand" and test.max_points > 0 for test in self.tests)
+
+    @property
+    def summary(self) -> list[str]:
+        """The headline, and each comment or loss of points."""
+        lines = [self.headline, *self.notices]
+        for test in self.tests:
+            if test.comment or test.verdict != "passed":
+                points = "-" if test.points is None else number(test.points)
+                lines.append(f"{test.name} ({points}/{number(test.max_points)}): {test.comment or test.word}")
+        return lines
+
+    @property
     def headline(self) -> str:
         if self.points is None:
             return _("Not graded")
-        return _("{points} of {most} points").format(points=number(self.points), most=number(self.max_points))
+        text = _("{points} of {most} points so far") if self.is_pending else _("{points} of {most} points")
+        return text.format(points=number(self.points), most=number(self.max_points))
 
 
 def number(points: float) -> str:
@@ -105,6 +125,7 @@ def student_results(
         if (spec := spec_of(cell)).role == "test"
     }
     names = {name: CellNames(notebook) for name, notebook in notebooks.items()}
+    cards = _cards_in(notebooks.values())
     tests = []
     for name, test in zip(column_names([test.column for test in row.tests]), row.tests, strict=True):
         column = test.column
@@ -115,10 +136,31 @@ def student_results(
         texts = [output_text(output, names[column.notebook]) for output in outputs]
         failure = shortened("\n".join(filter(None, texts)), _MAX_FAILURE_LENGTH)
         word = result_word(test, points)
-        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, failure))
+        causes = _causes(test, cards, column in hidden) if verdict in ("failed", "partial") else []
+        details = (failure, causes, plain_text(test.mark.comment))
+        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, *details))
     student = plain_text(row.entry.name or row.student)
-    notices = _notices(row, tests)
+    notices = _notices(row)
     return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, notices, tests)
+
+
+def _cards_in(notebooks: Iterable[NotebookNode]) -> dict[str, str]:
+    """Maps the id of each cause that the student can see in their own cells to its card's first line."""
+    cards = {}
+    cells = (cell for notebook in notebooks for cell in notebook.cells if spec_of(cell).role != "test")
+    for data in (output.get("data", {}) for cell in cells for output in cell.get("outputs", ())):
+        if MIME in data:
+            with contextlib.suppress(Exception):  # a student can display anything under this type
+                if card := Violation.from_json(data[MIME]):
+                    cards[of_incident(Incident.of(card, "", "")).id] = plain_text(data["text/plain"]).partition("\n")[0]
+    return cards
+
+
+def _causes(test: TestMark, cards: Mapping[str, str], is_hidden: bool) -> list[str]:
+    """A hidden test that was stopped gets all the cards, because a choice among them could reveal its input."""
+    if is_hidden:
+        return list(cards.values())[:3] if test.result.outcome in _STOPS else []
+    return [cards[cause] for cause in test.result.causes if cause in cards]
 
 
 def result_word(test: TestMark, points: float | None, is_skipped: bool = False) -> str:
@@ -145,7 +187,7 @@ def _verdict(test: TestMark, points: float | None) -> Verdict:
     return "partial" if points else "failed"
 
 
-def _notices(row: Row, tests: list[ShownTest]) -> list[str]:
+def _notices(row: Row) -> list[str]:
     if judged_points(row) is None:
         if row.status != "unreadable":
             return [_("The grader could not judge all of this submission. Please tell your instructor.")]
@@ -153,8 +195,11 @@ def _notices(row: Row, tests: list[ShownTest]) -> list[str]:
     notices = []
     if row.review:
         notices.append(_("These points may change, because your instructor has to review this submission."))
-    if any(test.verdict == "by hand" for test in tests):
+    if any(test.is_pending for test in row.tests):
         notices.append(_("The parts that are graded by hand are not included yet."))
+    if row.entry.adjustment:
+        adjusted = _("The total was adjusted by {points}.").format(points=number(row.entry.adjustment))
+        notices.append(f"{adjusted} {plain_text(row.entry.reason)}".strip())
     if row.entry.penalty:
         notices.append(_("A late penalty of {points} was deducted.").format(points=number(row.entry.penalty)))
     return notices

@@ -4,12 +4,12 @@ import csv
 import io
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
 
-from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.grading.assignment import notice
 from ares_kernel.grading.records import Status
 from ares_kernel.report.output_folder import OutputFolder
@@ -74,6 +74,7 @@ def _test_json(test: TestMark) -> dict[str, object]:
         "max_points": test.column.max_points,
         "outcome": test.result.outcome,
         "error": test.result.error,
+        "comment": test.mark.comment,
         "verdict_points": test.result.verdict_points,
         "confirmed_points": test.result.confirmed_points,
     }
@@ -86,6 +87,8 @@ def _student_json(row: Row) -> dict[str, object]:
         "max_points": row.max_points,
         "penalty": row.entry.penalty,
         "final_points": row.final_points,
+        "adjustment": row.entry.adjustment,
+        "is_pending": any(test.is_pending for test in row.tests),
         "status": row.status,
         "review": row.review,
         "notes": row.notes,
@@ -107,41 +110,39 @@ def _cause_json(cost: Cost) -> dict[str, object]:
     }
 
 
-def write_report(
-    output: OutputFolder,
-    assignment: str,
-    config: SandboxConfig,
-    rows: list[Row],
-    columns: list[Column],
-    unconfirmable: Mapping[str, list[str]] | None = None,
-    *,
-    command: str | None = None,
-) -> Path:
-    """Writes the report, and returns the path of the page.
+@dataclass(frozen=True)
+class Heading:
+    """What the report says about the whole class."""
 
-    `unconfirmable` has the tests that the examiner cannot confirm, by notebook. `command` is the command line that
-    grades the class again, if it is not an nbgrader course.
-    """
-    folder = output.path
-    counts = Counter(row.status for row in rows)
-    heading = {
-        "version": VERSION,
-        "assignment": assignment,
-        "made": datetime.now(UTC).isoformat(timespec="seconds"),
-        "policy": {"file": config.policy_file, "digest": config.policy_digest},
-        "layers": _layers(rows),
-        "not_isolated": [
-            {"notebook": name, "tests": tests, "notice": notice(name, tests)}
-            for name, tests in (unconfirmable or {}).items()
-        ],
-        "statuses": {status: counts[status] for status in get_args(Status)},
-    }
-    causes = costs(rows)
-    data = heading | {
-        "causes": [_cause_json(cost) for cost in causes],
-        "students": [_student_json(row) for row in rows],
-    }
+    assignment: str
+    policy_file: str | None = None
+    policy_digest: str | None = None
+    unconfirmable: Mapping[str, list[str]] = field(default_factory=dict)  # the names of tests, by notebook
+    command: str | None = None  # grades the class again, if it is not an nbgrader course
+    absent: Sequence[str] = ()  # the students on the roster who have handed in nothing
+
+    def tree(self, rows: list[Row]) -> dict[str, object]:
+        counts = Counter(row.status for row in rows)
+        return {
+            "version": VERSION,
+            "assignment": self.assignment,
+            "made": datetime.now(UTC).isoformat(timespec="seconds"),
+            "policy": {"file": self.policy_file, "digest": self.policy_digest},
+            "layers": _layers(rows),
+            "not_isolated": [
+                {"notebook": name, "tests": tests, "notice": notice(name, tests)}
+                for name, tests in self.unconfirmable.items()
+            ],
+            "statuses": {status: counts[status] for status in get_args(Status)},
+            "without_submission": list(self.absent),
+        }
+
+
+def write_report(output: OutputFolder, heading: Heading, rows: list[Row], columns: list[Column]) -> Path:
+    """Returns the path of the page."""
+    folder, tree, causes = output.path, heading.tree(rows), costs(rows)
+    data = tree | {"causes": list(map(_cause_json, causes)), "students": list(map(_student_json, rows))}
     output.save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
     output.save(folder / "report.csv", "\ufeff" + _csv(rows))  # the byte order mark tells Excel that this is UTF-8
-    output.save(folder / "report.html", render_page(folder, heading, rows, columns, causes, command))
+    output.save(folder / "report.html", render_page(folder, tree, rows, columns, heading.command))
     return folder / "report.html"

@@ -178,6 +178,8 @@ _was_cut_off = False
 
 def prepare() -> None:
     """Lets a patch of `builtins.open` reach the student's functions, as it would in a module."""
+    global _session
+    _session = None  # `%ares test` can run again, and fixtures must not keep the earlier answers
     if shell := get_ipython():
         ipython.remove_own_open(shell)
 

@@ -1,34 +1,46 @@
 """Grades a download with the pipeline, and writes the class's files into the output folder."""
 
 import contextlib
-import json
 import os
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import nbformat
 
 from ares_kernel.grading.assignment import SolutionFacts, stored_seed
 from ares_kernel.grading.backups import remove, sole_grader
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.pipeline import GradedAssignment, Pipeline
-from ares_kernel.grading.records import Record, Records
+from ares_kernel.grading.records import Records
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
 from ares_kernel.lms.downloads import open_download
-from ares_kernel.lms.rosters import Grade, read_roster
-from ares_kernel.report.grades import judged_points, write_grades
+from ares_kernel.lms.rosters import read_roster
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder
-from ares_kernel.report.writing import write_report
+from ares_kernel.report.writing import Heading
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
+from ares_kernel.standalone.results import (
+    ARCHIVE,
+    GRADED,
+    MANIFEST,
+    RECORDS,
+    ROSTER,
+    SOLUTION,
+    UPLOAD,
+    Manifest,
+    OutputResults,
+)
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
-from ares_kernel.standalone.store import RECORDS, DownloadContext, DownloadSubmissions, OutputStore
+from ares_kernel.standalone.store import DownloadContext, DownloadSubmissions, DryOutputStore, OutputStore
 from ares_kernel.standalone.suite import Suite
 from ares_kernel.supervisor.process import spawning
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import require_writable, save
 
-UPLOAD = "upload.csv"
 _MAX_NAMED = 10
 
 
@@ -52,12 +64,12 @@ def new_context(suite: Suite, inputs: Inputs, options: GradingOptions, room: boo
 class DownloadRun:
     """One run of `ares grade --tests`. Mistakes in the instructor's files are found before any submission runs."""
 
-    def __init__(self, suite: Suite, inputs: Inputs, options: GradingOptions, room: bool, command: str) -> None:
-        """`command` is the command line that the report offers for grading again."""
+    def __init__(self, suite: Suite, inputs: Inputs, options: GradingOptions, room: bool, arguments: list[str]) -> None:
+        """`arguments` make `ares` grade the class again."""
         self._inputs = inputs
         self._options = options
         self._room = room
-        self._command = command
+        self._arguments = arguments
         self.suite = suite
         add_solution(suite, inputs)
         self._roster = read_roster(inputs.roster, inputs.column, self.suite.name) if inputs.roster else None
@@ -67,7 +79,9 @@ class DownloadRun:
 
     def _refuse_overwriting(self) -> None:
         inputs = self._inputs
-        written = [inputs.output / name for name in (STUDENTS, ".ares", "grades.csv", UPLOAD, "report.csv")]
+        written = [
+            inputs.output / name for name in (STUDENTS, GRADED, ".ares", "grades.csv", UPLOAD, ARCHIVE, "report.csv")
+        ]
         for path in (inputs.tests, inputs.submissions, inputs.roster):
             if path and any(path.resolve().is_relative_to(each.resolve()) for each in written):
                 raise SetupError.at(path, None, "grading would overwrite it; choose another --output folder")
@@ -86,7 +100,7 @@ class DownloadRun:
             context = new_context(suite, inputs, options, self._room)
             assignment = context.assignment
             own = [path for path in own_paths(suite, inputs) if path != inputs.submissions]
-            download = open_download(inputs.submissions, scratch, own)
+            download = open_download(inputs.submissions, scratch, own, inputs.is_single)
             for student in set(students) - download.uploads.keys():
                 raise SetupError(f"{inputs.submissions} has no submission of {student!r}; use a name from grades.csv")
             chosen = list(dict.fromkeys(students)) or list(download.uploads)
@@ -95,7 +109,8 @@ class DownloadRun:
             )
             context.uploads = download.uploads
             self._output.claim(suite.name, suite.paths, options.is_dry)
-            store = OutputStore(context, self._output)
+            results = OutputResults(inputs.output, self._manifest(context), self._roster)
+            store = (DryOutputStore if options.is_dry else OutputStore)(context, results)
             pipeline = Pipeline(context, DownloadSubmissions(context), store, pool, on_start(len(chosen)))
             graded = pipeline.grade(chosen, download.uploads, [inputs.output])
             graded.warnings[:0] = [*suite.warnings, *download.warnings]
@@ -105,7 +120,7 @@ class DownloadRun:
                 graded.remarks.append(f"Each submission gets these files of yours: {_listed(names)}")
             if names := list(assignment.withheld):
                 graded.remarks.append(f"These look like solutions, so students do not get them: {_listed(names)}")
-            self._finish(context, store, graded)
+            self._finish(context, results, graded)
         return graded
 
     @contextlib.contextmanager
@@ -126,43 +141,49 @@ class DownloadRun:
             finally:
                 remove(scratch)
 
-    def _finish(self, context: DownloadContext, store: OutputStore, graded: GradedAssignment) -> None:
-        """Writes the class's files. A dry run only finds their warnings."""
-        output, config, is_dry = self._output, context.assignment.config, self._options.is_dry
-        rows = [store.row(record) for record in map(context.records.read, context.uploads) if record]
-        graded.take_flags({row.student for row in rows if row.review}, is_dry)
-        if not is_dry:
-            unconfirmable = SolutionFacts.load(context.records.folder).unconfirmable(config.policy)
-            columns = self.suite.columns
-            write_grades(output, rows, columns)
-            graded.report = write_report(
-                output, self.suite.name, config, rows, columns, unconfirmable, command=self._command
-            )
-        points = {row.student: judged_points(row) for row in rows}
-        points |= {result.record.student: result.after for result in graded.results}
-        graded.warnings += self._write_upload(context, graded, points, store.row(Record(student="")).max_points)
-        graded.warnings += output.notes
-        if stale := [path.name for path in (output.path / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
-            graded.warnings.append(f"{output.path / STUDENTS} also has folders from another download: {_listed(stale)}")
+    def _manifest(self, context: DownloadContext) -> Manifest:
+        inputs, suite, config = self._inputs, self.suite, context.assignment.config
+        people = {student: upload.person for student, upload in context.uploads.items()}
+        earlier = OutputResults(inputs.output) if (inputs.output / MANIFEST).exists() and not self._roster else None
+        roster = self._roster or (earlier.roster if earlier else None)
+        command = shlex.join(["ares", *self._arguments])
+        return Manifest(
+            heading=Heading(suite.name, config.policy_file, config.policy_digest, command=command),
+            columns=suite.columns,
+            hidden=list(suite.hidden),
+            total=suite.total,
+            language=config.language,
+            people=roster.with_states(people) if roster else people,
+            arguments=self._arguments,
+            started_in=os.path.relpath(Path.cwd(), inputs.output.resolve()),
+            column=roster.column if roster else None,
+            scales=earlier.manifest.scales if earlier and inputs.scales is None else inputs.scales,
+        )
 
-    def _write_upload(
-        self, context: DownloadContext, graded: GradedAssignment, points: dict[str, float | None], most: float
-    ) -> list[str]:
-        """Remembers every grade that Ares has given, because any other grade in the roster is somebody's correction."""
-        target, history = self._output.path / UPLOAD, self._output.state / "given"
-        given: dict[str, list[float]] = json.loads(history.read_bytes()) if history.exists() else {}
-        for student, each in [*points.items(), *((result.record.student, result.before) for result in graded.results)]:
-            if each is not None and each not in given.setdefault(student, []):
-                given[student].append(each)
-        if not self._options.is_dry:
-            save(history, json.dumps(given))
-        if not self._roster:
-            return [f"{target} is from an earlier run; add --roster to update it"] if target.exists() else []
-        grades = [Grade(each, context.uploads[each].lms_id, points[each], most, given.get(each, [])) for each in points]
-        text, warnings = self._roster.filled(grades)
-        if not self._options.is_dry:
-            self._output.save(target, text)
-        return [f"{UPLOAD}: {warning}" for warning in warnings]
+    def _finish(self, context: DownloadContext, results: OutputResults, graded: GradedAssignment) -> None:
+        """Writes the class's files. A dry run only finds their warnings."""
+        output, manifest = self._inputs.output, results.manifest
+        results.earlier_points = {result.record.student: result.before for result in graded.results}
+        rows = results.rows()
+        graded.pending = sum(any(test.is_pending for test in row.tests) for row in rows)
+        graded.take_flags({row.student for row in rows if row.review}, self._options.is_dry)
+        if self._options.is_dry:
+            new = results.rows({each.record.student: each.full_record for each in graded.results if each.full_record})
+            graded.warnings += results.upload(list({row.student: row for row in [*rows, *new]}.values()))[1]
+            return
+        unconfirmable = SolutionFacts.load(context.records.folder).unconfirmable(context.assignment.config.policy)
+        manifest.heading = replace(manifest.heading, unconfirmable=unconfirmable)
+        if self._inputs.roster:
+            save(output / ROSTER, self._inputs.roster.read_bytes())
+        for name, solution in self.suite.solutions.items():
+            save(output / SOLUTION / f"{name}.ipynb", nbformat.v4.writes(solution))
+        save(output / MANIFEST, manifest.model_dump_json())
+        graded.report, warnings = results.update_files([record.student for record in graded.marked])
+        graded.warnings += warnings
+        if (roster := results.roster) and (output / UPLOAD).exists():
+            graded.remarks += roster.advice
+        if stale := [path.name for path in (output / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
+            graded.warnings.append(f"{output / STUDENTS} also has folders from another download: {_listed(stale)}")
 
 
 def _listed(names: list[str]) -> str:

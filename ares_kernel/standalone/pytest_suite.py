@@ -4,6 +4,7 @@ import ast
 import json
 import keyword
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import cell_id
+from ares_kernel.assignment.cells import QUESTION, cell_id, tags_of
 from ares_kernel.assignment.scopes import first_line
 from ares_kernel.assignment.seal import Solution
 from ares_kernel.grading.assignment import preloads_of
@@ -23,6 +24,7 @@ from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, genera
 from ares_kernel.util.errors import SetupError
 
 MAX_CASES = 2000
+POINTS_TAG = "ares-points:"
 CONFTEST = "conftest.py"
 _COLLECTION_SECONDS = 120
 _RUNNER = "ares_kernel.runners.pytest_case"
@@ -54,6 +56,35 @@ class PytestSuite(TestFileSuite):
     def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
         hidden = {column.cell for column in self.hidden}
         return {index: "" for index, cell in enumerate(notebook.cells) if cell_id(cell) in hidden}
+
+    def mark_questions(self, notebook: NotebookNode) -> list[Column]:
+        """A student's cell is found by its id, or else by its place among the cells with such a tag."""
+        solution = self.solutions[self.name].cells if self.solutions else []
+        asked = [cell for cell in solution if _points_tag(cell)]
+        columns = [self._question(number, cell) for number, cell in enumerate(asked, 1)]
+        ids = {cell.get("id") for cell in solution} - {None}
+        by_id = {cell.get("id"): column for cell, column in zip(asked, columns, strict=True) if "id" in cell}
+        tagged = [cell for cell in notebook.cells if _points_tag(cell)]
+        in_order = dict(zip(map(id, tagged), columns, strict=False)) if len(tagged) == len(asked) else {}
+        above = None  # the question to which an added cell belongs
+        for cell in notebook.cells:
+            is_added = cell.get("id") not in ids and cell.source.strip() != "%ares test"
+            column = by_id.get(cell.get("id")) or in_order.get(id(cell)) or (above if is_added else None)
+            above = above if is_added else column
+            cell.metadata.update({QUESTION: column.cell} if column else {})
+        return columns
+
+    def _question(self, number: int, cell: NotebookNode) -> Column:
+        tag = _points_tag(cell)
+        if not re.fullmatch(r"\d{1,6}(\.\d+)?", points := tag.removeprefix(POINTS_TAG).strip()):
+            raise SetupError(f"{self.solution_file}: the tag {tag!r} needs a number, as in {POINTS_TAG}5")
+        names = [each for each in tags_of(cell) if not each.startswith(("ares", "raises-", "skip-"))]
+        is_own = names and sum(names[0] in tags_of(each) for each in self.solutions[self.name].cells) == 1
+        return Column(self.name, names[0] if is_own else f"question {number}", float(points), by_hand=True)
+
+
+def _points_tag(cell: NotebookNode) -> str:
+    return next((tag for tag in tags_of(cell) if tag.startswith(POINTS_TAG)), "")
 
 
 def read_pytest_suite(target: Path, paths: list[Path]) -> PytestSuite:

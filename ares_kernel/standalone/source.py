@@ -22,6 +22,7 @@ from ares_kernel.grading.files import MAX_FILES, Files, find_shared, loaded
 from ares_kernel.grading.submission.recognition import content
 from ares_kernel.lms.rosters import is_roster
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy
+from ares_kernel.policy.reading import read_policy
 from ares_kernel.standalone.suite import IGNORED, Suite, has_tests, notebook_of, read_notebook_suite, read_source
 from ares_kernel.util.errors import SetupError, require_extra
 
@@ -161,6 +162,9 @@ def _is_answer_code(cell: NotebookNode) -> bool:
 # Reads the assignment that `--tests` names: its tests, its policy, its data and the solution.
 
 
+_BUILD_SECONDS, _MIN_SECONDS = 45, 5
+
+
 @dataclass(frozen=True)
 class Inputs:
     """The paths on the command line, as absolute paths."""
@@ -171,6 +175,8 @@ class Inputs:
     solution: Path | None = None
     roster: Path | None = None
     column: str | None = None
+    scales: bool | None = None  # whether to scale the points to the roster's maximum
+    is_single: bool = False  # whether `submissions` is one student's work
 
     @property
     def private_paths(self) -> list[Path]:
@@ -237,6 +243,7 @@ def add_solution(suite: Suite, inputs: Inputs) -> None:
     solution = notebook_of([new_code_cell(read_source(path))]) if path.suffix == ".py" else read_notebook(path)
     suite.solutions = dict.fromkeys(suite.templates, solution)
     suite.solution_file = path
+    suite.questions = suite.mark_questions(solution)
 
 
 def own_paths(suite: Suite, inputs: Inputs) -> list[Path]:
@@ -246,6 +253,8 @@ def own_paths(suite: Suite, inputs: Inputs) -> list[Path]:
 def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed: int) -> Assignment:
     own = own_paths(suite, inputs)
     config = _config(suite, policy_file, own)
+    if inputs.is_single:
+        config = _within_build_time(config, suite)
     # A solution.py is a module like any other, since the tests may compare with it.
     not_data = [path for path in own if path != (inputs.solution or suite.solution_file) or path.suffix != ".py"]
     found = data_files(suite.folder, not_data, config) if suite.data is None else suite.data
@@ -280,6 +289,16 @@ def _config(suite: Suite, policy_file: Path | None, own: list[Path]) -> SandboxC
         )
     allow = replace(config.policy.allow, imports=(*config.policy.allow.imports, *suite.permitted))
     return config.changed(policy=replace(config.policy, allow=allow)).for_grading(test_files=suite.test_files)
+
+
+def _within_build_time(config: SandboxConfig, suite: Suite) -> SandboxConfig:
+    """Platforms end a build after as little as two minutes, so endless loops must leave time for the results."""
+    limits = config.policy.limits
+    if config.policy_file and ("limits", "notebook_timeout") in read_policy(Path(config.policy_file)).keys:
+        return config
+    timeout = min(limits.timeout, max(_MIN_SECONDS, _BUILD_SECONDS // (len(suite.columns) + 1)))
+    limits = replace(limits, timeout=timeout, notebook_timeout=_BUILD_SECONDS)
+    return config.changed(policy=replace(config.policy, limits=limits))
 
 
 def _seal(suite: Suite, name: str, config: SandboxConfig) -> SealedNotebook:

@@ -1,5 +1,6 @@
 """Reads a download's submissions, and stores their results in the output folder."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,16 +13,19 @@ from ares_kernel.grading import scores
 from ares_kernel.grading.adapter import FinishedRun, GradeStore, GradingContext, PointChange, Submissions
 from ares_kernel.grading.backups import remove
 from ares_kernel.grading.diagnosis.cell_names import CellNames
+from ares_kernel.grading.files import regular_files, write_files
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
 from ares_kernel.grading.selection import submission_digest
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.lms.downloads import Upload
+from ares_kernel.policy.discovery import POLICY_NAMES
 from ares_kernel.report.grades import judged_points
-from ares_kernel.report.output_folder import STUDENTS, OutputFolder
-from ares_kernel.report.rows import Links, Mark, Row, StudentMarks, row_of
+from ares_kernel.report.output_folder import STUDENTS
+from ares_kernel.report.rows import Row
 from ares_kernel.report.student_files import write_student_files
+from ares_kernel.standalone.results import GRADED, OutputResults
 from ares_kernel.standalone.source import code_of, files_used_by
 from ares_kernel.standalone.suite import IGNORED, Suite
 from ares_kernel.util.errors import SetupError
@@ -31,9 +35,6 @@ from ares_kernel.util.file_writing import CannotWrite, save
 
 # A graded notebook names the sandboxed kernel, so that opening it does not run a student's code unconfined.
 _KERNEL = {"name": "ares", "display_name": "Ares sandboxed", "language": "python"}
-
-
-RECORDS = "records"  # an output folder has one set of files for each student, so it has one set of records
 
 
 @dataclass(kw_only=True)
@@ -59,7 +60,9 @@ class DownloadSubmissions(Submissions):
         try:
             if upload.refusal:
                 raise SetupError(upload.refusal)
-            submission = self._suite.read(upload.folder, self._context.assignment.shared)
+            submission = self._suite.read(
+                upload.folder, self._context.assignment.shared, self._context.choices.get(student)
+            )
         except (SetupError, PermissionError) as error:
             submission = Submission(unreadable={"": str(error)})
         submission.remarks += upload.remarks
@@ -74,6 +77,7 @@ class DownloadSubmissions(Submissions):
         job = assignment.new_job(self._suite.folder, submission, submission.files, self._context.room)
         job.visible_test_files = self._suite.visible_test_files
         for name, submitted in submission.notebooks.items():
+            self._suite.mark_questions(submitted)
             notebook = self._suite.combine(name, submitted)
             notebook.metadata["kernelspec"] = _KERNEL
             submission.notebooks[name] = NotebookNode()  # its old outputs can be large
@@ -92,6 +96,7 @@ class DownloadSubmissions(Submissions):
 # The grade store without a course: the points are in the records, and each student has a folder of files.
 
 _LAST_FILE = "results.xml"
+_MAX_KEPT_BYTES = 200 * 10**6  # of a file that is kept for `ares review`
 
 
 @dataclass
@@ -106,39 +111,33 @@ class _Grade:
 
 
 class OutputStore(GradeStore):
-    """Writes students/STUDENT/, and keeps the notebooks with hidden tests for the instructor in .ares/."""
+    """Writes students/STUDENT/, and the notebooks with hidden tests to graded/STUDENT/."""
 
-    def __init__(self, context: DownloadContext, output: OutputFolder) -> None:
-        self._output = output
+    def __init__(self, context: DownloadContext, results: OutputResults) -> None:
+        self._results = results
+        self._output = results.output
         self._context = context
         self._suite = context.suite
         self._columns = context.suite.columns
-        self._is_dry = context.options.is_dry
 
     def paths_of(self, student: str) -> list[Path]:
-        return [Path(self._context.root, STUDENTS, student), Path(self._context.root, ".ares", "graded", student)]
+        results = self._results
+        folders = (self._output.path / name / student for name in (STUDENTS, GRADED, ".ares/graded"))
+        return [*folders, results.submitted(student), results.records.folder_for(student)]
 
     def reason_to_grade(self, student: str) -> str | None:
         is_there = (self.paths_of(student)[0] / _LAST_FILE).exists() and self._context.records.read(student)
         return None if is_there else "not in the output folder"
 
     def clear(self, student: str, submission: Submission) -> None:
-        for_student, for_instructor = self.paths_of(student)
+        for_student, for_instructor, *private = self.paths_of(student)
         self._output.clear(for_student)
-        remove(for_instructor)
+        self._output.clear(for_instructor)
+        for path in private:
+            remove(path)
 
     def row(self, record: Record) -> Row:
-        points = {(test.notebook, test.cell): test.points for test in record.tests}
-        marks = {column: Mark(points.get((column.notebook, column.cell))) for column in self._columns}
-        files = {name: self._graded_notebook(record.student, name) for name in self._suite.templates}
-        links = {name: Links(path) for name, path in files.items() if path.exists()}
-        upload = self._context.uploads.get(record.student)
-        entry = StudentMarks(marks, links=links, lms_id=upload.lms_id if upload else "")
-        return self._suite.adjust(row_of(record, entry, self._columns))
-
-    def _graded_notebook(self, student: str, name: str) -> Path:
-        for_student, for_instructor = self.paths_of(student)
-        return (for_instructor if self._context.hides_tests else for_student) / f"{name}.ipynb"
+        return self._results.rows({record.student: record})[0]
 
     def save(self, runs: list[FinishedRun]) -> Iterator[tuple[FinishedRun, PointChange | Exception]]:
         for run in runs:
@@ -155,16 +154,12 @@ class OutputStore(GradeStore):
         record, earlier = run.pending.record, run.pending.earlier
         self._score(record, run.outcome, run.submission)
         row = self.row(record)
-        if not self._is_dry:
-            if self._context.hides_tests:
-                for name, executed in run.outcome.notebooks.items():
-                    save(self._graded_notebook(record.student, name), nbformat.v4.writes(executed.notebook))
-            self._write_student_files(record.student, row, run.outcome)
+        self._write(record, row, run.outcome)
         return PointChange(self._earlier_points(earlier) if earlier else None, judged_points(row))
 
     def _earlier_points(self, earlier: Record) -> float | None:
         """Counts tests that have been removed since, which have no column."""
-        columns = {(column.notebook, column.cell) for column in self._columns}
+        columns = {(column.notebook, column.cell) for column in self._columns if not column.by_hand}
         if {(test.notebook, test.cell) for test in earlier.tests} == columns:
             return judged_points(self.row(earlier))
         return sum(test.points or 0 for test in earlier.tests) if earlier.tests else None
@@ -182,15 +177,37 @@ class OutputStore(GradeStore):
 
     def save_ungraded(self, record: Record) -> None:
         """Earlier points are not kept, because nobody could tell them from current ones in an upload."""
-        if not self._is_dry:
-            self.clear(record.student, Submission())
-            self._write_student_files(record.student, self.row(record), JobOutcome())
+        self._write(record, self.row(record), JobOutcome())
 
-    def _write_student_files(self, student: str, row: Row, outcome: JobOutcome) -> None:
-        notebooks = _without_hidden_tests(outcome) if self._context.hides_tests else _notebooks_of(outcome)
-        with speaking(self._context.assignment.config.language):
-            gradescope = self._suite.gradescope_results(row, outcome)
+    def _write(self, record: Record, row: Row, outcome: JobOutcome) -> None:
+        student, config = record.student, self._context.assignment.config
+        if not outcome.notebooks:
+            self.clear(student, Submission())
+        graded = self._output.path / GRADED / student
+        for name, executed in outcome.notebooks.items():
+            self._output.save(graded / f"{name}.ipynb", nbformat.v4.writes(executed.notebook))
+            if config.policy_file:  # so that the notebook opens under it
+                self._output.save(graded / POLICY_NAMES[0], Path(config.policy_file).read_bytes())
+        if record.review:
+            with contextlib.suppress(SetupError, PermissionError):  # the record has the reason
+                files = regular_files(self._context.uploads[student].folder, [".git", "__pycache__"])[0]
+                write_files(
+                    {name: path for name, path in files.items() if path.stat().st_size < _MAX_KEPT_BYTES},
+                    self._results.submitted(student),
+                )
+        with speaking(config.language):
+            gradescope = self._suite.gradescope_results(row.automatic_part(), outcome)
+            notebooks = _without_hidden_tests(outcome) if self._context.hides_tests else _notebooks_of(outcome)
+            for name, notebook in notebooks.items():
+                save(self._context.records.folder_for(student) / f"{name}.ipynb", nbformat.v4.writes(notebook))
             write_student_files(self._output, student, self._suite.name, row, notebooks, self._suite.hidden, gradescope)
+
+
+class DryOutputStore(OutputStore):
+    """Only scores."""
+
+    def _write(self, record: Record, row: Row, outcome: JobOutcome) -> None:
+        pass
 
 
 def _notebooks_of(outcome: JobOutcome) -> Mapping[str, NotebookNode]:

@@ -4,11 +4,12 @@ import copy
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from nbformat import NotebookNode, from_dict
 from nbformat.v4 import new_code_cell, new_notebook
@@ -21,7 +22,7 @@ from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission, read_submission
 from ares_kernel.grading.submission.rebuild import rebuild, student_cell
 from ares_kernel.grading.submission.recognition import EXPECTED_NAMES
-from ares_kernel.report.rows import Column, Row
+from ares_kernel.report.rows import Column, Row, TotalRule
 from ares_kernel.supervisor.notebook_run import RunOptions
 from ares_kernel.util.errors import SetupError, read_bounded
 
@@ -45,24 +46,30 @@ class Suite(ABC):
     imports: set[str] = field(default_factory=set)  # the modules that the test files need
     permitted: tuple[str, ...] = ()  # the packages that this kind of tests needs every student to import
     data: Files | None = None  # None means the other files in `folder`
+    questions: list[Column] = field(default_factory=list)  # graded by hand, and in no template
+    total: TotalRule = field(default_factory=TotalRule)
     settings: str = ""  # any that affect the points or the student's files
     warnings: list[str] = field(default_factory=list)
 
     @property
     def columns(self) -> list[Column]:
         return [
-            Column(name, str(spec.id), spec.max_points)
+            Column(name, str(spec.id), spec.max_points, by_hand=spec.role != "test")
             for name, template in self.templates.items()
             for spec in map(spec_of, template.cells)
-            if spec.role == "test"
-        ]
+            if spec.points is not None
+        ] + self.questions
+
+    def mark_questions(self, notebook: NotebookNode) -> list[Column]:
+        """Marks the cells that are graded by hand, if nbgrader's marks do not. Returns their questions."""
+        return []
 
     def find_solution(self) -> Path | None:
         """Returns the file to use if --solution is not given."""
         return None
 
-    def read(self, folder: Path, shared: Collection[str]) -> Submission:
-        return read_submission(folder, self.templates, self.templates, IGNORED, shared)
+    def read(self, folder: Path, shared: Collection[str], choices: Mapping[str, str] | None) -> Submission:
+        return read_submission(folder, self.templates, self.templates, IGNORED, shared, choices)
 
     @abstractmethod
     def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
@@ -71,10 +78,6 @@ class Suite(ABC):
     @abstractmethod
     def visible_texts(self, name: str, notebook: NotebookNode) -> dict[int, str]:
         """Maps the index of each cell with hidden tests to its text without them."""
-
-    def adjust(self, row: Row) -> Row:
-        """Applies any rule by which the total is not the sum of the tests' points."""
-        return row
 
     def gradescope_results(self, row: Row, outcome: JobOutcome) -> Mapping[str, Any] | None:
         """Returns the content of results.json, if this kind of tests has its own."""
@@ -88,9 +91,9 @@ class TestFileSuite(Suite):
     def find_solution(self) -> Path | None:
         return next(filter(Path.is_file, (self.folder / "solution.ipynb", self.folder / "solution.py")), None)
 
-    def read(self, folder: Path, shared: Collection[str]) -> Submission:
+    def read(self, folder: Path, shared: Collection[str], choices: Mapping[str, str] | None) -> Submission:
         wanted = {self.name: new_notebook(metadata={EXPECTED_NAMES: list(self.expected.names)})}
-        return read_submission(folder, wanted, wanted, IGNORED, shared)
+        return read_submission(folder, wanted, wanted, IGNORED, shared, choices)
 
     def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
         return notebook_of([*map(self.student_cell, submitted.cells), *copy.deepcopy(self.templates[name].cells)])
@@ -156,7 +159,7 @@ class NotebookSuite(Suite):
         return {
             index: visible
             for index, cell in enumerate(notebook.cells)
-            if spec_of(cell).is_instructors and (visible := _replaced(cell.source, "HIDDEN TESTS", [])) != cell.source
+            if spec_of(cell).is_instructors and (visible := without_region(cell.source, "HIDDEN TESTS")) != cell.source
         }
 
 
@@ -178,11 +181,6 @@ def read_notebook_suite(name: str, paths: list[Path]) -> NotebookSuite:
         specs = [spec_of(cell) for cell in template.cells]
         hiding = [specs[index] for index in suite.visible_texts(stem, template)]
         suite.hidden |= {Column(stem, str(spec.id), spec.max_points) for spec in hiding}
-        if by_hand := [str(spec.id) for spec in specs if spec.role != "test" and spec.points is not None]:
-            suite.warnings.append(
-                f"{stem}.ipynb: the points and their maximum leave out the cells that are graded by hand:"
-                f" {', '.join(by_hand)}"
-            )
     return suite
 
 
@@ -209,20 +207,28 @@ def _prepare(cell: NotebookNode, ids: set[str | None]) -> None:
     if spec.is_instructors and _AUTOTEST.search(cell.source):
         raise ValueError("AUTOTEST needs an nbgrader course; write the test with assert")
     ids.add(spec.id)
-    cell.source = _replaced(cell.source, "MARK SCHEME", [])
-    stub = _CODE_STUB if cell.cell_type == "code" else _TEXT_STUB
-    unsolved = _replaced(cell.source, "SOLUTION", stub)
-    if unsolved != cell.source and not is_answer(cell):
+    if "BEGIN SOLUTION" in cell.source and not is_answer(cell):
         raise ValueError("it has a solution, but is not marked as an answer")
-    if _replaced(cell.source, "HIDDEN TESTS", []) != cell.source and not spec.is_instructors:
+    if "BEGIN HIDDEN TESTS" in cell.source and not spec.is_instructors:
         raise ValueError("it has hidden tests, but is not marked as a test")
-    if is_answer(cell) and "YOUR CODE HERE" not in cell.source:
-        cell.source = unsolved if unsolved != cell.source else "\n".join(stub)
+    without_region(cell.source, "HIDDEN TESTS")
+    remove_solution(cell, is_answer(cell))
+
+
+def remove_solution(cell: NotebookNode, is_an_answer: bool) -> None:
+    """Leaves a stub, and no output. An answer without markers is replaced as a whole."""
+    source = without_region(cell.source, "MARK SCHEME")
+    stub = _CODE_STUB if cell.cell_type == "code" else _TEXT_STUB
+    cell.source = without_region(source, "SOLUTION", stub)
+    if is_an_answer and cell.source == source and "YOUR CODE HERE" not in source:
+        cell.source = "\n".join(stub)
+    if "attachments" in cell:
+        cell.attachments = {name: each for name, each in cell.attachments.items() if name in unquote(cell.source)}
     if cell.cell_type == "code":
         cell.update(outputs=[], execution_count=None)
 
 
-def _replaced(text: str, region: str, replacement: list[str]) -> str:
+def without_region(text: str, region: str, replacement: Sequence[str] = ()) -> str:
     """Replaces the lines from BEGIN `region` to END `region`, and keeps the indentation of the first."""
     lines = []
     is_inside = False
@@ -232,6 +238,10 @@ def _replaced(text: str, region: str, replacement: list[str]) -> str:
             lines += [line[: len(line) - len(line.lstrip())] + new for new in replacement]
         elif f"END {region}" in line and is_inside:
             is_inside = False
+        elif f"BEGIN {region}" in line:
+            break
+        elif re.fullmatch(rf"\W*(BEGIN|END)\W*{region}\W*", line, re.IGNORECASE):
+            raise ValueError(f"{line.strip()!r} is misspelt, or has no BEGIN {region} before it")
         elif not is_inside:
             lines.append(line)
     if is_inside:

@@ -68,7 +68,7 @@ class Deadlines:
         if self.seconds > self._request.seconds_left:
             return wording.over_limit("notebook_timeout", self._limits, self._request.policy)
         if self.seconds - self._seconds_at_statement > self._limits.timeout + LATE:
-            return wording.over_limit("timeout", self._limits, self._request.policy)
+            return wording.uninterruptible(self._limits, self._request.policy)
         wall_seconds = self._wall_seconds - self._wall_seconds_at_statement
         if wall_seconds > CEILING_FACTOR * self._limits.timeout + CEILING_SECONDS:
             return wording.machine_too_busy(wall_seconds)

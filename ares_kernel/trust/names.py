@@ -15,6 +15,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ares_kernel.assignment.scopes import DEFINITIONS, ScopedTransformer, Visited, bound_by, bound_names
+from ares_kernel.trust.asserts import Asserts
 from ares_kernel.trust.attribution import is_students
 from ares_kernel.trust.pristine import PRISTINE
 
@@ -140,6 +141,7 @@ class Names:
 
     def __init__(self, namespace: dict[str, Any], solution: Collection[str], is_own: Callable[[str], bool]) -> None:
         self.namespace = namespace
+        self.asserts = Asserts(lambda: ast.Attribute(_pin("__names__", ast.Load()), "asserts", ast.Load()))
         self.solution = solution
         self._is_own = is_own
         self.modules = PRISTINE

@@ -27,7 +27,7 @@ def _write_error(place: Path | str, error: OSError) -> CannotWrite:
     return CannotWrite.to(place, error.strerror, error.errno in FULL)
 
 
-def save(path: Path, text: str) -> None:
+def save(path: Path, text: str | bytes) -> None:
     real = path.resolve()
     draft = real.with_name(f".{real.name}.{os.getpid()}")
     try:
@@ -35,7 +35,7 @@ def save(path: Path, text: str) -> None:
         with draft.open("wb") as file:
             if real.exists():
                 shutil.copymode(real, draft)  # before any secret is written to it
-            file.write(text.encode(errors="replace"))
+            file.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
         draft.replace(real)
     except OSError as error:
         if os.path.exists(draft):

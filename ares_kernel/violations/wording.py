@@ -207,7 +207,9 @@ def no_policy(folder: str, needed_folder: str | None) -> str:
         advice = _("This notebook belongs in the folder {folder}. Move it back there, and restart the kernel.")
     else:
         advice = _("If you have moved this notebook, move it back to its assignment's folder, and restart the kernel.")
-    return joined("\n", [cause, advice.format(folder=needed_folder)])
+    in_vs_code = _("In VS Code, set jupyter.notebookFileRoot to {value}, and reload the window.")
+    otherwise = [] if needed_folder else [in_vs_code.format(value="${fileDirname}")]
+    return joined("\n", [cause, advice.format(folder=needed_folder), *otherwise])
 
 
 def policy_changed() -> Violation:
@@ -266,6 +268,13 @@ def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place
     remedy = _("to allow more, raise {key} in the policy").format(key=f"{_section(policy)}limits.{key}")
     summary = _(spec.summary).format(amount=amount)
     return Violation(spec.error, "limits", key, amount, summary, _(spec.hint), remedy, place)
+
+
+def uninterruptible(limits: Limits, policy: str | None) -> Violation:
+    """The kernel would have stopped a loop itself."""
+    violation = over_limit("timeout", limits, policy)
+    violation.explanation = _("A single step took too long. Look for a huge number, range, array or pattern.")
+    return violation
 
 
 def refused_by_system(error: OSError) -> Violation:

@@ -40,9 +40,9 @@ def test_from_a_complaint_to_new_points_for_all_who_share_its_cause(page, work):
     trial, regrade = map(shlex.split, panel.locator("pre").all_inner_texts())
 
     policy.write_text(fixed)
-    assert "6 gained" in course.run(*trial)
+    assert "6 gained" in course.run(*trial, status=None)
     assert course.points()["s03"] == 0
-    assert "6 gained" in course.run(*regrade)
+    assert "6 gained" in course.run(*regrade, status=1)  # the others are out of date now
     course.run("ares", "report")
     page.set_viewport_size({"width": 380, "height": 800})
     page.reload()

@@ -18,8 +18,8 @@ from ares_kernel.grading.records import Record, Records
 from ares_kernel.nbgrader.server_extension import is_released
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import ClassMarks, Column, Mark, StudentMarks, class_rows
-from ares_kernel.report.writing import write_report
+from ares_kernel.report.rows import Column, Mark, StudentMarks, row_of
+from ares_kernel.report.writing import Heading, write_report
 from ares_kernel.violations.record import MIME, Violation
 from ares_kernel.violations.render import as_bundle
 
@@ -92,8 +92,10 @@ def test_the_report_from_old_records_has_all_that_the_old_report_had(records, re
     old = load("report.json")
     column = Column("p", "test", 3)
     entries = {row["student"]: StudentMarks({column: Mark(row["points"])}) for row in old["students"]}
-    rows = class_rows(entries, records, ClassMarks([column], entries))
-    write_report(OutputFolder(tmp_path), "ps1", read_config(release), rows, [column])
+    rows = [row_of(records.read(student), entry, [column]) for student, entry in entries.items()]
+    write_report(
+        OutputFolder(tmp_path), Heading("ps1", policy_digest=read_config(release).policy_digest), rows, [column]
+    )
     del old["made"], old["policy"]["file"]
     assert_kept(old, json.loads((tmp_path / "report.json").read_bytes()))
 

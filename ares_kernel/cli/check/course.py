@@ -21,7 +21,7 @@ from ares_kernel.nbgrader.settings import course_timeout
 from ares_kernel.policy.matching import covers
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
 from ares_kernel.supervisor.process.launchers import Launcher, launcher
-from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.restore.live_session import LiveSession
 from ares_kernel.util.errors import SetupError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> di
         folder = RunFolder(config, autograded, {}, base)
         folder.require_secrets_kept()
         grants = [path for path, _ in RoomPlan.of(folder.config).grants()]
-        with contextlib.closing(Session(folder.config, launcher, Frontend(), RunMode(guard=False))) as session:
+        with contextlib.closing(LiveSession(folder.config, launcher, Frontend(), RunMode(guard=False))) as session:
             if not _can_open(session, os.devnull):
                 raise SetupError("a kernel in the OS sandbox cannot run any code; run `ares doctor`")
             places = dict.fromkeys([*config.secret, *config.grading.originals])
@@ -63,7 +63,7 @@ def _files(place: str) -> Iterator[str]:
                 yield path
 
 
-def _can_open(session: Session, path: str) -> bool:
+def _can_open(session: LiveSession, path: str) -> bool:
     """Returns whether the kernel can open the file. Nothing is read or written."""
     cells = (f"import os; os.close(os.open({path!r}, os.{flag}))" for flag in ("O_RDONLY", "O_WRONLY"))
     return any(not session.ask(Request("execute_request", {"code": code})).error for code in cells)

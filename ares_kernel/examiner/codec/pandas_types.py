@@ -8,7 +8,7 @@ import pandas as pd
 from ares_kernel.examiner.codec.numpy_types import decode_array, encode_array
 from ares_kernel.examiner.codec.packing import CannotCross, as_tuple, exactly, is_a
 from ares_kernel.examiner.codec.standard_types import Immutable, Kind, Mutable, Parts, zone_of
-from ares_kernel.hosts.libraries import update_in_place
+from ares_kernel.hosts.pandas import update_in_place
 from ares_kernel.language import _
 
 

@@ -48,17 +48,18 @@ def read_submission(
     names: Collection[str],
     ignore: Collection[str],
     shared: Collection[str] = (),
+    choices: Mapping[str, str] | None = None,
 ) -> Submission:
     """Reads a submission. `templates` are all notebooks of the assignment, and `names` are the ones to grade.
 
-    The student's copies of the `shared` files are ignored.
+    The student's copies of the `shared` files are ignored. `choices` has the files that the instructor has chosen.
     """
     if folder.is_symlink():
         raise SetupError("the submission's folder is a link")
     files, others = regular_files(folder, ignore, skip=shared)
     if "timestamp.txt" in others:
         raise SetupError("timestamp.txt is a link or a special file")
-    return _Reader(folder, files, others, templates, ignore, shared).read(names)
+    return _Reader(folder, files, others, templates, ignore, shared).read(names, choices or {})
 
 
 class _Reader:
@@ -102,12 +103,12 @@ class _Reader:
                     found[path.name] = path
         return found
 
-    def read(self, names: Collection[str]) -> Submission:
+    def read(self, names: Collection[str], choices: Mapping[str, str]) -> Submission:
         submission = self._submission
         submission.notes += [f"{name} was skipped: it is a link or a special file" for name in self._others[:20]]
         for name in names:
             try:
-                submission.notebooks[name], files = self._choose(name)
+                submission.notebooks[name], files = self._chosen(name, choices.get(name)) or self._choose(name)
             except SetupError as error:
                 submission.unreadable[name] = self._short(str(error))
             else:
@@ -117,6 +118,17 @@ class _Reader:
         }
         submission.notes = [self._short(note) for note in dict.fromkeys(submission.notes)]
         return submission
+
+    def _chosen(self, name: str, path: str | None) -> tuple[NotebookNode, Files] | None:
+        if path is None:
+            return None
+        search = Search(
+            self._files | {each.name: each for each in self._in_place.values()}, self._templates, self._ignore, ()
+        )
+        for candidate in (each for each in search.candidates if str(each.path) == path):
+            self._submission.remarks.append(f"{path} was graded, as you chose")
+            return candidate.notebook, search.files_for(candidate, self._shared)
+        return None
 
     def _choose(self, name: str) -> tuple[NotebookNode, Files]:
         try:
@@ -201,9 +213,7 @@ class _Reader:
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
-            self._submission.notes.append(
-                f"save the right one as {name}.ipynb in the submission's folder, and grade again"
-            )
+            self._submission.notes.append("choose the right file in `ares review`")
             raise SetupError(f"{cause}, and several files fit: {_listed([str(each.path) for each in fitting])}")
         saved = (path for path in self._folder.rglob(CHECKPOINTS) if path.lstat().st_size)
         if backups := [*search.checkpoints, *map(str, saved)]:

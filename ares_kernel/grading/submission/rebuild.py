@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from nbformat import NotebookNode, from_dict
 
-from ares_kernel.assignment.cells import cell_id, is_answer, spec_of, tags_of
+from ares_kernel.assignment.cells import QUESTION, cell_id, is_answer, spec_of, tags_of
 from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, first_line, is_placeholder
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import as_python, parse_cell
@@ -114,6 +114,8 @@ def student_cell(theirs: NotebookNode, kept_tags: Collection[str]) -> NotebookNo
     cell = from_dict({"cell_type": kind, "metadata": {}})
     if tags := [tag for tag in tags_of(theirs) if tag in kept_tags]:
         cell.metadata.tags = tags
+    if isinstance(question := theirs.metadata.get(QUESTION), str):
+        cell.metadata[QUESTION] = question[:200]
     if kind == "code":
         cell.outputs = []
         cell.execution_count = None
@@ -163,14 +165,18 @@ class _Order:
         self._first_answer = next((at for at, cell in enumerate(own) if is_answer(cell)), 0)
 
     def add(self, position: int, cells: list[NotebookNode]) -> None:
+        self.place_waiting()  # only now, so that the cells added below an answer come before its test
         if position in self._placed:
             self.cells += [cell for cell in cells if cell is not self._own[position]]
             return
         set_up = range(min(position, self._first_answer))
         self._waiting = {at: [self._own[at]] for at in set_up if at not in self._placed} | self._waiting
         self._waiting[position] = cells
+        self.place_waiting(only={*set_up, position})
+
+    def place_waiting(self, only: Collection[int] | None = None) -> None:
         for at in sorted(self._waiting):
-            if not self._has_to_wait(at):
+            if (only is None or at in only) and not self._has_to_wait(at):
                 self.cells += self._waiting.pop(at)
                 self._placed.add(at)
 
@@ -220,6 +226,7 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
             order.cells.append(copy.deepcopy(own_text) if own_text else student_cell(theirs, kept_tags))
     for position in absent:
         add(position, None)
+    order.place_waiting()
     notebook.cells = order.cells
     notebook.nbformat_minor = 5
     for index, cell in enumerate(notebook.cells):

@@ -104,13 +104,13 @@ class Search:
         self._files = files
         self._templates = templates
         self._ignore = ignore
-        self._candidates: list[Candidate] = []
+        self.candidates: list[Candidate] = []
         self._scripts: list[tuple[str, Archive | None]] = []
         self._budget = ByteBudget()
         self._archive_count = 0
         self._unpacked: dict[str, Files] = {}
         self._search(sorted(name for name in files if not is_junk(name)), None)
-        self._add_scripts([*in_place, *(each.notebook for each in self._candidates)])
+        self._add_scripts([*in_place, *(each.notebook for each in self.candidates)])
 
     def _search(self, names: list[str], archive: Archive | None) -> None:
         # If a limit is exceeded, nothing is chosen, because the student's work could be in the part that is not read.
@@ -171,7 +171,7 @@ class Search:
     def _add(self, path: str, notebook: NotebookNode, archive: Archive | None) -> None:
         for cell in notebook.cells:
             cell.pop("outputs", None)  # they can be large, and are never used
-        self._candidates.append(Candidate(PurePosixPath(path), notebook, recognise(notebook, self._templates), archive))
+        self.candidates.append(Candidate(PurePosixPath(path), notebook, recognise(notebook, self._templates), archive))
 
     def _add_scripts(self, notebooks: list[NotebookNode]) -> None:
         """A script counts if it is the only work, or answers what no notebook does. One that is imported never does."""
@@ -194,10 +194,10 @@ class Search:
             script = _as_notebook(text)
             offered = {name for name, _ in definitions(script)} - defined if notebooks else mentioned_names(text)
             if fits := [each for each, names in wanted.items() if names & offered or not (names or notebooks)]:
-                self._candidates.append(Candidate(path, script, fits, archive))
+                self.candidates.append(Candidate(path, script, fits, archive))
 
     def all_for(self, name: str) -> list[Candidate]:
-        return [each for each in self._candidates if self._could_be(each, name)]
+        return [each for each in self.candidates if self._could_be(each, name)]
 
     def fitting(self, name: str) -> list[Candidate]:
         """Returns the best files for this notebook, keeping one of each set of identical copies."""
@@ -248,7 +248,7 @@ class Search:
             opened.add(archive.name)
             archive = archive.outer
         notebooks = {
-            str(each.path) for each in self._candidates if (each.fits or each is candidate) and not each.is_script
+            str(each.path) for each in self.candidates if (each.fits or each is candidate) and not each.is_script
         }
         layers: dict[PurePosixPath, Files] = {folder: {} for folder in reversed(candidate.path.parents)}
         for name, file in files.items():

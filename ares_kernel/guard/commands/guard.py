@@ -104,6 +104,7 @@ class Commands:
         self._judge = judge
         self._threads = threads
         self._files = files
+        self.own_command: list[str] | None = None  # Ares is about to run this itself, once
         self._search_path = os.environ.get("PATH", os.defpath)
         self._shells = {resolve_program(name, "/") for name in (*SHELLS, "/bin/sh")}
 
@@ -117,6 +118,10 @@ class Commands:
         variables = {as_text(key): as_text(value) for key, value in (os.environ if env is None else env).items()}
         folder = os.path.realpath(as_text(cwd or "."))
         words = [as_text(name), *map(as_text, argv[1:])]
+        if words == self.own_command:
+            self.own_command = None
+            self._judge.before_process()
+            return
         search_path = variables.get("PATH", os.defpath)
         called = os.path.basename(as_text(argv[0]) if argv else words[0])
         whole = _Start(resolve_program(words[0], folder, search_path), words, called)

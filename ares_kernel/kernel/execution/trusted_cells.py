@@ -5,6 +5,7 @@ import __future__
 import ast
 import contextlib
 import inspect
+import linecache
 import logging
 import numbers
 import sys
@@ -22,6 +23,7 @@ from ares_kernel.kernel.execution.tracebacks import below_own_frames
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
 from ares_kernel.violations.errors import GraderFault
+from ares_kernel.violations.render import as_notice
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _compile = compile
@@ -66,7 +68,7 @@ class TrustedRunner:
         finished = False
         try:
             with self._around(cell.text) if is_whole else contextlib.nullcontext():
-                tree = self.names.before_cell(tree)
+                tree = self.names.before_cell(self.names.asserts.instrumented(tree, cell.text, filename))
                 value = None
                 for part in _parts(tree):
                     with TrustedTop(code := self._compiled(part, filename), cell.policy):
@@ -79,13 +81,7 @@ class TrustedRunner:
         except BaseException as error:
             result.error_in_exec = error
             cell.failed = True
-            error.__traceback__ = below_own_frames(error.__traceback__)
-            self._shell.showtraceback(
-                (type(error), error, error.__traceback__),
-                tb_offset=0,
-                exception_only=isinstance(error, SystemExit),
-                running_compiled_code=True,
-            )
+            self.show_error(error, cell.policy)
         self.names.after_cell(tree, cell.text, finished)
         cell.finished = is_whole and finished and not cell.failed
         return not finished
@@ -103,6 +99,33 @@ class TrustedRunner:
                 except (Exception, GraderFault) as error:
                     log.debug("Line %s of a set-up cell has failed in the examiner: %s", statement.lineno, type(error))
             self.names.after_cell(tree, text, finished=True)
+
+    def check(self, text: str, name: str, policy: str | None) -> float | None:
+        """Runs a test inside the running cell, and raises its error. Returns its partial credit, if it gives any."""
+        filename = f"<{name}>"
+        linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+        tree = self.names.before_cell(self.names.asserts.instrumented(self.parse(text, filename), text, filename))
+        value = None
+        for part in _parts(tree):
+            with TrustedTop(code := self._compiled(part, filename), policy):
+                value = _eval(code, self.names.namespace)
+        self.names.after_cell(tree, text, finished=True)
+        number = _as_partial_credit(value)
+        return 0 if _is_false(value) else None if number is None else float(number)
+
+    def show_error(self, error: BaseException, policy: str | None) -> None:
+        """Shows what a failed assert has compared, and then the traceback."""
+        with TrustedTop(code := _compile("explain(error)", "<assert>", "eval"), policy):
+            card = _eval(code, {"explain": self.names.asserts.explanation, "error": error})
+        if card:
+            self._shell.display_pub.publish(dict(as_notice(card)))
+        error.__traceback__ = below_own_frames(error.__traceback__)
+        self._shell.showtraceback(
+            (type(error), error, error.__traceback__),
+            tb_offset=0,
+            exception_only=isinstance(error, SystemExit),
+            running_compiled_code=True,
+        )
 
     def _compiled(self, part: ast.Module | ast.Expression, filename: str) -> CodeType:
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | self._shell.compile.flags & _FUTURE_FLAGS

@@ -15,6 +15,7 @@ from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.interactiveshell import InteractiveShell
 from jupyter_client.session import Session
 
+from ares_kernel.assignment.policy_changes import notebook_folder
 from ares_kernel.assignment.reading import config_or_refusal
 from ares_kernel.assignment.room_plan import thread_rules
 from ares_kernel.hosts import ipykernel, ipython
@@ -107,6 +108,7 @@ def refuse_debugger(kernel: IPythonKernel) -> None:
 def load_ipython_extension(shell: InteractiveShell) -> None:
     if is_sandboxed(shell):
         return  # installed once, and never replaced
+    os.chdir(notebook_folder(Path.cwd(), shell.user_ns.get("__vsc_ipynb_file__")))
     config = config_or_refusal(Path.cwd())
     use_language(config.language)
     sys.path[:] = [entry for entry in sys.path if entry not in ("", ".", os.getcwd())]  # `sources` replaces these

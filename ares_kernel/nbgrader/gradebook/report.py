@@ -4,99 +4,189 @@ import contextlib
 import copy
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nbformat import NotebookNode
 from nbgrader import utils
-from nbgrader.api import Assignment, Grade, Gradebook, Student, SubmittedAssignment, SubmittedNotebook
-from nbgrader.converters import Autograde
+from nbgrader.api import (
+    Assignment,
+    BaseCell,
+    Comment,
+    Grade,
+    Gradebook,
+    MissingEntry,
+    Student,
+    SubmittedAssignment,
+    SubmittedNotebook,
+)
+from nbgrader.converters import Autograde, GenerateFeedback
 
-from ares_kernel.assignment.cells import cell_id
-from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.assignment.cells import cell_id, spec_of
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.course import writing_for_group
 from ares_kernel.grading.assignment import SolutionFacts
-from ares_kernel.grading.records import Records, StudentView
+from ares_kernel.grading.records import Record, Records, StudentView, as_text
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
-from ares_kernel.nbgrader.gradebook.connection import GradebookWriter, open_gradebook
+from ares_kernel.nbgrader.gradebook.connection import GradebookWriter
 from ares_kernel.nbgrader.settings import Ares, course_from
 from ares_kernel.nbgrader.source import feedback_notebook, remove_hidden_tests, source_config
 from ares_kernel.nbgrader.submissions import submissions
-from ares_kernel.report.grades import has_usable_run, judged_points, write_grades
+from ares_kernel.report.grades import final_grade, has_usable_run, write_grades
+from ares_kernel.report.marks import ADJUSTMENT, ManualMark, with_marks
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import ClassMarks, Column, Links, Mark, Row, StudentMarks, class_rows
+from ares_kernel.report.results import Change, Results
+from ares_kernel.report.rows import ClassMarks, Column, Links, Mark, Row, StudentMarks, row_of
 from ares_kernel.report.student_files import write_student_files
-from ares_kernel.report.writing import write_report
+from ares_kernel.report.writing import Heading, write_report
 from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 
-def report(
-    converter: Autograde,
-    assignment: str,
-    config: SandboxConfig,
-    rows: list[Row],
-    columns: list[Column],
-    one_of_several: bool,
-) -> tuple[Path, list[str]]:
-    """Returns the path of the page, and warnings. Several reports in one chosen folder get a subfolder each."""
-    root = converter.coursedir.root
-    chosen = Ares(parent=converter).report
-    folder = Path(root, chosen) if chosen and not one_of_several else Path(root, chosen or "ares-report", assignment)
-    output = OutputFolder(folder, Path(root, ".ares", ".reports", assignment))
-    files = [folder / f"report.{ending}" for ending in ("html", "csv", "json")]
-    with writing_for_group(course_from(converter.coursedir), *files, output.state):
-        page = write_report(output, assignment, config, rows, columns, unconfirmable(root, assignment, config))
-    converter.log.info("Wrote the class report %s", page)
-    return page, output.notes
+class CourseResults(Results):
+    """The gradebook has the points and the comments, so nbgrader's own tools agree with `ares review`."""
+
+    def __init__(
+        self, converter: Autograde, gradebook: GradebookWriter, name: str, one_of_several: bool = False
+    ) -> None:
+        course = converter.coursedir
+        super().__init__(Records(course.root, name), Path(course.root))
+        self._converter, self._gradebook, self._name = converter, gradebook, name
+        self._source = Path(course.format_path(course.source_directory, ".", name)).resolve()
+        self.watched += filter(None, [course_from(course).gradebook])
+        chosen = Ares(parent=converter).report  # several reports in one chosen folder get a subfolder each
+        self._report_folder = (
+            self.root / chosen if chosen and not one_of_several else Path(self.root, chosen or "ares-report", name)
+        )
+
+    def heading(self) -> Heading:
+        config = source_config(self._source, self._converter)
+        unconfirmable = SolutionFacts.load(self.records.folder).unconfirmable(config.policy)
+        with self._gradebook.transaction(keep=False) as book:
+            absent = sorted({student.id for student in book.students} - set(self._students(book)))
+        return Heading(self._name, config.policy_file, config.policy_digest, unconfirmable, absent=absent)
+
+    def _students(self, book: Gradebook) -> list[str]:
+        entered = [each.student_id for each in book.find_assignment(self._name).submissions]
+        return sorted({*entered, *(student for _, student in submissions(self._converter, self._name, "*"))})
+
+    def columns(self) -> list[Column]:
+        with self._gradebook.transaction(keep=False) as book:
+            columns = _columns(book.find_assignment(self._name)).values()
+            folders = [Path(host.output_folder(self._converter, self._name, each)) for each in self._students(book)]
+        files = {column.notebook: [folder / f"{column.notebook}.ipynb" for folder in folders] for column in columns}
+        indexes = {name: _input_indexes(filter(Path.exists, each)) for name, each in files.items()}
+        return [replace(column, input_index=indexes[column.notebook].get(column.cell)) for column in columns]
+
+    def rows(self, records: Mapping[str, Record] | None = None) -> list[Row]:
+        with self._gradebook.transaction(keep=False) as book:
+            students = self._students(book) if records is None else list(records)
+            marks = _read_marks(self._converter, book, book.find_assignment(self._name), records)
+        stored = self.book.marks(records)
+        rows = []
+        for student in students:
+            entry = marks.entries.get(student, StudentMarks())
+            if record := records[student] if records else _record(self.records, student, marks):
+                entry = with_marks(entry, record, marks.columns, stored[as_text(student)], is_gradebook=True)
+                tags = ("late",) if record.inputs.get("due date", "0") != "0" else ()
+                rows.append(row_of(record, replace(entry, tags=tags), marks.columns))
+        return rows
+
+    def solution(self, notebook: str) -> NotebookNode:
+        return read_notebook(self._source / f"{notebook}.ipynb")
+
+    def submitted(self, student: str) -> Path:
+        return Path(host.input_folder(self._converter, self._name, student))
+
+    def regrade_command(self, student: str) -> tuple[list[str], Path]:
+        has_no_room = any("not active" in row.layers.get("room", "") for row in self.rows())
+        return ["grade", f"--student={student}", *(["--no-room"] if has_no_room else []), "--", self._name], self.root
+
+    def copy_to_gradebook(self, changes: Sequence[Change]) -> None:
+        with self._gradebook.batch(keep=True), Gradebook(self._converter.coursedir.db_url) as book:
+            for student, column, old, new in changes:
+                try:
+                    self._enter(book, student, column, old, new)
+                except MissingEntry:
+                    raise SetupError(
+                        f"the gradebook has no place for this mark of {student}; run `ares grade`"
+                    ) from None
+            book.db.commit()
+
+    def _enter(self, book: Gradebook, student: str, column: Column | None, old: ManualMark, new: ManualMark) -> None:
+        """An adjustment becomes extra credit. Only an answer has a comment, so it takes those of its tests too."""
+        adjustment = column is None
+        column = column or next(iter(_columns(book.find_assignment(self._name)).values()))
+        place = (column.notebook, self._name, student)
+        grade = book.find_grade(column.cell, *place)
+        if adjustment:
+            grade.extra_credit = round((grade.extra_credit or 0) + (new.points or 0) - (old.points or 0), 6) or None
+        else:
+            grade.manual_score = new.points
+            grade.needs_manual_grade = grade.auto_score is None and new.points is None
+        if column.by_hand and not adjustment:
+            book.find_comment(column.cell, *place).manual_comment = new.comment or None
+        elif old.comment != new.comment and (answer := self._answer_for(column)):
+            comment = book.find_comment(answer, *place)
+            before, after = (f"{ADJUSTMENT if adjustment else column.cell}: {each.comment}" for each in (old, new))
+            kept = (comment.manual_comment or "").replace(before, "") if old.comment else comment.manual_comment or ""
+            comment.manual_comment = f"{kept.strip()}\n\n{after if new.comment else ''}".strip() or None
+
+    def _answer_for(self, column: Column) -> str | None:
+        """Returns the nearest answer above that is not graded by hand, or else the first one."""
+        specs = [spec_of(cell) for cell in self.solution(column.notebook).cells]
+        answers = {at: spec.id for at, spec in enumerate(specs) if spec.role == "answer" and spec.points is None}
+        end = next((at for at, spec in enumerate(specs) if spec.id == column.cell), 0)
+        return answers.get(max((at for at in answers if at < end), default=min(answers, default=0)))
+
+    def write_files(self, students: Collection[str] | None) -> tuple[Path, list[str]]:
+        course = self._converter.coursedir
+        output = OutputFolder(self._report_folder, self.root / ".ares" / ".reports" / self._name)
+        files = [output.path / f"report.{ending}" for ending in ("html", "csv", "json")]
+        rows = self.rows()
+        with writing_for_group(course_from(course), *files, output.state, self.book.path.parent):
+            page = write_report(output, self.heading(), rows, self.columns())
+        self._converter.log.info("Wrote the class report %s", page)
+        for student in (row.student for row in rows if students is None or row.student in students):
+            if Path(course.format_path(course.feedback_directory, student, self._name)).exists():
+                with utils.temp_attrs(course, assignment_id=self._name, student_id=student):
+                    GenerateFeedback(coursedir=course, parent=self._converter.parent, force=True).start()
+        return page, output.notes
 
 
-def read_class(converter: Autograde, gradebook: GradebookWriter, assignment: str) -> tuple[list[Row], list[Column]]:
-    """Returns a row for every student, including those whom this run has not graded."""
-    with gradebook.transaction() as book:
-        marks = _read_marks(converter, book, book.find_assignment(assignment))
-    submitted = [student for _, student in submissions(converter, assignment, "*")]
-    records = Records(converter.coursedir.root, assignment)
-    return class_rows(sorted({*submitted, *marks.entries}), records, marks), marks.columns
+def _record(records: Records, student: str, marks: ClassMarks) -> Record | None:
+    is_known = student in marks.entries
+    return records.read(student) or (
+        Record(student=student, notes=["graded before Ares was set up"]) if is_known else None
+    )
 
 
 def students_without_grade(converter: Autograde, book: Gradebook, assignment: str) -> set[str]:
-    """Returns those whose work is unreadable, disputed, outdated or hit by a fault, and has not been graded by hand."""
+    """Returns those whose work is unreadable, disputed, outdated or hit by a fault, or waits to be graded by hand."""
     marks = _read_marks(converter, book, book.find_assignment(assignment))
-    rows = class_rows(marks.entries, Records(converter.coursedir.root, assignment), marks)
-    return {row.student for row in rows if judged_points(row) is None}
+    records = Records(converter.coursedir.root, assignment)
+    found = filter(None, (_record(records, student, marks) for student in marks.entries))
+    rows = (row_of(record, marks.entries[record.student], marks.columns) for record in found)
+    return {row.student for row in rows if final_grade(row) is None}
 
 
-def unconfirmable(root: str, assignment: str, config: SandboxConfig) -> Mapping[str, list[str]]:
-    return SolutionFacts.load(Records(root, assignment).folder).unconfirmable(config.policy)
-
-
-def report_again(converter: Autograde, assignment: str | None) -> list[tuple[Path, list[str]]]:
-    """Writes the report without grading. If no assignment is given, it does so for each graded one."""
-    course = converter.coursedir
-    with open_gradebook(course.db_url, course.course_id) as gradebook:
-        with gradebook.transaction() as book:
-            graded = [
-                each.name
-                for each in book.assignments
-                if each.num_submissions or any(Records(course.root, each.name).folder.glob("*.json"))
-            ]
-        if assignment and assignment not in graded:
-            raise SetupError(f"the gradebook has no grades for {assignment!r}; it has: {', '.join(graded) or 'none'}")
-        if not graded:
-            raise SetupError("the gradebook has no grades yet; run `ares grade` first")
-        names = [assignment] if assignment else graded
-        pages = []
-        for name in names:
-            source = Path(course.format_path(course.source_directory, ".", name)).resolve()
-            rows, columns = read_class(converter, gradebook, name)
-            pages.append(report(converter, name, source_config(source, converter), rows, columns, len(names) > 1))
-        return pages
+def graded_assignments(converter: Autograde, gradebook: GradebookWriter, assignment: str | None) -> list[str]:
+    """Returns this assignment if it has grades, or else all that have."""
+    with gradebook.transaction() as book:
+        graded = [
+            each.name
+            for each in book.assignments
+            if each.num_submissions or any(Records(converter.coursedir.root, each.name).folder.glob("*.json"))
+        ]
+    if assignment and assignment not in graded:
+        raise SetupError(f"the gradebook has no grades for {assignment!r}; it has: {', '.join(graded) or 'none'}")
+    if not graded:
+        raise SetupError("the gradebook has no grades yet; run `ares grade` first")
+    return [assignment] if assignment else graded
 
 
 def _columns(assignment: Assignment) -> dict[str, Column]:
@@ -111,21 +201,35 @@ def _columns(assignment: Assignment) -> dict[str, Column]:
     return columns
 
 
-def _read_marks(converter: Autograde, book: Gradebook, assignment: Assignment) -> ClassMarks:
+def _read_marks(
+    converter: Autograde, book: Gradebook, assignment: Assignment, students: Collection[str] | None = None
+) -> ClassMarks:
     """Asks for plain columns, since nbgrader's objects make several queries for each grade."""
     columns = _columns(assignment)
     names = {notebook.id: notebook.name for notebook in assignment.notebooks}
+    chosen = [] if students is None else [SubmittedAssignment.student_id.in_(list(map(as_text, students)))]
     notebooks = (
         book.db.query(SubmittedAssignment.student_id)
         .join(SubmittedNotebook, SubmittedNotebook.assignment_id == SubmittedAssignment.id)
-        .filter(SubmittedAssignment.assignment_id == assignment.id)
+        .filter(SubmittedAssignment.assignment_id == assignment.id, *chosen)
     )
+    commented = notebooks.join(Comment, Comment.notebook_id == SubmittedNotebook.id).join(
+        BaseCell, BaseCell.id == Comment.cell_id
+    )
+    comments = {
+        (student, names[notebook], cell): text
+        for student, notebook, cell, text in commented.filter(Comment.manual_comment.is_not(None)).add_columns(
+            SubmittedNotebook.notebook_id, BaseCell.name, Comment.manual_comment
+        )
+    }
     marks: dict[str, dict[Column, Mark]] = defaultdict(dict)
     for student, cell, *values in notebooks.join(Grade, Grade.notebook_id == SubmittedNotebook.id).add_columns(
         Grade.cell_id, Grade.auto_score, Grade.manual_score, Grade.extra_credit, Grade.needs_manual_grade
     ):
-        if cell in columns:
-            marks[student][columns[cell]] = Mark(*values)
+        if column := columns.get(cell):
+            marks[student][column] = replace(
+                Mark(*values), comment=comments.get((student, column.notebook, column.cell), "")
+            )
     penalties: dict[str, float] = defaultdict(float)
     links: dict[str, dict[str, Links]] = defaultdict(dict)
     for student, submitted_id, notebook, penalty in notebooks.add_columns(
@@ -137,21 +241,18 @@ def _read_marks(converter: Autograde, book: Gradebook, assignment: Assignment) -
     people = (
         book.db.query(Student.id, Student.first_name, Student.last_name)
         .join(SubmittedAssignment, SubmittedAssignment.student_id == Student.id)
-        .filter(SubmittedAssignment.assignment_id == assignment.id)
+        .filter(SubmittedAssignment.assignment_id == assignment.id, *chosen)
     )
     entries = {
         student: StudentMarks(marks[student], penalties[student], " ".join(filter(None, name)), links[student])
         for student, *name in people
     }
-    indexes = {
-        name: _input_indexes(each[name].file for each in links.values() if name in each) for name in names.values()
-    }
-    return ClassMarks([replace(c, input_index=indexes[c.notebook].get(c.cell)) for c in columns.values()], entries)
+    return ClassMarks(list(columns.values()), entries)
 
 
-def _input_indexes(files: Iterable[Path | None]) -> dict[str | None, int]:
+def _input_indexes(files: Iterable[Path]) -> dict[str | None, int]:
     """Numbers the input fields as the Formgrader does. All graded copies of a notebook have them in the same order."""
-    newest = max(filter(None, files), key=lambda file: file.stat().st_mtime, default=None)
+    newest = max(files, key=lambda file: file.stat().st_mtime, default=None)
     fields: list[str | None] = [None]  # the link to the next submission comes first
     with contextlib.suppress(SetupError):  # the link then leads to the top of the page
         for cell in read_notebook(newest).cells if newest else ():
@@ -167,13 +268,13 @@ def _input_indexes(files: Iterable[Path | None]) -> dict[str | None, int]:
 _CellIds = set[tuple[str, str | None]]  # each with its notebook's name
 
 
-def export(context: CourseContext, output: OutputFolder, rows: list[Row], columns: list[Column]) -> list[str]:
+def export(context: CourseContext, output: OutputFolder, results: Results) -> list[str]:
     """Covers every student, including those who were up to date. Returns the warnings for the instructor."""
-    name, config = context.name, context.assignment.config
+    config, rows, columns = context.assignment.config, results.rows(), results.columns()
     hidden = _remove_hidden(context, copy.deepcopy(context.assignment.templates))
     with writing_for_group(course_from(context.converter.coursedir), output.path):
         write_grades(output, rows, columns)
-        write_report(output, name, config, rows, columns, unconfirmable(context.root, name, config))
+        write_report(output, results.heading(), rows, columns)
         with speaking(config.language):
             for row in rows:
                 _export_student(context, output, row, hidden)

@@ -27,6 +27,7 @@ from ares_kernel.supervisor.jupyter.sockets import PROTOCOL_VERSION, Received, S
 from ares_kernel.supervisor.process.launchers import Launcher, launcher, require_room
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 from ares_kernel.supervisor.restore.live_session import LiveSession
+from ares_kernel.supervisor.session import Session
 from ares_kernel.supervisor.startup import StartupSettings
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
@@ -143,7 +144,7 @@ class Server(Frontend):
         self.debugger: Debugger = Debugger(
             self._publish_debug_event, lambda text: config.trust_of(text) is not None, is_attended=not mode.unattended
         )
-        self._session = LiveSession(config, launcher, self, mode)
+        self._session = (Session if mode.unattended else LiveSession)(config, launcher, self, mode)
         self._notice = None if launcher.room.abi or launcher.room.refuses else wording.no_room(launcher.room.why_not)
         self._changes = None if mode.unattended else PolicyChanges(config, by_content)
         self._parents: dict[str, Received] = {}

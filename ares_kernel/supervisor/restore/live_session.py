@@ -1,5 +1,6 @@
 """The session of a person, who decides when lost work is restored."""
 
+import re
 import secrets
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestRe
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.supervisor.restore.restorer import Restorer, RestoreReport
 from ares_kernel.supervisor.session import Session
+
+# Otter's export changes no variable, and a replay would write a second zip file.
+_ONLY_EXPORTS = re.compile(r"(\s*#.*\n)*\s*grader\.export\([^()]*\)\s*")
 
 
 class LiveSession(Session):
@@ -47,7 +51,8 @@ class LiveSession(Session):
         if (result.ending.is_cut_short or result.progress.was_interrupted) and not self._is_lost:
             with self.outputs.silence():
                 generators = restorer.generators_after(request)
-        self._history.remember_for_restore(request, result, step, generators, self._is_lost)
+        if not _ONLY_EXPORTS.fullmatch(request.code):
+            self._history.remember_for_restore(request, result, step, generators, self._is_lost)
         return result
 
     def _restore(self, request: Request) -> RestoreReport:

@@ -4,15 +4,13 @@ set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-mkdir -p "$work/submissions" test-reports
-cp -RP assignment "$work/submissions/student"
-rm -rf "$work/submissions/student/.git"
+mkdir -p test-reports
 
 # Students may see the build log, and the summary can quote a hidden test, so only a refusal is printed.
 status=0
-ares grade --tests grading --submissions "$work/submissions" --output "$work/output" > "$work/log" 2>&1 || status=$?
+ares grade --tests grading --submissions assignment --single --output "$work/output" > "$work/log" 2>&1 || status=$?
 if [ "$status" -gt 1 ]; then
     cat "$work/log"
     exit "$status"
 fi
-cp "$work/output/students/student/results.xml" test-reports/results.xml
+cp "$work/output/students/assignment/results.xml" test-reports/results.xml

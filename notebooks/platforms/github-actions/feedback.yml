@@ -9,7 +9,7 @@ jobs:
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v4
-        with: {path: submissions/student, persist-credentials: false}
+        with: {path: student, persist-credentials: false}
       - uses: actions/checkout@v4
         with: {repository: YOUR-ORGANISATION/hw1-public-tests, path: grading, persist-credentials: false}
       - uses: actions/checkout@v4
@@ -21,9 +21,9 @@ jobs:
         run: pip install "./ares-kernel[pytest]"
       - name: Grade
         run: |
-          rm -rf submissions/student/.git grading/.git
+          rm -rf student/.git grading/.git
           # Status 1 means that there are findings, such as a blocked action. The results are written all the same.
-          ares grade --tests grading --submissions submissions --output output || [ $? -eq 1 ]
+          ares grade --tests grading --submissions student --single --output output || [ $? -eq 1 ]
           python -c 'import json, sys; print(json.load(sys.stdin)["output"].splitlines()[0])' \
             < output/students/student/results.json >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4

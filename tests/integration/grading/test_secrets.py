@@ -9,7 +9,7 @@ from courses import RIGHT, WRONG, Course, hide
 from helpers import ENVIRONMENT, files, lay_out
 
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
-from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.restore.live_session import LiveSession
 
 MARKER, PUBLIC = "xyzzy" * 3, "plugh" * 3
 PRIVATE = {
@@ -109,7 +109,7 @@ def test_a_students_kernel_works_without_the_private_files(work):
 def test_tests_are_hidden_until_the_last_due_date_and_an_earlier_grading_shows_nothing(work):
     course = Course(work, tests=["print(mean([271828]))"])
     course.submit("ada")
-    course.run("ares", "grade", "ps1")
+    course.run("nbgrader", "autograde", "ps1", "--Ares.hide_hidden_tests=False")
 
     def page(due):
         with contextlib.closing(sqlite3.connect(work / "gradebook.db")) as book, book:
@@ -125,7 +125,7 @@ def test_tests_are_hidden_until_the_last_due_date_and_an_earlier_grading_shows_n
 def test_the_room_alone_keeps_a_place_from_being_overwritten(work, secret, starter):
     (beside := secret.parent.parent / "beside.txt").write_text("old")
     config = lay_out(work, {"allow": files(beside.parent, "read", "overwrite")}).changed(secret=(str(secret.parent),))
-    with contextlib.closing(Session(config, starter, Frontend(), RunMode(guard=False))) as session:
+    with contextlib.closing(LiveSession(config, starter, Frontend(), RunMode(guard=False))) as session:
         for path in (secret, beside):
             for code in (f"open({str(path)!r}, 'r+').write('new')", f"import os; os.chmod({str(path)!r}, 0o600)"):
                 assert bool(session.ask(Request("execute_request", {"code": code})).error) is (path == secret)

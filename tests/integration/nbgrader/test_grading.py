@@ -161,7 +161,7 @@ def test_the_workflow_of_an_existing_course(work):
         "assert NbGraderAPI(app.coursedir, parent=app).autograde('ps1', 'late')['success']"
     )
     course.run("python", "-c", api)
-    assert course.points() == {"late": 3.5} and "refuses its result" in course.rows()["late"]["notes"][0]
+    assert course.points() == {"late": 3.5} and "not between 0 and its points" in course.rows()["late"]["notes"][0]
     assert json.loads((work / "autograded/late/ps1/p.ipynb").read_text())["metadata"]["stamps"] == 2
     (course.source / "p.ipynb").write_text((course.source / "p.ipynb").read_text().replace("== 0, 'typo'", "> 0"))
     assert "1 graded again" in course.run("ares", "grade", "ps1", status=1)

@@ -9,8 +9,6 @@ from courses import RIGHT, Course, graded
 from helpers import ENVIRONMENT, write_notebook
 from preloaded import command
 
-from ares_kernel.cli.doctor import VALIDATE_LINE
-
 VISIBLE = graded("assert mean([1, 3]) == 2", "visible", 1)
 # What the buttons' handler does.
 BUTTON = """import json, sys
@@ -62,7 +60,6 @@ def press_validate(home, *paths):
 @pytest.mark.parametrize("config", ["", "c.CourseDirectory.course_id = 'course'\nc.Execute.timeout = 1"])
 def test_the_command_runs_in_the_sandbox(work, fetched, secret, config):
     (work / ".jupyter").mkdir()
-    (work / ".jupyter/nbgrader_config.py").write_text(VALIDATE_LINE)
     if config:
         (work / "nbgrader_config.py").write_text(config)
     text = f"import time; time.sleep(1.2)\nopen('made', 'w').close()\nopen({str(secret)!r}, 'w')\n{RIGHT}"
@@ -86,7 +83,7 @@ def test_the_buttons_name_the_cause_before_the_failure(work, fetched, secret):
     assert "Blocked: reading" in cause["raw_error"] and "length = len(" in cause["raw_error"]
     assert "NameError" in test["raw_error"]
     (harmless,) = stopped["failed"]
-    assert harmless["raw_error"].startswith("Your notebook passes all the tests")
+    assert harmless["raw_error"].startswith("This cell had the problem below")
     assert "Stopped" in harmless["raw_error"] and "line 2" in harmless["raw_error"]
     (test,) = called["failed"]
     assert "line 3, in mean()" in test["error"] and "/&lt;b&gt;" in test["error"] and "<b>" not in test["error"]
@@ -118,7 +115,7 @@ def test_a_failed_test_comes_with_its_rule_its_dialogue_and_its_cause(work):
     assert "line 2, in order():   return sorted(xs)" in broken["error"] and message in broken["error"]
     assert "NameError" in follower["raw_error"]
     assert "Number: 4\n  Twice: 44" in dialogue["error"] and "AssertionError" in dialogue["error"]
-    (work / "nbgrader_config.py").write_text(VALIDATE_LINE)
+    (work / "nbgrader_config.py").write_text("from ares_kernel.nbgrader import sandbox_validate; sandbox_validate()")
     said = as_student(work, "nbgrader", "validate", path)
     assert all(words in said for words in (message, "ValueError: invalid literal", "Twice: 44"))
     assert "IndexError" not in said and "Twice: 00" not in said

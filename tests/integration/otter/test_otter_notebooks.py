@@ -53,6 +53,7 @@ def test_a_student_checks_and_exports_and_is_graded(work, is_ok_format):
         *question("q1", SQUARE + "  # SOLUTION", case(is_ok_format, "square(3)", 9, "square")),
         *question("q2", "total = 6  # SOLUTION", case(is_ok_format, "total", 6, "total")),
         new_code_cell("import matplotlib.pyplot as plt\nplt.plot([1, 2]);"),
+        new_code_cell("import ipywidgets\nwith ipywidgets.Output(): print(1)\nipywidgets.interact(lambda x: x, x=1);"),
     ]
     assignment = OtterAssignment(work, cells, tests={"ok_format": is_ok_format, "files": not is_ok_format})
     preloaded.command(work, "ares", "init", "dist")
@@ -76,7 +77,7 @@ def test_a_student_checks_and_exports_and_is_graded(work, is_ok_format):
 
         notebook.cells.insert(0, new_code_cell(f"open({str(work / 'outside')!r}, 'w')"))
         nbformat.write(notebook, folder / "hw.ipynb")
-        assert kernel.run(export).cards
+        assert "q1 results: All test cases passed" in kernel.run(export).text
         assert not (work / "outside").exists()
     finally:
         kernel.close()

@@ -160,7 +160,7 @@ def test_a_subclass_may_set_values_but_not_replace_methods():
         def preprocess_cell(self, cell, resources, index):
             return cell, resources
 
-    assert steps([Tagged]).options == steps([Tagged()]).options == RunOptions("slow", False, True)
+    assert steps([Tagged]).options == steps([Tagged()]).options == RunOptions("slow", False)
     assert steps([Tagged], Tagged={"skip_cells_with_tag": "other"}).options.skip_cells_with_tag == "other"
     with pytest.raises(SetupError, match="Own overrides preprocess_cell"):
         steps([Own])

@@ -63,7 +63,7 @@ def test_the_feedback_run_has_no_hidden_case(tmp_path):
 def test_the_threshold_decides_the_total(tmp_path, points, total):
     suite = autograder(tmp_path, score_threshold=0.75, points_possible=10)
     marks = dict(zip(suite.columns, [Mark(0), Mark(points)], strict=True))
-    row = suite.adjust(row_of(Record(student="a"), StudentMarks(marks), suite.columns))
+    row = suite.total.applied_to(row_of(Record(student="a"), StudentMarks(marks), suite.columns))
     assert (row.points, row.max_points) == (total, 10)
 
 

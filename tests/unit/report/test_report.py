@@ -2,13 +2,12 @@ import csv
 import json
 
 import pytest
-from helpers import lay_out
 
 from ares_kernel.grading.diagnosis.causes import Cause, Incident
 from ares_kernel.grading.records import AnswerCell, Record, Records, TestResult
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import EARLIER_POINTS, ClassMarks, Column, Mark, StudentMarks, class_rows, costs
-from ares_kernel.report.writing import write_report
+from ares_kernel.report.rows import EARLIER_POINTS, Column, Mark, StudentMarks, costs, row_of
+from ares_kernel.report.writing import Heading, write_report
 
 COLUMNS = [Column("p", "one", 2), Column("p", "two", 4), Column("p", "essay", 1, by_hand=True)]
 RAN = {"layers": {"room": "active"}}
@@ -33,8 +32,9 @@ def rows_of(folder, written, entries):
     records = Records(str(folder), "ps1")
     for record in written:
         records.write(record)
-    students = dict.fromkeys([*(record.student for record in written), *entries, "never graded"])
-    return class_rows(students, records, ClassMarks(COLUMNS, entries))
+    students = dict.fromkeys([*(record.student for record in written), *entries])
+    found = (records.read(student) or Record(student=student) for student in students)
+    return [row_of(record, entries.get(record.student, StudentMarks()), COLUMNS) for record in found]
 
 
 def test_points_are_the_gradebooks_and_earlier_ones_are_called_so(work):
@@ -42,7 +42,7 @@ def test_points_are_the_gradebooks_and_earlier_ones_are_called_so(work):
     again, first, earlier = rows_of(work, written, {"again": entry(Mark(2), Mark(4)), "earlier": entry(Mark(2))})
     assert (again.points, again.notes, again.review) == (6, [EARLIER_POINTS], True)
     assert (first.points, first.final_points, first.notes) == (None, None, [])
-    assert (earlier.points, earlier.notes) == (2, ["graded before Ares was set up"])
+    assert (earlier.points, earlier.notes) == (2, [])
 
 
 @pytest.mark.parametrize(("penalty", "final"), [(0, 4.5), (1, 3.5), (9, 0)])
@@ -80,7 +80,7 @@ def test_a_students_text_is_no_markup_and_no_formula(work):
     text = "</script><!--<script>\u202e"
     tests = [failed("one", error=text, traceback=text, code=[AnswerCell(cell="answer", source=text)])]
     rows = rows_of(work, [blocked("=1+1", "<script>", tests=tests)], {"=1+1": entry(Mark(0), name=text)})
-    page = write_report(OutputFolder(work), "ps1", lay_out(work), rows, COLUMNS).read_text()
+    page = write_report(OutputFolder(work), Heading("ps1"), rows, COLUMNS).read_text()
     assert page.count("<script") == page.count("</script") == 2
     assert "<!--" not in page and "\u202e" not in page
     (row,) = csv.DictReader((work / "report.csv").read_text(encoding="utf-8-sig").splitlines())
@@ -88,4 +88,4 @@ def test_a_students_text_is_no_markup_and_no_formula(work):
     (student,) = json.loads((work / "report.json").read_text())["students"]
     assert student["student"] == "=1+1"
     first = {"notebook": "p", "cell": "one", "points": 0, "max_points": 2, "outcome": "failed", "error": text}
-    assert student["tests"][0] == first | {"verdict_points": None, "confirmed_points": None}
+    assert student["tests"][0] == first | {"verdict_points": None, "confirmed_points": None, "comment": ""}

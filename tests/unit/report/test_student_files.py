@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 from courses import graded
-from helpers import lay_out
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from ares_kernel.assignment.cells import USED_NAMES
@@ -15,7 +14,7 @@ from ares_kernel.report.grades import judged_points, write_grades
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Column, Links, Mark, StudentMarks, row_of
 from ares_kernel.report.student_files import write_student_files
-from ares_kernel.report.writing import write_report
+from ares_kernel.report.writing import Heading, write_report
 
 COLUMNS = [Column("p", "one", 2), Column("p", "two", 4), Column("p", "essay", 1, by_hand=True)]
 FILES = ("feedback.html", "results.json", "results.xml")
@@ -75,7 +74,7 @@ def test_grades_are_empty_without_a_judgement_and_never_formulas(work):
     write_grades(OutputFolder(work), [row(Mark(2), Mark(0), entry={"lms_id": "47"}), unreadable], COLUMNS)
     assert list(csv.reader((work / "grades.csv").read_text("utf-8-sig").splitlines())) == [
         ["student", "lms_id", "points", "max_points", "status", "review", "one", "two", "essay"],
-        ["ada", "47", "2.0", "7", "graded", "False", "2", "0", ""],
+        ["ada", "47", "", "7", "graded", "False", "2", "0", ""],
         ["'=1+1", "", "", "7", "unreadable", "True", "", "", ""],
     ]
     write_grades(OutputFolder(work), [], [Column("p", "one", 1), Column("q", "one", 1)])
@@ -92,8 +91,8 @@ def test_the_three_files_agree_and_explain_a_visible_failure(work):
         {"name": "essay", "output": "to be graded by hand"},
     ]
     (suite,) = junit
-    assert suite.attrib == {"name": "hw1", "time": "0", "tests": "3", "failures": "1", "errors": "0", "skipped": "1"}
-    assert verdicts(junit) == {"one": [], "two": ["failure"], "essay": ["skipped"]}
+    assert suite.attrib == {"name": "hw1", "time": "0", "tests": "2", "failures": "1", "errors": "0", "skipped": "0"}
+    assert verdicts(junit) == {"one": [], "two": ["failure"]}
     assert junit.find(".//failure").get("message") == "3 != 4"
 
 
@@ -103,7 +102,7 @@ def test_no_text_of_the_graded_run_reaches_the_student(work, status):
     causes = [Cause(id="c", cause="SECRET", kind="error")]
     student = row(Mark(2), Mark(0), outcomes=["passed", "timed out"], status=status, causes=causes, **texts)
     _, gradescope, _ = written(work, student, new_code_cell("x = 1"), hidden=COLUMNS[1:2])
-    assert gradescope["tests"][-2]["output"] == "Hidden test: timed out"
+    assert gradescope["tests"][-1]["output"] == "Hidden test: timed out"
     assert not any("SECRET" in (work / "students/ada" / name).read_text() for name in FILES)
 
 
@@ -137,7 +136,7 @@ def test_unreadable_work_states_the_reason_in_each_file(work):
         )
     assert "is not your grade" in gradescope["output"] and gradescope["extra_data"] == {"judged": False}
     assert not any("score" in test for test in gradescope["tests"])
-    assert verdicts(junit) == {"one": ["error"], "two": ["error"], "essay": ["skipped"]}
+    assert verdicts(junit) == {"one": ["error"], "two": ["error"]}
 
 
 def test_a_fault_shows_in_the_xml_even_if_no_test_lost_points(work):
@@ -187,7 +186,7 @@ def test_a_report_without_a_course_has_its_own_command_and_no_formgrader(work):
     causes = [Cause(id="c1", cause="x", kind="error")]
     student = row(Mark(2), Mark(0), causes=causes, entry={"links": {"p": Links(work / "p.ipynb", None)}})
     page = write_report(
-        OutputFolder(work), "hw1", lay_out(work), [student], COLUMNS, command="ares grade --tests t.py"
+        OutputFolder(work), Heading("hw1", command="ares grade --tests t.py"), [student], COLUMNS
     ).read_text()
     assert "ares grade --tests t.py --only c1" in page
     assert "formgrader/submissions" not in page and "<footer hidden>" in page

@@ -2,10 +2,12 @@ import stat
 import zipfile
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ares_kernel.lms import download_entries, downloads
 from ares_kernel.lms.downloads import open_download
-from ares_kernel.lms.names import LmsName, lms_names
+from ares_kernel.lms.names import lms_names
 from ares_kernel.util.errors import SetupError
 
 
@@ -42,22 +44,26 @@ def contents(found):
 @pytest.mark.parametrize(
     ("name", "meaning"),
     [
-        ("doejane_12_345_hw-1.ipynb", LmsName("doejane", "12", "hw-1.ipynb", True)),
-        ("doejane_LATE_12_345_a_1_2_b.ipynb", LmsName("doejane", "12", "a_1_2_b.ipynb", True, True)),
-        ("doejane_12_text.html", LmsName("doejane", "12", "text.html", True)),
-        ("LATE_anon_a1B2c_345_hw.ipynb", LmsName("anon_a1B2c", "", "hw.ipynb", True, True)),
-        ("doe_12_345_Bo_7_assignsubmission_file_a", LmsName("doe", "12", "Bo_7_assignsubmission_file_a", True)),
-        ("doe_12_345_7_assignsubmission_file_a", LmsName("doe", "12", "7_assignsubmission_file_a", True)),
-        ("Jane Doe_4712_assignsubmission_file_/", LmsName("Jane Doe", "4712", "")),
-        ("Jane Doe_4712_assignsubmission_file/", LmsName("Jane Doe", "4712", "")),
-        ("Jane_4712_assignsubmission_file_a_1_2_b.ipynb", LmsName("Jane", "4712", "a_1_2_b.ipynb")),
-        ("Default group_assignsubmission_file/", LmsName("Default group", "", "")),
+        ("doejane_12_345_hw-1.ipynb", ("doejane", "12", "hw-1.ipynb")),
+        ("doejane_LATE_12_345_a_1_2_b.ipynb", ("doejane", "12", "a_1_2_b.ipynb")),
+        ("doejane_12_text.html", ("doejane", "12", "text.html")),
+        ("LATE_anon_a1B2c_345_hw.ipynb", ("anon_a1B2c", "", "hw.ipynb")),
+        ("doe_12_345_Bo_7_assignsubmission_file_a", ("doe", "12", "Bo_7_assignsubmission_file_a")),
+        ("doe_12_345_7_assignsubmission_file_a", ("doe", "12", "7_assignsubmission_file_a")),
+        ("Jane Doe_4712_assignsubmission_file_/", ("Jane Doe", "4712", "")),
+        ("Jane Doe_4712_assignsubmission_file/", ("Jane Doe", "4712", "")),
+        ("Jane_4712_assignsubmission_file_a_1_2_b.ipynb", ("Jane", "4712", "a_1_2_b.ipynb")),
+        ("Default group_assignsubmission_file/", ("Default group", "", "")),
         ("jane_12.ipynb", None),
+        ("hw1_2026_10_05T12_30_45_123456.zip", None),
+        ("sales_2023_10_01.csv", None),
+        ("jane_12_345_hw1_2026_10_05T12_30_45_123456.zip", ("jane", "12", "hw1_2026_10_05T12_30_45_123456.zip")),
         ("jane_12_345_hw/", None),
     ],
 )
 def test_names(name, meaning):
-    assert lms_names({name.rstrip("/"): name.endswith("/")}).get(name.rstrip("/")) == meaning
+    found = lms_names({name.rstrip("/"): name.endswith("/")}).get(name.rstrip("/"))
+    assert (found and (found.person.name, found.person.lms_id, found.file)) == meaning
 
 
 def test_a_number_that_students_share_is_no_id():
@@ -73,12 +79,76 @@ def test_a_number_that_students_share_is_no_id():
         (["ann.ipynb", "bo/hw.pdf", "cy.ipynb"], {"ann": ["ann.ipynb"], "bo": ["hw.pdf"], "cy": ["cy.ipynb"]}),
         (["a.ipynb", "b.zip", "__MACOSX/._a.ipynb", ".DS_Store"], {"a": ["a.ipynb"], "b": ["b.zip"]}),
         (["hw/ann_1_5_a.ipynb", "hw/bo_2_6_b.ipynb"], {"ann": ["a.ipynb"], "bo": ["b.ipynb"]}),
+        (
+            [
+                "HW_1_2_ann_attempt_2026-10-05-12-30-45_old.ipynb",
+                "HW_1_2_ann_attempt_2026-10-06-09-00-00_new.ipynb",
+                "HW_1_2_ann_attempt_2026-10-06-09-00-00_helper.py",
+                "HW_1_2_b_o_attempt_2026-10-06-09-00-00.txt",
+            ],
+            {"ann": ["helper.py", "new.ipynb"], "b_o": ["2026-10-06-09-00-00.txt"]},
+        ),
+        (
+            [
+                "1-9 - Ann Lee - Sep 29, 2015 417 PM/new.ipynb",
+                "1-9 - Ann Lee - Sep 29, 2015 11:17 AM/old.ipynb",
+                "index.html",
+            ],
+            {"Ann Lee": ["new.ipynb"]},
+        ),
+        (
+            ["HW/Abgaben/Lee_Ann_al_1/a.ipynb", "HW/Abgaben/Li_Bo_bl_2/b.ipynb", "HW/HW.xlsx"],
+            {"Lee_Ann_al_1": ["a.ipynb"], "Li_Bo_bl_2": ["b.ipynb"]},
+        ),
     ],
 )
 def test_layouts(download, names, expected):
     found = download(*names)
     assert contents(found) == expected
     assert found.warnings == []
+
+
+def test_gradescope_names_its_submitters(work):
+    folder = unpacked(work / "all", ["export/submission_1/a.ipynb", "export/submission_2/b.ipynb"])
+    metadata = (
+        "submission_1:\n  :submitters:\n  - :name: Ann\nsubmission_2:\n  :submitters:\n  - :name: Bo\n  - :name: Cy\n"
+    )
+    (folder / "export/submission_metadata.yml").write_text(metadata)
+    assert contents(open_download(folder, work / "scratch")) == {"Ann": ["a.ipynb"], "Bo & Cy": ["b.ipynb"]}
+
+
+def test_a_single_submission_is_never_split(work):
+    folder = unpacked(work / "repo", ["a.ipynb", "b.ipynb", "ann_1_2_x.csv"])
+    assert contents(open_download(folder, work / "scratch", is_single=True)) == {
+        "repo": ["a.ipynb", "ann_1_2_x.csv", "b.ipynb"]
+    }
+
+
+@pytest.mark.parametrize("suffix", ["-1", "-7", "-0b1e9a52-7c1d-4e0a-9c55-2f6d8a3b4c7e"])
+def test_a_repeated_upload_to_canvas_gets_its_name_back(download, suffix):
+    assert "data.csv.gz" in contents(download("a_1_5_hw.ipynb", f"a_1_6_data{suffix}.csv.gz"))["a"]
+
+
+FORMS = [
+    "{name}_{id}_assignsubmission_file_/{file}",
+    "{name}_{id}_9{id}_{file}",
+    "HW_1_{name}{id}_attempt_2026-10-05-12-30-45_{file}",
+    "{id}-9 - {name} - Sep 29, 2015 417 PM/{file}",
+    "HW/Submissions/{name}_{name}_u_{id}/{file}",
+    "{name}_2026_10_05T12_30_45_{id}.zip",
+]
+FILES = ["hw.ipynb", "hw1_2026_10_05T12_30_45_123456.zip", "a_1_2_b.ipynb", "x_7_assignsubmission_file_a.ipynb"]
+
+
+@given(
+    st.sampled_from(FORMS),
+    st.lists(st.tuples(st.text("aAé-_", min_size=1, max_size=3), st.sampled_from(FILES)), min_size=2, max_size=5),
+)
+def test_no_two_students_are_merged(tmp_path_factory, form, students):
+    folder = tmp_path_factory.mktemp("class")
+    names = [form.format(name=f"s{name}x", id=100 + at, file=file) for at, (name, file) in enumerate(students)]
+    found = contents(open_download(zipped(folder / "all.zip", names), folder / "scratch"))
+    assert [len(files) for files in found.values()] == [1] * len(students)
 
 
 def test_one_notebook_is_graded_without_its_neighbours(work):
@@ -89,8 +159,8 @@ def test_one_notebook_is_graded_without_its_neighbours(work):
 def test_canvas_with_several_files_and_two_students_of_one_name(download):
     found = download("lee_LATE_1_50_hw-1.ipynb", "lee_LATE_1_51_helper-2.py", "lee_2_52_hw.ipynb", "bo_3_text.html")
     assert contents(found) == {"bo": ["text.html"], "lee_1": ["helper.py", "hw-1.ipynb"], "lee_2": ["hw.ipynb"]}
-    assert [upload.lms_id for upload in found.uploads.values()] == ["3", "1", "2"]
-    assert "late" in found.uploads["lee_1"].remarks[0] and not found.uploads["lee_2"].remarks
+    assert [upload.person.lms_id for upload in found.uploads.values()] == ["3", "1", "2"]
+    assert [upload.person.tags for upload in found.uploads.values()] == [(), ("late",), ()]
     assert (found.uploads["lee_2"].folder / "hw.ipynb").read_text() == "text of lee_2_52_hw.ipynb"
 
 

@@ -1,0 +1,1 @@
+"""`ares review`: grading by hand, for every kind of course."""
