@@ -282,6 +282,6 @@ def serve(marking: Marking, target: str, on_start: Callable[[str], None]) -> Non
     )
     ioloop.PeriodicCallback(commands.update_files, 500).start()
     origin = "" if hub else f"http://127.0.0.1:{port}"
-    on_start(f"{origin}{base}review/?token={token}")
+    ioloop.IOLoop.current().add_callback(on_start, f"{origin}{base}review/?token={token}")  # once it listens
     with contextlib.suppress(KeyboardInterrupt):
         ioloop.IOLoop.current().start()

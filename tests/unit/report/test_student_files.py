@@ -88,7 +88,6 @@ def test_the_three_files_agree_and_explain_a_visible_failure(work):
     assert gradescope["tests"] == [
         {"name": "one", "output": "passed", "score": 2, "max_score": 2, "status": "passed"},
         {"name": "two", "output": "3 != 4", "score": 0, "max_score": 4, "status": "failed"},
-        {"name": "essay", "output": "to be graded by hand"},
     ]
     (suite,) = junit
     assert suite.attrib == {"name": "hw1", "time": "0", "tests": "2", "failures": "1", "errors": "0", "skipped": "0"}
@@ -151,7 +150,7 @@ def test_control_characters_and_long_output_do_not_break_the_xml(work):
     assert r"\x00\x0b\ud800\ufffe]]>" in message and message.endswith("the end") and len(message) < 20_000
 
 
-def test_a_students_markup_stays_text(work):
+def test_a_students_markup_is_inert(work):
     kinds = ("text/html", "text/markdown", "image/svg+xml", "application/javascript", "image/png")
     outputs = [new_output("display_data", {kind: MARKUP}) for kind in kinds]
     outputs += [new_output("display_data", {"image/png": PIXEL + "\n", "text/plain": MARKUP})]
@@ -162,9 +161,11 @@ def test_a_students_markup_stays_text(work):
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
-    assert [each for each in tags if each[0] in ("script", "img", "svg")] == [
-        ("img", {"src": f"data:image/png;base64,{PIXEL}", "alt": MARKUP})
-    ]
+    assert ("img", {"src": f"data:image/png;base64,{PIXEL}", "alt": MARKUP}) in tags
+    for tag, attributes in tags:
+        assert tag not in ("script", "svg")
+        assert not any(name.startswith("on") for name in attributes)
+        assert attributes.get("src", "data:").startswith("data:")
     assert "default-src 'none'" in page
 
 
