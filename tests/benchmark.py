@@ -10,6 +10,7 @@ from pathlib import Path
 
 import benchmark_classes
 import benchmark_grader
+import benchmark_review
 import psutil
 from benchmark_cells import long_notebooks
 from benchmark_classes import SETUP, against_nbgrader, against_otter, realistic_class, small_class, timed
@@ -163,8 +164,8 @@ def speed_up(name, stock, ares):
 
 def nbgrader_class(name, grade, submissions):
     stock, shared, isolated = against_nbgrader(grade, submissions)
-    speed_up(f"{submissions} {name} submissions, isolated", stock, isolated)
-    speed_up("the same, in one process", stock, shared)
+    speed_up(f"{submissions} {name} submissions, with hidden tests and every default", stock, isolated)
+    speed_up("the same, in one process and with nothing hidden", stock, shared)
 
 
 def downloads():
@@ -183,6 +184,7 @@ PARTS = {  # each gets an empty folder
     "unchanged": nothing_to_grade,
     "data": lambda _: shared_data(),
     "grader": lambda _: benchmark_grader.main(),
+    "review": lambda _: benchmark_review.main(),
     "cells": lambda _: long_notebooks(),
     "rules": lambda folder: print(code_rules(folder)),
     "call": lambda folder: print(f"A call from an isolated test: {bridge_call(folder) * 1000:.2f} ms"),

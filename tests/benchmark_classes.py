@@ -10,14 +10,14 @@ from pathlib import Path
 import nbformat
 import psutil
 import yaml
-from courses import RIGHT, Course, graded, hide
+from courses import RIGHT, TESTS, Course, graded, hide
 from downloads import Homework
 from helpers import BIN, ENVIRONMENT, command, write_notebook
 from nbformat.v4 import new_code_cell
 from otter_courses import OtterAssignment, case, question
 
 SETUP = "import numpy as np, pandas as pd; from math import isclose"
-WAYS = ("shared", "isolated")
+WAYS = ("shared", "default")
 NUMERICAL_SETUP = (
     "import numpy as np\nimport matplotlib.pyplot as plt\nfrom scipy import integrate, interpolate, linalg"
 )
@@ -72,7 +72,8 @@ def timed(action, *args):
 
 
 def policy_for(way, **allow):
-    return {"trusted": {"isolated": way == "isolated"}, "limits": {"timeout": 30}} | ({"allow": allow} if allow else {})
+    isolation = {"trusted": {"isolated": False}} if way == "shared" else {}
+    return {"limits": {"timeout": 30}} | isolation | ({"allow": allow} if allow else {})
 
 
 def grade_course(course, way, expected):
@@ -84,7 +85,8 @@ def grade_course(course, way, expected):
 
 
 def small_class(root, submissions, way):
-    course = Course(root, policy_for(way), setup=SETUP)
+    tests = [f"{test}  # not HIDDEN" for test in TESTS] if way == "shared" else TESTS
+    course = Course(root, policy_for(way), tests, setup=SETUP)
     for number in range(submissions):
         course.submit(f"s{number}", f"{RIGHT}  # {number}")
     return grade_course(course, way, {f"s{number}": 3 for number in range(submissions)})
@@ -102,7 +104,7 @@ def realistic_class(root, submissions, way):
             graded(f"### BEGIN SOLUTION\n{answer}\n### END SOLUTION", name, solution=True),
             new_code_cell(trial),
             graded(f"assert callable({name})", f"{name}_exists", 0),
-            graded(hide(test), f"{name}_test", 1),
+            graded(test if way == "shared" else hide(test), f"{name}_test", 1),
         ]
     write_notebook(course.source / "p.ipynb", cells)
     course.run("nbgrader", "generate_assignment", "ps1")
@@ -118,7 +120,7 @@ def realistic_class(root, submissions, way):
 
 
 def against_nbgrader(grade, submissions, rounds=3):
-    """Returns the seconds of one stock run, and the medians of Ares's runs in one process and isolated."""
+    """Returns the seconds of one stock run, and the medians of Ares's runs in one process and with every default."""
     with tempfile.TemporaryDirectory() as base:
         stock = grade(Path(base, "stock"), submissions, "stock")
         runs = [[grade(Path(base, f"{way}{n}"), submissions, way) for way in WAYS] for n in range(rounds)]
@@ -130,7 +132,7 @@ def otter_class(root, submissions):
     cells = [new_code_cell("import numpy as np"), *question("q1", "def square(x):\n    return x * x", *tests, points=2)]
     cells += question("q2", "total = int(np.arange(4).sum())", case(True, "total", 6, "total"), points=1)
     assignment = OtterAssignment(root, cells, tests={"ok_format": True})
-    policy = {"version": 1, **policy_for("isolated", imports=["otter", "numpy"])}
+    policy = {"version": 1, **policy_for("default", imports=["otter", "numpy"])}
     (assignment.autograder.parent / "ares.yaml").write_text(yaml.safe_dump(policy))
     answers = [f"def square(x):\n    return x * x  # {number}" for number in range(submissions)]
     return assignment, [assignment.submit(f"s{n}", assignment.notebook(q1=text)) for n, text in enumerate(answers)]
@@ -159,7 +161,7 @@ def against_otter(submissions, rounds=3):
 def download(submissions):
     """Returns the seconds and the peak resident memory of the main process for a download and a pytest file."""
     with tempfile.TemporaryDirectory() as base:
-        homework = Homework(Path(base), "def test_mean(notebook):\n    assert notebook.mean([1, 2, 6]) == 3")
+        homework = Homework(Path(base), "def test_mean(notebook):\n    assert notebook.mean([1, 2, 6]) == 3", "auto")
         for number in range(submissions):
             homework.submit(f"s{number}", f"{RIGHT}  # {number}")
         began, peak = time.perf_counter(), 0

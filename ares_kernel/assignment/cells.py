@@ -14,6 +14,7 @@ CONTINUATION = "ares_continuation"  # in the metadata of the second part of a ce
 CHECK_NAME = "ares_check_name"  # in the metadata of a test that runs wherever a student's cell asks for it
 NUMBER = "ares_number"  # in the metadata of a student's cell that the grader has moved: its number in their file
 QUESTION = "ares_question"  # in the metadata of a cell without nbgrader's marks that is graded by hand
+SAVED_OUTPUTS = "ares_saved_outputs"  # in the metadata of a student's cell, until its job is made; as JSON
 USED_NAMES = "ares_used_names"  # in the metadata of a cell that Ares generated to run a test file
 GRADERS_LINE = re.compile(r"^_otter_\w+\(.*\)\n?", re.MULTILINE)  # which the grader has added to a student's cell
 

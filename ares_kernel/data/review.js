@@ -181,7 +181,7 @@ async function saveShare(change) {
   const { questions } = view.answer;
   const most = questions.reduce((total, each) => total + each.max, 0);
   const { points, comment } = change();
-  const share = (state) => (points == null ? null : Math.round((1e6 * points * state.max) / most) / 1e6);
+  const share = (state) => (points == null ? null : (points / most) * state.max);
   await saveMark((state) => (comment === undefined ? { points: share(state) } : state === questions[0] && { comment }), questions);
   await reload();
 }

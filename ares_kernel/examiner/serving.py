@@ -181,7 +181,7 @@ class IsolatedKernelServer(KernelServer):
         super().__init__(kernel, link, setup)
         side = ExaminerSide if setup.side == "examiner" else StudentSide
         self.side: ExaminerSide | StudentSide = side(
-            self.sandbox, lambda data: self.channel.send(BridgeData(data)), setup.shares_random
+            self.sandbox, lambda data: self.channel.send(BridgeData(data)), setup.is_confirmation
         )
 
     def options(self) -> Options:

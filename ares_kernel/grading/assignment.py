@@ -16,6 +16,7 @@ from typing import Literal
 from nbformat import NotebookNode
 from pydantic import BaseModel, ValidationError
 
+from ares_kernel.assignment.cells import SAVED_OUTPUTS
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.seal import ABSENT_MODULE
@@ -184,6 +185,9 @@ class Assignment:
 
     def add_notebook(self, job: GradingJob, name: str, notebook: NotebookNode, visible_texts: dict[int, str]) -> None:
         """`visible_texts` maps the index of each cell with hidden tests to the text that students may see."""
+        saved = {index: cell.metadata.pop(SAVED_OUTPUTS, None) for index, cell in enumerate(notebook.cells)}
+        if self.has_hidden_tests:
+            job.saved_outputs[name] = {index: text for index, text in saved.items() if text}
         job.notebooks[name] = (notebook, seal_cells(notebook.cells, self.config.policy, name))
         job.visible_texts[name] = visible_texts
         if len(self.templates) > 1 or job.notebook_files:

@@ -70,6 +70,8 @@ class SolutionCheck:
         # A solution that has to pass in the examiner is checked for a single submission too, until it does.
         if self._why_examiner_judges or self._policy.trusted.isolated is True:
             is_checked |= context.options.checks_solution and not (is_known and context.facts.has_passed)
+        if is_known and context.facts.has_passed and context.digests and not context.options.force:
+            is_checked = False  # nothing has changed since it passed
         if is_checked or not is_known:
             self._find_problems(is_checked)
         warnings = [f"{context.name}: {notice}" for notice in context.facts.notices(self._policy)]

@@ -13,7 +13,7 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, assert_never
+from typing import TYPE_CHECKING, Any, assert_never
 
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.hosts import ipython
@@ -91,6 +91,13 @@ class KernelRequest:
         self.done = Done(Ending.FINISHED)
 
 
+def _render_nothing(shell: Any) -> None:
+    """Saves the time for drawing figures and formatting tracebacks."""
+    shell.InteractiveTB.set_mode("Minimal")
+    for kind in ("image/png", "image/jpeg", "image/svg+xml", "application/pdf"):
+        shell.display_formatter.formatters[kind].enabled = False
+
+
 class KernelServer:
     """The main thread takes the requests and watches them. A second thread listens to the link."""
 
@@ -100,6 +107,8 @@ class KernelServer:
         self.setup = setup
         kernel.connect(self.channel)
         assert kernel.shell
+        if setup.is_confirmation:
+            _render_nothing(kernel.shell)
         self.sandbox = Sandbox(kernel.shell, setup.config, self.options())
         self._checksums = Checksums(kernel.shell.user_ns, kernel.shell.user_ns_hidden, self._is_own_module)
         self._inbox: queue.SimpleQueue[messages.Work] = queue.SimpleQueue()

@@ -16,7 +16,7 @@ from nbformat.v4 import new_code_cell
 from otter.run import AutograderConfig
 from otter.test_files import GradingResults
 
-from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION, NUMBER, QUESTION, cell_id, tags_of
+from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION, NUMBER, QUESTION, SAVED_OUTPUTS, cell_id, tags_of
 from ares_kernel.assignment.sealing import as_python, parse_cell, solution_of
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.run.jobs import JobOutcome
@@ -98,6 +98,7 @@ class OtterSuite(TestFileSuite):
             for number, text in enumerate(split_at_checks(cell.source, checkers)):
                 part = copy.deepcopy(cell)
                 part.metadata.update({CONTINUATION: True} if number else {})
+                part.metadata.update({SAVED_OUTPUTS: None} if number else {})
                 part.source = text if number or text.startswith("%%") else self._seeding + text
                 yield part
         if isinstance(added := settings.get("tests"), list) and added:
@@ -196,6 +197,8 @@ def _test_cells(outcome: JobOutcome) -> dict[str | None, NotebookNode]:
 
 def _summary(name: str, outcome: JobOutcome) -> str:
     (executed,) = outcome.notebooks.values()
+    if not executed.cells:  # full points need no feedback run
+        return f"{name} results: All test cases passed!"
     cell, names = _test_cells(outcome)[name], CellNames(executed.notebook)
     texts = [
         plain_text(output.evalue) if output.get("ename") == "AssertionError" else output_text(output, names)

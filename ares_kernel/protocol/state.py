@@ -23,7 +23,7 @@ class Setup:
     layers: dict[str, str]
     side: Literal["student", "examiner"]
     seed: int  # of the global random generators
-    shares_random: bool = False  # the examiner and the student's process draw from the same generators
+    is_confirmation: bool = False  # see `RunMode`
     unattended: bool
     learning: bool
     debug: bool = False

@@ -1,6 +1,7 @@
 """Reads a download's submissions, and stores their results in the output folder."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +36,9 @@ from ares_kernel.util.file_writing import CannotWrite, save
 
 # A graded notebook names the sandboxed kernel, so that opening it does not run a student's code unconfined.
 _KERNEL = {"name": "ares", "display_name": "Ares sandboxed", "language": "python"}
+
+
+_HAS_MESSAGE = re.compile(r"""success_message['"]?\s*[:=](?!\s*None)""")
 
 
 @dataclass(kw_only=True)
@@ -75,6 +79,8 @@ class DownloadSubmissions(Submissions):
     def make_job(self, student: str, submission: Submission) -> GradingJob:
         assignment = self._context.assignment
         job = assignment.new_job(self._suite.folder, submission, submission.files, self._context.room)
+        # Otter shows a message of the instructor's for a case that passes, so such a case has to run.
+        job.may_show_saved_outputs = not any(map(_HAS_MESSAGE.search, self._suite.visible_test_files.values()))
         job.visible_test_files = self._suite.visible_test_files
         for name, submitted in submission.notebooks.items():
             self._suite.mark_questions(submitted)

@@ -211,5 +211,5 @@ class RunMode:
     learning: bool = False
     guard: bool = True
     seed: int | None = None  # for the random generators; None picks a new one
-    shares_random: bool = False  # with the examiner, both processes draw the numbers that a single one would
+    is_confirmation: bool = False  # nobody reads the output, and both processes draw the numbers that one would
     environment: Mapping[str, str] | None = None  # the source of `allow.env` values; None means os.environ

@@ -89,7 +89,7 @@ class Kernels:
         return {"student": inner, "examiner": outer}
 
     def _setup(self, side: Side, scratch: str) -> Setup:
-        stream = "student" if self._mode.shares_random else side
+        stream = "student" if self._mode.is_confirmation else side
         return Setup(
             config=self._config if side == "examiner" else self._config.for_student(),
             scratch=scratch,
@@ -99,7 +99,7 @@ class Kernels:
             side=side,
             # Where the examiner alone judges, the student's process must not be able to work out what a test draws.
             seed=int.from_bytes(hashlib.sha256(f"{stream} {self._seed}".encode()).digest()[:4]),
-            shares_random=self._mode.shares_random,
+            is_confirmation=self._mode.is_confirmation,
             unattended=self._mode.unattended,
             learning=self._mode.learning,
             debug=log.isEnabledFor(logging.DEBUG),

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from helpers import BIN, ENVIRONMENT, PROJECT, eventually
+from courses import graded
+from helpers import BIN, ENVIRONMENT, PROJECT, eventually, write_notebook
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect, sync_playwright
 from preloaded import command
@@ -234,3 +235,37 @@ def test_the_report_and_the_feedback_show_what_was_blocked(page, samples):
     page.goto((course / "feedback/s03/ps1/problem1.html").as_uri())
     expect(page.locator(".ares-card").first).to_contain_text("Blocked: reading")
     picture(page, "feedback", full_page=True)
+
+
+def test_a_released_notebook_explains_its_test_and_is_sandboxed_wherever_it_is(lab, samples):
+    answer = graded(
+        "def mean(xs):\n    ### BEGIN SOLUTION\n    return sum(xs) / len(xs)\n    ### END SOLUTION", "a", solution=True
+    )
+    write_notebook(samples / "hw/hw.ipynb", [answer, graded("assert mean([1, 2, 6]) == 3", "test", 1)])
+    (samples / "hw/ares.yaml").write_text("version: 1\nallow: {imports: [yaml]}")
+    command(samples, "ares", "release", "hw")
+    notebook = nbformat.read(samples / "hw-release/hw.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell())
+    nbformat.write(notebook, samples / "hw.ipynb")
+    (samples / "hw-release/hw.ipynb").unlink()
+    (samples / "moved").mkdir()
+    (samples / "hw.ipynb").rename(samples / "moved/hw.ipynb")
+    (samples / "ares.yaml").unlink()
+    lab.page.goto(f"{lab.page.url.partition('/lab')[0]}/lab/tree/moved/hw.ipynb")
+    lab.wait_for_kernel()
+    expect(lab.run("import yaml")).to_contain_text("belongs in the folder hw-release")
+
+    lab.page.locator(".jp-DirListing-item", has_text="hw.ipynb").click(button="right")
+    lab.menu("Cut")
+    lab.page.locator(".jp-BreadCrumbs-home").click()
+    lab.page.locator(".jp-DirListing-item", has_text="hw-release").dblclick()
+    lab.page.locator(".jp-DirListing-item", has_text="ares.seal").click(button="right")
+    lab.menu("Paste")
+    assert eventually((samples / "hw-release/hw.ipynb").exists)
+    expect(lab.page.locator(".jp-DirListing-item", has_text="hw.ipynb")).to_be_visible()
+    lab.restart()
+    lab.run("import yaml; mean = lambda xs: 4.5")
+    output = lab.run("%ares test")
+    expect(output).to_contain_text("mean([1, 2, 6]) was 4.5, and the test expected 3")
+    expect(output).to_contain_text("0 of 1 points")
+    picture(lab.page, "self_check")

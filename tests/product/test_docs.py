@@ -116,8 +116,19 @@ def test_the_readmes_example_download_is_graded(work):
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_to_a_graded_class(work):
-    script = "".join(blocks(text_of("tutorial.md"), "sh"))
+def test_the_tutorial_leads_to_the_files_to_upload(work):
+    shutil.copytree(PROJECT / "notebooks/lms", work / "notebooks/lms")
+    prepare, *steps = blocks(text_of("tutorial.md"), "sh")
+    script = "".join([prepare, "sed -i 's/timeout: 30/timeout: 2/' hw1/ares.yaml\n", *steps])
+    done = subprocess.run(["bash", "-ec", script], cwd=work, env=ENVIRONMENT, text=True, capture_output=True)
+    assert (done.returncode, "1 timed out" in done.stdout) == (1, True), done.stdout + done.stderr
+    for name in ("hw1-release/hw1.ipynb", "ares-output/upload.csv", "ares-output/feedback.zip"):
+        assert (work / name).exists()
+
+
+@pytest.mark.slow
+def test_the_page_for_nbgrader_leads_to_a_graded_class(work):
+    script = "".join(blocks(text_of("how-to/nbgrader.md"), "sh"))
     assert SNIPPET in text_of("reference/nbgrader.md")
     done = subprocess.run(["bash", "-ec", script], cwd=work, env=ENVIRONMENT, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -49,7 +49,7 @@ def finish(desk):
             desk.press("1" if "outliers" in answer else "2")
             if "outliers" in answer:
                 assert desk.page.locator("#answer mfrac").is_visible()
-                picture(desk.page, "review")
+                picture(desk.page, "review_essay")
                 desk.page.emulate_media(color_scheme="dark")
                 picture(desk.page, "review_dark")
                 desk.page.emulate_media(color_scheme="light")

@@ -13,6 +13,7 @@ import copy
 import functools
 import hashlib
 import itertools
+import json
 import re
 import tempfile
 from collections import Counter
@@ -21,7 +22,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from nbformat import NotebookNode
+from nbformat import NotebookNode, ValidationError
 from nbformat.v4 import new_output
 
 from ares_kernel.assignment.cells import CHECK_NAME, names_used_by_case, spec_of
@@ -124,6 +125,8 @@ class GradingJob:
     visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.grading.test_files` without hidden tests
     hidden_modules: Collection[str] = ()  # the trusted modules that only hidden tests use
     runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
+    may_show_saved_outputs: bool = True
+    saved_outputs: dict[str, dict[int, str]] = field(default_factory=dict)  # by notebook and cell
     notebook_files: Files = field(default_factory=dict)  # for `%run other.ipynb`
     shared: SharedFiles = field(default_factory=dict)
     options: RunOptions = field(default_factory=RunOptions)
@@ -218,26 +221,58 @@ def run_job(job: GradingJob, launcher: Launcher) -> JobOutcome:
         require_room(launcher.room)
     mode = RunMode(unattended=True, grading=True, seed=job.seed, environment=job.environment)
     runs = _Runs(launcher)
-    for_student = None
+    verdict = runs.run(job, mode, job.examiner == "judges")
     if job.runs_without_hidden_tests:
-        seed = int.from_bytes(hashlib.sha256(f"feedback {job.seed}".encode()).digest())
-        for_student = runs.run(_without_hidden_tests(job), replace(mode, seed=seed), job.examiner == "judges")
-    harmless = copy.deepcopy(runs.timeouts)
-    verdict = replace(runs.run(job, mode, job.examiner == "judges"), for_student=for_student)
-    if for_student:  # having read the hidden tests, a cell could signal to the next run by timing out, at no cost
+        # Having read the hidden tests, a cell could signal to the next run by timing out, at no cost.
         for name, timeouts in runs.timeouts.items():
             tests = {run.index for run in verdict.notebooks[name].cells if run.is_test}
-            runs.timeouts[name] = harmless[name] | {key: keys for key, keys in timeouts.items() if key[0] in tests}
+            runs.timeouts[name] = {key: keys for key, keys in timeouts.items() if key[0] in tests}
+        verdict.for_student = _feedback(job, mode, runs, verdict)
     if job.examiner == "confirms":
         verdict.layers["examiner"] = "active"
         if not verdict.machine_fault:
             _confirm(job, mode, runs, verdict)
-    for outcome in filter(None, [verdict, for_student]):
+    for outcome in filter(None, [verdict, verdict.for_student]):
         for executed in outcome.notebooks.values():
             executed.sort_cells()
             with speaking(job.config.language):
                 clean_outputs(executed.notebook)
     return verdict
+
+
+def _feedback(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome) -> JobOutcome:
+    """Full points need no explanation, so the student then gets the outputs that they have saved."""
+    visible = _without_hidden_tests(job)
+    tests = [
+        (each.notebook.cells[run.index], run)
+        for each in verdict.notebooks.values()
+        for run in each.last_runs().values()
+        if run.is_test
+    ]
+    if job.may_show_saved_outputs and all(
+        has_finished(*test) and points_earned(*test) == max_points(test[0]) for test in tests
+    ):
+        for name, (notebook, _cells) in visible.notebooks.items():
+            for index, cell in enumerate(notebook.cells):
+                if cell.cell_type == "code":
+                    cell.outputs = _valid_outputs(job.saved_outputs.get(name, {}).get(index, "[]"))
+        return JobOutcome({name: ExecutedNotebook(each[0], [], 0) for name, each in visible.notebooks.items()})
+    of_verdict = copy.deepcopy(runs.timeouts)
+    seed = int.from_bytes(hashlib.sha256(f"feedback {job.seed}".encode()).digest())
+    outcome = runs.run(visible, replace(mode, seed=seed), job.examiner == "judges")
+    for name, timeouts in of_verdict.items():  # the verdict run has the last word on the tests
+        runs.timeouts[name] |= timeouts
+    return outcome
+
+
+def _valid_outputs(text: str) -> list[NotebookNode]:
+    outputs = []
+    with contextlib.suppress(
+        ValidationError, AttributeError, LookupError, TypeError, ValueError
+    ):  # it is the student's file
+        for each in json.loads(text):
+            outputs.append(new_output(**each))
+    return outputs
 
 
 def _without_hidden_tests(job: GradingJob) -> GradingJob:
@@ -267,7 +302,7 @@ def _confirm(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome)
     claimed = {(name, run.index) for name, run in claims}
     cells = ((name, run.index) for name, executed in verdict.notebooks.items() for run in executed.cells)
     wanted = Counter(key for key in cells if key in claimed)
-    confirmation = runs.run(job, replace(mode, shares_random=True), is_isolated=True, wanted=wanted)
+    confirmation = runs.run(job, replace(mode, is_confirmation=True), is_isolated=True, wanted=wanted)
     verdict.machine_fault = confirmation.machine_fault
     verdict.was_crowded |= confirmation.was_crowded
     reruns = {name: executed.last_runs() for name, executed in confirmation.notebooks.items()}

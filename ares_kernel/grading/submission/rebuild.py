@@ -3,12 +3,13 @@
 import ast
 import copy
 import difflib
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from nbformat import NotebookNode, from_dict
 
-from ares_kernel.assignment.cells import QUESTION, cell_id, is_answer, spec_of, tags_of
+from ares_kernel.assignment.cells import QUESTION, SAVED_OUTPUTS, cell_id, is_answer, spec_of, tags_of
 from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, first_line, is_placeholder
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import as_python, parse_cell
@@ -103,6 +104,8 @@ def _bare_stubs(template: NotebookNode) -> set[str | None]:
 def _with_text_of(cell: NotebookNode, theirs: NotebookNode | None) -> NotebookNode:
     # A restored stub could undo an answer that was written in another cell.
     cell.source = theirs.source.encode(errors="replace").decode() if theirs else ""
+    if theirs and cell.cell_type == "code" and theirs.get("outputs"):
+        cell.metadata[SAVED_OUTPUTS] = json.dumps(theirs.outputs)
     if theirs and cell.cell_type != "code":
         clean_text_cell(cell, theirs.get("attachments"))
     return cell

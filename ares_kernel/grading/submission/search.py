@@ -169,8 +169,6 @@ class Search:
             return file.read(MAX_BYTES + 1)
 
     def _add(self, path: str, notebook: NotebookNode, archive: Archive | None) -> None:
-        for cell in notebook.cells:
-            cell.pop("outputs", None)  # they can be large, and are never used
         self.candidates.append(Candidate(PurePosixPath(path), notebook, recognise(notebook, self._templates), archive))
 
     def _add_scripts(self, notebooks: list[NotebookNode]) -> None:

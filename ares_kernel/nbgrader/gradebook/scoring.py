@@ -12,6 +12,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_notebook
 from nbgrader import utils
 
+from ares_kernel.assignment.cells import SAVED_OUTPUTS
 from ares_kernel.grading import scores
 from ares_kernel.grading.adapter import FinishedRun, PointChange
 from ares_kernel.grading.assignment import NEVER_COPIED
@@ -36,6 +37,8 @@ _NOTICE_ID = "ares-placeholder"  # no student's cell has this id, because a rebu
 def placeholder(template: NotebookNode, submitted: NotebookNode | None, reason: str | None) -> NotebookNode:
     """`reason` says why the file is unreadable. Students see it, so a fault, which may quote a test, has none."""
     notebook = rebuild(template, submitted or new_notebook())
+    for cell in notebook.cells:
+        cell.metadata.pop(SAVED_OUTPUTS, None)
     paragraphs = ["## " + _("This notebook could not be graded automatically")]
     if reason:
         paragraphs.append(_quoted(reason))

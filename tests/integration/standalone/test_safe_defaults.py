@@ -5,6 +5,7 @@ import os
 
 import pytest
 from downloads import Homework
+from nbformat.v4 import new_code_cell, new_output
 
 TESTS = """
 import pytest
@@ -128,3 +129,13 @@ def test_a_change_of_outside_data_or_of_the_sandbox_causes_a_regrade(work):
     os.utime(data, (1, 1))
     made.grade()
     assert made.totals() == {"ann": 0}
+
+
+def test_full_points_show_the_saved_outputs_and_nothing_of_the_hidden_run(work):
+    saved = new_code_cell(
+        "def double(x):\n    print(x)\n    return 2 * x", outputs=[new_output("stream", text="at home")]
+    )
+    made = homework(work, {"ann": saved})
+    made.grade()
+    assert "at home" in made.handed_back("ann")
+    assert "918273" not in made.handed_back("ann")
