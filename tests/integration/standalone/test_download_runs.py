@@ -74,8 +74,11 @@ def test_a_notebook_in_nbgraders_format_is_graded_as_in_a_course(work):
     homework = Homework(work, cells, "auto")
     homework.submit("right", graded(RIGHT, "answer", solution=True), *cells[2:])
     homework.submit("wrong", graded(WRONG, "answer", solution=True), graded("pass", "test", points=9), *cells[2:])
-    assert "graded by hand: essay" in homework.grade(status=0)
-    assert homework.points() == {"right": {"test": 2, "partial": 3}, "wrong": {"test": 0, "partial": 1.5}}
+    assert "graded by hand: 2 submissions" in homework.grade(status=0)
+    assert homework.points() == {
+        "right": {"test": 2, "partial": 3, "essay": None},
+        "wrong": {"test": 0, "partial": 1.5, "essay": None},
+    }
     feedback = homework.handed_back("wrong")
     assert "assert f() &gt; 0" in feedback
     assert "777001" not in feedback

@@ -195,7 +195,7 @@ def test_hidden_tests_stay_out_of_the_students_files(work, isolated):
     assert "argument 1" in feedback
     assert "test_visible[hidden 2]" in feedback
     assert not re.search("77700[123]", feedback)
-    for_instructor = (homework.output / ".ares/graded/spy/hw.ipynb").read_text()
+    for_instructor = (homework.output / "graded/spy/hw.ipynb").read_text()
     assert "argument 777002" in for_instructor
     has_read_the_test = "def test_secret" in "".join(re.findall(r'"\[.*', for_instructor))
     assert has_read_the_test  # in the verdict run, whose output only the instructor sees
