@@ -160,7 +160,7 @@ def _canvas_layout(sheet: Sheet, column: str | None, assignment: str) -> Layout:
     possible = [""] * len(names)
     for number, row in enumerate(sheet.rows):
         name = ", ".join(row[index].strip() for index in name_columns)
-        if lms_id := row[at].strip():
+        if lms_id := row[at].strip().removesuffix(".0"):  # as pandas saves a column with gaps
             logins = [cell for title, cell in zip(names, row, strict=False) if title in _CANVAS_LOGINS]
             members.append(Member(number, lms_id, name, [name, *logins]))
         elif name.casefold().startswith("points possible"):

@@ -137,7 +137,7 @@ def student_results(
         failure = shortened("\n".join(filter(None, texts)), _MAX_FAILURE_LENGTH)
         word = result_word(test, points)
         causes = _causes(test, cards, column in hidden) if verdict in ("failed", "partial") else []
-        details = (failure, causes, plain_text(test.mark.comment))
+        details = (failure, causes, test.mark.comment)
         tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, *details))
     student = plain_text(row.entry.name or row.student)
     notices = _notices(row)
@@ -199,7 +199,7 @@ def _notices(row: Row) -> list[str]:
         notices.append(_("The parts that are graded by hand are not included yet."))
     if row.entry.adjustment:
         adjusted = _("The total was adjusted by {points}.").format(points=number(row.entry.adjustment))
-        notices.append(f"{adjusted} {plain_text(row.entry.reason)}".strip())
+        notices.append(f"{adjusted} {row.entry.reason}".strip())
     if row.entry.penalty:
         notices.append(_("A late penalty of {points} was deducted.").format(points=number(row.entry.penalty)))
     return notices

@@ -6,13 +6,16 @@ Students' content reaches a page only as sanitised HTML or as text, and no other
 
 import asyncio
 import contextlib
+import functools
 import os
 import re
 import secrets
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -52,15 +55,14 @@ class Commands:
         self.last_change = 0.0
         self.output = ""  # of the last command
         self._marking, self._target = marking, target
-        self._lock = asyncio.Lock()
+        self.worker = ThreadPoolExecutor(1)
 
     async def run(self, arguments: Sequence[str], folder: Path) -> int:
-        async with self._lock:
-            command = [sys.executable, "-P", "-c", "from ares_kernel.cli.main import main; main()", *arguments]
-            pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
-            process = await asyncio.create_subprocess_exec(*command, cwd=folder, stdout=pipe, stderr=merged)
-            self.output = (await process.communicate())[0].decode(errors="replace")
-        return process.returncode or 0
+        command = [sys.executable, "-P", "-c", "from ares_kernel.cli.main import main; main()", *arguments]
+        run = functools.partial(subprocess.run, command, cwd=folder, capture_output=True)
+        done = await asyncio.get_running_loop().run_in_executor(self.worker, run)
+        self.output = (done.stderr + done.stdout).decode(errors="replace")
+        return done.returncode
 
     @property
     def has_unwritten_marks(self) -> bool:
@@ -283,5 +285,5 @@ def serve(marking: Marking, target: str, on_start: Callable[[str], None]) -> Non
     ioloop.PeriodicCallback(commands.update_files, 500).start()
     origin = "" if hub else f"http://127.0.0.1:{port}"
     ioloop.IOLoop.current().add_callback(on_start, f"{origin}{base}review/?token={token}")  # once it listens
-    with contextlib.suppress(KeyboardInterrupt):
+    with commands.worker, contextlib.suppress(KeyboardInterrupt):  # a command that is running gets to finish
         ioloop.IOLoop.current().start()

@@ -28,6 +28,9 @@ from ares_kernel.util.errors import SetupError, require_extra
 
 # Decides which of the instructor's files are copied beside each submission, and which only the tests may use.
 
+_OWN_TABLES = re.compile(
+    rb"\W*student\W+(question\W+points\W+comment|lms_id|points\W+max_points\W+status)"
+)  # of grades
 _LIKE_A_SOLUTION = re.compile(
     r"solution|l(oe|ö|o\u0308)sung|answer[ _-]?key|(?<![a-z])(sols?|soln|solved|answers)(?![a-z])|(^|/|_)key\.",
     re.IGNORECASE,
@@ -66,7 +69,10 @@ def may_be_data(path: Path) -> bool:
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             return not any(member.lower().endswith((".ipynb", ".zip")) for member in archive.namelist())
-    return not (path.suffix.lower() == ".csv" and is_roster(path))
+    if path.suffix.lower() != ".csv" or not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return not (_OWN_TABLES.match(file.read(100)) or is_roster(path))
 
 
 def code_of(notebook: NotebookNode) -> list[str]:

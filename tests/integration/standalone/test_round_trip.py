@@ -37,6 +37,7 @@ PLATFORMS = {
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("course") / "hw1"
     shutil.copytree(PROJECT / "notebooks/lms", folder, ignore=shutil.ignore_patterns("download", "grades.csv"))
+    (folder / "marks.csv").write_text("student,question,points,comment\nann,essay,1,")
     assert "Warning" not in command(folder.parent, "ares", "release", "hw1")
     return folder.with_name("hw1-release")
 
