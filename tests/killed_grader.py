@@ -19,8 +19,8 @@ from sqlalchemy.orm import configure_mappers
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.nbgrader.class_run import grade_class
-from ares_kernel.nbgrader.course import app_for, ready_converter
 from ares_kernel.nbgrader.gradebook import store
+from ares_kernel.nbgrader.plugin import app_for, ready_converter
 from ares_kernel.nbgrader.submissions import submissions
 
 WRITES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.link")

@@ -20,10 +20,10 @@ from ares_kernel.assignment.seal import (
 from ares_kernel.course import CONFIG_NAME
 from ares_kernel.language import ENGLISH
 from ares_kernel.policy import discovery, essentials
+from ares_kernel.policy.discovery import is_closed
 from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_path
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.package_data import PackageData
-from ares_kernel.policy.secret_places import is_closed
 
 # Shared files are stored outside the folder that the grants refer to, so the grants are translated for them.
 

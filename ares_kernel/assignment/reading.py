@@ -17,9 +17,9 @@ from ares_kernel.assignment.seal import (
 from ares_kernel.course import is_course_source, source_of_submission
 from ares_kernel.language import _, language_of_locale, speaking
 from ares_kernel.policy import discovery
+from ares_kernel.policy.discovery import usual_places
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import language_in, read_policy
-from ares_kernel.policy.secret_places import usual_places
 from ares_kernel.util.errors import SetupError
 
 

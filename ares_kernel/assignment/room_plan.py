@@ -11,9 +11,9 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.policy.discovery import is_closed
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import THREAD_ONLY_KINDS, Rights, resolve_program
-from ares_kernel.policy.secret_places import is_closed
 from ares_kernel.room import file_rules
 from ares_kernel.room.description import Endpoint, PathRule, RoomDescription
 from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY

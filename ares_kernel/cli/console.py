@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from ares_kernel.violations.render import visible
+from ares_kernel.violations.record import visible
 
 out = Console(highlight=False)
 err = Console(highlight=False, stderr=True)

@@ -181,8 +181,7 @@ def _explaining_a_stop(options: GradingOptions) -> Iterator[None]:
 
 
 def _converter(force: bool, report: Path | None, room: bool) -> "Autograde":
-    from ares_kernel.nbgrader.course import app_for, inactive_because, ready_converter
-    from ares_kernel.nbgrader.plugin import plug_in
+    from ares_kernel.nbgrader.plugin import app_for, inactive_because, plug_in, ready_converter
 
     app = app_for(Path.cwd())
     if cause := inactive_because(app):

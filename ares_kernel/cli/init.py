@@ -1,10 +1,16 @@
-"""`ares init` and `ares seal`, which write an assignment's policy and seal."""
+"""`ares init`, `ares seal` and `ares install`, which set up an assignment or a kernel."""
 
 import contextlib
+import json
 import os
 import re
+import shutil
+import sys
+import tempfile
 import zipfile
 from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpecManager
 
 from ares_kernel.assignment.config import seal_path
 from ares_kernel.assignment.notebook_file import read_notebook
@@ -20,6 +26,30 @@ from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.writing import as_yaml
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
+
+# `ares install`: registers the kernel with Jupyter.
+
+
+def install(prefix: Path | None, name: str, policy: Path | None) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+        raise SetupError(f"{name!r} is not a valid kernel name; use letters, digits, dots, hyphens and underscores")
+    with tempfile.TemporaryDirectory() as draft:
+        folder = shutil.copytree(PACKAGE / "data/kernelspec", Path(draft, name))
+        spec = json.loads((folder / "kernel.json").read_bytes())
+        spec["argv"][0] = sys.executable
+        if name != "ares":
+            spec["display_name"] += f" ({name})"
+        if policy:
+            read_policy(policy)
+            spec["argv"].append(f"--policy={policy.absolute()}")
+        (folder / "kernel.json").write_text(json.dumps(spec, indent=1))
+        place = KernelSpecManager().install_kernel_spec(
+            str(folder), name, not prefix, prefix=str(prefix) if prefix else None
+        )
+    say(f'Installed "{spec["display_name"]}" in {place}')
+    if policy:
+        say(f"It always uses {policy.absolute()}. Make sure that students cannot write to that file or its folder.")
+
 
 # `ares seal`: records the digests of the instructor's cells and modules.
 

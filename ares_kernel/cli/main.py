@@ -103,7 +103,7 @@ def install(
 
     pip has already installed the kernel in this environment. Use this command if Jupyter runs in another environment, or to pin a policy.
     """  # noqa: E501
-    from ares_kernel.cli.install import install
+    from ares_kernel.cli.init import install
 
     if user + sys_prefix + bool(prefix) > 1:
         raise SetupError("give only one of --user, --sys-prefix and --prefix")

@@ -1,23 +1,128 @@
-"""`ares release`."""
+"""`ares release`, which makes what students get."""
 
+import ast
 import contextlib
+import copy
+from dataclasses import replace
 from pathlib import Path
 
+import nbformat
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
+
+from ares_kernel.assignment.cells import QUESTION, TRUSTED_TAG, is_answer, spec_of
+from ares_kernel.assignment.policy_changes import MARK
+from ares_kernel.assignment.seal import Check, SealedCell, digest
+from ares_kernel.assignment.sealing import make_seal, parse_cell, seal_notebook
 from ares_kernel.cli.console import say, shown, warn
-from ares_kernel.grading.files import loaded, regular_files
+from ares_kernel.grading.files import FileData, Files, loaded, regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.grading.scores import score
 from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.grading.submission.recognition import mentioned_names
+from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.room import support
 from ares_kernel.standalone.class_run import new_context
-from ares_kernel.standalone.release import released_files, released_notebooks
 from ares_kernel.standalone.source import Inputs, add_solution, read_suite
-from ares_kernel.standalone.store import DownloadSubmissions
+from ares_kernel.standalone.store import DownloadContext, DownloadSubmissions
+from ares_kernel.standalone.suite import NotebookSuite, Suite, remove_solution, without_region
 from ares_kernel.util.errors import SetupError
+
+# Makes what students get: the notebooks with stubs, the data, the visible tests, the policy and the seal.
+
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def released_notebooks(suite: Suite, folder: str) -> dict[str, NotebookNode]:
+    """`folder` is the name of the release's folder."""
+    file = suite.solution_file or suite.paths[0]
+    is_notebook_suite = isinstance(suite, NotebookSuite)
+    if not (suite.solutions or is_notebook_suite):
+        raise SetupError.at(suite.folder, None, "it has no solution.ipynb, from which the students' notebook is made")
+    if not any("BEGIN SOLUTION" in cell.source for each in suite.solutions.values() for cell in each.cells):
+        raise SetupError.at(file, None, "put each answer between the lines ### BEGIN SOLUTION and ### END SOLUTION")
+    notebooks = copy.deepcopy(suite.templates if is_notebook_suite else suite.solutions)
+    for notebook in notebooks.values():
+        for number, cell in enumerate(notebook.cells, 1):
+            try:
+                if not is_notebook_suite:
+                    remove_solution(cell, bool(cell.metadata.pop(QUESTION, None) or is_answer(cell)))
+                cell.source = without_region(cell.source, "HIDDEN TESTS")
+            except ValueError as error:
+                raise SetupError(f"{file}, cell {number}: {error}") from None
+            cell.metadata = {key: cell.metadata[key] for key in ("tags", "nbgrader") if key in cell.metadata}
+        notebook.cells.append(new_code_cell("%ares test", id="ares-test", metadata={"tags": [TRUSTED_TAG]}))
+        notebook.metadata = {"kernelspec": _KERNEL, MARK: {"kernel": "ares", "folder": folder}}
+        notebook.nbformat_minor = 5
+        for number, cell in enumerate(notebook.cells, 1):
+            cell.setdefault("id", f"cell-{number}")
+    return notebooks
+
+
+def released_files(context: DownloadContext, notebooks: dict[str, NotebookNode]) -> Files:
+    assignment, suite = context.assignment, context.suite
+    config = assignment.config
+    modules = {
+        name: module
+        for name, module in config.modules.items()
+        if not module.is_private and Path(module.path).name not in {Path(each).name for each in assignment.withheld}
+    }
+    sealed = {}
+    for name, notebook in notebooks.items():
+        own = seal_notebook(notebook.cells, config.policy, name)
+        shown = mentioned_names(
+            "\n".join([*(cell.source for cell in notebook.cells), *suite.visible_test_files.values()])
+        )
+        names = tuple(each for each in config.seal.notebooks[name].solution.names if each in shown)
+        cells = own.cells | {digest("%ares test"): SealedCell(role="test")}
+        sealed[f"{name}.ipynb"] = replace(own, cells=cells, solution=replace(own.solution, names=names))
+    seal = make_seal(sealed, {name: module.source for name, module in modules.items()})
+    seal = replace(seal, checks=_checks(suite, notebooks), test_files=suite.visible_test_files)
+    texts = {f"{name}.ipynb": nbformat.v4.writes(notebook) for name, notebook in notebooks.items()}
+    texts |= {**suite.visible_test_files, SEAL_NAME: seal.text()}
+    files: Files = {name: file for name, file in assignment.public_files.items() if name not in assignment.withheld}
+    files |= {name: file.path for name, file in assignment.shared.items()}
+    for name, module in modules.items():
+        files[name.replace(".", "/") + ("/__init__.py" if module.path.endswith("__init__.py") else ".py")] = Path(
+            module.path
+        )
+    files[POLICY_NAMES[0]] = Path(config.policy_file) if config.policy_file else FileData(b"version: 1\n", 0o644)
+    return files | {name: FileData(text.encode(), 0o644) for name, text in texts.items()}
+
+
+def _checks(suite: Suite, notebooks: dict[str, NotebookNode]) -> tuple[Check, ...]:
+    checks = []
+    hidden = {column.cell for column in suite.hidden}
+    for name, notebook in (notebooks if isinstance(suite, NotebookSuite) else suite.templates).items():
+        answer = None
+        for cell, spec in ((cell, spec_of(cell)) for cell in notebook.cells):
+            answer = spec.id if is_answer(cell) and cell.cell_type == "code" else answer
+            if not isinstance(suite, NotebookSuite):
+                checks += (
+                    [] if spec.id in hidden else [Check(name=spec.id or "", points=spec.max_points, code=cell.source)]
+                )
+            elif spec.role == "test" and parse_cell(cell.source).body:
+                title = f"{name}/{spec.id}" if len(notebooks) > 1 else str(spec.id)
+                checks.append(Check(name=title, points=spec.max_points, code=_naming_its_answer(cell.source, answer)))
+    return tuple(checks)
+
+
+def _naming_its_answer(source: str, answer: str | None) -> str:
+    """`run_cell` would otherwise take the answer above `%ares test`."""
+    tree = parse_cell(source)
+    calls = [
+        node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("run_cell")
+    ]
+    for call in (call for call in calls if not call.args and all(each.arg != "name" for each in call.keywords)):
+        call.args = [ast.Constant(answer)]
+    return ast.unparse(tree) if calls else source
+
+
+# `ares release`.
 
 
 def release(folder: Path, target: Path | None) -> None:

@@ -32,9 +32,9 @@ def _opened(target: str | None) -> Iterator[list[Results]]:
     require_extra("nbgrader", "grading", "an nbgrader course")
     from nbgrader.converters import Autograde
 
-    from ares_kernel.nbgrader.course import app_for
     from ares_kernel.nbgrader.gradebook.connection import open_gradebook
     from ares_kernel.nbgrader.gradebook.report import CourseResults, graded_assignments
+    from ares_kernel.nbgrader.plugin import app_for
     from ares_kernel.nbgrader.settings import course_from
 
     app = app_for(Path.cwd())

@@ -15,7 +15,7 @@ from ares_kernel.supervisor.notebook_run import CellRun, NotebookRun
 from ares_kernel.supervisor.process.launchers import launcher
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import require_temp_folder, save
-from ares_kernel.violations.render import headline
+from ares_kernel.violations.record import headline
 
 
 def run(path: Path, policy: Path | None, output: Path | None, html: Path | None, inplace: bool, room: bool) -> int:

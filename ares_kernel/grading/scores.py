@@ -36,7 +36,7 @@ from ares_kernel.grading.run.jobs import (
 )
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.errors import error_content
-from ares_kernel.violations.render import as_text
+from ares_kernel.violations.record import as_text
 
 # Records how each test ended, why, and whether Ares may have influenced the result.
 

@@ -25,7 +25,7 @@ from ares_kernel.grading.run.scheduling import PoolLost, run_all
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite
-from ares_kernel.violations.render import headline
+from ares_kernel.violations.record import headline
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from importlib.machinery import PathFinder, all_suffixes
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.guard.commands.shell_line import SHELLS, pipeline
 from ares_kernel.language import _
+from ares_kernel.policy.discovery import closed_below, is_closed
 from ares_kernel.policy.matching import Rights, covers, resolve_program
-from ares_kernel.policy.secret_places import closed_below, is_closed
 from ares_kernel.violations import wording
 from ares_kernel.violations.no_grant import INSTALLS, NoGrant, by_name_alone
 from ares_kernel.violations.record import Violation

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import psutil
 
-from ares_kernel.guard.arguments import PathArgument, PathOrDescriptor, has_class
 from ares_kernel.guard.commands.guard import Commands, Environment
+from ares_kernel.guard.inventory import PathArgument, PathOrDescriptor, has_class
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_ares, is_importing, is_standard
 from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, ModuleType
 from typing import TypeVar
 
-from ares_kernel.guard.arguments import as_text
+from ares_kernel.guard.inventory import as_text
 from ares_kernel.guard.judge import Judge
 from ares_kernel.language import _
 from ares_kernel.policy.matching import Rights, covers_name

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ares_kernel.guard.arguments import as_text, target
+from ares_kernel.guard.inventory import as_text, target
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_housekeeping, is_shells_own
 from ares_kernel.language import _
 from ares_kernel.policy.matching import covers, plain_host

@@ -26,7 +26,7 @@ from ares_kernel.programs import execution
 from ares_kernel.trust.pristine import give_own_builtins
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported
-from ares_kernel.violations.render import as_text, visible
+from ares_kernel.violations.record import as_text, visible
 from ares_kernel.watch import limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
 
 # Offers each `!` line to the emulator first. `%pip` and aliases reach the shell through the same two methods.

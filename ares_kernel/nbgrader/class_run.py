@@ -80,7 +80,7 @@ def course_solution_check(
     source: Path, options: GradingOptions, room: bool, pool: Pool
 ) -> Iterator[SolutionCheck | None]:
     """Yields the check that grading would make, or None if the gradebook does not have the assignment yet."""
-    from ares_kernel.nbgrader.course import app_for, ready_converter  # it imports the plug-in, which imports this
+    from ares_kernel.nbgrader.plugin import app_for, ready_converter  # it imports the plug-in, which imports this
 
     app = app_for(source)
     app.config.Ares.room = room

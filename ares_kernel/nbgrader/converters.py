@@ -12,7 +12,7 @@ from ares_kernel.grading.records import Record
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.settings import course_from
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations.render import visible
+from ares_kernel.violations.record import visible
 
 
 class CourseConverter(BaseConverter):  # type: ignore[misc]

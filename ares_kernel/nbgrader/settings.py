@@ -10,7 +10,7 @@ from traitlets import Bool, Enum, Int, Unicode, Union
 from traitlets.config import Config, Configurable
 
 from ares_kernel.course import Course
-from ares_kernel.policy.secret_places import own_places, real_place
+from ares_kernel.policy.discovery import own_places, real_place
 
 
 class Ares(Configurable):

@@ -37,8 +37,7 @@ from ares_kernel.policy.reading import language_in
 from ares_kernel.supervisor.frontend import RequestResult
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations.record import MIME, Violation
-from ares_kernel.violations.render import is_card
+from ares_kernel.violations.record import MIME, Violation, is_card
 
 T = TypeVar("T")
 

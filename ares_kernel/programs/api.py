@@ -24,8 +24,7 @@ from ares_kernel.language import _, ngettext
 from ares_kernel.programs.execution import MAX_OUTPUT, Execution, execute
 from ares_kernel.rules import host
 from ares_kernel.trust.attribution import stack
-from ares_kernel.violations.record import Violation
-from ares_kernel.violations.render import as_notice
+from ares_kernel.violations.record import Violation, as_notice
 
 # Finds the numbers in a program's output. docs/reference/run-cell.md lists the rules.
 

@@ -18,12 +18,13 @@ from ares_kernel.assignment.cells import GRADERS_LINE, USED_NAMES
 from ares_kernel.language import _, current_language
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder
-from ares_kernel.report.rendering import STYLE, cells_as_html
 from ares_kernel.report.rows import Column, Row
 from ares_kernel.report.student_results import (
+    STYLE,
     ShownTest,
     StudentResults,
     Verdict,
+    cells_as_html,
     number,
     plain_text,
     student_results,

@@ -33,9 +33,8 @@ from ares_kernel.grading.submission.recognition import EXPECTED_NAMES
 from ares_kernel.grading.submission.search import Search
 from ares_kernel.report.grades import final_grade
 from ares_kernel.report.marks import ADJUSTMENT, Rubric
-from ares_kernel.report.page import render, render_page
-from ares_kernel.report.rendering import STYLE, cells_as_html, preformatted
-from ares_kernel.report.student_results import plain_text
+from ares_kernel.report.student_results import STYLE, cells_as_html, plain_text, preformatted
+from ares_kernel.report.writing import render, render_page
 from ares_kernel.review.marking import Conflict, Edit, Marking, version_of
 from ares_kernel.util.errors import SetupError
 
@@ -59,9 +58,9 @@ class Commands:
 
     async def run(self, arguments: Sequence[str], folder: Path) -> int:
         command = [sys.executable, "-P", "-c", "from ares_kernel.cli.main import main; main()", *arguments]
-        run = functools.partial(subprocess.run, command, cwd=folder, capture_output=True)
+        run = functools.partial(subprocess.run, command, cwd=folder, capture_output=True, text=True, errors="replace")
         done = await asyncio.get_running_loop().run_in_executor(self.worker, run)
-        self.output = (done.stderr + done.stdout).decode(errors="replace")
+        self.output = done.stderr + done.stdout
         return done.returncode
 
     @property

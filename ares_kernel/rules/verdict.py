@@ -8,8 +8,7 @@ from ares_kernel.language import ENGLISH, N_, _, joined, speaking
 from ares_kernel.rules import host
 from ares_kernel.rules.names import OPERATORS
 from ares_kernel.violations.errors import RuleBroken
-from ares_kernel.violations.record import Place, Violation
-from ares_kernel.violations.render import as_text
+from ares_kernel.violations.record import Place, Violation, as_text
 
 Action = Literal["forbid", "require", "max_steps", "untraced"]
 

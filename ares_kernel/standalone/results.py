@@ -12,9 +12,8 @@ from pydantic import BaseModel
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.records import Record, Records
 from ares_kernel.language import speaking
-from ares_kernel.lms.feedback_archive import feedback_archive
 from ares_kernel.lms.names import Person
-from ares_kernel.lms.rosters import Grade, Roster, read_roster
+from ares_kernel.lms.rosters import Grade, Roster, feedback_archive, read_roster
 from ares_kernel.report.grades import final_grade, write_grades
 from ares_kernel.report.marks import key_of, with_marks
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder

@@ -16,7 +16,7 @@ from ares_kernel.supervisor.startup import begin_reading  # noqa: E402
 
 wait_for_start = begin_reading(sys.argv[1:])
 
-from ares_kernel.supervisor.jupyter.server import main  # noqa: E402
+from ares_kernel.supervisor.server import main  # noqa: E402
 
 gc.freeze()
 gc.enable()

@@ -11,7 +11,7 @@ from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.violations.record import Violation
 
 if TYPE_CHECKING:
-    from ares_kernel.supervisor.jupyter.debugger import Debugger
+    from ares_kernel.supervisor.debugger import Debugger
 
 
 # Tracks which statements of a cell have run. kernel/execution/statement_runner.py explains the keys.

@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from ares_kernel.kernel.output.folding import Fold
+from ares_kernel.kernel.output.folding import KINDS, Content, Fold, OutputMessage
 from ares_kernel.kernel.output.limit import OutputBudget
-from ares_kernel.kernel.output.message import KINDS, Content, OutputMessage
 from ares_kernel.protocol.messages import Publish
 from ares_kernel.supervisor.frontend import Output
 from ares_kernel.violations.errors import error_content, error_line
-from ares_kernel.violations.record import MIME, Violation
-from ares_kernel.violations.render import as_bundle, as_notice
+from ares_kernel.violations.record import MIME, Violation, as_bundle, as_notice
 
 _BUNDLE: dict[str, type] = {"data": dict, "metadata": dict}
 SHAPES: dict[str, dict[str, type]] = {

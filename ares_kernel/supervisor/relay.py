@@ -18,16 +18,15 @@ from ares_kernel.protocol.messages import Answer, Done, Untrusted
 from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor.cpu_waits import CpuWaits, usable_cores
 from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
+from ares_kernel.supervisor.debugger import Pauses
 from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, TestReport
 from ares_kernel.supervisor.history import History
-from ares_kernel.supervisor.jupyter.debugger import Pauses
 from ares_kernel.supervisor.outputs import Outputs, parse
 from ares_kernel.supervisor.process.kernel_process import MAX_OVER_THE_BRIDGE, KernelLost, KernelPoller, KernelProcess
 from ares_kernel.supervisor.process.launchers import START_SECONDS
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
-from ares_kernel.violations.record import Violation
-from ares_kernel.violations.render import visible
+from ares_kernel.violations.record import Violation, visible
 
 log = logging.getLogger(__name__)
 

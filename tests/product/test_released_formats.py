@@ -20,8 +20,7 @@ from ares_kernel.policy.reading import read_policy
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Column, Mark, StudentMarks, row_of
 from ares_kernel.report.writing import Heading, write_report
-from ares_kernel.violations.record import MIME, Violation
-from ares_kernel.violations.render import as_bundle
+from ares_kernel.violations.record import MIME, Violation, as_bundle
 
 RELEASED = Path(__file__).parent.parent / "fixtures/version1"
 EXTENDED = RELEASED.with_name("version1_extended")

@@ -1,9 +1,12 @@
 """`ares check`: finds an instructor's mistakes before students do. It runs no student code."""
 
+import contextlib
+import copy
+import importlib.util
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,19 +17,93 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.reading import seal_problems, unsealed_config
 from ares_kernel.assignment.reserved_files import BOUNDARY_VERSION, RESERVED_VERSION, reserved_files
 from ares_kernel.assignment.seal import SealedNotebook, is_pytest_file, read_seal
-from ares_kernel.assignment.sealing import make_seal, seal_notebook
+from ares_kernel.assignment.sealing import make_seal, seal_cells, seal_notebook
 from ares_kernel.cli.check import Finding
 from ares_kernel.cli.check.course import course_advice, unseen_course_advice
 from ares_kernel.cli.check.grants import advice, import_advice
 from ares_kernel.cli.check.static_check import rule_findings, static_findings, unlocked_findings
 from ares_kernel.cli.console import counted, say, shown
+from ares_kernel.cli.grade import read_tests
 from ares_kernel.cli.init import name_in_seal
 from ares_kernel.course import CONFIG_NAME, course_of, is_course_source, marked_root, starting_folder
+from ares_kernel.grading.files import regular_files
+from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.run.pools import InProcessPool, Pool
+from ares_kernel.grading.solution import SolutionCheck
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.writing import as_data, as_yaml
+from ares_kernel.room import support
+from ares_kernel.standalone.class_run import new_context
+from ares_kernel.standalone.source import Inputs, add_solution
+from ares_kernel.standalone.store import DownloadSubmissions
+from ares_kernel.standalone.suite import IGNORED, NotebookSuite, Suite
 from ares_kernel.util.errors import SetupError
+
+# `ares check --run`: the solution check of `ares grade`, without any submission.
+
+
+@dataclass(kw_only=True)
+class _Lesson(NotebookSuite):
+    """Notebooks with trusted cells that are no assignment yet. They run as they are."""
+
+    def combine(self, name: str, submitted: NotebookNode) -> NotebookNode:
+        return copy.deepcopy(submitted)
+
+
+def solution_findings(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Iterator[Finding]:
+    where = shown(config.folder)
+    try:
+        with contextlib.closing(InProcessPool()) as pool:
+            for check in _checks(config, notebooks, pool):
+                yield from (Finding("note", "isolation", note).at(where) for note in check.run(is_judged=False))
+                for problem in check.problems:
+                    is_problem = (problem.costs_points or problem.is_test) and not check.excuse
+                    yield Finding("problem" if is_problem else "note", "run", str(problem)).at(where)
+                if not check.has_solution:
+                    yield Finding("problem", "run", "there is no solution.ipynb or solution.py to run").at(where)
+    except SetupError as error:
+        yield Finding("problem", "run", str(error))
+
+
+def _checks(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode], pool: Pool) -> Iterator[SolutionCheck]:
+    folder = Path(config.folder)
+    options = GradingOptions(is_dry=True, policy=Path(config.policy_file) if config.policy_file else None)
+    room = bool(support.probe().abi)
+    if notebooks and is_course_source(folder) and importlib.util.find_spec("nbgrader"):
+        from ares_kernel.nbgrader.class_run import course_solution_check
+
+        with course_solution_check(folder, options, room, pool) as check:
+            if check:
+                yield check
+                return
+    output = folder / "ares-output"
+    has_test_files = any(is_pytest_file(path.name) for path in folder.iterdir())
+    found = [folder] if has_test_files else sorted(folder.glob("*autograder*.zip"))
+    for tests in found or (None,):
+        inputs = Inputs(tests or folder, output, output)
+        if tests:
+            suite = read_tests(inputs)
+            add_solution(suite, inputs)
+        elif not (suite := _lesson(config, notebooks)).templates:
+            return
+        context = new_context(suite, inputs, options, room)
+        yield SolutionCheck(context, DownloadSubmissions(context), pool)
+
+
+def _lesson(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Suite:
+    folder = Path(config.folder)
+    tested = {
+        path.stem: notebook
+        for path, notebook in notebooks.items()
+        if any(cell.role == "test" for cell in seal_cells(notebook.cells, config.policy, str(path)).values())
+    }
+    data = regular_files(folder, [".*", *IGNORED])[0] if tested else {}
+    return _Lesson(name=folder.name, folder=folder, paths=[], templates=tested, solutions=tested, data=dict(data))
+
+
+# `ares check`: finds an instructor's mistakes before students do. It runs no student code.
 
 _STUDENT_STEPS = ("submitted", "autograded", "feedback", "release")
 
@@ -185,8 +262,6 @@ def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str,
             if group.notebooks and is_course_source(group.folder):
                 assignments[_nbgrader_start_folder(group.folder)].append(checked.config)
             if run:
-                from ares_kernel.cli.check.solution import solution_findings
-
                 findings += solution_findings(checked.config, checked.notebooks)
     for course in dict.fromkeys(filter(None, (_nbgrader_start_folder(group.folder) for group in groups))):
         findings += course_advice(course, assignments[course])

@@ -77,7 +77,7 @@ def course_advice(course: Path, assignments: list[SandboxConfig]) -> Iterator[Fi
         yield Finding("problem", "course", f"{shown(course)}: nbgrader is missing; install the extra [grading]")
         return
     from ares_kernel.grading.files import find_shared
-    from ares_kernel.nbgrader.course import inactive_because, load_app
+    from ares_kernel.nbgrader.plugin import inactive_because, load_app
     from ares_kernel.nbgrader.release import outdated_release
 
     try:
@@ -103,7 +103,7 @@ def unseen_course_advice(folders: list[Path]) -> Iterator[Finding]:
     """Checks folders that seem to be outside a course, because a global config may compute a root above them."""
     if not folders or not user_configs() or importlib.util.find_spec("nbgrader") is None:
         return
-    from ares_kernel.nbgrader.course import load_app
+    from ares_kernel.nbgrader.plugin import load_app
 
     try:
         app = load_app(user_configs()[-1].parent)
@@ -146,7 +146,7 @@ def timeout_advice(course: Path, settings: Config, assignments: list[SandboxConf
 
 
 def _settings_advice(app: "NbGrader") -> Iterator[Finding]:
-    from ares_kernel.nbgrader.course import ready_converter
+    from ares_kernel.nbgrader.plugin import ready_converter
     from ares_kernel.nbgrader.preprocessors import steps_of
 
     try:

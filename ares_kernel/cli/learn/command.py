@@ -23,8 +23,7 @@ from ares_kernel.assignment.seal import read_modules
 from ares_kernel.cli.console import counted, say, shown, warn
 from ares_kernel.cli.init import policy_target
 from ares_kernel.cli.learn.editing import Address, edited, entry_name
-from ares_kernel.cli.learn.needs import Needs
-from ares_kernel.cli.learn.observation import Observation, Usage, observing_config
+from ares_kernel.cli.learn.observation import Needs, Observation, Usage, observing_config
 from ares_kernel.course import Course, course_of, is_course_source, share_if_in_course
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
 from ares_kernel.policy.limits import LIMITS
@@ -35,7 +34,7 @@ from ares_kernel.supervisor.process.launchers import Launcher, launcher
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 from ares_kernel.util.models import KeyPath
-from ares_kernel.violations.render import visible
+from ares_kernel.violations.record import visible
 
 # Replaces a policy's grants with the minimal set that was observed, and keeps its settings.
 

@@ -9,8 +9,7 @@ import re
 from pydantic import BaseModel
 
 from ares_kernel.violations.no_grant import NoGrant, by_name_alone
-from ares_kernel.violations.record import Violation
-from ares_kernel.violations.render import headline
+from ares_kernel.violations.record import Violation, headline
 
 _MAX_LENGTH = 200
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(\.\d+)?(e[-+]?\d+)?(?!\w)|\b0x[0-9a-f]+\b")

@@ -9,8 +9,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import NUMBER, cell_id
 from ares_kernel.language import languages, speaking
-from ares_kernel.violations.record import show_origin
-from ares_kernel.violations.render import is_card
+from ares_kernel.violations.record import is_card, show_origin
 
 
 @functools.cache

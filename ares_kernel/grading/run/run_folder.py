@@ -10,7 +10,7 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reserved_files import reserved_files
 from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.grading.files import Files, SharedFiles, merged, regular_files, write_files
-from ares_kernel.policy.secret_places import machine_places
+from ares_kernel.policy.discovery import machine_places
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.util.errors import SetupError

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ares_kernel.guard.arguments import PathArgument, as_text
 from ares_kernel.guard.commands.shell_line import SHELLS, Unpredictable, expand, pipeline
 from ares_kernel.guard.file_access import Files
+from ares_kernel.guard.inventory import PathArgument, as_text
 from ares_kernel.guard.judge import Judge
 from ares_kernel.guard.threads import Threads
 from ares_kernel.language import _

@@ -1,4 +1,4 @@
-"""The kernel's half of JupyterLab's debugger. `supervisor/jupyter/debugger.py` is the other half.
+"""The kernel's half of JupyterLab's debugger. `supervisor/debugger.py` is the other half.
 
 The stock debugger, debugpy, listens on a port that any user of the machine can reach, and evaluates code on unwatched
 threads. This one is a trace function on the watched thread, and communicates over the link. Everything that it runs

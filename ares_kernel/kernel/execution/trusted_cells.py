@@ -23,7 +23,7 @@ from ares_kernel.kernel.execution.tracebacks import below_own_frames
 from ares_kernel.trust.attribution import TrustedTop
 from ares_kernel.trust.names import Names
 from ares_kernel.violations.errors import GraderFault
-from ares_kernel.violations.render import as_notice
+from ares_kernel.violations.record import as_notice
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _compile = compile

@@ -32,7 +32,7 @@ from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_content
-from ares_kernel.violations.render import as_bundle, as_text
+from ares_kernel.violations.record import as_bundle, as_text
 from ares_kernel.watch.watcher import WatcherOptions
 
 # Under `%load_ext ares`, reports why the kernel ended when it hung in native code.

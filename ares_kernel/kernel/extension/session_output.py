@@ -9,9 +9,8 @@ from typing import Any
 
 from jupyter_client.session import Session
 
-from ares_kernel.kernel.output.folding import Fold
+from ares_kernel.kernel.output.folding import KINDS, Content, Fold, OutputMessage
 from ares_kernel.kernel.output.limit import OutputLimit
-from ares_kernel.kernel.output.message import KINDS, Content, OutputMessage
 
 _TICK = 0.1
 _RUN_CODE = ("execute_request", "comm_msg")

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from IPython.core.displaypub import DisplayPublisher
 
-from ares_kernel.violations.record import Violation
-from ares_kernel.violations.render import as_bundle, as_notice
+from ares_kernel.violations.record import Violation, as_bundle, as_notice
 
 MAX_CARDS = 10  # in one cell
 MAX_OTHERS = 5

@@ -24,7 +24,7 @@ from ares_kernel.nbgrader.gradebook.connection import SubmissionRows
 from ares_kernel.nbgrader.source import remove_private
 from ares_kernel.report.rows import Column, Mark, below_automatic
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations.render import visible
+from ares_kernel.violations.record import visible
 
 # A placeholder stands in autograded/ for a notebook that could not be graded, and states the cause.
 #

@@ -10,7 +10,7 @@ from ares_kernel.language import _, ngettext
 from ares_kernel.protocol.state import DELETED, NO_CHECKSUM
 from ares_kernel.supervisor.frontend import Request
 from ares_kernel.supervisor.restore.timeline import Rewind
-from ares_kernel.violations.render import visible
+from ares_kernel.violations.record import visible
 
 _MAX_VARIABLES = 100_000
 

@@ -155,7 +155,7 @@ def test_the_workflow_of_an_existing_course(work):
     course.run("nbgrader", "db", "assignment", "add", "ps1", "--duedate=2020-01-01 00:00:00 UTC")
     course.submit("late", f"late = True\n{RIGHT}", contents={"timestamp.txt": "2021-01-01 00:00:00 UTC"})
     course.submit("blocked", "def mean(xs, p='/outside'): open(p)")
-    api = "from nbgrader.apps import NbGraderAPI; from ares_kernel.nbgrader.course import load_app; import pathlib\n"
+    api = "from nbgrader.apps import NbGraderAPI; from ares_kernel.nbgrader.plugin import load_app; import pathlib\n"
     api += (
         "app = load_app(pathlib.Path.cwd()); "
         "assert NbGraderAPI(app.coursedir, parent=app).autograde('ps1', 'late')['success']"

@@ -17,7 +17,7 @@ READING = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--
 STEPS = """
 import pathlib, sys
 from nbgrader.apps import NbGraderAPI
-from ares_kernel.nbgrader.course import load_app
+from ares_kernel.nbgrader.plugin import load_app
 app = load_app(pathlib.Path.cwd())
 api = NbGraderAPI(app.coursedir, parent=app)
 api.coursedir.notebook_id = sys.argv[1]

@@ -1,6 +1,6 @@
 """How `ares learn` reduces what it has seen to the fewest grants."""
 
-from ares_kernel.cli.learn.needs import Needs
+from ares_kernel.cli.learn.observation import Needs
 
 
 def file(path, *access):

@@ -12,7 +12,7 @@ from ipykernel.compiler import murmur2_x86
 from ares_kernel.kernel.debugger.inspector import MAX_SHOWN, Namespaces, Variables, VariableScope, evaluate
 from ares_kernel.kernel.debugger.protocol import HASH_SEED, murmur2
 from ares_kernel.protocol import messages
-from ares_kernel.supervisor.jupyter.debugger import Debugger, Pauses
+from ares_kernel.supervisor.debugger import Debugger, Pauses
 
 
 @given(text())

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ares_kernel.guard.arguments import as_text, entry, has_class, target
+from ares_kernel.guard.inventory import as_text, entry, has_class, target
 
 
 class Disguised(str):

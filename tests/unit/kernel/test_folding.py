@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ares_kernel.kernel.output.folding import BURST, HEAD_LINES, TAIL_LINES, Fold
-from ares_kernel.kernel.output.message import OutputMessage, without_overwritten
+from ares_kernel.kernel.output.folding import BURST, HEAD_LINES, TAIL_LINES, Fold, OutputMessage, without_overwritten
 from ares_kernel.policy.model import Limits
 from ares_kernel.violations import wording
-from ares_kernel.violations.render import as_bundle
+from ares_kernel.violations.record import as_bundle
 
 
 class Page:

@@ -11,10 +11,9 @@ import pytest
 from ares_kernel.cli.check.course import unseen_course_advice
 from ares_kernel.cli.learn.command import find_solutions
 from ares_kernel.course import STEPS, Course, course_of, is_course_source, writing_for_group
-from ares_kernel.nbgrader.course import app_for
+from ares_kernel.nbgrader.plugin import app_for
 from ares_kernel.nbgrader.settings import course_from
-from ares_kernel.policy.discovery import nearest_policy
-from ares_kernel.policy.secret_places import usual_places
+from ares_kernel.policy.discovery import nearest_policy, usual_places
 from ares_kernel.util.errors import SetupError
 
 USERS = "jupyter/nbgrader_config.py"

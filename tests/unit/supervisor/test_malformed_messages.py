@@ -14,13 +14,12 @@ from ares_kernel.protocol import messages as m
 from ares_kernel.protocol.link import Unpacker, pack
 from ares_kernel.supervisor.frontend import Request
 from ares_kernel.supervisor.history import History
-from ares_kernel.supervisor.jupyter.sockets import Signer
 from ares_kernel.supervisor.outputs import Outputs, card_in, parse
 from ares_kernel.supervisor.process.kernel_process import KernelLost
 from ares_kernel.supervisor.relay import Relay
+from ares_kernel.supervisor.sockets import Signer
 from ares_kernel.violations import wording
-from ares_kernel.violations.record import MIME, Violation
-from ares_kernel.violations.render import as_bundle
+from ares_kernel.violations.record import MIME, Violation, as_bundle
 
 CONFIG = config_with()
 TEXTS = ["", "a", "0", "²", "9" * 5000, "\0", "\ud800", "a\r\n" * 6000, "/nowhere/\ud800.py", "/nowhere/a.py"]

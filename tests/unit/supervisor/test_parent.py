@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-import ares_kernel.supervisor.jupyter.server as parent_process
+import ares_kernel.supervisor.server as parent_process
 
 NOBODYS = 2**22 + 1  # above Linux's highest process id
 

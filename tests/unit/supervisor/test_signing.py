@@ -6,7 +6,7 @@ import sys
 import pytest
 from jupyter_client.session import Session
 
-from ares_kernel.supervisor.jupyter.sockets import Signer
+from ares_kernel.supervisor.sockets import Signer
 
 CONTENT = {"code": "print('größe \U0001f600')"}
 

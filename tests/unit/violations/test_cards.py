@@ -2,8 +2,7 @@ import pytest
 
 from ares_kernel.policy.model import Limits
 from ares_kernel.violations import wording
-from ares_kernel.violations.record import MIME, Place, Violation
-from ares_kernel.violations.render import as_bundle, as_text
+from ares_kernel.violations.record import MIME, Place, Violation, as_bundle, as_text
 
 
 def test_a_bundle_is_a_plain_dict_from_which_the_record_comes_back():

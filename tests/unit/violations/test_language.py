@@ -21,8 +21,7 @@ from ares_kernel.rules.verdict import Breach
 from ares_kernel.util.errors import SetupError
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
-from ares_kernel.violations.record import Place, Violation
-from ares_kernel.violations.render import as_text
+from ares_kernel.violations.record import Place, Violation, as_text
 
 
 @pytest.fixture

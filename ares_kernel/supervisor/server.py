@@ -21,18 +21,18 @@ from ares_kernel.kernel.debugger.protocol import DebugRequest, failure
 from ares_kernel.language import _, use_language
 from ares_kernel.protocol.state import Ending
 from ares_kernel.room.lifecycle.reaper import SignalPipe
+from ares_kernel.supervisor.debugger import Debugger, Pending
 from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
-from ares_kernel.supervisor.jupyter.debugger import Debugger, Pending
-from ares_kernel.supervisor.jupyter.sockets import PROTOCOL_VERSION, Received, Sockets
 from ares_kernel.supervisor.process.launchers import Launcher, launcher, require_room
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 from ares_kernel.supervisor.restore.live_session import LiveSession
 from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.sockets import PROTOCOL_VERSION, Received, Sockets
 from ares_kernel.supervisor.startup import StartupSettings
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_content
-from ares_kernel.violations.render import as_notice
+from ares_kernel.violations.record import as_notice
 
 log = logging.getLogger(__name__)
 
