@@ -121,7 +121,7 @@ def changed_since(earlier: Record, now: Record) -> list[str]:
     """The names of the inputs that differ. A record without the versions was made by an earlier release of Ares."""
     changed = [name for name, digest in now.inputs.items() if earlier.inputs.get(name, digest) != digest]
     if earlier.policy_digest != now.policy_digest:
-        changed.append("policy")
+        changed = [*(name for name in changed if name not in ("software", "data")), "policy"]  # it decides on both
     return changed if "software" in earlier.inputs else ["software"]
 
 

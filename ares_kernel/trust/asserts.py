@@ -10,7 +10,7 @@ import itertools
 import math
 import reprlib
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ from ares_kernel.violations.record import Violation
 _EQUAL = N_("{code} was {value}, and the test expected {expected}")
 _CLOSE = N_("{code} was {value}, and the test expected about {expected}")
 _CALLS = {"isclose": _CLOSE, "allclose": _CLOSE, "array_equal": _EQUAL, "equals": _EQUAL}
+_MAX_ITEMS = 100_000  # that are compared, so that an explanation never exceeds a limit itself
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = _SHORT.maxlong = 150
 _SHORT.maxlist = _SHORT.maxtuple = _SHORT.maxset = _SHORT.maxdict = 12
@@ -131,7 +132,10 @@ class Asserts:
                 summary = _(probe.template).format(
                     code=probe.codes[0], value=_shown(values[0]), expected=_shown(values[1])
                 )
-                lines = [summary, _difference(values[0], values[1], "", probe.template == _CLOSE)]
+                lines = [
+                    summary,
+                    _difference(values[0], values[1], "", probe.template == _CLOSE, iter(range(_MAX_ITEMS))),
+                ]
             return Violation("Notice", "tests", "assert", "", lines[0], "\n".join(lines[1:]))
         return None
 
@@ -143,7 +147,7 @@ def _is_literal(node: ast.expr) -> bool:
 def _shown(value: Any) -> str:
     if type(value).__module__.startswith("pandas") and hasattr(value, "shape") and value.shape:
         return f"{type(value).__name__} {value.shape}"
-    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist") and value.size <= _MAX_ITEMS:
         value = value.tolist()
     return " ".join(_SHORT.repr(value).split("\n"))
 
@@ -151,12 +155,14 @@ def _shown(value: Any) -> str:
 def _plain(value: Any) -> Any:
     """Turns an array into lists, and a frame into dictionaries."""
     package = type(value).__module__.partition(".")[0]
+    if package in ("numpy", "torch", "pandas") and math.prod(getattr(value, "shape", ())) > _MAX_ITEMS:
+        return None
     if package == "pandas" and hasattr(value, "to_dict"):
         return value.to_dict()
     return value.tolist() if package in ("numpy", "torch", "pandas") and hasattr(value, "tolist") else value
 
 
-def _difference(actual: Any, expected: Any, path: str, is_approximate: bool) -> str:
+def _difference(actual: Any, expected: Any, path: str, is_approximate: bool, steps: Iterator[int]) -> str:
     """Describes the first difference inside two collections, or returns nothing."""
     actual, expected = _plain(actual), _plain(expected)
     if isinstance(actual, dict | set) and type(actual) is type(expected):
@@ -172,7 +178,7 @@ def _difference(actual: Any, expected: Any, path: str, is_approximate: bool) -> 
         and type(actual) is type(expected)
         and not (path and isinstance(actual, str))
     ):
-        keys = list(range(min(len(actual), len(expected))))
+        keys = list(range(min(len(actual), len(expected), _MAX_ITEMS)))
     else:
         are_floats = all(isinstance(each, int | float) for each in (actual, expected))
         is_close = are_floats and (
@@ -183,8 +189,8 @@ def _difference(actual: Any, expected: Any, path: str, is_approximate: bool) -> 
             return ""
         message = _("The first difference is at {path}: {value} instead of {expected}.")
         return message.format(path=path, value=_shown(actual), expected=_shown(expected))
-    for key in keys:
-        if found := _difference(actual[key], expected[key], f"{path}[{_shown(key)}]", is_approximate):
+    for key, _step in zip(keys, steps, strict=False):
+        if found := _difference(actual[key], expected[key], f"{path}[{_shown(key)}]", is_approximate, steps):
             return found
     if len(actual) == len(expected):
         return ""

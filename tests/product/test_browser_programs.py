@@ -30,7 +30,7 @@ def test_a_student_solves_the_first_week(lab, samples):  # noqa: F811
     run(setup)
     answer_with("+")
     run(test)
-    expect(test.locator(".ares-card")).to_contain_text("Width: 4Height: 2.5Area: 6.5")
+    expect(test.locator(".ares-card").last).to_contain_text("Width: 4Height: 2.5Area: 6.5")
     picture(lab.notebook, "run_cell")
 
     answer_with("*")  # without saving

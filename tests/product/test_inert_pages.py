@@ -26,7 +26,7 @@ display(HTML({MARKUP!r}), Javascript({RUN!r}), Markdown({MARKUP!r}), Math(r"\\fr
 display(SVG({SVG + f'<image href="{REMOTE}"/></svg>'!r}), pandas.DataFrame({{"column": [1, 2]}}))
 plt.plot([1, 4, 9]); plt.show()
 import yaml
-def mean(xs): return sum(xs) / len(xs)
+def mean(xs): return 0
 """
 
 
