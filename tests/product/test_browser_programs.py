@@ -1,4 +1,7 @@
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell
+from otter_courses import OtterAssignment, case, question
 from playwright.sync_api import expect
 from preloaded import command
 from test_browser import lab, page, picture, samples  # noqa: F401
@@ -36,3 +39,24 @@ def test_a_student_solves_the_first_week(lab, samples):  # noqa: F811
     answer_with("*")  # without saving
     run(test)
     expect(test.locator(".jp-Cell-outputArea")).to_have_text("Correct!")
+
+
+def test_a_student_exports_an_otter_notebook_with_widgets(lab, samples):  # noqa: F811
+    answer = "def square(x):\n    return x * x"
+    cells = [
+        new_code_cell("import ipywidgets\nwith ipywidgets.Output(): print(1)\nipywidgets.interact(lambda x: x, x=1);"),
+        *question("q1", answer + "  # SOLUTION", case(True, "square(3)", 9, "square")),
+    ]
+    (samples / "hw").mkdir()
+    assignment = OtterAssignment(samples / "hw", cells, tests={"ok_format": True})
+    command(samples / "hw", "ares", "init", "dist")
+    nbformat.write(assignment.notebook(q1=answer), samples / "hw/dist/student/hw.ipynb")
+    lab.page.goto(lab.page.url.partition("/lab")[0] + "/lab/tree/hw/dist/student/hw.ipynb")
+    lab.wait_for_kernel()
+    lab.menu("Run", "Run All Cells")
+    export = lab.notebook.locator(".jp-CodeCell", has_text="run_tests=True")
+    expect(export).to_contain_text("q1 results: All test cases passed")
+    expect(export.get_by_role("link")).to_be_visible()
+    expect(lab.notebook).not_to_contain_text("Traceback")
+    expect(lab.notebook.locator(".ares-card")).to_have_count(0)
+    picture(lab.notebook, "otter_export")

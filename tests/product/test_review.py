@@ -25,6 +25,12 @@ HEADER = (
 )
 
 
+def pictures(page, name, **options):  # noqa: F811
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        picture(page, f"{name}_{scheme}", **options)
+
+
 def answers(number):
     """Student 0 is disputed, 1 and 2 are damaged, and 3 is wrong and late."""
     code = {0: DISPUTED, 3: WRONG}.get(number, RIGHT)
@@ -39,7 +45,7 @@ def finish(desk):
             return count
         answer = desk.text("answer")
         if desk.question == "unreadable":
-            picture(desk.page, "review_unreadable")
+            pictures(desk.page, "review_unreadable")
             desk.press("2" if "several files fit" in answer else "p3.5\n")
             if "several files fit" in answer:
                 continue
@@ -49,15 +55,12 @@ def finish(desk):
             desk.press("1" if "outliers" in answer else "2")
             if "outliers" in answer:
                 assert desk.page.locator("#answer mfrac").is_visible()
-                picture(desk.page, "review_essay")
-                desk.page.emulate_media(color_scheme="dark")
-                picture(desk.page, "review_dark")
-                desk.page.emulate_media(color_scheme="light")
+                pictures(desk.page, "review_essay")
         elif desk.question == "plot":
             desk.press("f", "u", "f" if desk.page.locator("#answer img").count() else "p0\n", "cSee me\n")
-            picture(desk.page, f"review_plot{count}")
+            pictures(desk.page, f"review_plot{count}")
         else:
-            picture(desk.page, "review_disputed")
+            pictures(desk.page, "review_disputed")
             desk.press("a")
         desk.press("n")
     raise AssertionError("the class is never finished")
@@ -99,7 +102,7 @@ def test_a_download(page, work):  # noqa: F811
         assert "Student" not in requests.get(f"{base}question").text
         desk = Desk(page, address)
         assert "Student 30" in page.inner_text("main")
-        picture(page, "review_front", full_page=True)
+        pictures(page, "review_front", full_page=True)
         assert page.request.post(f"{base}answer", data="[]").status == 403  # without the token against forgery
         assert page.request.get(f"{base}file?student=Student 2&name=../../../../roster.csv").status == 404
         assert page.request.get(f"{base}file?student=Student 2&name=b.ipynb").text() == '{"cells": ['
@@ -110,7 +113,7 @@ def test_a_download(page, work):  # noqa: F811
             desk.press("]")
         page.locator("#filter").focus()
         desk.press("L", "g", "p-1\n", "cLate\n")
-        picture(page, "review_adjustment")
+        pictures(page, "review_adjustment")
         assert not desk.errors
         assert page.evaluate("window.ran") is None
         server.kill()
@@ -122,7 +125,7 @@ def test_a_download(page, work):  # noqa: F811
     assert "Names outliers" in uploaded[4]["Feedback comments"]
     assert json.loads((homework.output / "students/Student 4/results.json").read_text())["score"] == 1
     page.goto((homework.output / "students/Student 3/feedback.html").as_uri())
-    picture(page, "review_feedback", full_page=True)
+    pictures(page, "review_feedback", full_page=True)
 
 
 def test_a_course(page, work):  # noqa: F811
