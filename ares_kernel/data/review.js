@@ -208,7 +208,7 @@ async function regrade(file, notebook) {
   say("The file is being graded…");
   await ask("file", { student: current().student }, { file: file.name, notebook });
   await load(view.question.key);
-  say(`${file.name} was graded.`);
+  say("The file that you chose was graded.");  // the next student may have a file of the same name
 }
 
 async function nextOpen() {
