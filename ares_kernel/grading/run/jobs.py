@@ -249,9 +249,9 @@ def _feedback(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome
         for run in each.last_runs().values()
         if run.is_test
     ]
-    if job.may_show_saved_outputs and all(
-        has_finished(*test) and points_earned(*test) == max_points(test[0]) for test in tests
-    ):
+    has_full_points = all(has_finished(*test) and points_earned(*test) == max_points(test[0]) for test in tests)
+    # The feedback includes the files that the notebook writes, and the verdict run's files may hold hidden tests.
+    if job.may_show_saved_outputs and has_full_points and not verdict.written:
         for name, (notebook, _cells) in visible.notebooks.items():
             for index, cell in enumerate(notebook.cells):
                 if cell.cell_type == "code":
@@ -267,9 +267,8 @@ def _feedback(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome
 
 def _valid_outputs(text: str) -> list[NotebookNode]:
     outputs = []
-    with contextlib.suppress(
-        ValidationError, AttributeError, LookupError, TypeError, ValueError
-    ):  # it is the student's file
+    # The outputs come from the student's file, so they can have any shape.
+    with contextlib.suppress(ValidationError, AttributeError, LookupError, TypeError, ValueError):
         for each in json.loads(text):
             outputs.append(new_output(**each))
     return outputs

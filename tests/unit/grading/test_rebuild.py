@@ -48,4 +48,5 @@ def test_an_added_cell_keeps_its_text_and_its_skip_tag_only():
     notebook = rebuild(P, notebook_of(*P.cells, added))
     nbformat.validate(notebook)
     last = notebook.cells[-1]
+    assert '"old"' in last.metadata.pop("ares_saved_outputs")  # kept aside for the feedback
     assert (last.source, last.metadata, last.outputs) == ("1", {"tags": ["skip-execution"]}, [])

@@ -43,7 +43,7 @@ def test_a_message_that_is_forged_changed_cut_or_sent_again_is_refused():
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("jupyter.server", {"pydantic", "yaml", "traitlets", "jupyter_client", "IPython", "asyncio", "nbformat"}),
+        ("server", {"pydantic", "yaml", "traitlets", "jupyter_client", "IPython", "asyncio", "nbformat"}),
         ("process.kernel_main", {"pydantic", "nbformat"}),
     ],
 )
