@@ -20,6 +20,7 @@ from ares_kernel.util.errors import SetupError
 log = logging.getLogger(__name__)
 
 METADATA_KEY = "ares_cells"  # in the metadata of a request
+EDITED_KEY = "ares_edited"  # likewise, for `CellLog.edited`
 ABOVE = ""  # the key of the answer cell above the test
 FUNCTION = "run_cell"
 MAX_NOTEBOOK_BYTES = 100 * 10**6

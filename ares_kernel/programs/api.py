@@ -17,7 +17,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionResult
 
-from ares_kernel.assignment.cell_index import ABOVE, METADATA_KEY, AnswerNotFound, CellIndex, CellLog
+from ares_kernel.assignment.cell_index import ABOVE, EDITED_KEY, METADATA_KEY, AnswerNotFound, CellIndex, CellLog
 from ares_kernel.assignment.scopes import is_placeholder
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.language import _, ngettext
@@ -130,7 +130,7 @@ def run_cell(
     text, count = _find(name, notebook.index())
     lines = input.splitlines() if isinstance(input, str) else [str(line) for line in input]
     arguments = (text, count, tuple(lines), dict(given))
-    shown = _LastRun(given, is_edited=text in notebook.log.edited)
+    shown = _LastRun(given, notebook.is_edited(text))
     notebook.last_run = None if _is_in_hidden_test() else shown
     answer: Any = host.ask_student("run cell", *arguments) if host.ask_student else execute(*arguments, shown.dialogue)
     execution = Execution(*answer)
@@ -242,6 +242,9 @@ class _Notebook:
         """A supervisor sends the index with the request."""
         sent: CellIndex | None = self._metadata().get(METADATA_KEY)
         return self.log.index() if sent is None else sent
+
+    def is_edited(self, text: str) -> bool:
+        return text in self._metadata().get(EDITED_KEY, self.log.edited)
 
     def _before_cell(self, info: Any) -> None:
         if info.store_history:

@@ -254,6 +254,7 @@ class Server(Frontend):
         self._may_run_cells |= cell_index.FUNCTION in request.code
         if self._may_run_cells:
             request.metadata = request.metadata | {cell_index.METADATA_KEY: self._cells.index()}
+            request.metadata[cell_index.EDITED_KEY] = list(self._cells.edited)
 
     def _relay_for_debugger(self, pending: Pending) -> None:
         """Runs a debugger request between cells. Output is hidden, or JupyterLab would request variables forever."""

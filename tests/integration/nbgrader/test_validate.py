@@ -129,6 +129,13 @@ def test_a_damaged_policy_and_a_missing_one_are_named(work, fetched):
     assert "ran without the sandbox" in missing["failed"][0]["raw_error"] and (work / "ran").exists()
 
 
+def test_a_damaged_notebook_gets_no_traceback(work, fetched):
+    (fetched / "p.ipynb").write_text('{"cells": [')
+    (result,) = press_validate(work, fetched / "p.ipynb")
+    said = result["failed"][0]["raw_error"]
+    assert "not valid JSON" in said and "Traceback" not in said
+
+
 def test_other_notebooks_stay_on_the_stock_kernel(course, work):
     other = write_notebook(work / "other.ipynb", [graded("open('made', 'a').write('x')", "test", 1)])
     assert "Success" in as_student(work, "nbgrader", "validate", other)

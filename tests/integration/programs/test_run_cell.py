@@ -119,3 +119,27 @@ def test_a_blocked_statement_is_skipped_only_in_grading_and_a_flood_ends(work, s
         config = lay_out(work, POLICY | {"grading": {"strict": strict}}, trusted=cells)
         run = NotebookRun(nbformat.v4.new_notebook(cells=cells), config, starter, RunMode(unattended=True))
         assert [each.result.error for each in run.cells() if each.is_test] == errors
+
+
+@pytest.mark.parametrize("mode", ["kernel", "extension"])
+def test_a_failed_test_shows_what_it_set_and_read(work, mode):
+    test = "assert run_cell(given={'prices': [4, 5]}).variables['total'] == 9"
+    setup, answer, test = cells = cells_for([("prices = [1]\ntotal = max(prices)", test)])
+    write_notebook(work / "n.ipynb", cells)
+    lay_out(work, POLICY | {"allow": {"imports": ["matplotlib"]}}, trusted=cells)
+    with contextlib.closing(Kernel(work, mode)) as kernel:
+
+        def run(each, text=None):
+            kernel.client.session.metadata = {"cellId": each.id, **each.metadata}
+            return text_of(kernel.run(text or each.source).contents("error", "display_data"))
+
+        run(setup), run(answer)
+        shown = run(test)
+        assert "prices = [4, 5]" in shown and "total = 5" in shown
+        assert "printed nothing" not in shown and "edited" not in shown
+
+        answer.source = "prices = [1]\ntotl = sum(prices)"
+        write_notebook(work / "n.ipynb", cells)
+        assert "You have edited your cell since it last ran" in run(test)
+        run(answer, "del total"), run(answer)
+        assert "did not define the variable" in run(test)
