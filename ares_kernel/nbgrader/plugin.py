@@ -85,7 +85,7 @@ def _empty_scores(path: Path, ungraded: set[tuple[str, str]]) -> None:
 
 
 class SandboxedGrading(CourseConverter):
-    """A mixin that comes before Autograde in the method resolution options."""
+    """A mixin that comes before Autograde in the method resolution order."""
 
     def convert_notebooks(self) -> None:
         try:

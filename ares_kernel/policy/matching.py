@@ -30,7 +30,7 @@ THREAD_KINDS = (
     "joblib.Parallel",
     "os.fork",
 )
-VIEWERS = ("ls", "cat", "head", "tail", "wc", "pwd", "echo")  # see guard/viewers.py
+VIEWERS = ("ls", "cat", "head", "tail", "wc", "pwd", "echo")  # see guard/commands/guard.py
 _TRUSTED_FILES = (FileGrant(path=".", access=("read", "overwrite", "create", "delete")),)
 
 

@@ -69,10 +69,10 @@ BROKERED = {
     "Landlock ignores hosts: EACCES except for an endpoint or the scratch folder (broker/sockets.py)": "connect",
     "A room may not run a server: EACCES outside the scratch folder (broker/sockets.py)": "bind listen",
     "Never refused, but recorded for the socket that the broker connects (broker/sockets.py)": "setsockopt",
-    "Landlock does not check them: EACCES where nothing may be written (broker/files.py)": """
+    "Landlock does not check them: EACCES where nothing may be written (broker/file_calls.py)": """
         chmod fchmod fchmodat utimensat
     """,
-    "Landlock checks them, but a granted folder must keep its rule (broker/files.py)": "mkdir mkdirat rmdir",
+    "Landlock checks them, but a granted folder must keep its rule (broker/file_calls.py)": "mkdir mkdirat rmdir",
 }
 
 # The filter answers these itself, with an error that libraries expect, or with 0.

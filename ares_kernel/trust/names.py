@@ -19,7 +19,7 @@ from ares_kernel.trust.asserts import Asserts
 from ares_kernel.trust.attribution import is_students
 from ares_kernel.trust.pristine import PRISTINE
 
-# Rewrites a trusted cell's tree, so that some of its global names are attributes of the pins. See `names.py`.
+# Rewrites a trusted cell's tree, so that some of its global names are attributes of the pins.
 
 PLACEHOLDER = "\0pins"  # a tree can hold only plain constants, so this stands for the pins until it is compiled
 

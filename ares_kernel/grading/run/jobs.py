@@ -3,8 +3,8 @@
 One process gives exactly the result of plain Python, but the student's code can forge it. The examiner's result cannot
 be forged, but two processes never imitate one completely. So a submission has up to three runs, each in a fresh folder:
 
-1. The feedback run has no hidden tests. It comes first and has its own seed, so it cannot learn from the others.
-2. The verdict run gives the points.
+1. The verdict run gives the points.
+2. The feedback run has no hidden tests, and has its own seed. A submission with full points usually needs none.
 3. The confirmation run repeats the verdict run with the examiner, and can only dispute those points.
 """
 
@@ -118,7 +118,7 @@ class GradingJob:
     seed: int
     environment: dict[str, str]  # the grader's values for `allow.env`
     examiner: ExaminerRole = "none"
-    is_solution: bool = False  # then the next two are what the job is meant to find out
+    is_solution: bool = False  # the solution's job determines the next two fields for all other jobs
     unconfirmable: TestNames = field(default_factory=dict)
     may_end_false: TestNames = field(default_factory=dict)
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
@@ -241,7 +241,7 @@ def run_job(job: GradingJob, launcher: Launcher) -> JobOutcome:
 
 
 def _feedback(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome) -> JobOutcome:
-    """Full points need no explanation, so the student then gets the outputs that they have saved."""
+    """Makes the feedback run. Full points need no explanation, so the student's saved outputs can replace it."""
     visible = _without_hidden_tests(job)
     tests = [
         (each.notebook.cells[run.index], run)
