@@ -20,7 +20,7 @@ from ares_kernel.grading.adapter import (
     Submissions,
 )
 from ares_kernel.grading.diagnosis.causes import of_incident
-from ares_kernel.grading.records import Record, as_text, keep_other_notebooks
+from ares_kernel.grading.records import Record, keep_other_notebooks
 from ares_kernel.grading.run.jobs import GradingJob
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.scheduling import run_in_groups
@@ -63,14 +63,6 @@ class GradedAssignment:
     still_flagged: int = 0  # the submissions that need review, and were not graded in this run
     marked: list[Record] = field(default_factory=list)  # of the grades that have become outdated, or current again
     pending: int = 0  # the submissions with a question that still has to be graded by hand
-
-    def take_flags(self, flagged: Collection[str], is_dry: bool) -> None:
-        """`flagged` has the students that the class report flags, which takes manual grades into account."""
-        graded = {as_text(result.record.student): result.record for result in self.results}
-        self.still_flagged = len(set(flagged) - graded.keys())
-        if not is_dry:
-            for student, record in graded.items():
-                record.review = student in flagged
 
     @property
     def manual_grade_warnings(self) -> list[str]:

@@ -27,6 +27,7 @@ from ares_kernel.nbgrader.settings import Ares, course_from, course_timeout
 from ares_kernel.nbgrader.source import read_source
 from ares_kernel.nbgrader.submissions import CourseSubmissions, overlooked_work, submissions
 from ares_kernel.report.output_folder import OutputFolder
+from ares_kernel.report.results import count_open_work
 from ares_kernel.supervisor.process import spawning
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
@@ -142,9 +143,7 @@ def _grade_assignment(
     if warning := outdated_release(converter, context.name):
         graded.warnings.append(warning)
     results = CourseResults(converter, context.gradebook, context.name, one_of_several)
-    rows = results.rows()
-    graded.pending = sum(any(test.is_pending for test in row.tests) for row in rows)
-    graded.take_flags({row.student for row in rows if row.review}, context.options.is_dry)
+    count_open_work(graded, results.rows(), context.options.is_dry)
     if not context.options.is_dry:
         graded.report, notes = results.update_files()
         graded.warnings += notes + (export(context, output, results) if output else [])

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from ares_kernel.grading.records import Record, Records
+from ares_kernel.grading.pipeline import GradedAssignment
+from ares_kernel.grading.records import Record, Records, as_text
 from ares_kernel.report.marks import EVERYBODY, ManualMark, MarkBook
 from ares_kernel.report.rows import Column, Row
 from ares_kernel.report.writing import Heading
@@ -57,3 +58,14 @@ class Results(ABC):
         written = self.write_files(None if EVERYBODY in students else {*students, *also})
         self.book.note_written(last_change)
         return written
+
+
+def count_open_work(graded: GradedAssignment, rows: Sequence[Row], is_dry: bool) -> None:
+    """Makes the summary of a run agree with the class report, which takes manual grades into account."""
+    flagged = {row.student for row in rows if row.review}
+    records = {as_text(result.record.student): result.record for result in graded.results}
+    graded.pending = sum(any(test.is_pending for test in row.tests) for row in rows)
+    graded.still_flagged = len(flagged - records.keys())
+    if not is_dry:
+        for student, record in records.items():
+            record.review = student in flagged

@@ -18,9 +18,11 @@ from ares_kernel.grading.records import Records
 from ares_kernel.grading.run.pools import Pool
 from ares_kernel.grading.run.run_folder import check_secrets_kept
 from ares_kernel.grading.selection import require_known
+from ares_kernel.grading.submission.reading import listed
 from ares_kernel.lms.downloads import open_download
 from ares_kernel.lms.rosters import read_roster
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder
+from ares_kernel.report.results import count_open_work
 from ares_kernel.report.writing import Heading
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.standalone.results import (
@@ -40,8 +42,6 @@ from ares_kernel.standalone.suite import Suite
 from ares_kernel.supervisor.process import spawning
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import require_writable, save
-
-_MAX_NAMED = 10
 
 
 def new_context(suite: Suite, inputs: Inputs, options: GradingOptions, room: bool) -> DownloadContext:
@@ -117,9 +117,9 @@ class DownloadRun:
             if suite.solution_file:
                 graded.remarks.append(f"Your solution: {os.path.relpath(suite.solution_file)}")
             if names := [*assignment.public_files, *assignment.shared]:
-                graded.remarks.append(f"Each submission gets these files of yours: {_listed(names)}")
+                graded.remarks.append(f"Each submission gets these files of yours: {listed(names)}")
             if names := list(assignment.withheld):
-                graded.remarks.append(f"These look like solutions, so students do not get them: {_listed(names)}")
+                graded.remarks.append(f"These look like solutions, so students do not get them: {listed(names)}")
             self._finish(context, results, graded)
         return graded
 
@@ -165,8 +165,7 @@ class DownloadRun:
         output, manifest = self._inputs.output, results.manifest
         results.earlier_points = {result.record.student: result.before for result in graded.results}
         rows = results.rows()
-        graded.pending = sum(any(test.is_pending for test in row.tests) for row in rows)
-        graded.take_flags({row.student for row in rows if row.review}, self._options.is_dry)
+        count_open_work(graded, rows, self._options.is_dry)
         if self._options.is_dry:
             new = results.rows({each.record.student: each.full_record for each in graded.results if each.full_record})
             graded.warnings += results.upload(list({row.student: row for row in [*rows, *new]}.values()))[1]
@@ -183,9 +182,4 @@ class DownloadRun:
         if (roster := results.roster) and (output / UPLOAD).exists():
             graded.remarks += roster.advice
         if stale := [path.name for path in (output / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
-            graded.warnings.append(f"{output / STUDENTS} also has folders from another download: {_listed(stale)}")
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(sorted(names)[:_MAX_NAMED]) + more
+            graded.warnings.append(f"{output / STUDENTS} also has folders from another download: {listed(stale)}")

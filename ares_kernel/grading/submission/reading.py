@@ -172,8 +172,8 @@ class _Reader:
     def _note_other_answers(self, search: Search, name: str, file: str, graded: NotebookNode) -> None:
         template = self._templates[name]
         if others := [each for each in search.all_for(name) if has_other_answers(template, graded, each.notebook)]:
-            listed = _listed([str(each.path) for each in others])
-            self._submission.notes.append(f"{file} was graded, but it lacks answers that are in {listed}")
+            files = listed([str(each.path) for each in others])
+            self._submission.notes.append(f"{file} was graded, but it lacks answers that are in {files}")
 
     def _is_copy_of(self, name: str, notebook: NotebookNode) -> bool:
         with contextlib.suppress(SetupError):
@@ -214,11 +214,11 @@ class _Reader:
             return fitting[0]
         if fitting:
             self._submission.notes.append("choose the right file in `ares review`")
-            raise SetupError(f"{cause}, and several files fit: {_listed([str(each.path) for each in fitting])}")
+            raise SetupError(f"{cause}, and several files fit: {listed([str(each.path) for each in fitting])}")
         saved = (path for path in self._folder.rglob(CHECKPOINTS) if path.lstat().st_size)
         if backups := [*search.checkpoints, *map(str, saved)]:
-            self._submission.notes.append(f"the work may be in Jupyter's backup {_listed(backups)}")
-        there = _listed(search.seen or [*self._files, *(path.name for path in self._in_place.values())])
+            self._submission.notes.append(f"the work may be in Jupyter's backup {listed(backups)}")
+        there = listed(search.seen or [*self._files, *(path.name for path in self._in_place.values())])
         outcome = f"{cause}, and no other file has its cells; the folder has {there}" if there else cause
         raise SetupError("; ".join([outcome, *search.problems[:_MAX_NAMED]]))
 
@@ -234,7 +234,7 @@ class _Reader:
             raise SetupError(f"the files are larger than the limit of {MAX_BYTES:,} bytes")
         differing = [path for path in files.keys() & known.keys() if _differ(files[path], known[path])]
         if differing:
-            self._submission.notes.append(f"{name}.ipynb ran with an earlier notebook's {_listed(differing)}")
+            self._submission.notes.append(f"{name}.ipynb ran with an earlier notebook's {listed(differing)}")
         self._submission.files = merged(files, known)
 
     def _short(self, text: str) -> str:
@@ -249,6 +249,6 @@ def _differ(one: File, other: File) -> bool:
     return one != other and loaded(one).data != loaded(other).data
 
 
-def _listed(names: Collection[str]) -> str:
+def listed(names: Collection[str]) -> str:
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(sorted(names)[:_MAX_NAMED]) + more
