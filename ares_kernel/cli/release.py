@@ -95,17 +95,21 @@ def released_files(context: DownloadContext, notebooks: dict[str, NotebookNode])
 
 
 def _checks(suite: Suite, notebooks: dict[str, NotebookNode]) -> tuple[Check, ...]:
+    if not isinstance(suite, NotebookSuite):
+        hidden = {column.cell for column in suite.hidden}
+        cells = ((cell, spec_of(cell)) for template in suite.templates.values() for cell in template.cells)
+        return tuple(
+            Check(name=spec.id or "", points=spec.max_points, code=cell.source)
+            for cell, spec in cells
+            if spec.id not in hidden
+        )
     checks = []
-    hidden = {column.cell for column in suite.hidden}
-    for name, notebook in (notebooks if isinstance(suite, NotebookSuite) else suite.templates).items():
+    for name, notebook in notebooks.items():
         answer = None
-        for cell, spec in ((cell, spec_of(cell)) for cell in notebook.cells):
+        for cell in notebook.cells:
+            spec = spec_of(cell)
             answer = spec.id if is_answer(cell) and cell.cell_type == "code" else answer
-            if not isinstance(suite, NotebookSuite):
-                checks += (
-                    [] if spec.id in hidden else [Check(name=spec.id or "", points=spec.max_points, code=cell.source)]
-                )
-            elif spec.role == "test" and parse_cell(cell.source).body:
+            if spec.role == "test" and parse_cell(cell.source).body:
                 title = f"{name}/{spec.id}" if len(notebooks) > 1 else str(spec.id)
                 checks.append(Check(name=title, points=spec.max_points, code=_naming_its_answer(cell.source, answer)))
     return tuple(checks)

@@ -61,7 +61,9 @@ class Rubric(BaseModel):
         values = [item.points for item in chosen]
         points = entered.points
         if points is None and chosen:
-            points = round(min(max(sum(values) + (most if min(values) < 0 >= max(values) else 0), 0), most), 6)
+            has_only_deductions = min(values) < 0 and max(values) <= 0
+            total = sum(values) + (most if has_only_deductions else 0)
+            points = round(min(max(total, 0), most), 6)
         comment = "\n".join(filter(None, [*(item.comment for item in chosen), entered.comment.strip()]))
         return ManualMark(entered=entered, points=points, comment=comment, answer=answer)
 
