@@ -139,7 +139,8 @@ def test_a_student_steps_through_a_cell_and_a_module(start, work):
     assert client.step("continue") is None and client.shown.error == "TypeError"
     client.body("setExceptionBreakpoints", filters=[])
 
-    client.request = kernel.begin("go = True\nwhile go:\n    pass")
+    kernel.ok("go = True")  # in a cell of its own, because the pause can come before a cell's first line
+    client.request = kernel.begin("while go:\n    pass")
     client.body("pause", threadId=1)
     assert client.wait() and client.reason == "pause"
     client.evaluate("go = False")
