@@ -1,4 +1,4 @@
-"""An assignment: its policy, its templates, its files and its random seed."""
+"""An assignment: its policy, templates, files and random seed, and what its solution has shown about each test."""
 
 from __future__ import annotations
 
@@ -31,9 +31,8 @@ from ares_kernel.util.file_writing import save
 
 log = logging.getLogger(__name__)
 
-# The examiner's role in an assignment, and what the instructor's solution has shown about each test.
-
 _FILE_NAME = "isolation"  # without .json, which is the ending of students' records
+NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)
 
 
 def why_examiner_judges(policy: Policy, has_hidden_tests: bool) -> str | None:
@@ -59,7 +58,7 @@ def examiner_role(policy: Policy, has_hidden_tests: bool) -> ExaminerRole:
 
 
 class SolutionFacts(BaseModel):
-    """They are stored beside the records, so that every way of grading treats each test in the same way."""
+    """What the solution has shown. It is stored beside the records, so every way of grading treats a test alike."""
 
     version: Literal[1] = 1
     digest: str = ""  # of everything that they depend on
@@ -93,12 +92,10 @@ def notice(notebook: str, tests: list[str]) -> str:
     )
 
 
-# Finds what the fork server can import once, so that each submission's kernel does not have to.
-
-
 def preloads_of(trees: Iterable[ast.Module]) -> set[str]:
     """Returns the modules that this code imports at its top level, and the members that it uses, as `module:member`.
 
+    The fork server imports them once, so that each submission's kernel does not have to.
     A member can be a submodule that is slow to load, as in `from scipy import integrate` or `np.testing`.
     """
     statements = [statement for tree in trees for statement in tree.body]
@@ -119,11 +116,8 @@ def notebook_preloads(notebook: NotebookNode) -> set[str]:
     return preloads_of(parse_cell(cell.source) for cell in notebook.cells if cell.cell_type == "code")
 
 
-# The seed is drawn once, and stored where no student can read it.
-
-
 def stored_seed(folder: Path, keep: bool = True) -> int:
-    """`folder` contains the assignment's records. A dry run passes `keep=False`, so a new seed is not stored."""
+    """Draws the seed once, and stores it with the records, which no student can read. A dry run does not `keep` it."""
     path = folder / "seed"
     if not path.exists():
         seed = secrets.randbits(128)
@@ -134,9 +128,6 @@ def stored_seed(folder: Path, keep: bool = True) -> int:
         return int(path.read_bytes())
     except ValueError:
         raise SetupError.at(path, None, "it does not contain a number; delete it to draw a new seed") from None
-
-
-NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)
 
 
 @dataclass(frozen=True)

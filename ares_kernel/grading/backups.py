@@ -1,4 +1,4 @@
-"""Protects earlier results from a failed run and from a second grader.
+"""Protects earlier results from a second grader, and from a run that fails, for example on a full disk.
 
 A backup is made of hard links and lies beside its original. So it takes next to no space, and goes back with a rename.
 """
@@ -20,12 +20,13 @@ from ares_kernel.util.file_writing import CannotWrite, writing_to
 
 log = logging.getLogger(__name__)
 
-# Allows only one grader per course at a time. The OS releases the lock however the process ends.
-
 
 @contextlib.contextmanager
 def sole_grader(root: str, is_dry: bool = False) -> Iterator[None]:
-    """Locks the course. A dry run respects an existing lock file, but does not create it or write to it."""
+    """Locks the course. The OS releases the lock however the process ends.
+
+    A dry run respects an existing lock file, but does not create it or write to it.
+    """
     path = Path(root, ".ares", ".lock")
     if is_dry and not path.exists():
         yield
@@ -74,9 +75,6 @@ def _take(file: IO[str]) -> bool:
         except OSError:
             log.debug("The course's file system does not support locks", exc_info=True)
     return True
-
-
-# Keeps earlier results until the new ones are complete, so that a full disk does not lose them.
 
 
 class Backups:

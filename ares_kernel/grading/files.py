@@ -1,4 +1,4 @@
-"""Sets of files that can be sent with a grading job."""
+"""Sets of files that are sent with a grading job, and the files in `grading.shared`, which are read in place."""
 
 import fnmatch
 import os
@@ -13,14 +13,12 @@ from ares_kernel.policy.discovery import closed_below
 from ares_kernel.policy.matching import covers
 from ares_kernel.util.errors import SetupError
 
-# The files in `grading.shared`, which are read in place. Each run's folder has links to them.
-
 
 @dataclass(frozen=True)
 class SharedFile:
-    """The real path of one file. Its size and modification time reveal a change without reading the file."""
+    """A file that each run's folder links to. Its size and modification time reveal a change without reading it."""
 
-    path: Path
+    path: Path  # the real one
     size: int
     mtime_ns: int
 
@@ -36,61 +34,51 @@ def find_shared(
     `ignore` contains patterns, and `own` contains the names of files to skip.
     """
     # The rules for a module depend on its location, so modules are copied rather than shared.
-    finder = _Finder(config, [*ignore, "*.ipynb", "*.py"], own)
-    for name in config.policy.grading.shared:
-        finder.add(name)
-    return config.changed(secret=(*config.secret, *finder.left_out)).for_grading(shared=finder.places), finder.files
+    patterns = [*ignore, "*.ipynb", "*.py"]
+    files: SharedFiles = {}
+    places: dict[str, str] = {}
+    left_out: list[str] = []
 
-
-class _Finder:
-    """Walks the shared paths of one assignment's source."""
-
-    def __init__(self, config: SandboxConfig, ignore: Collection[str], own: Collection[str]) -> None:
-        self.files: SharedFiles = {}
-        self.places: dict[str, str] = {}
-        self.left_out: list[str] = []
-        self._config = config
-        self._ignore = ignore
-        self._own = own
-
-    def add(self, name: str) -> None:
-        path = Path(self._config.folder, name)
-        if not path.exists():
-            raise self._refusal(name, f"{self._config.folder} has no such file or folder")
-        self._add_place(name, path)
-        self._walk(name, path.resolve())
-        if not any(covers(name, found) for found in self.files):
-            raise self._refusal(name, "it contains no data files; notebooks, modules and ignored files are not shared")
-
-    def _add_place(self, name: str, path: Path) -> None:
-        real = os.path.realpath(path)
-        if any(covers(real, private) or covers(private, real) for private in self._config.private_files):
-            raise self._refusal(name, "it links to a private file")
-        if path.is_dir() and (covers(real, self._config.folder) or self._holds_a_secret(real)):
-            raise self._refusal(name, "it points to a folder that contains protected course files")
-        self.places[name] = real
-
-    def _holds_a_secret(self, folder: str) -> bool:
-        return folder in self._config.secret or bool(closed_below(folder, self._config.secret))
-
-    def _walk(self, name: str, path: Path) -> None:
-        is_wanted = name not in self._own and not any(fnmatch.fnmatch(path.name, each) for each in self._ignore)
+    def walk(name: str, path: Path) -> None:
+        is_wanted = name not in own and not any(fnmatch.fnmatch(path.name, each) for each in patterns)
         if is_wanted and path.is_file():
             if path.is_symlink():
-                self._add_place(name, path)
+                places[name] = _shared_place(config, name, path)
                 path = path.resolve()
             found = path.stat()
-            self.files[name] = SharedFile(path, found.st_size, found.st_mtime_ns)
+            files[name] = SharedFile(path, found.st_size, found.st_mtime_ns)
         elif path.is_symlink():
             return  # nbgrader does not follow links to folders either
         elif is_wanted and path.is_dir():
             for entry in sorted(os.listdir(path)):
-                self._walk(f"{name}/{entry}", path / entry)
+                walk(f"{name}/{entry}", path / entry)
         else:
-            self.left_out.append(str(path))
+            left_out.append(str(path))
 
-    def _refusal(self, name: str, cause: str) -> SetupError:
-        return SetupError(f"{self._config.policy_file}: grading.shared names {name}, but {cause}")
+    for name in config.policy.grading.shared:
+        path = Path(config.folder, name)
+        places[name] = _shared_place(config, name, path)
+        walk(name, path.resolve())
+        if not any(covers(name, found) for found in files):
+            cause = "it contains no data files; notebooks, modules and ignored files are not shared"
+            raise _refusal(config, name, cause)
+    return config.changed(secret=(*config.secret, *left_out)).for_grading(shared=places), files
+
+
+def _shared_place(config: SandboxConfig, name: str, path: Path) -> str:
+    """Returns the real path, or refuses a path that cannot be shared."""
+    if not path.exists():
+        raise _refusal(config, name, f"{config.folder} has no such file or folder")
+    real = os.path.realpath(path)
+    if any(covers(real, private) or covers(private, real) for private in config.private_files):
+        raise _refusal(config, name, "it links to a private file")
+    if path.is_dir() and (covers(real, config.folder) or real in config.secret or closed_below(real, config.secret)):
+        raise _refusal(config, name, "it points to a folder that contains protected course files")
+    return real
+
+
+def _refusal(config: SandboxConfig, name: str, cause: str) -> SetupError:
+    return SetupError(f"{config.policy_file}: grading.shared names {name}, but {cause}")
 
 
 # Sets of files that can be sent with a grading job.
@@ -158,10 +146,9 @@ def merged(*layers: Mapping[str, File]) -> Files:
     files: Files = {}
     for layer in layers:
         folders = {str(parent) for name in layer for parent in PurePosixPath(name).parents}
-        clashes = {
-            name for name in files if name in folders or any(str(p) in layer for p in PurePosixPath(name).parents)
-        }
-        files = {name: file for name, file in files.items() if name not in clashes}
+        for name in list(files):
+            if name in folders or any(str(parent) in layer for parent in PurePosixPath(name).parents):
+                del files[name]
         files.update(layer)
     return files
 

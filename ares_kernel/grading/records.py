@@ -1,4 +1,4 @@
-"""The record of each submission's run, stored in .ares/. The class report is made from these records."""
+"""What .ares/ keeps of each submission's run: a record for the class report, and the files for the feedback."""
 
 import hashlib
 import logging
@@ -13,7 +13,7 @@ import nbformat
 from nbformat import NotebookNode
 from pydantic import BaseModel, ValidationError, field_serializer
 
-from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident
+from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident, storable
 from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.files import Files, write_files
 from ares_kernel.grading.run.jobs import JobOutcome
@@ -23,14 +23,14 @@ log = logging.getLogger(__name__)
 
 Status = Literal["graded", "blocked", "timed out", "crashed", "unreadable", "grader fault"]
 TestOutcome = Literal["passed", "partial", "failed", "blocked", "timed out", "crashed", "not judged"]
-# The first of these kinds that occurs in a submission decides its status.
-_STATUS: dict[str, Status] = {
-    "GraderFault": "grader fault",
+STOPS: dict[str, Literal["crashed", "timed out", "blocked"]] = {
     "CellCrashed": "crashed",
     "CellTimeout": "timed out",
     "LimitExceeded": "blocked",
     "PolicyViolation": "blocked",
 }
+# The first of these kinds that occurs in a submission decides its status.
+_STATUS: dict[str, Status] = {"GraderFault": "grader fault", **STOPS}
 MAX_INCIDENTS = 100
 _MAX_NAME_LENGTH = 240  # of a record's file, leaving space for its suffixes
 
@@ -38,6 +38,11 @@ _MAX_NAME_LENGTH = 240  # of a record's file, leaving space for its suffixes
 def as_text(student: str) -> str:
     """A folder's name need not be UTF-8. Its other bytes are spelled out, as in `Zo\\xeb`."""
     return os.fsencode(student).decode(errors="backslashreplace")
+
+
+def shortened(text: str, most: int) -> str:
+    """Keeps both ends, because a traceback ends with its message."""
+    return storable(text if len(text) <= most else f"{text[: most // 2]}\n…\n{text[-(most // 2) :]}")
 
 
 class AnswerCell(BaseModel):
@@ -151,7 +156,9 @@ class Records:
                 return None
             if record.student == as_text(student):  # a name that was cut short can be another student's
                 record.student = student
-                return _upgraded(record)
+                if not record.causes:  # version 0.1.0 stored violations, but no causes
+                    record.add_causes(map(of_incident, record.violations))
+                return record
         return None
 
 
@@ -162,15 +169,8 @@ class DryRecords(Records):
         pass
 
 
-def _upgraded(record: Record) -> Record:
-    """Converts a record of version 0.1.0, which has violations but no causes."""
-    if not record.causes:
-        record.add_causes(map(of_incident, record.violations))
-    return record
-
-
 def _bounded(notes: Iterable[str]) -> list[str]:
-    return [note[:2000].encode(errors="replace").decode() for note in notes]
+    return [storable(note, 2000) for note in notes]
 
 
 def keep_other_notebooks(record: Record, earlier: Record, graded: list[str]) -> None:
@@ -188,11 +188,8 @@ def keep_other_notebooks(record: Record, earlier: Record, graded: list[str]) -> 
     record.review |= any(test.review for test in tests)
 
 
-# The files that a student sees while tests are hidden. They come from a run without the hidden tests.
-
-
 class StudentView:
-    """The second run's notebooks and files, kept beside the student's record."""
+    """The notebooks and files that a student sees while tests are hidden. They come from a run without those tests."""
 
     def __init__(self, root: str, assignment: str, student: str) -> None:
         self.folder = Records(root, assignment).folder_for(student)

@@ -159,10 +159,10 @@ def clean_text_cell(cell: NotebookNode, attachments: object) -> None:
     }
     if pictures:
         cell.attachments = from_dict(pictures)
-    is_markdown = cell.cell_type == "markdown"
-    cell.source = (
-        inert_markdown(cell.source, cell.get("attachments", {})) if is_markdown else cell.source.replace("<", "&lt;")
-    )
+    if cell.cell_type == "markdown":
+        cell.source = inert_markdown(cell.source, cell.get("attachments", {}))
+    else:
+        cell.source = cell.source.replace("<", "&lt;")
 
 
 def clean_outputs(notebook: NotebookNode) -> None:
@@ -171,10 +171,8 @@ def clean_outputs(notebook: NotebookNode) -> None:
         for output in cell.get("outputs", ()):
             if "data" in output:
                 output.data = from_dict(inert_bundle(output.data))
-                sizes = {kind: output.metadata.get(kind) for kind in _PICTURES}
-                output.metadata = from_dict(
-                    {kind: _size(each) for kind, each in sizes.items() if isinstance(each, dict)}
-                )
+                pictures = [(kind, output.metadata.get(kind)) for kind in _PICTURES]
+                output.metadata = from_dict({kind: _size(each) for kind, each in pictures if isinstance(each, dict)})
 
 
 def _size(metadata: Mapping[str, object]) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Scores a run for every kind of course, and flags the grades that need review."""
+"""Records how each test of a run ended and why, and flags the grades that Ares may have influenced."""
 
 import ast
 from collections.abc import Collection, Iterable
@@ -13,7 +13,7 @@ from ares_kernel.assignment.cells import manual_answers, names_used_by_case, spe
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.grading.diagnosis import causes
-from ares_kernel.grading.diagnosis.causes import Cause, Incident
+from ares_kernel.grading.diagnosis.causes import Cause, Incident, storable
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.diagnosis.root_causes import (
     Failure,
@@ -23,7 +23,7 @@ from ares_kernel.grading.diagnosis.root_causes import (
     traceback_of,
     undefined_name,
 )
-from ares_kernel.grading.records import MAX_INCIDENTS, AnswerCell, Record, TestOutcome, TestResult
+from ares_kernel.grading.records import MAX_INCIDENTS, STOPS, AnswerCell, Record, TestOutcome, TestResult, shortened
 from ares_kernel.grading.run.jobs import (
     Dispute,
     ExecutedNotebook,
@@ -38,19 +38,11 @@ from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.record import as_text
 
-# Records how each test ended, why, and whether Ares may have influenced the result.
-
 MAX_CELLS = 3  # of the student's, for one test
 MAX_CAUSES = 10  # of one test
 MAX_ERROR_LENGTH = 300  # characters
 MAX_TEXT_LENGTH = 3000  # of a traceback or a cell
-_OUTCOMES: dict[str | None, TestOutcome] = {
-    "GraderFault": "not judged",
-    "CellCrashed": "crashed",
-    "CellTimeout": "timed out",
-    "LimitExceeded": "blocked",
-    "PolicyViolation": "blocked",
-}
+_OUTCOMES: dict[str, TestOutcome] = {"GraderFault": "not judged", **STOPS}
 
 
 class TestRecorder:
@@ -92,9 +84,8 @@ class TestRecorder:
         name = name_of(self._notebook, run.index)
         test = self._add(run, "not judged", [causes.disputed(self._name, name, dispute.error, dispute.message)])
         test.verdict_points, test.confirmed_points = points, dispute.points
-        error = f"{dispute.error}: {dispute.message.strip()}".removesuffix(": ")
-        test.error = error
-        test.traceback = _shortened(error, MAX_TEXT_LENGTH)
+        test.error = f"{dispute.error}: {dispute.message.strip()}".removesuffix(": ")
+        test.traceback = shortened(test.error, MAX_TEXT_LENGTH)
         test.code = self._code(run, [])
         self._flag(test, f"is disputed: it earned {points:g} in one process, but {dispute.points:g} in the examiner")
 
@@ -107,10 +98,9 @@ class TestRecorder:
         cell = self._notebook.cells[run.index]
         roots = self._root_causes.behind(run)
         found = [root.cause for root in roots]
-        cards = sandbox_cards(run)
         error = run.result.error
         outcome: TestOutcome = "partial" if has_points else "failed"
-        if any(card.kind == error for card in cards):
+        if error and any(card.kind == error for card in sandbox_cards(run)):
             outcome = _OUTCOMES.get(error, outcome)
         elif not has_points:
             outcome = _inherited_outcome(run, roots)
@@ -145,7 +135,7 @@ class TestRecorder:
         """Combines the tracebacks of the root causes with that of the test."""
         parts = [as_text(root.card) if root.card else self._traceback(root.run) for root in roots[:MAX_CELLS]]
         parts = list(dict.fromkeys(filter(None, [*parts, self._traceback(run), stderr])))
-        return "\n\n".join(_shortened(self._names.put_into(part), MAX_TEXT_LENGTH // len(parts)) for part in parts)
+        return "\n\n".join(shortened(self._names.put_into(part), MAX_TEXT_LENGTH // len(parts)) for part in parts)
 
     def _traceback(self, run: CellRun) -> str:
         return traceback_of(self._notebook.cells[run.index]).lstrip("-\n")
@@ -155,10 +145,8 @@ class TestRecorder:
         indexes = [*(root.run.index for root in roots), *self._root_causes.cells_behind(run)]
         theirs = [index for index in dict.fromkeys(indexes) if _is_students(cells[index])]
         shown = sorted(theirs[:MAX_CELLS] or self._root_causes.answers_above(run))
-        return [
-            AnswerCell(cell=name_of(self._notebook, i), source=_shortened(cells[i].source, MAX_TEXT_LENGTH))
-            for i in shown
-        ]
+        sources = {index: shortened(cells[index].source, MAX_TEXT_LENGTH) for index in shown}
+        return [AnswerCell(cell=name_of(self._notebook, index), source=source) for index, source in sources.items()]
 
 
 def _inherited_outcome(run: CellRun, roots: list[Failure]) -> TestOutcome:
@@ -180,17 +168,7 @@ def _is_students(cell: NotebookNode) -> bool:
 
 
 def _one_line(text: str) -> str:
-    return _shortened(" ".join(text[: MAX_ERROR_LENGTH * 2].split())[:MAX_ERROR_LENGTH], MAX_ERROR_LENGTH)
-
-
-def _shortened(text: str, most: int) -> str:
-    """Keeps both ends, since a traceback ends with what matters."""
-    if len(text) > most:
-        text = f"{text[: most // 2]}\n…\n{text[-(most // 2) :]}"
-    return text.encode(errors="replace").decode()
-
-
-# Scores a run for every kind of course, and flags the grades that need review.
+    return storable(" ".join(text[: MAX_ERROR_LENGTH * 2].split()), MAX_ERROR_LENGTH)
 
 
 class Grade(Protocol):
@@ -237,13 +215,12 @@ def _digests(cells: list[NotebookNode], is_exact: bool) -> tuple[str, str]:
 
 def _record_cards(executed: ExecutedNotebook, name: str, record: Record) -> None:
     names = CellNames(executed.notebook)
-    incidents = [
-        Incident.of(card, name, name_of(executed.notebook, run.index))
-        for run in executed.cells
-        for card in sandbox_cards(run)
-    ]
-    for incident in incidents:
-        incident.place = names.put_into(incident.place)
+    incidents = []
+    for run in executed.cells:
+        for card in sandbox_cards(run):
+            incident = Incident.of(card, name, name_of(executed.notebook, run.index))
+            incident.place = names.put_into(incident.place)
+            incidents.append(incident)
     for cell in executed.notebook.cells:
         names.put_into_cards(cell)
     record.add(incidents)
@@ -258,7 +235,8 @@ def _correct_outputs(cell: NotebookNode, run: CellRun) -> None:
             del output["execution_count"]
     report = run.result.test
     if (number := refused_number(cell, run)) is not None:
-        cell.outputs.append(_error("ValueError", f"{number:.30} is not between 0 and the test's points"))
+        error = error_content("ValueError", f"{number:.30} is not between 0 and the test's points")
+        cell.outputs.append(new_output("error", **error))
     elif report and has_finished(cell, run):
         if report.number is not None:
             if report.has_value and cell.outputs and cell.outputs[-1].get("data", {}).keys() == {"text/plain"}:
@@ -266,12 +244,8 @@ def _correct_outputs(cell: NotebookNode, run: CellRun) -> None:
             data = {"text/plain": report.number}
             cell.outputs.append(new_output("execute_result", data, execution_count=cell.execution_count))
     elif not stderr_of(cell) and all(output.output_type != "error" for output in cell.outputs):
-        cell.outputs.append(_error(run.result.error or "Error", "the test did not run to its end"))
-
-
-def _error(name: str, text: str) -> NotebookNode:
-    output: NotebookNode = new_output("error", **error_content(name, text))
-    return output
+        error = error_content(run.result.error or "Error", "the test did not run to its end")
+        cell.outputs.append(new_output("error", **error))
 
 
 def after_scoring(

@@ -1,4 +1,7 @@
-"""Selects the submissions to grade, and gives the reason for each. It changes nothing."""
+"""Selects the submissions to grade, and gives the reason for each. It changes nothing.
+
+Digests of everything that a grade depends on tell when it is out of date.
+"""
 
 import hashlib
 import itertools
@@ -14,7 +17,6 @@ from pathlib import Path
 from typing import get_args
 
 from ares_kernel.assignment.cells import marks_of, tags_of
-from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.grading.adapter import GradeStore, GradingContext, PendingSubmission, Submissions
 from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import MAX_FILES, File, loaded, regular_files
@@ -25,8 +27,6 @@ from ares_kernel.policy.model import leaves_folder
 from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
-
-# Digests of everything that a grade depends on, which tell when it is out of date.
 
 _CHANGING = ("/dev", "/proc", "/run", "/sys")
 MAX_READ_BYTES = 20 * 10**6  # a larger file is identified by its size and time, to keep each run quick
@@ -83,30 +83,23 @@ def common_digests(context: GradingContext) -> dict[str, str]:
 def _outside_files(assignment: Assignment) -> Iterator[tuple[str, int, int]]:
     """Yields the size and time of each file that the policy lets code read, but not change, outside its folder."""
     config = assignment.config
-    allows = [
-        allow
-        for part in (config.policy, *config.policy.policies.values())
-        for allow in (part.allow, part.trusted.allow)
-    ]
-    grants = [grant for allow in allows for grant in allow.files if leaves_folder(grant.path)]
-    places = [(resolve_path(grant.path, assignment.place or config.folder, config.home), grant) for grant in grants]
+    parts = (config.policy, *config.policy.policies.values())
+    grants = [grant for part in parts for grant in (*part.allow.files, *part.trusted.allow.files)]
+    base = assignment.place or config.folder
+    places = [(resolve_path(grant.path, base, config.home), grant) for grant in grants if leaves_folder(grant.path)]
     changing = [*_CHANGING, *(top for top, grant in places if top and set(grant.access) - {"read", "execute"})]
+
+    def is_data(path: str, granted: str) -> bool:
+        return not (is_closed(path, granted, config.secret) or any(covers(each, path) for each in changing))
+
     for top in sorted({top for top, _ in places if top}):
         walk = os.walk(top) if os.path.isdir(top) else [("", [], [top])]
         for folder, folders, names in walk:
-            kept = [
-                name
-                for name in sorted([*folders, *names])
-                if _is_data(os.path.join(folder, name), top, changing, config)
-            ]
-            folders[:] = [name for name in kept if name in folders and name[0] != "."]
-            for path in (os.path.join(folder, name) for name in kept):
-                if os.path.isfile(path):
+            visible = sorted(name for name in folders if name[0] != ".")
+            folders[:] = [name for name in visible if is_data(os.path.join(folder, name), top)]
+            for path in (os.path.join(folder, name) for name in sorted(names)):
+                if is_data(path, top) and os.path.isfile(path):
                     yield path, os.path.getsize(path), os.stat(path).st_mtime_ns
-
-
-def _is_data(path: str, granted: str, changing: list[str], config: SandboxConfig) -> bool:
-    return not (is_closed(path, granted, config.secret) or any(covers(each, path) for each in changing))
 
 
 def _versions(assignment: Assignment) -> list[str]:
@@ -124,8 +117,6 @@ def changed_since(earlier: Record, now: Record) -> list[str]:
         changed = [*(name for name in changed if name not in ("software", "data")), "policy"]  # it decides on both
     return changed if "software" in earlier.inputs else ["software"]
 
-
-# Selects the submissions to grade, and gives the reason for each. It changes nothing.
 
 DONE = "done before (--force grades them again)"
 EXCLUDED = "excluded by the course's config"

@@ -33,6 +33,11 @@ _RELEASED_WORDINGS = {
 }
 
 
+def storable(text: str, most: int | None = None) -> str:
+    """Truncates a text, and replaces the surrogates that UTF-8 cannot encode."""
+    return text[:most].encode(errors="replace").decode()
+
+
 class Incident(BaseModel):
     """One violation or stop, as the report shows it."""
 
@@ -49,19 +54,15 @@ class Incident(BaseModel):
     def of(cls, violation: Violation, notebook: str, cell: str) -> "Incident":
         place = violation.place
         once = Violation(violation.kind, "", "", "", violation.summary)
-        texts = {
-            "cause": headline(once),
-            "place": f"{place}: {place.source}" if place else "",
-            "remedy": violation.remedy,
-        }
-        short = {key: text[:500].encode(errors="replace").decode() for key, text in texts.items()}
         return cls(
             notebook=notebook,
             cell=cell,
             kind=violation.kind,
             domain=violation.domain[:50],
+            cause=storable(headline(once), 500),
+            place=storable(f"{place}: {place.source}", 500) if place else "",
+            remedy=storable(violation.remedy, 500),
             count=violation.count,
-            **short,
         )
 
 
@@ -79,12 +80,16 @@ def _cause(words: str, kind: str, remedy: str = "") -> Cause:
     key = words
     for wording, released in _RELEASED_WORDINGS.items():
         key = key.replace(wording, released)
-    key, words = (text[:_MAX_LENGTH].encode(errors="replace").decode() for text in (key, words))
+    key, words = storable(key, _MAX_LENGTH), storable(words, _MAX_LENGTH)
     return Cause(id="c" + hashlib.sha256(key.encode()).hexdigest()[:6], cause=words, kind=kind, remedy=remedy)
 
 
 def of_incident(incident: Incident) -> Cause:
-    if reason := _reason_for_no_grant(incident):
+    if grant := _FILE_GRANT.search(incident.remedy):
+        reason = by_name_alone(grant["path"])
+    else:
+        reason = next((each for each in NoGrant if each.english_remedy == incident.remedy), None)
+    if reason:
         return _cause(f"Blocked: {reason.doing}", incident.kind, reason.english_remedy)
     words = incident.cause
     if incident.kind == "GraderFault" and incident.domain == "limits":
@@ -93,16 +98,10 @@ def of_incident(incident: Incident) -> Cause:
         words = words.partition(".")[0]  # the grant is for the package
     elif incident.domain == "threads":
         words = re.sub(r" number \d+ in one cell", " too often in one cell", words)
-    elif (grant := _FILE_GRANT.search(incident.remedy)) and grant["access"] == "create":
+    elif grant and grant["access"] == "create":
         folder = "the notebook's folder" if grant["path"] == "." else grant["path"]
         words = f"Blocked: creating files in {folder}" if grant["path"] not in words.split() else words
     return _cause(words, incident.kind, incident.remedy)
-
-
-def _reason_for_no_grant(incident: Incident) -> NoGrant | None:
-    if grant := _FILE_GRANT.search(incident.remedy):
-        return by_name_alone(grant["path"])
-    return next((reason for reason in NoGrant if reason.english_remedy == incident.remedy), None)
 
 
 def of_error(name: str, message: str) -> Cause:

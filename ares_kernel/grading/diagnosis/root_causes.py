@@ -1,4 +1,9 @@
-"""Follows a failed test back to the blocks, stops and errors that are at the root of it."""
+"""Follows a failed test back to the blocks, stops and errors that are at the root of it.
+
+It finds the statements that a test depends on by analysing their source. The analysis uses names and is conservative: a
+statement that mentions a variable may have changed it. It never affects points. It only decides which cause is
+reported, and whether the result needs review.
+"""
 
 import ast
 import builtins
@@ -26,11 +31,6 @@ from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-# Finds the statements of a notebook that a test depends on, by analysing their source.
-#
-# The analysis uses names and is conservative: a statement that mentions a variable may have changed it. It never
-# affects points. It only decides which cause is reported, and whether the result needs review.
-
 ANY_NAME = "*"
 _BUILTINS = {*dir(builtins), "get_ipython", "display"}
 _MAX_CELL_LENGTH = 100_000  # the most characters that are parsed
@@ -55,16 +55,18 @@ class TopLevelStatement:
     may_change: bool = False  # it may mutate the objects that it uses
 
 
-def steps_of(cell: int, source: str) -> list[TopLevelStatement]:
+def _steps_of(index: int, cell: NotebookNode) -> list[TopLevelStatement]:
+    names = names_used_by_case(cell)
+    source = cell.source if names is None else f"print({', '.join(names)})"
     try:
         nodes = split_imports(parse_cell(source).body) if len(source) <= _MAX_CELL_LENGTH else []
-        if steps := [_step(cell, node) for node in nodes]:
+        if steps := [_step(index, node) for node in nodes]:
             return steps
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         log.debug("A cell cannot be parsed, so it is treated as one statement", exc_info=True)
     text = source[:_MAX_CELL_LENGTH]
     binds = frozenset(defined or assigned for defined, assigned in _LOOKS_BOUND.findall(text))
-    return [TopLevelStatement(cell, range(source.count("\n") + 2), text, binds, frozenset(_WORD.findall(text)))]
+    return [TopLevelStatement(index, range(source.count("\n") + 2), text, binds, frozenset(_WORD.findall(text)))]
 
 
 def _step(cell: int, node: ast.stmt) -> TopLevelStatement:
@@ -170,8 +172,6 @@ class Dependencies:
         return {name for name in names if name in self._bound or name not in _BUILTINS}
 
 
-# Follows a failed test back to the blocks, stops and errors that are at the root of it.
-
 _MAX_TRACEBACK_LENGTH = 100_000  # characters that are read
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _FILE_NAME = re.compile(r"\w[\w-]{0,100}\.[A-Za-z]\w{0,8}(?=['\"\s]|$)")
@@ -220,11 +220,6 @@ def traceback_of(cell: NotebookNode) -> str:
     return _COLOUR.sub("", "\n".join(map(str, lines))[:_MAX_TRACEBACK_LENGTH])
 
 
-def _code_of(cell: NotebookNode) -> str:
-    names = names_used_by_case(cell)
-    return str(cell.source) if names is None else f"print({', '.join(names)})"
-
-
 class RootCauses:
     """The failures of one executed notebook, and how they depend on each other."""
 
@@ -232,9 +227,7 @@ class RootCauses:
         self._notebook = executed.notebook
         self._name = name
         self._runs = executed.cells
-        self._steps = {
-            run.index: steps_of(run.index, _code_of(self._notebook.cells[run.index])) for run in executed.cells
-        }
+        self._steps = {run.index: _steps_of(run.index, self._notebook.cells[run.index]) for run in executed.cells}
         self._dependencies = Dependencies([step for steps in self._steps.values() for step in steps])
         self._all = [failure for run in executed.cells for failure in self._failures_in(run)]
         self._lost = {step for failure in self._all for step in failure.lost}
@@ -333,13 +326,13 @@ class RootCauses:
             makers = [other for other in self._roots if other.card and _reaches_unseen(other.card, "", _NO_FILE)]
             return [*self._roots_of([*makers, *self._upstream(failure.run, list(failure.lost))]), failure]
         run = failure.run
+        if run.result.error == "NotImplementedError":
+            return [failure]
         beside = [other for other in self._roots if other.run is run and not self._is_unused_import(other)]
         if undefined := undefined_name(run):
             return self._roots_of([*self._would_have_bound(undefined, run), *beside]) or [failure]
         steps = [step for step in self._steps[run.index] if step is failure.lost[0] or step not in failure.lost]
         roots = self._roots_of([*self._upstream(run, steps), *beside])
-        if run.result.error == "NotImplementedError":
-            return [failure]
         is_mere_symptom = run.result.error in ("AssertionError", *_MISSING_FILE)
         return roots if roots and is_mere_symptom else [*roots, failure]
 

@@ -116,10 +116,8 @@ def member_name(member: zipfile.ZipInfo) -> str:
     """
     name = member.filename
     if not member.flag_bits & _NAME_IS_UTF8:
-        try:
+        with contextlib.suppress(UnicodeError):
             name = name.encode("cp437").decode()
-        except UnicodeError:
-            name = member.filename
     return name.replace("\\", "/")
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -54,31 +54,24 @@ def read_submission(
 
     The student's copies of the `shared` files are ignored. `choices` has the files that the instructor has chosen.
     """
-    if folder.is_symlink():
-        raise SetupError("the submission's folder is a link")
-    files, others = regular_files(folder, ignore, skip=shared)
-    if "timestamp.txt" in others:
-        raise SetupError("timestamp.txt is a link or a special file")
-    return _Reader(folder, files, others, templates, ignore, shared).read(names, choices or {})
+    return _Reader(folder, templates, ignore, shared).read(names, choices or {})
 
 
 class _Reader:
     """Chooses a file for each notebook of one submission."""
 
     def __init__(
-        self,
-        folder: Path,
-        files: dict[str, Path],
-        others: list[str],
-        templates: Mapping[str, NotebookNode],
-        ignore: Collection[str],
-        shared: Collection[str],
+        self, folder: Path, templates: Mapping[str, NotebookNode], ignore: Collection[str], shared: Collection[str]
     ) -> None:
+        if folder.is_symlink():
+            raise SetupError("the submission's folder is a link")
+        files, self._others = regular_files(folder, ignore, skip=shared)
+        if "timestamp.txt" in self._others:
+            raise SetupError("timestamp.txt is a link or a special file")
         proper = {composed(f"{name}.ipynb"): name for name in templates}
         self._folder = folder
         self._in_place = {proper[composed(name)]: path for name, path in files.items() if composed(name) in proper}
         self._files = {name: path for name, path in files.items() if composed(name) not in proper}
-        self._others = others
         self._templates = templates
         self._ignore = ignore
         self._shared = shared
@@ -113,18 +106,17 @@ class _Reader:
                 submission.unreadable[name] = self._short(str(error))
             else:
                 self._add_files(name, files)
-        submission.notebook_files |= {
-            f"{name}.ipynb": path for name, path in self._in_place.items() if name not in names
-        }
+        for name, path in self._in_place.items():
+            if name not in names:
+                submission.notebook_files[f"{name}.ipynb"] = path
         submission.notes = [self._short(note) for note in dict.fromkeys(submission.notes)]
         return submission
 
     def _chosen(self, name: str, path: str | None) -> tuple[NotebookNode, Files] | None:
         if path is None:
             return None
-        search = Search(
-            self._files | {each.name: each for each in self._in_place.values()}, self._templates, self._ignore, ()
-        )
+        files = self._files | {each.name: each for each in self._in_place.values()}
+        search = Search(files, self._templates, self._ignore, ())
         for candidate in (each for each in search.candidates if str(each.path) == path):
             self._submission.remarks.append(f"{path} was graded, as you chose")
             return candidate.notebook, search.files_for(candidate, self._shared)
@@ -146,11 +138,13 @@ class _Reader:
             if is_empty:
                 self._submission.notes.append(f"{name}.ipynb has no answers, and no other file was searched: {search}")
             return notebook, dict(self._files)
-        others = [each for each in search.fitting(name) if not is_untouched(template, each.notebook)]
+        fitting = search.fitting(name)
+        others = [each for each in fitting if not is_untouched(template, each.notebook)]
         if fits and name not in fits:
             cause = f"{name}.ipynb has the cells of {fits[0]}.ipynb"
             is_foreign = not likeness(template, notebook) or self._is_copy_of(fits[0], notebook)
-            if others or is_foreign or self._is_swapped(search, name):
+            is_swapped = any(str(each.path) in self._under_wrong_name() for each in fitting)
+            if others or is_foreign or is_swapped:
                 return self._choose_misplaced(name, cause, is_damaged=False)
             self._submission.notes.append(cause)
         if not fits and any(each.fits for each in others):
@@ -158,11 +152,8 @@ class _Reader:
         better = [each for each in others if has_other_answers(template, notebook, each.notebook)]
         if (is_empty and others) or (better and not answered(template, notebook)):
             return self._choose_misplaced(name, f"{name}.ipynb has no answers", is_damaged=not is_empty)
-        if (
-            not template.cells
-            and len(others) == 1
-            and answers(template, notebook) < answers(template, others[0].notebook)
-        ):
+        has_one_rival = not template.cells and len(others) == 1
+        if has_one_rival and answers(template, notebook) < answers(template, others[0].notebook):
             return self._choose_misplaced(name, f"{name}.ipynb has only some of the answers", is_damaged=False)
         self._note_other_answers(search, name, f"{name}.ipynb", notebook)
         if is_empty:
@@ -179,9 +170,6 @@ class _Reader:
         with contextlib.suppress(SetupError):
             return content(self._read_in_place(name)) == content(notebook)
         return False
-
-    def _is_swapped(self, search: Search, name: str) -> bool:
-        return any(str(each.path) in self._under_wrong_name() for each in search.fitting(name))
 
     def _read_in_place(self, name: str) -> NotebookNode:
         if name not in self._in_place:
@@ -226,7 +214,8 @@ class _Reader:
         """Adds a notebook's files. All notebooks of an assignment run in one folder, wherever each was found."""
         known = self._submission.files
         notebooks = {path: file for path, file in files.items() if path.endswith(".ipynb")}
-        self._submission.notebook_files |= dict(islice(_small(notebooks), MAX_NOTEBOOKS))
+        small = ((path, file) for path, file in notebooks.items() if size_of(file) <= MAX_BYTES // MAX_NOTEBOOKS)
+        self._submission.notebook_files |= dict(islice(small, MAX_NOTEBOOKS))
         files = {path: file for path, file in files.items() if path not in notebooks}
         # macOS stores an accent as a character of its own, but finds the file under the name that is typed.
         files = {composed(path): file for path, file in files.items()} | files
@@ -239,10 +228,6 @@ class _Reader:
 
     def _short(self, text: str) -> str:
         return text.replace(f"{self._folder}{os.sep}", "")
-
-
-def _small(notebooks: Files) -> Iterator[tuple[str, File]]:
-    return ((path, file) for path, file in notebooks.items() if size_of(file) <= MAX_BYTES // MAX_NOTEBOOKS)
 
 
 def _differ(one: File, other: File) -> bool:

@@ -21,39 +21,34 @@ def _is_fixed(cell: NotebookNode) -> bool:
     return spec_of(cell).is_instructors
 
 
-def _is_prose(cell: NotebookNode) -> bool:
-    return bool(cell.cell_type != "code" and spec_of(cell).role == "free")
-
-
 def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int, list[int]]:
     """Maps the position of each of the instructor's cells to the indexes of its copies in the submission."""
     copies: dict[int, list[int]] = {position: [] for position in range(len(own))}
     free = dict(enumerate(submitted))
+
+    def take(position: int, indexes: list[int]) -> None:
+        copies[position] = sorted([*copies[position], *indexes])
+        for index in indexes:
+            del free[index]
+
     # Some editors drop metadata, so there are three ways.
     for way in (cell_id, _jupyter_id, _text):
         by_key = defaultdict[str | None, list[int]](list)
         for index, theirs in free.items():
             by_key[way(theirs)].append(index)
         for position, cell in enumerate(own):
-            key = way(cell)
-            if not key or (copies[position] and way is _text):
-                continue
-            # Several of the instructor's cells can have the same text, so each takes one.
-            taken = by_key[key][:1] if way is _text else by_key[key]
-            by_key[key] = by_key[key][len(taken) :]
-            copies[position] = sorted([*copies[position], *taken])
-            for index in taken:
-                del free[index]
+            if key := way(cell):
+                if way is not _text:
+                    take(position, by_key.pop(key, []))
+                elif by_key[key] and not copies[position]:
+                    # Several of the instructor's cells can have the same text, so each takes one.
+                    take(position, [by_key[key].pop(0)])
     for position, cell in enumerate(own):
         # With no metadata the stub is known by its text, and a copy that was worked in by its first line.
         is_nameless = not any(cell_id(submitted[index]) for index in copies[position])
         if copies[position] and is_nameless and not _is_fixed(cell) and opening(cell).startswith(("def ", "class ")):
-            taken = [
-                i for i, each in free.items() if each.cell_type == "code" and opening(each).startswith(opening(cell))
-            ]
-            copies[position] = sorted([*copies[position], *taken])
-            for index in taken:
-                del free[index]
+            code = (index for index in free if free[index].cell_type == "code")
+            take(position, [index for index in code if opening(free[index]).startswith(opening(cell))])
     return copies
 
 
@@ -204,10 +199,11 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
     own = [cell for cell in notebook.cells if _is_fixed(cell) or is_answer(cell)]
     matches, stubs = _matches(own, submitted.cells)
     bare_stubs = _bare_stubs(template)
+    editable = [cell for cell in template.cells if spec_of(cell).role == "free"]
     # A test may refer to an editable cell by its tag.
-    kept_tags = {skip_tag, *(tag for cell in template.cells if spec_of(cell).role == "free" for tag in tags_of(cell))}
+    kept_tags = {skip_tag, *(tag for cell in editable for tag in tags_of(cell))}
     # The instructor's own text may show remote pictures, which a student's may not.
-    prose = {(cell.cell_type, cell.source): cell for cell in template.cells if _is_prose(cell)}
+    prose = {(cell.cell_type, cell.source): cell for cell in editable if cell.cell_type != "code"}
     order = _Order(own)
     absent = [position for position in range(len(own)) if position not in set(matches.values())]
 

@@ -14,7 +14,7 @@ from ares_kernel.assignment.sealing import parse_cell
 RELEASED_STUB = "ares_released_stub"  # in the metadata of a template's answer cell: the digest of its released text
 EXPECTED_NAMES = "ares_expected_names"  # in the metadata of a template without cells: the names that its tests read
 _DEFINED = re.compile(r"^(?:def +|class +)?(\w+)", re.MULTILINE)
-_NOT_RELEASED = ("BEGIN HIDDEN TESTS", "BEGIN MARK SCHEME")
+_GENERIC = re.compile("BEGIN HIDDEN TESTS|BEGIN MARK SCHEME|YOUR CODE HERE|YOUR ANSWER HERE")
 
 
 def opening(cell: NotebookNode) -> str:
@@ -120,17 +120,13 @@ def likeness(template: NotebookNode, theirs: NotebookNode) -> float:
         return 1
     names = set(filter(None, map(cell_id, template.cells)))
     by_name = len(names & set(map(cell_id, theirs.cells))) / max(len(names), 1)
-    # Each line counts once, and the generic stub is no sign of this notebook.
-    lines = {line for line in map(opening, template.cells) if line and not _says_nothing(line)}
+    # Each line counts once, and a generic stub or marker is no sign of this notebook.
+    lines = {line for line in map(opening, template.cells) if line and not _GENERIC.search(line)}
     their_lines = set(map(opening, theirs.cells))
     by_text = sum(any(each.startswith(line) for each in their_lines) for line in lines) / max(len(lines), 1)
     # Names such as q1 come back in every assignment, so some of the text has to agree too.
     fits = by_text > 0.5 or (by_name > 0.5 and (by_text > 0 or not lines))
     return by_name + by_text if fits else 0
-
-
-def _says_nothing(line: str) -> bool:
-    return any(words in line for words in (*_NOT_RELEASED, "YOUR CODE HERE", "YOUR ANSWER HERE"))
 
 
 def recognise(theirs: NotebookNode, templates: Mapping[str, NotebookNode]) -> list[str]:

@@ -129,9 +129,12 @@ class Search:
             self.seen.append(path)
             data = self._read(name, archive)
             try:
-                self._add(path, parse_work(data, path), archive)
+                notebook = parse_work(data, path)
             except SetupError as error:
                 self.problems.append(str(error))
+                continue
+            fits = recognise(notebook, self._templates)
+            self.candidates.append(Candidate(PurePosixPath(path), notebook, fits, archive))
         for name in archives:
             self._search_archive(name, archive)
 
@@ -167,9 +170,6 @@ class Search:
         self._budget.spend(min(self._files[name].stat().st_size, MAX_BYTES), name)
         with self._files[name].open("rb") as file:
             return file.read(MAX_BYTES + 1)
-
-    def _add(self, path: str, notebook: NotebookNode, archive: Archive | None) -> None:
-        self.candidates.append(Candidate(PurePosixPath(path), notebook, recognise(notebook, self._templates), archive))
 
     def _add_scripts(self, notebooks: list[NotebookNode]) -> None:
         """A script counts if it is the only work, or answers what no notebook does. One that is imported never does."""
