@@ -1,12 +1,10 @@
 """The grades that leave Ares. Work that could not be judged has no grade, because a zero would be false."""
 
-import csv
-import io
 from collections.abc import Sequence
 
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Column, Row, TestMark
-from ares_kernel.report.writing import spreadsheet_cell
+from ares_kernel.report.writing import spreadsheet
 
 
 def has_usable_run(row: Row) -> bool:
@@ -41,14 +39,9 @@ def column_names(columns: Sequence[Column]) -> list[str]:
 
 
 def write_grades(output: OutputFolder, rows: Sequence[Row], columns: Sequence[Column]) -> None:
-    """Writes grades.csv."""
-    lines: list[list[object]] = [
-        ["student", "lms_id", "points", "max_points", "status", "review", *column_names(columns)]
-    ]
+    header = ["student", "lms_id", "points", "max_points", "status", "review", *column_names(columns)]
+    lines = []
     for row in rows:
         summary = [row.student, row.entry.lms_id, final_grade(row), round(row.max_points, 6), row.status, row.review]
         lines.append([*summary, *(points_of_test(row, test) for test in row.tests)])
-    table = io.StringIO()
-    csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(map(spreadsheet_cell, line) for line in lines)
-    # The byte order mark tells Excel that this is UTF-8.
-    output.save(output.path / "grades.csv", "\ufeff" + table.getvalue())
+    output.save(output.path / "grades.csv", spreadsheet([header, *lines]))

@@ -127,9 +127,8 @@ class MarkBook:
 
     def unwritten(self) -> tuple[set[str], int]:
         """Returns the students whose files lack a change, and the number of the last change."""
-        query = (
-            "select student, max(id) from log where id > (select coalesce(max(id), 0) from written) group by student"
-        )
+        last_written = "select coalesce(max(id), 0) from written"
+        query = f"select student, max(id) from log where id > ({last_written}) group by student"
         with self._reading() as database:
             last = dict(database.execute(query).fetchall())
         return set(last), max(last.values(), default=0)

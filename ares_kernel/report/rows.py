@@ -1,4 +1,4 @@
-"""Builds each student's row in the class report from the gradebook's points and the record of the run."""
+"""Builds the class report's rows from the gradebook's points and the runs' records, and totals each cause's cost."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from pathlib import Path
 from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident
 from ares_kernel.grading.records import Record, Status, TestOutcome, TestResult, as_text
 
-# The gradebook data that the report uses, as plain values.
+EARLIER_POINTS = "this submission was not graded; the points shown come from the gradebook, as in nbgrader's export"
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,6 @@ class ClassMarks:
 
     columns: list[Column]
     entries: dict[str, StudentMarks]  # by student
-
-
-# Builds each student's row in the class report from the gradebook's points and the record of the run.
-
-EARLIER_POINTS = "this submission was not graded; the points shown come from the gradebook, as in nbgrader's export"
 
 
 @dataclass(frozen=True)
@@ -176,18 +171,15 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
     if not has_run and any(test.mark.auto is not None for test in tests):
         notes.append(EARLIER_POINTS)
     notes += [below_automatic(test.column, test.mark) for test in tests if test.mark.is_below_automatic]
-    stale = [
-        f"{test.column.cell}: the answer has changed since it was graded by hand"
-        for test in tests
-        if test.mark.is_stale
-    ]
+    stale = [test.column.cell for test in tests if test.mark.is_stale]
+    notes += [f"{cell}: the answer has changed since it was graded by hand" for cell in stale]
     return Row(
         student=as_text(record.student),
         points=float(sum(scored)) if scored or has_run else None,
         max_points=sum(column.max_points for column in columns),
         status=record.status,
         review=bool(stale) or ((record.review or bool(record.outdated)) and not _is_settled(tests, has_run)),
-        notes=notes + stale,
+        notes=notes,
         violations=record.violations,
         policy_digest=record.policy_digest,
         layers=record.layers,
@@ -233,12 +225,9 @@ def below_automatic(column: Column, mark: Mark) -> str:
     )
 
 
-# The points that the class lost to each cause.
-
-
 @dataclass(frozen=True)
 class Cost:
-    """One cause, with all the students that it affected."""
+    """The points that the class lost to one cause."""
 
     cause: Cause
     lost: dict[str, float] = field(default_factory=dict)  # points, by student

@@ -1,4 +1,4 @@
-"""Writes the files that are handed back to one student."""
+"""Writes the files that are handed back to one student: the feedback, results.xml and results.json."""
 
 import copy
 import functools
@@ -30,11 +30,10 @@ from ares_kernel.report.student_results import (
     student_results,
 )
 
-# An instructor opens the feedback page too, so its content security policy forbids scripts and requests.
-
 
 @functools.cache
 def _template() -> jinja2.Template:
+    """An instructor opens the feedback page too, so its content security policy forbids scripts and requests."""
     text = (PACKAGE / "data" / "feedback.html").read_text(encoding="utf-8")
     template: jinja2.Template = jinja2.Template(text, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return template
@@ -67,7 +66,9 @@ def junit_xml(results: StudentResults) -> str:
         uses[key := test.name.casefold()] += 1  # Artemis drops one of two names that differ only in case
         name = test.name if uses[key] == 1 else f"{test.name} ({uses[key]})"
         case = ElementTree.SubElement(suite, "testcase", classname=results.assignment, name=name, time="0")
-        if tag := _element_for(test, results):
+        if tag := _ELEMENTS.get(test.verdict):
+            if results.points is None:
+                tag = "error"  # in work that could not be judged, no reader may take a lost point for a wrong answer
             counts[tag] += 1
             text = summary if tag == "error" else test.message
             # Artemis shows only the attribute, and other readers prefer the element's text.
@@ -76,23 +77,17 @@ def junit_xml(results: StudentResults) -> str:
     for name, count in totals.items():
         root.set(name, str(count))
         suite.set(name, str(count))
-    suite.set("skipped", str(counts["skipped"]))
+    suite.set("skipped", "0")
     ElementTree.SubElement(suite, "system-out").text = summary
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _element_for(test: ShownTest, results: StudentResults) -> str | None:
-    """In work that could not be judged, every lost point is an error, which no reader takes for a wrong answer."""
-    tag = _ELEMENTS.get(test.verdict)
-    return "error" if tag == "failure" and results.points is None else tag
-
-
-# A student's results in Gradescope's format: https://gradescope-autograders.readthedocs.io/en/latest/specs/.
-
-
 def gradescope_results(results: StudentResults) -> dict[str, Any]:
-    """Gradescope requires a score. For work that could not be judged, the text and a failed entry disown it."""
+    """Follows https://gradescope-autograders.readthedocs.io/en/latest/specs/.
+
+    Gradescope requires a score. For work that could not be judged, the text and a failed entry disown it.
+    """
     tests = [_test(test) for test in results.tests]
     lines = [results.headline, *results.notices]
     score = results.points
@@ -119,9 +114,6 @@ def _test(test: ShownTest) -> dict[str, Any]:
         entry |= {"score": test.points, "max_score": test.max_points}
     entry["status"] = "passed" if test.verdict == "passed" else "failed"
     return entry
-
-
-# Writes the files that are handed back to one student.
 
 
 def write_feedback(

@@ -18,7 +18,7 @@ from nbformat import NotebookNode
 from ares_kernel.assignment.cells import USED_NAMES, spec_of
 from ares_kernel.grading.diagnosis.causes import Incident, of_incident, too_slow
 from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
-from ares_kernel.grading.records import TestOutcome
+from ares_kernel.grading.records import TestOutcome, shortened
 from ares_kernel.grading.sanitising import inert_bundle, inert_html, markdown_as_html
 from ares_kernel.language import N_, _, local_number
 from ares_kernel.report.grades import column_names, judged_points, points_of_test
@@ -43,8 +43,6 @@ _MAX_FAILURE_LENGTH = 10_000  # Artemis cuts a message at 20,000 characters
 
 @dataclass(frozen=True)
 class ShownTest:
-    """One test's result."""
-
     name: str
     points: float | None
     max_points: float
@@ -63,8 +61,6 @@ class ShownTest:
 
 @dataclass(frozen=True)
 class StudentResults:
-    """One submission's result."""
-
     assignment: str
     student: str
     points: float | None  # None if the work could not be judged
@@ -115,11 +111,6 @@ def output_text(output: NotebookNode, names: CellNames) -> str:
     return plain_text(output.get("data", {}).get("text/plain", ""))
 
 
-def shortened(text: str, most: int) -> str:
-    """Keeps both ends, because a traceback ends with its message."""
-    return text if len(text) <= most else f"{text[: most // 2]}\n…\n{text[-(most // 2) :]}"
-
-
 def student_results(
     assignment: str, row: Row, notebooks: Mapping[str, NotebookNode], hidden: Collection[Column]
 ) -> StudentResults:
@@ -136,17 +127,17 @@ def student_results(
         column = test.column
         points = points_of_test(row, test)
         verdict = _verdict(test, points)
-        is_explained = verdict in ("failed", "partial") and column not in hidden
-        outputs = cells.get((column.notebook, column.cell), {}).get("outputs", []) if is_explained else []
+        has_failed, is_hidden = verdict in ("failed", "partial"), column in hidden
+        cell = cells.get((column.notebook, column.cell), {})
+        outputs = cell.get("outputs", []) if has_failed and not is_hidden else []
         texts = [output_text(output, names[column.notebook]) for output in outputs]
         failure = shortened("\n".join(filter(None, texts)), _MAX_FAILURE_LENGTH)
         word = result_word(test, points)
-        causes = _causes(test, cards, column in hidden) if verdict in ("failed", "partial") else []
+        causes = _causes(test, cards, is_hidden) if has_failed else []
         details = (failure, causes, test.mark.comment)
-        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, column in hidden, *details))
+        tests.append(ShownTest(plain_text(name), points, column.max_points, verdict, word, is_hidden, *details))
     student = plain_text(row.entry.name or row.student)
-    notices = _notices(row)
-    return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, notices, tests)
+    return StudentResults(plain_text(assignment), student, judged_points(row), row.max_points, _notices(row), tests)
 
 
 def _cards_in(notebooks: Iterable[NotebookNode]) -> dict[str, str]:
@@ -227,12 +218,10 @@ pre.error { border-left: 3px solid #d9534f; }
 
 
 def _formula(match: re.Match[str]) -> str:
+    if match[1]:  # code
+        return match[0]
     try:
-        return (
-            match[0]
-            if match[1]
-            else convert(html.unescape(match[2] or match[3]), display="block" if match[2] else "inline")
-        )
+        return convert(html.unescape(match[2] or match[3]), display="block" if match[2] else "inline")
     except Exception:
         log.debug("A formula is shown as its source", exc_info=True)
         return match[0]

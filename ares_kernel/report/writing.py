@@ -1,4 +1,9 @@
-"""Writes the class report as JSON, CSV and one HTML page."""
+"""Writes the class report as JSON, CSV and one HTML page.
+
+The page comes from data/report.html, with the style, the scripts and the class data inlined. Students' text reaches it
+only as JSON, and the scripts only put it into text nodes. The page's content security policy allows no other scripts
+and no network requests.
+"""
 
 import base64
 import csv
@@ -8,7 +13,7 @@ import json
 import os
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,11 +30,7 @@ from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Column, Cost, Links, Row, TestMark, costs
 from ares_kernel.violations.record import visible
 
-# Renders the report page from data/report.html, with the style, the scripts and the class data inlined.
-#
-# Students' text reaches the page only as JSON, and the scripts only put it into text nodes. The page's content security
-# policy allows no other scripts and no network requests.
-
+VERSION = 1
 _SCRIPTS = ("report.base.js", "report.overview.js", "report.matrix.js", "report.details.js", "report.start.js")
 
 
@@ -143,8 +144,8 @@ def render_page(
         "hasFormgrader": has_formgrader,
         "toDo": to_do,
         "maxPoints": rows[0].max_points if rows else 0,
+        "texts": texts.shown(),  # last, because the students add to them
     }
-    data["texts"] = texts.shown()
     return render("report.html", _SCRIPTS, **heading, data=data, refresh=refresh)
 
 
@@ -156,25 +157,7 @@ def render(name: str, scripts: Sequence[str], **values: object) -> str:
     return template.render(values, style=_read("report.css"), script=script, script_hash=script_hash)
 
 
-# Writes the class report as JSON, CSV and one HTML page.
-
-VERSION = 1
-_COLUMNS = (
-    "student",
-    "points",
-    "max_points",
-    "status",
-    "review",
-    "violations",
-    "notes",
-    "policy_digest",
-    "room",
-    "penalty",
-    "final_points",
-)
-
-
-def spreadsheet_cell(value: object) -> object:
+def _spreadsheet_cell(value: object) -> object:
     """Escapes text that starts like a formula, which a spreadsheet would otherwise run."""
     if not isinstance(value, str):
         return value
@@ -182,20 +165,27 @@ def spreadsheet_cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _csv(rows: list[Row]) -> str:
+def spreadsheet(lines: Iterable[Iterable[object]]) -> str:
+    """Returns a CSV file. Its byte order mark tells Excel that it is UTF-8."""
     table = io.StringIO()
-    writer = csv.writer(table, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_COLUMNS)
-    for row in rows:
-        flat = vars(row) | {
-            "violations": " | ".join(f"{each.cause} ({each.notebook}, {each.cell})" for each in row.violations),
-            "notes": " | ".join(row.notes),
-            "room": row.layers.get("room"),
-            "penalty": row.entry.penalty,
-            "final_points": row.final_points,
-        }
-        writer.writerow(spreadsheet_cell(flat[column]) for column in _COLUMNS)
-    return table.getvalue()
+    csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_spreadsheet_cell, line) for line in lines)
+    return "\ufeff" + table.getvalue()
+
+
+# The columns of report.csv.
+_COLUMNS: dict[str, Callable[[Row], object]] = {
+    "student": lambda row: row.student,
+    "points": lambda row: row.points,
+    "max_points": lambda row: row.max_points,
+    "status": lambda row: row.status,
+    "review": lambda row: row.review,
+    "violations": lambda row: " | ".join(f"{each.cause} ({each.notebook}, {each.cell})" for each in row.violations),
+    "notes": lambda row: " | ".join(row.notes),
+    "policy_digest": lambda row: row.policy_digest,
+    "room": lambda row: row.layers.get("room"),
+    "penalty": lambda row: row.entry.penalty,
+    "final_points": lambda row: row.final_points,
+}
 
 
 def _layers(rows: list[Row]) -> dict[str, str]:
@@ -240,17 +230,6 @@ def _student_json(row: Row) -> dict[str, object]:
     }
 
 
-def _cause_json(cost: Cost) -> dict[str, object]:
-    return {
-        "id": cost.cause.id,
-        "cause": cost.cause.cause,
-        "kind": cost.cause.kind,
-        "remedy": cost.cause.remedy,
-        "points_lost": cost.points_lost,
-        "students": list(cost.lost),
-    }
-
-
 @dataclass(frozen=True)
 class Heading:
     """What the report says about the whole class."""
@@ -281,9 +260,13 @@ class Heading:
 
 def write_report(output: OutputFolder, heading: Heading, rows: list[Row], columns: list[Column]) -> Path:
     """Returns the path of the page."""
-    folder, tree, causes = output.path, heading.tree(rows), costs(rows)
-    data = tree | {"causes": list(map(_cause_json, causes)), "students": list(map(_student_json, rows))}
+    folder, tree = output.path, heading.tree(rows)
+    causes = [
+        cost.cause.model_dump() | {"points_lost": cost.points_lost, "students": list(cost.lost)} for cost in costs(rows)
+    ]
+    data = tree | {"causes": causes, "students": list(map(_student_json, rows))}
+    lines = ([value_of(row) for value_of in _COLUMNS.values()] for row in rows)
     output.save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
-    output.save(folder / "report.csv", "\ufeff" + _csv(rows))  # the byte order mark tells Excel that this is UTF-8
+    output.save(folder / "report.csv", spreadsheet([list(_COLUMNS), *lines]))
     output.save(folder / "report.html", render_page(folder, tree, rows, columns, heading.command))
     return folder / "report.html"

@@ -79,30 +79,27 @@ class Marking:
         mark = self.test(student, question).mark
         if (stored.points, stored.comment) == (mark.manual, mark.comment):
             return stored
-        return ManualMark(
-            entered=Entered(points=mark.manual, comment=mark.comment), points=mark.manual, comment=mark.comment
-        )
+        typed = Entered(points=mark.manual, comment=mark.comment)
+        return ManualMark(entered=typed, points=mark.manual, comment=mark.comment)
 
     def state(self, student: str, question: str) -> dict[str, Any]:
         row = self.rows[student]
         mark = ManualMark() if question == UNREADABLE else self.mark(student, question)
-        state: dict[str, Any] = {
+        state = mark.model_dump(exclude={"answer"}) | {
             "student": student,
             "question": question,
             "seen": version_of(mark),
             "tags": row.entry.tags,
             "name": row.entry.name,
+            "isOpen": question == UNREADABLE and row.review,
         }
-        state |= {**mark.model_dump(exclude={"answer"}), "isOpen": question == UNREADABLE and row.review}
         if question in self.columns:
             test = self.test(student, question)
             offers = (test.result.verdict_points, points_of_test(row, test))
-            offered = mark.points if test.mark.is_stale else next((each for each in offers if each is not None), None)
-            state |= {
-                "isOpen": _is_open(test),
-                "offered": offered,
-                "isDisputed": test.result.verdict_points is not None,
-            }
+            offered = next((each for each in offers if each is not None), None)
+            state["offered"] = mark.points if test.mark.is_stale else offered
+            state["isOpen"] = _is_open(test)
+            state["isDisputed"] = test.result.verdict_points is not None
         return state
 
     def to_do(self) -> list[dict[str, object]]:
@@ -149,7 +146,7 @@ class Marking:
                 edits = self._edits_for_rubric(rubrics, *rubric)
             students = {edit.student for edit in edits}
             self._reload(students)
-            changes = [self._change(edit, rubrics.get(edit.question, Rubric())) for edit in edits]
+            changes = [self._change(edit, rubrics.get(edit.question, Rubric()), bool(rubric)) for edit in edits]
             self.results.copy_to_gradebook(changes)
             for edit, (*_, new) in zip(edits, changes, strict=True):
                 book.put(database, edit.student, edit.question, new)
@@ -173,12 +170,13 @@ class Marking:
         if new.max_points and any((mark.entered.points or 0) > new.max_points for mark in marks.values()):
             raise SetupError("Somebody already has more points than that.")
         return [
-            _Recount(student=student, question=question, entered=mark.entered, seen=None)
+            Edit(student=student, question=question, entered=mark.entered, seen=None)
             for student, mark in marks.items()
             if mark.entered.items
         ]
 
-    def _change(self, edit: Edit, rubric: Rubric) -> Change:
+    def _change(self, edit: Edit, rubric: Rubric, is_recount: bool) -> Change:
+        """A recount follows a change of the rubric. Nobody has looked at the answer, so a flag stays."""
         old, column = self.mark(edit.student, edit.question), self.columns.get(edit.question)
         if edit.seen not in (None, version_of(old)):
             raise Conflict("Somebody else has just changed this mark, so yours was not saved. This is their version.")
@@ -186,7 +184,7 @@ class Marking:
             raise SetupError(f"{problem.capitalize()}.")
         if column is None:
             return edit.student, None, old, Rubric().mark_for(edit.entered, 0, "")
-        answer = old.answer if isinstance(edit, _Recount) else answer_digests(self.record(edit.student), column)[0]
+        answer = old.answer if is_recount else answer_digests(self.record(edit.student), column)[0]
         return edit.student, column, old, rubric.mark_for(edit.entered, rubric.max_points or column.max_points, answer)
 
     def _why_impossible(self, question: str, points: float | None) -> str | None:
@@ -244,9 +242,8 @@ class Marking:
 
     def _imported(self, cells: Mapping[str, str], questions: Mapping[str, str]) -> Edit:
         student, name, typed, comment = (_plain(cells.get(field, "")) for field in _FIELDS)
-        student = (
-            student if student in self.rows else next((each for each in self.rows if _plain(each) == student), student)
-        )
+        if student not in self.rows:
+            student = next((each for each in self.rows if _plain(each) == student), student)
         if student not in self.rows:
             raise ValueError(f"there is no student {student!r:.80}; use a name from the report")
         if name not in questions:
@@ -261,10 +258,6 @@ class Marking:
         is_same = (points, comment) == (old.points, _plain(old.comment))
         entered = old.entered if is_same else Entered(points=points, comment=comment)
         return Edit(student=student, question=questions[name], entered=entered, seen=None)
-
-
-class _Recount(Edit):
-    """Follows a change of the rubric. Nobody has looked at the answer, so a flag stays."""
 
 
 def _is_open(test: TestMark) -> bool:

@@ -113,9 +113,8 @@ class _Report(_Handler):
         marking.refresh()
         rows, heading = list(marking.rows.values()), marking.results.heading()
         columns = list(marking.columns.values())
-        self.finish(
-            render_page(marking.results.root, heading.tree(rows), rows, columns, heading.command, marking.to_do())
-        )
+        page = render_page(marking.results.root, heading.tree(rows), rows, columns, heading.command, marking.to_do())
+        self.finish(page)
 
 
 class _Page(_Handler):
@@ -202,9 +201,8 @@ class _Answer(_Handler):
     def post(self) -> None:
         """Saves marks."""
         edits = TypeAdapter(list[Edit]).validate_json(self.request.body)
-        if any(
-            e.student not in self.marking.rows or e.question not in {*self.marking.columns, ADJUSTMENT} for e in edits
-        ):
+        questions = {*self.marking.columns, ADJUSTMENT}
+        if any(edit.student not in self.marking.rows or edit.question not in questions for edit in edits):
             raise web.HTTPError(404)
         self.commands.last_change = time.monotonic()
         self.finish({"states": self.marking.save(edits)})
@@ -271,16 +269,13 @@ def serve(marking: Marking, target: str, on_start: Callable[[str], None]) -> Non
     base = f"{hub}proxy/absolute/{port}/" if hub else "/"
     app = _App.instance(ip="127.0.0.1", port=port, port_retries=0, base_url=base, allow_remote_access=bool(hub))
     token = secrets.token_hex(24)
-    options = [f"--IdentityProvider.token={token}", "--ServerApp.log_level=ERROR"]
-    app.initialize(
-        [*options, "--ServerApp.allow_root=True", f"--ServerApp.default_url={base}review/"], find_extensions=False
-    )
+    options = [f"--IdentityProvider.token={token}", "--ServerApp.log_level=ERROR", "--ServerApp.allow_root=True"]
+    app.initialize([*options, f"--ServerApp.default_url={base}review/"], find_extensions=False)
     commands = Commands(marking, target)
     handlers = {"": _Report, "grade": _Page, "question": _Question, "answer": _Answer, "file": _File, "status": _Status}
     given = {"marking": marking, "commands": commands}
-    app.web_app.add_handlers(
-        ".*", [(f"{re.escape(base)}review/{name}", each, given) for name, each in handlers.items()]
-    )
+    routes = [(f"{re.escape(base)}review/{name}", each, given) for name, each in handlers.items()]
+    app.web_app.add_handlers(".*", routes)
     ioloop.PeriodicCallback(commands.update_files, 500).start()
     origin = "" if hub else f"http://127.0.0.1:{port}"
     ioloop.IOLoop.current().add_callback(on_start, f"{origin}{base}review/?token={token}")  # once it listens
