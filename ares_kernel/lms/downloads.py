@@ -30,6 +30,7 @@ MAX_STUDENTS = 20_000
 MAX_BYTES = 50 * 10**9  # the total that is copied or unpacked
 _MAX_NAME_BYTES = 200
 _MAX_NAMED = 10
+_ADVICE = "grade it in parts"
 _MAX_METADATA_BYTES = 200 * 10**6
 _SUFFIXES = (".ipynb", ".zip", ".py", ".ipynb.txt", ".ipynb.json")  # of a submission that is a single file
 _OTTER_EXPORT = {"__zip_filename__", ".OTTER_LOG"}
@@ -40,7 +41,6 @@ _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|\u2028-\u202e\ud800-\udfff]|
 class Upload:
     """What one student handed in. If a part of it could not be read, the folder is empty and `refusal` says why."""
 
-    student: str
     person: Person
     folder: Path
     remarks: list[str]
@@ -71,8 +71,9 @@ class _Work:
     def own_folder(self) -> Path | None:
         """The folder that can be used where it is."""
         (_, entry), *others = self.parts
-        is_usable = isinstance(entry, DiskEntry) and entry.is_folder and not entry.contains_ignored and not others
-        return entry.path if is_usable and isinstance(entry, DiskEntry) else None
+        if isinstance(entry, DiskEntry) and entry.is_folder and not entry.contains_ignored and not others:
+            return entry.path
+        return None
 
     def give_up(self, cause: str) -> None:
         """Drops every file, because the rest of the work could get a wrong grade without the missing part."""
@@ -88,24 +89,19 @@ def open_download(path: Path, scratch: Path, ignored: Collection[Path] = (), is_
     finder = _Finder()
     try:
         with _top_entry(path, ignored, finder.warnings) as top:
-            works = [_single(top)] if is_single else finder.students_in(top)
-            _require_students(path, works, finder.warnings)
+            works = [_work_in(top)] if is_single else finder.students_in(top)
+            if not works:
+                raise SetupError("; ".join([f"{path}: no submission was found", *finder.warnings[:_MAX_NAMED]]))
+            if len(works) > MAX_STUDENTS:
+                raise SetupError(f"{path}: it has more submissions than the limit of {MAX_STUDENTS:,}; {_ADVICE}")
             for work in works:
                 _list_files(work)
             if sum(entry.size for work in works for _, entry in work.files) > MAX_BYTES:
-                raise SetupError(
-                    f"{path}: its files are larger than the limit of {MAX_BYTES:,} bytes; grade it in parts"
-                )
-            uploads = {
-                student: Upload(
-                    student,
-                    replace(work.person, name=work.name),
-                    _folder_of(work, scratch / str(number)),
-                    work.remarks,
-                    work.refusal,
-                )
-                for number, (student, work) in enumerate(sorted(_by_student(works).items()))
-            }
+                raise SetupError(f"{path}: its files are larger than the limit of {MAX_BYTES:,} bytes; {_ADVICE}")
+            uploads = {}
+            for number, (student, work) in enumerate(sorted(_by_student(works).items())):
+                folder = work.own_folder or _copy_files(work, scratch / str(number))
+                uploads[student] = Upload(replace(work.person, name=work.name), folder, work.remarks, work.refusal)
     except OSError as error:
         raise SetupError(f"{error.filename or path}: cannot be read ({error.strerror})") from None
     return Download(uploads, finder.warnings)
@@ -119,20 +115,27 @@ def _top_entry(path: Path, ignored: Collection[Path], warnings: list[str]) -> It
         with open_zip(path, warnings) as top:
             yield top
     else:
-        yield DiskEntry(
-            real, {form for each in ignored for form in (each.resolve(), each.parent.resolve() / each.name)}
-        )
+        forms = {form for each in ignored for form in (each.resolve(), each.parent.resolve() / each.name)}
+        yield DiskEntry(real, forms)
 
 
-def _single(top: Entry) -> _Work:
-    return _Work(top.name if top.is_folder else Path(top.name).stem, [(top.name, top)])
+def _work_in(entry: Entry) -> _Work:
+    """One student's file or folder, which has the student's name."""
+    return _Work(entry.name if entry.is_folder else Path(entry.name).stem, [(entry.name, entry)])
 
 
-def _require_students(path: Path, works: list[_Work], warnings: list[str]) -> None:
-    if not works:
-        raise SetupError("; ".join([f"{path}: no submission was found", *warnings[:_MAX_NAMED]]))
-    if len(works) > MAX_STUDENTS:
-        raise SetupError(f"{path}: it has more submissions than the limit of {MAX_STUDENTS:,}; grade it in parts")
+def _is_submission(entry: Entry) -> bool:
+    return not entry.is_folder and entry.name.lower().endswith(_SUFFIXES)
+
+
+def _has_work(entry: Entry, is_deep: bool) -> bool:
+    if not entry.is_folder:
+        return _is_submission(entry)
+    try:
+        inside = (each for _, each in files_in(entry)) if is_deep else entry.children()
+        return any(_is_submission(each) and not each.name.endswith(".py") for each in inside)
+    except OSError:
+        return True
 
 
 class _Finder:
@@ -155,9 +158,6 @@ class _Finder:
             return [work]
         return self._group(entries)
 
-    def _is_submission(self, entry: Entry) -> bool:
-        return not entry.is_folder and entry.name.lower().endswith(_SUFFIXES)
-
     def _entries(self, folder: Entry) -> list[Entry]:
         """Returns a folder's entries, without those of operating systems, editors and tools."""
         entries = [each for each in folder.children() if not is_junk(each.name, ["Thumbs.db", "__pycache__"])]
@@ -166,23 +166,14 @@ class _Finder:
         for entry in entries:
             if not entry.name.startswith(".") or entry.name in named:
                 visible.append(entry)
-            elif self._has_work(entry, is_deep=False):
+            elif _has_work(entry, is_deep=False):
                 self.warnings.append(f"{entry.name} was skipped: its name starts with a dot")
         return visible
-
-    def _has_work(self, entry: Entry, is_deep: bool) -> bool:
-        if not entry.is_folder:
-            return self._is_submission(entry)
-        try:
-            inside = (each for _, each in files_in(entry)) if is_deep else entry.children()
-            return any(self._is_submission(each) and not each.name.endswith(".py") for each in inside)
-        except OSError:
-            return True
 
     def _wrapper_among(self, entries: list[Entry], depth: int = 2) -> Entry | None:
         """On disk, or beside files, a lone subfolder is one student's, unless a platform has named its entries."""
         folders = [each for each in entries if each.is_folder]
-        if len(folders) != 1 or any(map(self._is_submission, entries)) or _lms_names(entries):
+        if len(folders) != 1 or any(map(_is_submission, entries)) or _lms_names(entries):
             return None
         (folder,) = folders
         if len(entries) == 1 and not isinstance(folder, DiskEntry):
@@ -198,12 +189,12 @@ class _Finder:
         is_on_disk = isinstance(folder, DiskEntry)
         if not is_on_disk and {each.name for each in folder.children()} >= _OTTER_EXPORT:
             return _Work(folder.name, parts=[("", folder)])
-        loose = list(filter(self._is_submission, entries))
+        loose = list(filter(_is_submission, entries))
         loose = [each for each in loose if not each.name.endswith(".py")] or loose  # a notebook's modules
         folders = [each for each in entries if each.is_folder]
         if len(loose) != 1 or loose[0].refusal or loose[0].name.lower().endswith(".zip"):
             return None
-        if any(self._has_work(each, is_deep=True) for each in folders):
+        if any(_has_work(each, is_deep=True) for each in folders):
             return None
         if others := [each.name for each in entries if each is not loose[0]]:
             listed = ", ".join(others[:_MAX_NAMED]) + (" and more" if len(others) > _MAX_NAMED else "")
@@ -230,10 +221,8 @@ class _Finder:
                     work.remarks = ["there are earlier attempts, and only the latest was graded"]
             elif named and entry.name in (GRADESCOPE_METADATA, "index.html"):
                 continue
-            elif entry.is_folder or self._is_submission(entry):
-                works.append(
-                    _Work(entry.name if entry.is_folder else Path(entry.name).stem, parts=[(entry.name, entry)])
-                )
+            elif entry.is_folder or _is_submission(entry):
+                works.append(_work_in(entry))
             else:
                 kinds = ".ipynb, .zip or .py"
                 self.warnings.append(f"{entry.name} was skipped: it is not a folder, and does not end in {kinds}")
@@ -241,12 +230,10 @@ class _Finder:
 
 
 def _lms_names(entries: list[Entry]) -> dict[str, LmsName]:
-    for entry in (
-        each for each in entries if each.name == GRADESCOPE_METADATA and not (each.is_folder or each.refusal)
-    ):
-        if entry.size < _MAX_METADATA_BYTES and any(
-            each.name.startswith("submission_") and each.is_folder for each in entries
-        ):
+    has_folders = any(each.name.startswith("submission_") and each.is_folder for each in entries)
+    for entry in entries:
+        is_metadata = entry.name == GRADESCOPE_METADATA and not (entry.is_folder or entry.refusal)
+        if is_metadata and has_folders and entry.size < _MAX_METADATA_BYTES:
             with tempfile.TemporaryDirectory() as folder:
                 entry.copy_to(copy := Path(folder, entry.name))
                 return gradescope_names(copy.read_bytes())
@@ -306,15 +293,18 @@ def _restore_names(work: _Work) -> None:
             work.remarks.append(f"{name} was provided as {original}, because Canvas numbers repeated uploads")
 
 
-def _folder_of(work: _Work, folder: Path) -> Path:
-    if own := work.own_folder:
-        return own
+def _copy_files(work: _Work, folder: Path) -> Path:
+    """Returns the folder, or an empty one if a file cannot be read."""
     with writing_to(folder.parent):
         folder.mkdir(parents=True)
     for name, entry in work.files:
+        target = folder / name
         try:
             with writing_to(folder.parent):
-                _copy(entry, folder / name)
+                if target.exists():
+                    raise SetupError("another file has the same name")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                entry.copy_to(target)
         except CannotWrite:
             raise
         except (SetupError, OSError) as error:
@@ -323,10 +313,3 @@ def _folder_of(work: _Work, folder: Path) -> Path:
             empty.mkdir()
             return empty
     return folder
-
-
-def _copy(entry: Entry, target: Path) -> None:
-    if target.exists():
-        raise SetupError("another file has the same name")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    entry.copy_to(target)

@@ -77,11 +77,9 @@ def lms_names(is_folder: Mapping[str, bool]) -> dict[str, LmsName]:
 
 def _parse(name: str, is_folder: bool) -> LmsName | None:
     name = unicodedata.normalize("NFC", name)
-    parsed = list(
-        filter(None, (platform(name, is_folder) for platform in (_moodle, _blackboard, _brightspace, _canvas)))
-    )
-    if any(each.person.platform == "Blackboard" for each in parsed):  # a title such as HW_1_2 looks like Canvas's ids
-        parsed = [each for each in parsed if each.person.platform != "Canvas"]
+    blackboard = _blackboard(name, is_folder)
+    canvas = None if blackboard else _canvas(name, is_folder)  # a title such as HW_1_2 looks like Canvas's ids
+    parsed = filter(None, [_moodle(name, is_folder), blackboard, _brightspace(name, is_folder), canvas])
     # The student chooses the end of the name, so the platform whose part ends first is the one that made it.
     return min(parsed, key=lambda each: _end_of_own_part(name, each), default=None)
 

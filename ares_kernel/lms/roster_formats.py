@@ -1,4 +1,4 @@
-"""Finds the students and the grade column in a platform's sheet.
+"""Reads a platform's CSV sheet, finds the students and the grade column in it, and writes it in the same form.
 
 The formats are those of Canvas's `lib/gradebook_exporter.rb` and Moodle's `mod/assign/gradingtable.php`.
 """
@@ -8,11 +8,10 @@ import io
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ares_kernel.util.errors import SetupError
-
-# Reads a CSV file, and writes it again in the same form.
 
 _BOM = "\ufeff"
 _MIN_COLUMNS = 3
@@ -40,6 +39,11 @@ class Sheet:
     line_end: str
     has_bom: bool
 
+    @cached_property
+    def names(self) -> list[str]:
+        """The header in a form that can be compared."""
+        return list(map(_title, self.header))
+
     def text(self, rows: list[list[str]], kept: list[int] | None) -> str:
         lines = []
         for row in (self.header, *rows):
@@ -66,8 +70,6 @@ def _parse(text: str, separator: str) -> Sheet | None:
             return Sheet(header, padded, separator, line_end, text.startswith(_BOM))
     return None
 
-
-# Finds the students and the grade column in a platform's sheet.
 
 _CANVAS_ASSIGNMENT = re.compile(r"(.*) \(\d+\)", re.DOTALL)
 _CANVAS_LOGINS = ("id", "sis user id", "sis login id", "integration id")
@@ -110,8 +112,8 @@ def is_lms_sheet(sheet: Sheet) -> bool:
     if _is_canvas(sheet) or _plain_format(sheet):
         return True
     # "Last modified (submission)" and "Last modified (grade)", in any language.
-    stems = [name.partition("(")[0] for name in _names(sheet) if name.endswith(")")]
-    has_grade = bool(_moodle_columns(sheet)) or any(name in _MOODLE_GRADE for name in _names(sheet))
+    stems = [name.partition("(")[0] for name in sheet.names if name.endswith(")")]
+    has_grade = bool(_moodle_columns(sheet)) or any(name in _MOODLE_GRADE for name in sheet.names)
     return bool(_moodle_members(sheet)) and len(set(stems)) < len(stems) and has_grade
 
 
@@ -129,10 +131,6 @@ def _title(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().casefold()  # some languages have brackets of their own
 
 
-def _names(sheet: Sheet) -> list[str]:
-    return list(map(_title, sheet.header))
-
-
 def _words(text: str) -> list[str]:
     return re.findall(r"\d+|[^\W\d_]+", text.casefold())
 
@@ -148,12 +146,12 @@ def _choose(sheet: Sheet, fitting: list[int], choices: list[int], column: str | 
 
 
 def _is_canvas(sheet: Sheet) -> bool:
-    names = _names(sheet)
+    names = sheet.names
     return "id" in names and "sis login id" in names and ("student" in names or "lastname" in names)
 
 
 def _canvas_layout(sheet: Sheet, column: str | None, assignment: str) -> Layout:
-    names = _names(sheet)
+    names = sheet.names
     at = names.index("id")
     name_columns = [index for index, name in enumerate(names) if name in ("student", "lastname", "firstname")]
     members = []
@@ -182,7 +180,7 @@ def _canvas_layout(sheet: Sheet, column: str | None, assignment: str) -> Layout:
 def _assignments_column(sheet: Sheet, titles: dict[int, str], column: str | None, assignment: str) -> tuple[int, bool]:
     """Also returns whether the column was chosen only because there is no other."""
     if column is not None:
-        fitting = [index for index, title in titles.items() if _title(column) in (title, _names(sheet)[index])]
+        fitting = [index for index, title in titles.items() if _title(column) in (title, sheet.names[index])]
     else:
         fitting = [index for index, title in titles.items() if _words(title) == _words(assignment)]
     is_guess = column is None and not fitting and len(titles) == 1
@@ -208,13 +206,13 @@ _PLAIN_FORMATS = (
 
 
 def _plain_format(sheet: Sheet) -> _PlainFormat | None:
-    names = _names(sheet)
+    names = sheet.names
     has_key = "username" in names or "orgdefinedid" in names
     return next((each for each in _PLAIN_FORMATS if has_key and any(map(each.assignment.fullmatch, names))), None)
 
 
 def _plain_layout(sheet: Sheet, plain: _PlainFormat, column: str | None, assignment: str) -> Layout:
-    names = _names(sheet)
+    names = sheet.names
     matches = {index: match for index, name in enumerate(names) if (match := plain.assignment.fullmatch(name))}
     index, is_guess = _assignments_column(sheet, {at: match[1] for at, match in matches.items()}, column, assignment)
     members = []
@@ -240,7 +238,7 @@ def _moodle_members(sheet: Sheet) -> list[Member]:
             # With anonymous submissions, the status takes the place of the name.
             name = f"{row[1].strip()} ({match[0]})"
             aliases = [row[1], match[0], *(cell for cell in row[2:5] if "@" in cell)]
-            status = " ".join(row[at] for at, title in enumerate(_names(sheet)) if title in _MOODLE_STATUS)
+            status = " ".join(row[at] for at, title in enumerate(sheet.names) if title in _MOODLE_STATUS)
             tags = tuple(tag for tag, words in _MOODLE_TAGS.items() if re.search(words, status, re.IGNORECASE))
             members.append(Member(number, match[2], name, aliases, tuple(row[2:7]), tags))
     return members
@@ -258,7 +256,7 @@ def _moodle_columns(sheet: Sheet) -> list[int]:
 
 
 def _moodle_layout(sheet: Sheet, members: list[Member], column: str | None) -> Layout:
-    names = _names(sheet)
+    names = sheet.names
     wanted = _MOODLE_GRADE if column is None else (_title(column),)
     likely = _moodle_columns(sheet)
     fitting = [index for index, name in enumerate(names) if name in wanted] or (likely if column is None else [])

@@ -31,13 +31,14 @@ _MOODLE_ADVICE = (
     'When you upload upload.csv, tick "Allow updating records that have been modified more recently in Moodle than in'
     ' the spreadsheet". Otherwise Moodle skips every grade that you have uploaded before.'
 )
+_OTHER_NAME = "have another name in the roster, as a group would"
+_ABOVE_MAXIMUM = "have more than the maximum, which Moodle would skip, so they get the maximum"
+_NOT_JUDGED = "because their work could not be judged or waits to be graded by hand"
 _CORRECTED = "keep a grade that Ares did not give (to replace it, empty its cell in the roster)"
 
 
 @dataclass(frozen=True)
 class Grade:
-    """One student's result."""
-
     student: str
     person: Person
     points: float | None  # None if the work could not be judged
@@ -103,7 +104,7 @@ class Roster:
         if person.members:
             found = [self._unique(each) for each in person.members]
             return [member for each in found for member in each], "" if all(found) else missing
-        is_moodle = self._layout.platform == "Moodle"
+        is_moodle = self.platform == "Moodle"
         by_id = self._by_id.get(_folded(person.lms_id), []) if person.lms_id else []
         if by_id and is_moodle and _is_called(by_id[0], person):
             return by_id, ""
@@ -111,13 +112,10 @@ class Roster:
         if person.platform == "Moodle" and (group := self._by_group.get(_letters(person.name))):
             return group, ""
         if by_id and is_moodle:
-            return [], "have another name in the roster, as a group would, and their grades were not entered"
+            return [], f"{_OTHER_NAME}, and their grades were not entered"
         if by_id:
-            has_other_name = self._layout.platform == "Canvas" and not _names_agree(person.name, by_id[0].name)
-            return (
-                by_id,
-                "have another name in the roster, as a group would, and their grades were entered" * has_other_name,
-            )
+            has_other_name = self.platform == "Canvas" and not _names_agree(person.name, by_id[0].name)
+            return by_id, f"{_OTHER_NAME}, and their grades were entered" if has_other_name else ""
         if person.lms_id or _folded(person.name) not in self._by_alias:
             return [], missing
         named = self._unique([person.name])
@@ -155,9 +153,7 @@ class Roster:
                 findings[finding].append(grade.student)
             points = grade.points and grade.points * (factor if scales else 1)
             if layout.platform == "Moodle" and points and maximum and points > maximum + 1e-9:
-                findings["have more than the maximum, which Moodle would skip, so they get the maximum"].append(
-                    grade.student
-                )
+                findings[_ABOVE_MAXIMUM].append(grade.student)
                 points = maximum
             given = [*grade.given, *(each * factor for each in grade.given)]
             for member in members:
@@ -172,13 +168,11 @@ class Roster:
                 row[layout.column] = new
                 if layout.comments is not None and (summary := matched[member.row][0].summary):
                     own = html.escape("\n".join(summary), quote=False).replace("\n", "<br>")
-                    row[layout.comments] = (
-                        f"{row[layout.comments].partition(_OWN_COMMENT)[0].rstrip()} {_OWN_COMMENT} {own}".lstrip()
-                    )
+                    theirs = row[layout.comments].partition(_OWN_COMMENT)[0].rstrip()
+                    row[layout.comments] = f"{theirs} {_OWN_COMMENT} {own}".lstrip()
             # Moodle takes any change of a comment for a new one, and tells the student.
-            if formulas := [
-                at for at in layout.kept or range(len(row)) if at != layout.comments and is_formula(row[at])
-            ]:
+            uploaded = layout.kept or range(len(row))
+            if formulas := [at for at in uploaded if at != layout.comments and is_formula(row[at])]:
                 findings["have a cell that starts like a formula, so it now starts with '"].append(member.name)
                 rows[member.row] = [f"'{cell}" if at in formulas else cell for at, cell in enumerate(row)]
         listed = [f"these students {finding}: {'; '.join(names)}" for finding, names in findings.items()]
@@ -204,9 +198,7 @@ def _new_cell(cell: str, grades: list[Grade], mark: str, findings: dict[str, lis
         findings["are excused or not assigned, so their grades were not entered"].append(grade.student)
     elif grade.points is None:
         outcome = "keep their earlier grades" if old else "have no grade"
-        findings[f"{outcome}, because their work could not be judged or waits to be graded by hand"].append(
-            grade.student
-        )
+        findings[f"{outcome}, {_NOT_JUDGED}"].append(grade.student)
     else:
         new = f"{grade.points:.5f}".rstrip("0").rstrip(".").replace(".", mark)
         earlier = number_in(old)
@@ -288,8 +280,7 @@ def _zipped(entries: Mapping[str, Path | bytes]) -> bytes:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, content in entries.items():
-            info = zipfile.ZipInfo(name)  # it has a fixed time, so unchanged feedback gives the same file
-            archive.writestr(
-                info, content.read_bytes() if isinstance(content, Path) else content, zipfile.ZIP_DEFLATED, 1
-            )
+            # A ZipInfo has a fixed time, so unchanged feedback gives the same file.
+            raw = content.read_bytes() if isinstance(content, Path) else content
+            archive.writestr(zipfile.ZipInfo(name), raw, zipfile.ZIP_DEFLATED, 1)
     return data.getvalue()
