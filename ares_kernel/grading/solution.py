@@ -21,7 +21,7 @@ from ares_kernel.grading.run.jobs import (
     stderr_of,
 )
 from ares_kernel.grading.run.pools import Pool
-from ares_kernel.grading.run.scheduling import PoolLost, run_all
+from ares_kernel.grading.run.scheduling import PoolLost, run_in_groups
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite
@@ -105,7 +105,7 @@ class SolutionCheck:
             return None
         files = self._context.assignment.files
         jobs = iter([replace(job, is_solution=True)])
-        ((_, future),) = run_all(jobs, lambda each: self._pool.submit(each, files), self._pool.capacity)
+        *_, [(_job, future)] = run_in_groups(jobs, lambda each: self._pool.submit(each, files), self._pool.capacity)
         return future.result()
 
     def _store_facts(self, outcome: JobOutcome) -> None:

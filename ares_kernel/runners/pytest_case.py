@@ -1,4 +1,7 @@
-"""The function that a generated test cell calls to run one case of a pytest file."""
+"""Runs the cases of pytest files that exist only in memory, one for each generated test cell.
+
+Nothing is read from the working folder, so a student's conftest.py, plug-in or configuration has no effect.
+"""
 
 import ast
 import contextlib
@@ -22,10 +25,6 @@ from ares_kernel.runners.student_names import MissingName, StudentNotebook
 from ares_kernel.trust.attribution import TrustedTop, module_of
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
-
-# A pytest session whose test files exist only in memory, and whose cases run one at a time.
-#
-# Nothing is read from the working folder, so a student's conftest.py, plug-in or configuration has no effect.
 
 CONFTEST = "conftest.py"
 # These plug-ins write files or replace hooks of the whole process.
@@ -136,6 +135,8 @@ class PytestSession:
         """Returns the error that failed the case. A case that is skipped while it runs has not passed either."""
         errors = self._plugin.errors = list[BaseException]()
         self.tear_down_for(item)
+        # The cell shows the error itself, and pytest's report would parse the source of every frame.
+        vars(item)["repr_failure"] = lambda excinfo: ""
         item.ihook.pytest_runtest_protocol(item=item, nextitem=self._next.get(item))
         return _as_ordinary_error(errors[0]) if errors else None
 
@@ -168,7 +169,7 @@ def _as_ordinary_error(error: BaseException) -> BaseException:
     return error
 
 
-# The function that a generated test cell calls to run one case of a pytest file.
+# The functions that the generated cells call.
 
 _MACHINERY = ("_pytest.", "pluggy.", "unittest.case", "ares_kernel.")
 

@@ -92,17 +92,21 @@ def _memory_owner(array: np.ndarray) -> object:
     return owner
 
 
+def _lies_within(size: int, offset: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    """Checks a view's bounds with Python's integers, which cannot overflow, unlike those in NumPy's own check."""
+    spans = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    lowest = offset + sum(span for span in spans if span < 0)
+    highest = offset + sum(span for span in spans if span > 0) + itemsize
+    return lowest >= 0 and highest <= size
+
+
 def as_view(array: np.ndarray, outer: np.ndarray) -> Parts | None:
     """Describes `array` as a view of `outer`. Returns None unless it lies entirely within `outer`."""
     is_contiguous = outer.flags.c_contiguous or outer.flags.f_contiguous
     if not is_contiguous or array.dtype.hasobject or not np.may_share_memory(array, outer):
         return None
-    start = outer.ctypes.data
-    offset = array.ctypes.data - start
-    spans = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
-    lowest = offset + sum(span for span in spans if span < 0)
-    highest = offset + sum(span for span in spans if span > 0) + array.itemsize
-    if lowest < 0 or highest > outer.nbytes:
+    offset = array.ctypes.data - outer.ctypes.data
+    if not _lies_within(outer.nbytes, offset, array.shape, array.strides, array.itemsize):
         return None
     geometry = (array.shape, array.strides, offset)
     return outer, _order_of(outer), _encode_dtype(array.dtype), *geometry, bool(array.flags.writeable)
@@ -111,19 +115,12 @@ def as_view(array: np.ndarray, outer: np.ndarray) -> Parts | None:
 def _decode_view(
     outer: object, order: object, dtype: object, shape: object, strides: object, offset: object, is_writeable: object
 ) -> np.ndarray:
-    """Rebuilds a view.
-
-    If the local outer array has another layout, this is a view of a copy, which the codec detects.
-    """
+    """If the local outer array has another layout, this returns a view of a copy, which the codec detects."""
     memory = np.asarray(exactly(np.ndarray, outer), order="F" if order == "F" else "C")
     kind = _decode_dtype(dtype)
     lengths, steps = ([exactly(int, number) for number in as_tuple(part)] for part in (shape, strides))
     start = exactly(int, offset)
-    # Python's integers cannot overflow, unlike those in NumPy's own bounds check.
-    spans = [(length - 1) * step for length, step in zip(lengths, steps, strict=True)]
-    lowest = start + sum(span for span in spans if span < 0)
-    highest = start + sum(span for span in spans if span > 0) + kind.itemsize
-    is_inside = lowest >= 0 and highest <= memory.nbytes and min(lengths, default=1) > 0
+    is_inside = _lies_within(memory.nbytes, start, lengths, steps, kind.itemsize) and min(lengths, default=1) > 0
     if kind.hasobject or memory.dtype.hasobject or not is_inside:
         raise CannotCross(_("an invalid view of an array"))
     view = np.ndarray(lengths, kind, memory, start, steps)

@@ -1,4 +1,9 @@
-"""Packs values into bytes, and checks those that the other side has sent."""
+"""Packs values into bytes, and checks those that the other side has sent.
+
+The student's code can write any bytes to the bridge. They arrive as `Untrusted`, and the codec turns them into values
+of type `object`, so the type checker rejects any use before a check. `isinstance` is not a safe check, because it
+trusts a proxy's `__class__`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +12,6 @@ from typing import NamedTuple, TypeGuard, TypeVar
 import msgpack
 
 from ares_kernel.language import _
-
-# Type checks for the untrusted data that arrives from the other process.
-#
-# The student's code can write any bytes to the bridge. They arrive as `Untrusted`, and the codec turns them into values
-# of type `object`, so the type checker rejects any use before a check. `isinstance` is not a safe check, because it
-# trusts a proxy's `__class__`.
 
 T = TypeVar("T")
 

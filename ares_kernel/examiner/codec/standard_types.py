@@ -119,10 +119,6 @@ def decode_attributes(instance: object, parts: Sequence[object]) -> None:
         object.__setattr__(instance, name, value)
 
 
-def _itself(items: Iterable[object]) -> Iterable[object]:
-    return items
-
-
 def _decode_sequence(sequence: list[object] | deque[object], parts: Sequence[object]) -> None:
     sequence.clear()
     sequence.extend(parts)
@@ -160,11 +156,11 @@ STANDARD: dict[type, Kind] = {
     type({}.items()): Immutable("items", tuple, lambda *parts: dict(exactly(tuple, pair) for pair in parts).items()),
     type(...): Immutable("Ellipsis", lambda _: (), lambda: ...),
     type(NotImplemented): Immutable("NotImplemented", lambda _: (), lambda: NotImplemented),
-    list: Mutable("list", _itself, _decode_sequence, decode_head=lambda head: []),
-    set: Mutable("set", _itself, _decode_set, decode_head=lambda head: set(), fill_order=2),
+    list: Mutable("list", iter, _decode_sequence, decode_head=lambda head: []),
+    set: Mutable("set", iter, _decode_set, decode_head=lambda head: set(), fill_order=2),
     deque: Mutable(
         "deque",
-        encode=_itself,
+        encode=iter,
         decode_into=_decode_sequence,
         encode_head=lambda value: value.maxlen,
         decode_head=lambda most: deque(maxlen=most),

@@ -12,18 +12,12 @@ import distributed
 
 from ares_kernel.grading.files import Files, packed
 from ares_kernel.grading.run import dask_workers
-from ares_kernel.grading.run.dask_workers import FileSender, FilesMissing, work_in_place
+from ares_kernel.grading.run.dask_files import FileSender, FilesMissing, work_on_worker
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
-from ares_kernel.grading.run.pools import work
 from ares_kernel.grading.run.scheduling import PoolLost
 from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
-
-
-def _work_on_worker(job: GradingJob, pickled_files: bytes, store: str) -> JobOutcome | FilesMissing:
-    files: Files = pickle.loads(pickled_files)
-    return work_in_place(job, files, store) if job.shared else work(job, files)
 
 
 def _in_background(run: Callable[[], JobOutcome]) -> "Future[JobOutcome]":
@@ -69,8 +63,7 @@ class DaskPool:
 
     def submit(self, job: GradingJob, shared: Files) -> "Future[JobOutcome]":
         if self._shared is None or self._shared[0] is not shared:
-            # The instructor's files are sent once. As plain bytes they can be stored on any worker, even one without
-            # Ares.
+            # The instructor's files are sent once, as plain bytes that even a worker without Ares can store.
             self._registry.ask_scheduler()
             self._shared = (shared, self._client.submit(bytes, pickle.dumps(packed(shared)), pure=False))
         job = replace(job, files=packed(job.files), notebook_files=packed(job.notebook_files))
@@ -93,7 +86,7 @@ class DaskPool:
     def _try(self, job: GradingJob, files: "distributed.Future[bytes]") -> JobOutcome | FilesMissing | None:
         """Runs the job once. Returns None if all its eligible workers have left, since Dask would wait forever."""
         workers = self._registry.wait_for_fit()
-        run: Callable[..., JobOutcome | FilesMissing] = _work_on_worker  # Dask passes it the future's result
+        run: Callable[..., JobOutcome | FilesMissing] = work_on_worker  # Dask passes it the future's result
         executor = self._client.get_executor(pure=False, workers=workers)
         future: Future[JobOutcome | FilesMissing] = executor.submit(run, job, files, self._sender.store_of(job))
         while not wait([future], dask_workers.LOOK_SECONDS).done:

@@ -18,14 +18,6 @@ class PoolLost(Exception):
     """No more jobs can run. This ends the run, and no submission is blamed for it."""
 
 
-def run_all(
-    tasks: Iterator[T], submit: Callable[[T], "Future[JobOutcome]"], at_once: Callable[[], int]
-) -> Iterator[tuple[T, "Future[JobOutcome]"]]:
-    """Yields each task with its last run."""
-    for ended in run_in_groups(tasks, submit, at_once):
-        yield from ended
-
-
 def run_in_groups(
     tasks: Iterator[T], submit: Callable[[T], "Future[JobOutcome]"], at_once: Callable[[], int]
 ) -> Iterator[list[tuple[T, "Future[JobOutcome]"]]]:

@@ -9,7 +9,7 @@ import yaml
 
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.grading.files import find_shared
-from ares_kernel.grading.run import dask_workers
+from ares_kernel.grading.run import dask_files, dask_workers
 from ares_kernel.grading.run.dask_pool import DaskPool
 from ares_kernel.grading.run.jobs import GradingJob, JobOutcome
 from ares_kernel.grading.run.scheduling import PoolLost
@@ -31,7 +31,7 @@ def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work,
         assert {name: file.path.read_bytes() for name, file in job.shared.items()} == contents
         return JobOutcome(notes=[job.config.grading.shared["data"]])
 
-    def counted(files, pieces=dask_workers._pieces):
+    def counted(files, pieces=dask_files._pieces):
         sendings.append(files)
         return pieces(files)
 
@@ -40,9 +40,9 @@ def test_shared_files_go_to_each_worker_once_and_a_run_with_no_worker_ends(work,
         futures = [pool.submit(job, files) for _ in range(4)]
         return {Path(future.result(60).notes[0]) for future in futures}
 
-    monkeypatch.setattr(dask_workers, "work", read)
-    monkeypatch.setattr(dask_workers, "_pieces", counted)
-    monkeypatch.setattr(dask_workers, "PIECE_BYTES", 7)
+    monkeypatch.setattr(dask_files, "work", read)
+    monkeypatch.setattr(dask_files, "_pieces", counted)
+    monkeypatch.setattr(dask_files, "PIECE_BYTES", 7)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path / "dask"}
     with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp://", **options) as cluster:
         with contextlib.closing(DaskPool(cluster.scheduler_address)) as pool:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 import pytest
 
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
-from ares_kernel.grading.run.scheduling import LARGEST_GROUP, PoolLost, run_all, run_in_groups
+from ares_kernel.grading.run.scheduling import LARGEST_GROUP, PoolLost, run_in_groups
 from ares_kernel.supervisor import cpu_waits
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.watch.clock import ThreadTimes
@@ -76,6 +76,10 @@ def test_a_lost_pool_ends_the_run_and_is_no_tasks_result(errors):
 
     with pytest.raises(PoolLost):
         next(run_all(iter(["task"]), submit, lambda: 1))
+
+
+def run_all(*arguments):
+    return (ended for group in run_in_groups(*arguments) for ended in group)
 
 
 def done(outcome):
