@@ -19,7 +19,7 @@ class SupervisedKernel(IPythonKernel):
 
     def take_request(self, message: dict[str, object]) -> None:
         """Attributes this thread's output to the given request."""
-        _set_parent(self, [], message)
+        self.set_parent([], message, "shell")  # type: ignore[no-untyped-call]
 
     def read_input(self, prompt: str, password: bool) -> str:
         raise NotImplementedError
@@ -34,15 +34,11 @@ class SupervisedKernel(IPythonKernel):
         """Does nothing, because the supervisor owns the queue."""
 
 
-def _set_parent(kernel: IPythonKernel, ident: object, parent: object) -> None:
-    kernel.set_parent(ident, parent, "shell")
-
-
 def remember_parent(kernel: IPythonKernel) -> Callable[[], None]:
     """Returns a function that attributes another thread's output to this thread's current request."""
     ident = kernel._parent_ident["shell"]
     parent = kernel.get_parent("shell")
-    return lambda: _set_parent(kernel, ident, parent)
+    return lambda: kernel.set_parent(ident, parent, "shell")
 
 
 def wrap_input(kernel: IPythonKernel, wrap: Callable[[Callable[..., str]], Callable[..., str]]) -> None:

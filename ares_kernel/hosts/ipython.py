@@ -7,13 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from IPython.core.interactiveshell import InteractiveShell
 
 # The private names of IPython's `%autoreload`, which since IPython 9 patches changed functions one by one.
-
 PATCHER = "IPython.extensions.deduperreload"  # the package that does so
 PATCH_CLASS = "__autoreload_class__"  # the class in which it compiles a method
-
-
-# IPython's private names. tests/unit/hosts fails when a version of IPython lacks one.
-
 # The shell's attributes that decide how a cell runs and how its error is shown.
 MACHINERY = (
     *("run_cell", "_run_cell", "run_cell_async", "should_run_async", "run_ast_nodes", "run_code", "compile"),

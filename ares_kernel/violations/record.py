@@ -1,13 +1,13 @@
-"""A violation, and its rendering as a card."""
+"""A violation, and its rendering as a card: HTML for any theme, plain text, and JSON for programs."""
 
 import functools
 import json
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Final, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from ares_kernel.language import N_, _, english, ngettext, translated
 
@@ -60,12 +60,6 @@ class Violation:
     count: int = 1
     others: list[str] = field(default_factory=list)  # further targets that were merged into this card
 
-    def in_english(self) -> "Violation":
-        record = replace(self, others=[english(other) for other in self.others])
-        for name in _TEXT_FIELDS:
-            setattr(record, name, english(getattr(self, name)))
-        return record
-
     def pack(self) -> bytes:
         """Serialises a stop that the supervisor sends to its kernel, which needs the messages in both languages."""
         return json.dumps([self.to_json(), {name: getattr(self, name) for name in _TEXT_FIELDS}]).encode()
@@ -77,7 +71,8 @@ class Violation:
 
     def to_json(self) -> dict[str, object]:
         """Returns the record for programs such as the grader. It is always in English."""
-        return asdict(self.in_english())
+        texts = {name: english(getattr(self, name)) for name in _TEXT_FIELDS}
+        return {**asdict(self), **texts, "others": [english(other) for other in self.others]}
 
     @staticmethod
     def from_json(data: object) -> "Violation | None":
@@ -100,14 +95,6 @@ def _adapter() -> "TypeAdapter[Violation]":
 
     return TypeAdapter(Violation)
 
-
-# Renders a violation as a card: HTML for any theme, plain text, and JSON for programs.
-
-# The `data` of a Jupyter display message. A bundle also holds the record, for programs.
-Notice = TypedDict("Notice", {"text/plain": str, "text/html": str})
-Bundle = TypedDict(
-    "Bundle", {"text/plain": str, "text/html": str, "application/vnd.ares.violation.v1+json": dict[str, object]}
-)
 
 _LABELS = {
     "PolicyViolation": (N_("Blocked: {summary}"), "#d9534f"),
@@ -188,10 +175,10 @@ def _inert(text: str) -> str:
     return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 
-def as_notice(violation: Violation) -> Notice:
+def as_notice(violation: Violation) -> dict[str, object]:
     """Renders a card without its record, for information when nothing was blocked."""
     return {"text/plain": as_text(violation), "text/html": as_html(violation)}
 
 
-def as_bundle(violation: Violation) -> Bundle:
+def as_bundle(violation: Violation) -> dict[str, object]:
     return {**as_notice(violation), MIME: violation.to_json()}

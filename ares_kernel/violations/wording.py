@@ -10,8 +10,6 @@ from ares_kernel.policy.limits import show_seconds as show_seconds
 from ares_kernel.policy.model import Allow, Limits, NetworkGrant, ThreadGrant
 from ares_kernel.violations.record import Place, Violation, show_origin
 
-# The cards for events that only the supervisor can detect, such as a crash.
-
 LOST = N_(
     "The kernel was restarted, so all variables are gone. Run %ares restore to get back the variables of earlier cells."
 )
@@ -61,17 +59,14 @@ def machine_too_busy(seconds: float) -> Violation:
 
 
 def killed_from_outside(status: int) -> Violation:
-    violation = crashed(_("the kernel's process was ended by a signal ({signal})").format(signal=_signal_name(status)))
-    violation.action = "killed"
-    violation.explanation = _("The machine may have run out of memory, or someone may have ended the process.")
-    return violation
+    cause = _("the kernel's process was ended by a signal ({signal})").format(signal=_signal_name(status))
+    explanation = _("The machine may have run out of memory, or someone may have ended the process.")
+    return Violation("CellCrashed", "limits", "killed", cause, cause, explanation)
 
 
 def _machine_failed(cause: str) -> Violation:
-    violation = crashed(cause)
-    violation.action = "killed"  # grading repeats such a run
-    violation.explanation = _("The machine may have run out of memory, threads or open files.")
-    return violation
+    explanation = _("The machine may have run out of memory, threads or open files.")
+    return Violation("CellCrashed", "limits", "killed", cause, cause, explanation)  # grading repeats a "killed" run
 
 
 def broker_failed() -> Violation:
@@ -101,9 +96,6 @@ def no_room(why: str) -> Violation:
     return Violation("Notice", "setup", "room", why, summary, explanation)
 
 
-# The messages of `%load_ext ares`.
-
-
 def greeting(policy_file: str | None, folder: str, wants_isolation: bool) -> str:
     if policy_file is None:
         return _("Ares is on. No ares.yaml was found in {folder}, so almost nothing is allowed.").format(folder=folder)
@@ -126,8 +118,6 @@ def hung(in_terminal: bool) -> Violation:
         lines.append(_("Press Kernel > Restart Kernel, then run the cells above again, beginning with %load_ext ares."))
     return Violation("CellTimeout", "limits", "timeout", "timeout", summary, joined("\n", lines))
 
-
-# Builds each kind of card. The cards for exceeded limits take their text from policy/limits.py.
 
 _DOING = {
     "read": N_("reading {target}"),
@@ -172,11 +162,10 @@ def closed_domain(domain: str, call: str, literal: str | None) -> Violation:
     """Builds the static check's card. The check knows only that the call's domain has no grants at all."""
     doing, closed = _CLOSED[domain]
     name = _("a ! line") if call.startswith("get_ipython()") else call.removeprefix("io.")
-    violation = Violation("PolicyViolation", domain, "use", name, _(doing).format(file=literal, call=name), _(closed))
-    violation.remedy = _("to allow it, add a grant under {section} in the policy").format(section=f"allow.{domain}")
-    if domain == "files":
-        violation.target = str(literal)
-    return violation
+    target = str(literal) if domain == "files" else name
+    summary = _(doing).format(file=literal, call=name)
+    remedy = _("to allow it, add a grant under {section} in the policy").format(section=f"allow.{domain}")
+    return Violation("PolicyViolation", domain, "use", target, summary, _(closed), remedy)
 
 
 def never(domain: str, action: str, summary: str, explanation: str = "") -> Violation:
@@ -222,8 +211,8 @@ def to_allow(violation: Violation, grant: object, policy_file: str | None, polic
     from ares_kernel.policy.writing import flow  # imported late, because the supervisor never needs YAML
 
     section = _section(policy) + ("trusted." if violation.trusted else "") + f"allow.{violation.domain}"
-    sentence = _("to allow it, add {grant} under {section} in {file}")
-    return sentence.format(grant=flow(grant), section=section, file=_name(policy_file))
+    file = os.path.basename(policy_file) if policy_file else _("a new file ares.yaml (`ares init` writes one)")
+    return _("to allow it, add {grant} under {section} in {file}").format(grant=flow(grant), section=section, file=file)
 
 
 def what_is_allowed(allow: Allow, domain: str, action: str, folder: str) -> str:
@@ -327,14 +316,8 @@ def missing_test(name: str) -> Violation:
 
 def too_large(most: int) -> Violation:
     summary = _("this cell has more than {most:,} parts, too many for the static check").format(most=most)
-    return Violation(
-        "Notice",
-        "setup",
-        "static",
-        "cell",
-        summary,
-        _("The cell still runs, and each operation is checked when it happens."),
-    )
+    explanation = _("The cell still runs, and each operation is checked when it happens.")
+    return Violation("Notice", "setup", "static", "cell", summary, explanation)
 
 
 def refusal(cause: str) -> Violation:
@@ -345,13 +328,6 @@ def refusal(cause: str) -> Violation:
 
 def _section(policy: str | None) -> str:
     return f"policies.{policy}." if policy else ""
-
-
-def _name(policy_file: str | None) -> str:
-    return os.path.basename(policy_file) if policy_file else _("a new file ares.yaml (`ares init` writes one)")
-
-
-# The cards for a cell with too much output.
 
 
 def too_much(limits: Limits, policy: str | None, is_pictures: bool) -> Violation:

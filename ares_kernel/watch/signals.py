@@ -1,8 +1,4 @@
-"""Lets cells use `signal.signal` and `signal.alarm`, which Python allows only on the main thread.
-
-The main thread receives the signal. The handler runs on a short-lived thread, so that it cannot hang the watcher, and
-what it raises is raised in the cell.
-"""
+"""Makes blocking calls and signal handlers work on the watched thread as they do on a main thread."""
 
 import _thread
 import contextlib
@@ -20,9 +16,9 @@ from ares_kernel.trust.attribution import Origin, adopt_thread, responsible, sta
 from ares_kernel.watch import raising
 from ares_kernel.watch.watcher import Watcher
 
-# Splits common blocking calls into short waits, since a thread that waits in native code receives no exception.
-
+Handler = Callable[[int, FrameType | None], object] | int | None
 _SLICE = 0.05
+_start_thread = _thread.start_new_thread
 
 
 def _in_slices(attempt: Callable[[float], object], seconds: float | None) -> bool:
@@ -45,6 +41,7 @@ class _Waiter:
 
 
 def wrap_blocking_calls(watcher: Watcher) -> None:
+    """Splits common blocking calls into short waits, as a thread that waits in native code receives no exception."""
     real_sleep = time.sleep
     real_join = threading.Thread.join
     real_main = threading.main_thread
@@ -84,13 +81,12 @@ def wrap_blocking_calls(watcher: Watcher) -> None:
     threading.Thread.join = join  # type: ignore[method-assign]
 
 
-# Lets cells use `signal.signal` and `signal.alarm`, which Python allows only on the main thread.
-
-Handler = Callable[[int, FrameType | None], object] | int | None
-_start_thread = _thread.start_new_thread
-
-
 def install(watcher: Watcher) -> None:
+    """Lets cells use `signal.signal` and `signal.alarm`, which Python allows only on the main thread.
+
+    The main thread receives the signal. The handler runs on a short-lived thread, so that it cannot hang the watcher,
+    and what it raises is raised in the cell.
+    """
     real_signal = signal.signal
     real_getsignal = signal.getsignal
     real_raise = signal.raise_signal

@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator
 from contextvars import Context
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import psutil
 
@@ -32,8 +32,14 @@ from ares_kernel.watch import raising
 from ares_kernel.watch.clock import Countdown
 from ares_kernel.watch.raising import Relentless
 
-# The long-lived thread on which all notebook code runs.
+T = TypeVar("T")
 
+FORCE_AFTER = 0.3
+RETIRE_AFTER = 1.2
+LAST_RESORT_AFTER = 10
+_TICK = 0.02
+_SLOW_TICK = 0.1
+_RESTING_TICK = 10
 _STACK_BYTES = 64 * 2**20  # no less than a main thread has, on any system
 
 
@@ -62,7 +68,7 @@ class WatchedJob:
 
 
 class Worker:
-    """The watched thread."""
+    """The watched thread, on which all notebook code runs."""
 
     def __init__(self, context: Context, prepare: Callable[[], None], with_loop: bool) -> None:
         self.context = context
@@ -70,17 +76,15 @@ class Worker:
         self._jobs: queue.SimpleQueue[WatchedJob] = queue.SimpleQueue()
         # Notebook code sees the name and the daemon flag that it would see on a stock kernel.
         self.thread = threading.Thread(target=self._serve, args=[prepare], name="MainThread", daemon=True)
-        self._ready = threading.Event()
-        self._failure: BaseException | None = None
+        self._started: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()  # the error of `prepare`, or None
         before = threading.stack_size(_STACK_BYTES)
         self.thread.start()
         threading.stack_size(before)
         self.thread._daemonic = False  # type: ignore[attr-defined]
         self.ident = self.thread.ident or 0
         self.native_id = self.thread.native_id or 0
-        self._ready.wait()
-        if self._failure:
-            raise self._failure
+        if failure := self._started.get():
+            raise failure
 
     def submit(self, job: WatchedJob) -> None:
         if loop := self.loop:
@@ -91,11 +95,10 @@ class Worker:
     def _serve(self, prepare: Callable[[], None]) -> None:
         try:
             prepare()
-        except Exception as error:
-            self._failure = error
+        except BaseException as error:
+            self._started.put(error)
             return
-        finally:
-            self._ready.set()
+        self._started.put(None)
         adopt_thread(Origin())
         if self.loop:
             asyncio.set_event_loop(self.loop)
@@ -118,18 +121,6 @@ async def _run(job: WatchedJob) -> None:
     finally:
         job.done = True
         job.on_done()
-
-
-# Runs a job on the worker thread, and stops it when its time is up.
-
-T = TypeVar("T")
-
-FORCE_AFTER = 0.3
-RETIRE_AFTER = 1.2
-LAST_RESORT_AFTER = 10
-_TICK = 0.02
-_SLOW_TICK = 0.1
-_RESTING_TICK = 10
 
 
 def _is_notebook(frame: FrameType) -> bool:
@@ -306,20 +297,20 @@ class Watcher:
 
     def call(self, function: Callable[[], T]) -> T:
         """Runs one of Ares's functions on the watching thread, and waits for the result."""
-        answers: queue.SimpleQueue[Callable[[], T]] = queue.SimpleQueue()
+        answers: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
 
         def answer() -> None:
             try:
-                value = function()
-                answers.put(lambda: value)
+                answers.put(function())
             except Exception as error:
-                failure = error
-                answers.put(lambda: _raise(failure))
+                answers.put(error)
 
         self._inbox.put(answer)
         while self.job or not answers.empty():
             with contextlib.suppress(queue.Empty):
-                return answers.get(timeout=_TICK)()
+                if isinstance(result := answers.get(timeout=_TICK), Exception):
+                    raise result
+                return result
         raise ValueError("this works only while a cell runs")
 
     def note_thread(self, ident: int) -> None:
@@ -346,7 +337,3 @@ class Watcher:
             job.waiting_since = None
             self.wake()
             self._arm_last_resort(job.countdown.left())
-
-
-def _raise(error: Exception) -> NoReturn:
-    raise error

@@ -1,4 +1,4 @@
-"""Answers a front end's questions about the stack and the variables."""
+"""Answers a front end's questions about the stack and the variables, whose `__repr__` may be slow or broken."""
 
 import ast
 import inspect
@@ -16,16 +16,19 @@ from ipykernel.jsonutil import encode_images, json_clean
 
 from ares_kernel.kernel.debugger.protocol import DebugRequest, Json, Refused, failure, success
 from ares_kernel.kernel.debugger.tracer import Sources, is_visible
+from ares_kernel.kernel.execution.trusted_cells import split_last_expression
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import Kind, mark, responsible, stack
 from ares_kernel.violations.errors import Reported, error_for
 from ares_kernel.watch.limit import time_limit
 
-# Describes values for the Variables panel. That runs their `__repr__`, which may be slow, broken or endless.
+T = TypeVar("T")
 
+FILENAME = "<debugger>"  # of code that the user types at a breakpoint, which runs as student code
 MAX_SHOWN = 300  # variables of one scope, or parts of one value
 MAX_CHARACTERS = 200
+_MAX_RESULT = 10_000  # characters of a result or an error
 _SECONDS_FOR_ONE = 1
 _SECONDS_FOR_ALL = 2  # after this time, the rest of a listing shows only types
 _SCALARS = (type(None), bool, float, complex, str)
@@ -34,16 +37,15 @@ Attempt = Callable[[Callable[[], Any], float], Any]  # runs a function with a ti
 Named = Iterable[tuple[str, object]]
 
 
-class VariableScope:
+class VariableScope(NamedTuple):
     """A namespace, which is listed by its names and not as a dictionary."""
 
-    def __init__(self, names: Mapping[str, object], hidden: Mapping[str, object]) -> None:
-        self._names = names
-        self._hidden = hidden
+    names: Mapping[str, object]
+    hidden: Mapping[str, object]
 
     def named(self) -> Named:
-        for name, value in list(self._names.items()):
-            is_the_shells = name in self._hidden and self._hidden[name] is value
+        for name, value in list(self.names.items()):
+            is_the_shells = name in self.hidden and self.hidden[name] is value
             if not is_the_shells and not str(name).startswith("__"):
                 yield str(name), value
 
@@ -139,11 +141,6 @@ class _Short(reprlib.Repr):
 _SHORT = _Short()
 
 
-# The file name of code that the user types at a breakpoint. That code runs as student code.
-
-FILENAME = "<debugger>"
-
-
 class Namespaces(NamedTuple):
     """The global and local namespaces of a paused frame, or of the notebook."""
 
@@ -160,25 +157,15 @@ def evaluate(statements: list[ast.stmt], namespaces: Namespaces) -> object:
     names = namespaces.merged()
     before = dict(names)
     try:
-        if statements and isinstance(last := statements[-1], ast.Expr):
-            _run(ast.Module(statements[:-1], []), names)
-            return _run(ast.Expression(last.value), names)
-        return _run(ast.Module(statements, []), names)
+        for part in split_last_expression(ast.Module(statements, [])):
+            code = compile(part, FILENAME, "exec" if isinstance(part, ast.Module) else "eval", dont_inherit=True)
+            mark(code, Kind.STUDENT)
+            result = eval(code, names)
+        return result
     finally:
         for name, value in list(names.items()):
             if name not in before or before[name] is not value:
                 namespaces.locals[name] = value
-
-
-def _run(tree: ast.Module | ast.Expression, names: dict[str, object]) -> object:
-    code = compile(tree, FILENAME, "exec" if isinstance(tree, ast.Module) else "eval", dont_inherit=True)
-    mark(code, Kind.STUDENT)
-    return eval(code, names)
-
-
-T = TypeVar("T")
-
-_MAX_CHARACTERS = 10_000  # of a result or an error
 
 
 class Inspector:
@@ -315,11 +302,11 @@ class Inspector:
             result = self._attempt(run, self._timeout)
         except Refused as refusal:
             result = str(refusal)
-        return {"result": result[:_MAX_CHARACTERS], "variablesReference": 0}
+        return {"result": result[:_MAX_RESULT], "variablesReference": 0}
 
 
 def _one_line(error: BaseException) -> str:
     try:
-        return f"{type(error).__name__}: {error}"[:_MAX_CHARACTERS]
+        return f"{type(error).__name__}: {error}"[:_MAX_RESULT]
     except Exception:  # its class has a broken __str__
         return type(error).__name__

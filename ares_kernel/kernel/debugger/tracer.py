@@ -1,4 +1,4 @@
-"""Decides where the code pauses.
+"""Decides where the code pauses, and translates the files and lines of frames into those that a front end shows.
 
 `bdb` does not fit: IPython runs each statement of a cell in a frame of its own, and a step has to lead to the next.
 """
@@ -18,7 +18,10 @@ from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import Kind, kind_of, stack
 
-# Translates between the files and lines of frames, and those that a front end shows.
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_SUSPENDING = (dis.opmap["YIELD_VALUE"], dis.opmap["RESUME"])  # the second from Python 3.13
+
+TraceFunction = Callable[[FrameType, str, object], "TraceFunction | None"]
 
 
 class Source(NamedTuple):
@@ -84,14 +87,6 @@ def _file_of(module: object) -> str:
 
 def _empty_at_top(lines: Iterable[str]) -> int:
     return len(list(takewhile(lambda line: not line.strip(), lines)))
-
-
-# Decides where the code pauses.
-
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
-_SUSPENDING = (dis.opmap["YIELD_VALUE"], dis.opmap["RESUME"])  # the second from Python 3.13
-
-TraceFunction = Callable[[FrameType, str, object], "TraceFunction | None"]
 
 
 class Tracer:

@@ -70,7 +70,7 @@ class TrustedRunner:
             with self._around(cell.text) if is_whole else contextlib.nullcontext():
                 tree = self.names.before_cell(self.names.asserts.instrumented(tree, cell.text, filename))
                 value = None
-                for part in _parts(tree):
+                for part in split_last_expression(tree):
                     with TrustedTop(code := self._compiled(part, filename), cell.policy):
                         value = _eval(code, self.names.namespace)
                         if code.co_flags & inspect.CO_COROUTINE:
@@ -106,7 +106,7 @@ class TrustedRunner:
         linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
         tree = self.names.before_cell(self.names.asserts.instrumented(self.parse(text, filename), text, filename))
         value = None
-        for part in _parts(tree):
+        for part in split_last_expression(tree):
             with TrustedTop(code := self._compiled(part, filename), policy):
                 value = _eval(code, self.names.namespace)
         self.names.after_cell(tree, text, finished=True)
@@ -118,7 +118,7 @@ class TrustedRunner:
         with TrustedTop(code := _compile("explain(error)", "<assert>", "eval"), policy):
             card = _eval(code, {"explain": self.names.asserts.explanation, "error": error})
         if card:
-            self._shell.display_pub.publish(dict(as_notice(card)))
+            self._shell.display_pub.publish(as_notice(card))
         error.__traceback__ = below_own_frames(error.__traceback__)
         self._shell.showtraceback(
             (type(error), error, error.__traceback__),
@@ -166,7 +166,7 @@ def _as_partial_credit(value: object) -> str | None:
     return repr(value if type(value) is int else float(cast(SupportsFloat, value)))
 
 
-def _parts(tree: ast.Module) -> list[ast.Module | ast.Expression]:
+def split_last_expression(tree: ast.Module) -> list[ast.Module | ast.Expression]:
     if tree.body and isinstance(last := tree.body[-1], ast.Expr):
         return [ast.Module(tree.body[:-1], []), ast.Expression(last.value)]
     return [tree]

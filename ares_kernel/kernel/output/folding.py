@@ -15,9 +15,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ares_kernel.violations import wording
-from ares_kernel.violations.record import MIME, as_notice
-
-# A piece of a cell's output on its way to the front end, and how much of the page it fills.
+from ares_kernel.violations.record import MIME, as_notice, is_card
 
 Content = Mapping[str, object]
 
@@ -60,12 +58,12 @@ class OutputMessage:
         """Whether this is foldable text. Pictures, widgets, cards and displays that will be updated are not."""
         if self.kind != "display_data":
             return self.kind == "stream"
-        is_card = str(self.data.get("text/html")).startswith('<div class="ares-card')
-        return not is_card and not self.display_id and all(name.startswith(_TEXT_TYPES) for name in self.data)
+        return not (is_card(self.data) or self.display_id) and all(name.startswith(_TEXT_TYPES) for name in self.data)
 
     @property
-    def is_card(self) -> bool:
-        return MIME in self.data
+    def is_picture(self) -> bool:
+        """Widgets count too, but a violation's card does not."""
+        return self.kind == "display_data" and not self.is_text and MIME not in self.data
 
     @property
     def is_stop(self) -> bool:
@@ -80,9 +78,8 @@ class OutputMessage:
             return replace(self, content={**self.content, "text": text})
         return replace(self, content={**self.content, "data": {**self.data, "text/plain": text}})
 
-    def sibling(self, kind: str, content: Content) -> "OutputMessage":
-        """Returns another message for the same cell."""
-        return replace(self, kind=kind, content=content)
+
+Sink = Callable[[OutputMessage], None]
 
 
 def _mapping(value: object) -> Content:
@@ -174,8 +171,6 @@ class RateLimiter:
             self._waiting[: clears[-1]] = [each for each in cleared if not each.is_text and each.kind != "clear_output"]
 
 
-# Folds a cell's long output into its head, a count and its tail, so that the page stays usable.
-
 HEAD_LINES = 5000
 TAIL_LINES = 200
 FEW_LINES = 10  # in the note, and around a picture or a card
@@ -193,10 +188,10 @@ class Head:
         self._characters = lines * LINE_WIDTH
         self._last: OutputMessage | None = None
 
-    def split(self, message: OutputMessage) -> tuple[OutputMessage | None, OutputMessage | None]:
-        """Returns the part that fits and the rest. Once there has been a rest, nothing more fits."""
+    def add(self, message: OutputMessage, show: Sink, hide: Sink) -> None:
+        """Shows the part that fits, and hides the rest. Once there has been a rest, nothing more fits."""
         if self._lines <= 0:
-            return None, message
+            return hide(message)
         if self._last and not message.continues(self._last):
             self._lines = max(self._lines - _LINES_PER_OUTPUT, 1)
         self._last = message
@@ -204,21 +199,23 @@ class Head:
         if message.lines < self._lines and characters <= self._characters:
             self._lines -= message.lines
             self._characters -= characters
-            return message, None
+            return show(message)
         lines = self._lines
         self._lines = 0
         if not message.stream:
-            return None, message
+            return hide(message)
         text = without_overwritten(message.text)
-        part = first_lines(text, lines, self._characters)
-        rest = text[len(part) :]
-        return message.with_text(part) if part else None, message.with_text(rest) if rest else None
+        if part := first_lines(text, lines, self._characters):
+            show(message.with_text(part))
+        if rest := text[len(part) :]:
+            hide(message.with_text(rest))
+        return None
 
 
 class Gap:
     """One stretch of folded text, and the note that is shown in its place."""
 
-    def __init__(self, first: OutputMessage, send: Callable[[OutputMessage], None]) -> None:
+    def __init__(self, first: OutputMessage, send: Sink) -> None:
         self.lines = 0  # the number of lines that have not been sent
         self.characters = 0
         self.note_id = uuid.uuid4().hex
@@ -248,7 +245,7 @@ class Gap:
             newest = "".join(each.text if each.stream else f"{each.text}\n" for each in self._last(FEW_LINES))
             lines = last_lines(without_overwritten(newest), FEW_LINES).rstrip("\n").split("\n")
             states = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
-            self._note(dict(as_notice(wording.folding(self.lines, self.characters, states))))
+            self._note(as_notice(wording.folding(self.lines, self.characters, states)))
 
     def close(self, lines: int) -> None:
         """Sends the final version of the note, and a tail of `lines` lines."""
@@ -258,7 +255,7 @@ class Gap:
         self.lines -= sum(each.lines for each in tail)
         self.characters -= sum(len(each.text) for each in tail)
         if self.lines > 0 or self.characters > 0:
-            self._note(dict(as_notice(wording.folded(self.lines, self.characters))))
+            self._note(as_notice(wording.folded(self.lines, self.characters)))
         elif self._noted is not None:
             self._note({"text/plain": ""})
         for message in tail:
@@ -277,7 +274,8 @@ class Gap:
     def _note(self, data: dict[str, object]) -> None:
         kind = "display_data" if self._noted is None else "update_display_data"
         self._noted = self.characters
-        self._send(self._first.sibling(kind, {"data": data, "metadata": {}, "transient": {"display_id": self.note_id}}))
+        content = {"data": data, "metadata": {}, "transient": {"display_id": self.note_id}}
+        self._send(replace(self._first, kind=kind, content=content))
 
 
 @dataclass
@@ -312,17 +310,13 @@ class Fold:
 
     def show(self, message: OutputMessage) -> None:
         message = _shortened(message)
-        if message.kind == "display_data" and not message.is_text and not message.is_card:
+        if message.is_picture:
             self._pictures += 1
             if self._pictures > MAX_PICTURES:
                 self._hide(message)
                 return
         if message.is_text:
-            fitting, rest = self._head.split(message)
-            if fitting:
-                self._send(fitting)
-            if rest:
-                self._hide(rest)
+            self._head.add(message, self._send, self._hide)
             return
         if message.kind != "update_display_data":
             self._close_gap(TAIL_LINES if message.kind in ("execute_result", "error") else FEW_LINES)
@@ -377,21 +371,16 @@ class Fold:
         gap = Gap(stop, self._send)
         gap.lines = sum(each.lines for each in self._area.gaps)
         gap.characters = sum(each.characters for each in self._area.gaps)
-        self._rate_limiter.add(stop.sibling("clear_output", {"wait": True}))
+        self._rate_limiter.add(replace(stop, kind="clear_output", content={"wait": True}))
         self._begin_page()
         head = Head(FEW_LINES)
         newest = {each.display_id: each for each in page if each.kind == "update_display_data"}
         pictures = 0
         for message in page:
-            is_picture = message.kind == "display_data" and not message.is_text and not message.is_card
-            pictures += is_picture
+            pictures += message.is_picture
             if message.is_text:
-                fitting, rest = head.split(message)
-                if fitting:
-                    self._send(fitting)
-                if rest:
-                    gap.add(rest)
-            elif is_picture and pictures > _MAX_REDRAWN:
+                head.add(message, self._send, gap.add)
+            elif message.is_picture and pictures > _MAX_REDRAWN:
                 gap.add(message)
             elif message.kind != "update_display_data" or message is newest[message.display_id]:
                 self._send(message)

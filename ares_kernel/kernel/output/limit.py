@@ -1,4 +1,4 @@
-"""Enforces the output limit in a stock kernel or a terminal, which have no supervisor to do so."""
+"""Counts output against the limit, and enforces it in a stock kernel or a terminal, which have no supervisor."""
 
 import contextlib
 import sys
@@ -7,8 +7,7 @@ from typing import Any
 
 from ares_kernel.violations.record import MIME
 
-# Counts output against the limit. The supervisor enforces it, or the kernel itself under `%load_ext ares`.
-
+_COUNTED = ("display_data", "update_display_data", "execute_result", "comm_open", "comm_msg")
 _TAIL_BYTES = 10_000  # of each stream
 _PICTURE_TYPES = ("image/", "video/", "application/pdf", "application/vnd.plotly", "application/vnd.vega")
 
@@ -51,11 +50,6 @@ class OutputBudget:
 
     def exhaust(self) -> None:
         self.left = min(self.left, 0) - 1
-
-
-# Enforces the output limit in a stock kernel or a terminal, which have no supervisor to do so.
-
-_COUNTED = ("display_data", "update_display_data", "execute_result", "comm_open", "comm_msg")
 
 
 class OutputLimit:
