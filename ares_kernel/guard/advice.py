@@ -35,7 +35,7 @@ def advise(violation: Violation, config: SandboxConfig, rights: Rights, policy: 
     reason = None
     if violation.domain == "files":
         reason = _no_grant_for_file(violation, config, rights)
-        if reason is None:
+        if reason is None and violation.action in ("create", "use"):
             _advise_file(violation, config, policy)
     elif violation.domain == "commands":
         program = str(grant.get("run", ""))
@@ -115,16 +115,15 @@ def _advise_file(violation: Violation, config: SandboxConfig, policy: str | None
     entry = {"path": name, "access": ["read"]}
     if is_new or violation.action == "create":
         entry = {"path": os.path.dirname(name) or ".", "access": ["create"]}
+    advice = wording.to_allow(violation, entry, config.policy_file, policy)
     if violation.action == "create":
-        violation.remedy = wording.to_allow(violation, entry, config.policy_file, policy)
-    elif violation.action == "use":  # the static check does not know what the call would do
-        advice = wording.to_allow(violation, entry, config.policy_file, policy)
+        violation.remedy = advice
+    else:  # the static check does not know what the call would do
         if is_new:
-            violation.remedy = _("the file does not exist, so the code may need to create it; {advice}").format(
-                advice=advice
-            )
+            template = _("the file does not exist, so the code may need to create it; {advice}")
         else:
-            violation.remedy = _("the code may need to read the file; {advice}").format(advice=advice)
+            template = _("the code may need to read the file; {advice}")
+        violation.remedy = template.format(advice=advice)
 
 
 def _alternative_to(line: str, program: str) -> str | None:

@@ -1,12 +1,11 @@
-"""Blocks the operations that student code may never perform, regardless of the policy."""
+"""Marks new code as the student's, and blocks what student code may never do, regardless of the policy."""
 
 import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from types import CodeType, FrameType, FunctionType
-from typing import TypeVar
 
 import psutil
 
@@ -19,13 +18,12 @@ from ares_kernel.policy.matching import covers_name
 from ares_kernel.trust.attribution import Kind, kind_of, mark, module_of, responsible
 from ares_kernel.violations import wording
 
-# Marks code as the student's when it is first executed or made into a function.
-
 _IMPORT_SYSTEM = ("_frozen_importlib", "importlib._bootstrap", "zipimport")
+_HARMLESS_SIGNALS = {getattr(signal, name, 0) for name in ("SIGINT", "SIGCHLD", "SIGCONT", "SIGWINCH", "SIGURG")} | {0}
 
 
 class NewCode:
-    """Marks code for attribution and protects trusted functions from changes, on the thread that raises the event."""
+    """Marks code when it is first executed or made into a function, and protects trusted functions from changes."""
 
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
@@ -87,13 +85,6 @@ def _is_ares_caller() -> bool:
     return is_ares(caller) and kind_of(caller.f_code) is None
 
 
-# Blocks the operations that student code may never perform, regardless of the policy.
-
-R = TypeVar("R")
-
-_HARMLESS_SIGNALS = {getattr(signal, name, 0) for name in ("SIGINT", "SIGCHLD", "SIGCONT", "SIGWINCH", "SIGURG")} | {0}
-
-
 class Denied:
     """Blocks native code, signals to other processes, ending the kernel and modifying Ares, on the calling thread."""
 
@@ -105,7 +96,7 @@ class Denied:
     def _forbid(self, action: str, summary: str) -> None:
         self._judge.forbid(wording.never("denied", action, summary))
 
-    def on_native(self, *_rest: object) -> None:
+    def on_native(self, *_rest: object, **_options: object) -> None:
         blame = responsible()
         for frame in blame.libraries:
             if frame.f_code.co_name == "<module>" and is_standard(frame):
@@ -116,36 +107,28 @@ class Denied:
             summary = _("calling native code through ctypes or the like")
             self._judge.forbid(wording.never("denied", "native", summary), HOUSEKEEPING["native"])
 
-    def around_native(self, call: Callable[..., R], *args: object, **options: object) -> R:
-        self.on_native()
-        return call(*args, **options)
-
     def on_load_extension(self, connection: object, value: object) -> None:
         if value:
             self.on_native()
 
-    def _forbid_ending_kernel(self) -> None:
+    def on_exit(self, *_rest: object, **_options: object) -> None:
         if os.getpid() == self._kernel_pid:  # a forked worker may end itself
             self._forbid("exit", _("ending the kernel's process"))
 
-    def around_exit(self, call: Callable[..., R], *args: object, **options: object) -> R:
-        self._forbid_ending_kernel()
-        return call(*args, **options)
-
     def on_exec(self, path: PathOrDescriptor, argv: Sequence[PathArgument], env: Environment | None) -> None:
-        self._forbid_ending_kernel()
+        self.on_exit()
         if has_class(path, int):
             raise TypeError("a program that is given as a file descriptor cannot be checked")  # the hook then blocks it
         if os.path.exists(path):  # execvp tries each folder on PATH in turn
             self._commands.on_spawn(path, argv, env)
 
-    def _check_signal_to_self(self, number: int) -> None:
+    def on_own_signal(self, number: int) -> None:
         if number not in _HARMLESS_SIGNALS and signal.getsignal(number) in (signal.SIG_DFL, None):
-            self._forbid_ending_kernel()
+            self.on_exit()
 
     def on_kill(self, pid: int, number: int) -> None:
         if pid == os.getpid():
-            self._check_signal_to_self(number)
+            self.on_own_signal(number)
             return
         with contextlib.suppress(psutil.NoSuchProcess):
             if pid <= 0 or os.getpid() not in [parent.pid for parent in psutil.Process(pid).parents()]:
@@ -156,32 +139,21 @@ class Denied:
         self.on_kill(0 if group == os.getpgrp() else group, number)
 
     def on_kill_thread(self, thread: int, number: int) -> None:
-        self._check_signal_to_self(number)
+        self.on_own_signal(number)
 
-    def around_raise_signal(self, call: Callable[..., R], number: int) -> R:
-        self._check_signal_to_self(number)
-        return call(number)
-
-    def around_pidfd_signal(self, call: Callable[..., R], descriptor: int, number: int, *args: object) -> R:
+    def on_pidfd_signal(self, *_rest: object) -> None:
         self._forbid("signal", _("sending a signal through a process descriptor"))
-        return call(descriptor, number, *args)
 
     def on_prlimit(self, pid: int, resource: int, limits: object) -> None:
         if pid not in (0, os.getpid()):
             self._forbid("signal", _("changing the limits of process {pid}").format(pid=pid))
 
-    def on_change_interpreter(self, *_rest: object) -> None:
+    def on_change_interpreter(self, *_rest: object, **_options: object) -> None:
         if not is_importing(responsible()):
             self._forbid("change", _("adding an audit hook or an interpreter"))
 
-    def around_add_hook(self, call: Callable[..., R], *args: object, **options: object) -> R:
-        """Checks before the call, because CPython swallows exceptions from the `sys.addaudithook` event."""
-        self.on_change_interpreter()
-        return call(*args, **options)
-
-    def around_trace_others(self, call: Callable[..., R], *args: object) -> R:
+    def on_trace_others(self, *_rest: object) -> None:
         self._forbid("change", _("changing the tracing of other threads"))
-        return call(*args)
 
     def shield(self, *owners: object, label: str = "", names: Collection[str] | None = None) -> None:
         """Stops student code from changing attributes in `names` (default: all) of `owners`, which share a class."""

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from ares_kernel.assignment.config import SandboxConfig
@@ -23,6 +24,9 @@ from ares_kernel.violations.record import Violation
 
 _SINKS = re.compile(r"/dev/(null|stdout|stderr|fd/[12])|/proc/self/fd/pipe:.*|nul", re.IGNORECASE)
 _O_ACCMODE = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
+_READING = {sqlite3.SQLITE_READ, sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_READING |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_DETACH}
+_WRITING_PRAGMAS = ("user_version", "application_id", "schema_version", "journal_mode")
 
 
 def is_essential_file(config: SandboxConfig, modules: Modules, writable: Collection[str] = ()) -> Callable[..., bool]:
@@ -85,19 +89,14 @@ class Files:
         return access == "read" and self._package_data.allows(rights.allow.imports, path)
 
     def _keep_protected(self, path: str, access: str) -> None:
+        def forbid(explanation: str) -> None:
+            self._judge.forbid(replace(self._describe(path, access), grant=None, explanation=explanation))
+
         if self._judge.config.shared_name(path):
-            violation = self._describe(path, access)
-            violation.grant = None
-            violation.explanation = _(
-                "The whole class shares that file, so it can only be read. Save under a new name."
-            )
-            self._judge.forbid(violation)
+            forbid(_("The whole class shares that file, so it can only be read. Save under a new name."))
         contains_protected = access == "delete" and any(covers(path, p) and os.path.lexists(p) for p in self._protected)
         if path in self._protected or contains_protected or self._judge.modules.is_installed(path):
-            violation = self._describe(path, access)
-            violation.grant = None
-            violation.explanation = _("This path is part of the sandbox, so no exercise may change it.")
-            self._judge.forbid(violation)
+            forbid(_("This path is part of the sandbox, so no exercise may change it."))
 
     def _describe(self, path: str, access: str) -> Violation:
         folder = self._judge.config.folder
@@ -122,8 +121,11 @@ class Files:
         if _SINKS.fullmatch(as_text(path)):
             return
         real = target(path)
-        if mode is not None and not flags:
-            self._check_fopen(real, mode)
+        if mode is not None and not flags:  # the interpreter's own `fopen`
+            if mode.startswith("r") and "+" not in mode:
+                self.check(real, "read", quiet=True)  # it tries "<string>" for a SyntaxError
+            else:
+                self.write(real)
             return
         writes = flags & _O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC
         if writes and os.path.isdir(real):
@@ -137,16 +139,6 @@ class Files:
             self.write(real)
         if flags & _O_ACCMODE != os.O_WRONLY:
             self.check(real, "read")
-
-    def _check_fopen(self, path: str, mode: str) -> None:
-        """Checks the interpreter's own `fopen`.
-
-        Reads are denied quietly, since it tries "<string>" for a SyntaxError.
-        """
-        if mode.startswith("r") and "+" not in mode:
-            self.check(path, "read", quiet=True)
-        else:
-            self.write(path)
 
     def around_os_open(
         self, call: Callable[..., int], path: PathArgument, *args: object, dir_fd: int | None = None, **options: object
@@ -219,6 +211,44 @@ class Files:
             self.write(path)
         return call(*args[:-1], path)
 
+    # SQLite opens files in native code. Connecting counts as a read, and modifying statements as writes.
+
+    def _open_database(self, path: str, writes: bool) -> None:
+        if writes or not os.path.lexists(path):
+            self.write(path)
+            self.check(path + "-journal", "create")
+            self.check(path + "-journal", "delete")
+        self.check(path, "read")
+
+    def on_database(self, database: PathArgument) -> None:
+        # A connection that bypasses `around_database` has no authorizer, so it counts as a write.
+        if path := _database_file(database):
+            self._open_database(path, writes=module_of(sys._getframe(2)) != __name__)
+
+    def around_database(
+        self, call: Callable[..., sqlite3.Connection], database: PathArgument, *args: object, **options: object
+    ) -> sqlite3.Connection:
+        database = as_text(os.fspath(database))
+        main = _database_file(database)
+        connection = call(database, *args, **options)
+
+        def authorize(action: int, first: str | None, second: str | None, schema: str | None, _: str | None) -> int:
+            # SQLite treats an exception here as a refusal.
+            if action == sqlite3.SQLITE_ATTACH:
+                if first is None:  # the name is a parameter and still unknown, so require a writable working folder
+                    self.check(target("(attached database)"), "create")
+                elif path := _database_file(first):
+                    self._open_database(path, writes=True)
+            elif action == sqlite3.SQLITE_PRAGMA:
+                if main and second and first in _WRITING_PRAGMAS:
+                    self._open_database(main, writes=True)
+            elif main and action not in _READING and "main" in (schema, first) and first != "sqlite_master":
+                self._open_database(main, writes=True)
+            return sqlite3.SQLITE_OK
+
+        connection.set_authorizer(authorize)
+        return connection
+
 
 def _prefixes(roots: Iterable[str]) -> tuple[str, ...]:
     return tuple(root.rstrip(os.sep) + os.sep for root in roots)
@@ -237,14 +267,7 @@ def _housekeepers(path: str, access: str, listing: bool, config: SandboxConfig) 
         yield from HOUSEKEEPING["list"]
 
 
-# Checks SQLite, which opens files in native code. Connecting counts as a read, and modifying statements as writes.
-
-_READING = {sqlite3.SQLITE_READ, sqlite3.SQLITE_SELECT, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
-_READING |= {sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT, sqlite3.SQLITE_DETACH}
-_WRITING_PRAGMAS = ("user_version", "application_id", "schema_version", "journal_mode")
-
-
-def _file_of(database: PathArgument) -> str | None:
+def _database_file(database: PathArgument) -> str | None:
     """Returns the path of the database file, or None for an in-memory database."""
     name = as_text(database)
     if name.startswith("file:"):
@@ -253,46 +276,3 @@ def _file_of(database: PathArgument) -> str | None:
             return None
         name = unquote(parts.path)
     return None if name in ("", ":memory:") else target(name)
-
-
-class Databases:
-    """Translates SQLite operations into file access checks, on the calling thread."""
-
-    def __init__(self, files: Files) -> None:
-        self._files = files
-
-    def _open(self, path: str, writes: bool) -> None:
-        if writes or not os.path.lexists(path):
-            self._files.write(path)
-            self._files.check(path + "-journal", "create")
-            self._files.check(path + "-journal", "delete")
-        self._files.check(path, "read")
-
-    def on_connect(self, database: PathArgument) -> None:
-        # A connection that bypasses `around_connect` has no authorizer, so it counts as a write.
-        if path := _file_of(database):
-            self._open(path, writes=module_of(sys._getframe(2)) != __name__)
-
-    def around_connect(
-        self, call: Callable[..., sqlite3.Connection], database: PathArgument, *args: object, **options: object
-    ) -> sqlite3.Connection:
-        database = as_text(os.fspath(database))
-        main = _file_of(database)
-        connection = call(database, *args, **options)
-
-        def authorize(action: int, first: str | None, second: str | None, schema: str | None, _: str | None) -> int:
-            # SQLite treats an exception here as a refusal.
-            if action == sqlite3.SQLITE_ATTACH:
-                if first is None:  # the name is a parameter and still unknown, so require a writable working folder
-                    self._files.check(target("(attached database)"), "create")
-                elif path := _file_of(first):
-                    self._open(path, writes=True)
-            elif action == sqlite3.SQLITE_PRAGMA:
-                if main and second and first in _WRITING_PRAGMAS:
-                    self._open(main, writes=True)
-            elif main and action not in _READING and "main" in (schema, first) and first != "sqlite_master":
-                self._open(main, writes=True)
-            return sqlite3.SQLITE_OK
-
-        connection.set_authorizer(authorize)
-        return connection

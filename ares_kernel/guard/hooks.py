@@ -9,10 +9,9 @@ import sys
 from collections.abc import Callable
 from operator import attrgetter
 
-from ares_kernel.guard.commands.emulation import Emulator
 from ares_kernel.guard.commands.guard import Commands
 from ares_kernel.guard.denied import Denied, NewCode
-from ares_kernel.guard.file_access import Databases, Files
+from ares_kernel.guard.file_access import Files
 from ares_kernel.guard.imports import Imports
 from ares_kernel.guard.inventory import INVENTORY
 from ares_kernel.guard.judge import Judge
@@ -34,9 +33,7 @@ class Guard:
         self.files = Files(judge)
         self.network = Network(judge)
         self.threads = Threads(judge)
-        self.databases = Databases(self.files)
         self.commands = Commands(judge, self.threads, self.files)
-        self.emulator = Emulator(judge, self.commands)
         self.imports = Imports(judge)
         self.code = NewCode(judge)
         self.denied = Denied(judge, self.commands)
@@ -50,7 +47,7 @@ class Guard:
         for route in INVENTORY:
             handler = attrgetter(route.handler)(self)
             for name in route.hooks.split():
-                if route.is_event:
+                if name not in locations:  # an audit event
                     handlers[name] = handler
                 elif found := locations[name]:
                     original = getattr(*found)
@@ -83,7 +80,7 @@ class Guard:
 
 @functools.cache
 def wrapped_functions() -> dict[str, tuple[object, str] | None]:
-    return {name: _find(name) for route in INVENTORY if not route.is_event for name in route.hooks.split()}
+    return {name: _find(name) for route in INVENTORY for name in route.hooks.split() if ":" in name}
 
 
 def _find(name: str) -> tuple[object, str] | None:
@@ -99,9 +96,14 @@ def _find(name: str) -> tuple[object, str] | None:
 
 
 def _wrapper(original: Callable[..., object], handler: Callable[..., object]) -> Callable[..., object]:
+    replaces = handler.__name__.startswith("around_")
+
     @stand_in_for(original)
     def wrapper(*args: object, **options: object) -> object:
-        return handler(original, *args, **options)
+        if replaces:
+            return handler(original, *args, **options)
+        handler(*args, **options)
+        return original(*args, **options)
 
     if any(original is function for function in os.supports_dir_fd):
         os.supports_dir_fd.add(wrapper)

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, ModuleType
-from typing import TypeVar
 
 from ares_kernel.guard.inventory import as_text
 from ares_kernel.guard.judge import Judge
@@ -17,8 +16,6 @@ from ares_kernel.trust.attribution import Kind, kind_of, module_of, responsible
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
-
-R = TypeVar("R")
 
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 # Modules that import on behalf of their caller.
@@ -94,20 +91,19 @@ class Imports:
             self._module_count = len(sys.modules)
             self._judge.after_import()
 
-    def around_import_module(self, call: Callable[..., R], name: str, package: str | None = None) -> R:
+    def around_import_module(self, call: Callable[..., object], name: str, package: str | None = None) -> object:
         self._check_relayed(importlib.util.resolve_name(as_text(name), package))
         module = call(name, package)
         if not getattr(self._depth, "value", 0):
             self._note_new_modules()
         return module
 
-    def around_by_name(self, call: Callable[..., R], name: str, *args: object, **options: object) -> R:
+    def on_import_by_name(self, name: str, *_rest: object, **_options: object) -> None:
         self._check_relayed(as_text(name))
-        return call(name, *args, **options)
 
     def _check_relayed(self, name: str) -> None:
         blame = responsible()
-        asked_by_student = blame.frame is not None and kind_of(blame.frame.f_code) is Kind.STUDENT
+        asked_by_student = blame.frame is not None and _is_students(blame.frame)
         callers = [module_of(frame) for frame in blame.libraries]
         by_magic = "IPython.core.extensions" in callers and not any("_bootstrap" in caller for caller in callers)
         if asked_by_student and (by_magic or all(covers_name(_RELAYS, caller) for caller in callers)):

@@ -1,4 +1,4 @@
-"""The table of all routes that the guard covers. The guard, the static check and the docs all use it."""
+"""The table of all routes that the guard covers, which the static check also uses, and readers for their arguments."""
 
 import os
 import pathlib
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
 
-# Reads the arguments of a guarded call as the operating system will, without running any of the caller's code.
+# These functions read an argument as the operating system will, without running any of the caller's code.
 
 T = TypeVar("T")
 PathObject = os.PathLike[str] | os.PathLike[bytes]
@@ -66,21 +66,14 @@ def entry(path: PathOrDescriptor, dir_fd: int | None = None) -> str:
     return target(path, dir_fd) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
 
 
-# The table of all routes that the guard covers. The guard, the static check and the docs all use it.
-
-
 class Route(NamedTuple):
     """One way for Python code to perform a guarded operation, and the handler that checks it."""
 
     domain: str
     action: str
-    handler: str  # `on_…` takes an audit event's arguments. `around_…` wraps a function that raises no event.
+    handler: str  # `on_…` checks before the operation. `around_…` replaces a function, and calls it.
     hooks: str  # space-separated audit events, or functions as module:name
     calls: str = ""  # public callables that always take this route, for the static check
-
-    @property
-    def is_event(self) -> bool:
-        return ".on_" in self.handler or ".check_" in self.handler
 
 
 def _methods(owner: str, names: str) -> str:
@@ -107,12 +100,9 @@ INVENTORY = (
         "files.around_history",
         "readline:read_history_file readline:read_init_file readline:write_history_file readline:append_history_file",
     ),
-    Route("files", "read, create", "databases.on_connect", "sqlite3.connect"),
+    Route("files", "read, create", "files.on_database", "sqlite3.connect"),
     Route(
-        "files",
-        "overwrite, create",
-        "databases.around_connect",
-        "sqlite3:connect sqlite3.dbapi2:connect _sqlite3:connect",
+        "files", "overwrite, create", "files.around_database", "sqlite3:connect sqlite3.dbapi2:connect _sqlite3:connect"
     ),
     Route(
         "network",
@@ -129,19 +119,19 @@ INVENTORY = (
     Route(
         "network",
         "send",
-        "network.around_send",
+        "network.on_send",
         _methods("socket:socket", "send sendall sendmsg sendfile") + " " + _methods("ssl:SSLSocket", "send write"),
     ),
     Route(
         "network",
         "receive",
-        "network.around_receive",
+        "network.on_receive",
         _methods("socket:socket", "recv recv_into recvfrom recvfrom_into recvmsg recvmsg_into") + " ssl:SSLSocket.read",
     ),
     Route("network", "never", "network.on_new", "socket.__new__"),
     Route("network", "never", "network.on_send_to", "socket.sendto socket.sendmsg"),
     Route("network", "never", "network.on_bind", "socket.bind", "socket.create_server"),
-    Route("network", "never", "network.around_listen", "socket:socket.listen"),
+    Route("network", "never", "network.on_listen", "socket:socket.listen"),
     Route(
         "commands",
         "run",
@@ -171,40 +161,36 @@ INVENTORY = (
     Route(
         "threads",
         "start",
-        "threads.check_process",
+        "threads.on_fork",
         "os.fork os.forkpty",
         "os.fork os.forkpty multiprocessing.Pool multiprocessing.Process multiprocessing.Manager "
         "concurrent.futures.ProcessPoolExecutor",
     ),
     Route("imports", "import", "imports.around_import_module", "importlib:import_module"),
-    Route("imports", "import", "imports.around_by_name", "importlib:__import__ runpy:run_module"),
+    Route("imports", "import", "imports.on_import_by_name", "importlib:__import__ runpy:run_module"),
     Route("denied", "native code", "imports.on_import", "import"),
     Route(
         "denied",
         "native code",
         "denied.on_native",
         "ctypes.dlopen ctypes.dlsym ctypes.dlsym/handle ctypes.call_function ctypes.cdata ctypes.string_at "
-        "ctypes.wstring_at ctypes.memoryview_at ctypes.PyObj_FromPtr",
-    ),
-    Route(
-        "denied",
-        "native code",
-        "denied.around_native",
+        "ctypes.wstring_at ctypes.memoryview_at ctypes.PyObj_FromPtr "
         "ctypes:memmove ctypes:memset ctypes:cast ctypes:CFUNCTYPE ctypes:PYFUNCTYPE _cffi_backend:load_library",
     ),
     Route("denied", "native code", "denied.on_load_extension", "sqlite3.enable_load_extension sqlite3.load_extension"),
     Route("denied", "signals", "denied.on_kill", "os.kill"),
     Route("denied", "signals", "denied.on_kill_group", "os.killpg"),
     Route("denied", "signals", "denied.on_prlimit", "resource.prlimit"),
-    Route("denied", "signals", "denied.around_pidfd_signal", "signal:pidfd_send_signal _signal:pidfd_send_signal"),
+    Route("denied", "signals", "denied.on_pidfd_signal", "signal:pidfd_send_signal _signal:pidfd_send_signal"),
     Route("denied", "ending the kernel", "denied.on_kill_thread", "signal.pthread_kill"),
-    Route("denied", "ending the kernel", "denied.around_raise_signal", "signal:raise_signal _signal:raise_signal"),
-    Route("denied", "ending the kernel", "denied.around_exit", "os:_exit os:abort posix:_exit posix:abort"),
+    Route("denied", "ending the kernel", "denied.on_own_signal", "signal:raise_signal _signal:raise_signal"),
+    Route("denied", "ending the kernel", "denied.on_exit", "os:_exit os:abort posix:_exit posix:abort"),
     Route("denied", "changing Ares", "denied.on_change_interpreter", "sys.addaudithook cpython.PyInterpreterState_New"),
-    Route("denied", "changing Ares", "denied.around_add_hook", "sys:addaudithook"),
-    Route("denied", "changing Ares", "denied.around_trace_others", "sys:_settraceallthreads sys:_setprofileallthreads"),
+    # CPython swallows exceptions from the `sys.addaudithook` event, so the function is wrapped too.
+    Route("denied", "changing Ares", "denied.on_change_interpreter", "sys:addaudithook"),
+    Route("denied", "changing Ares", "denied.on_trace_others", "sys:_settraceallthreads sys:_setprofileallthreads"),
     Route("trust", "changing trusted code", "code.on_set_attribute", "object.__setattr__ object.__delattr__"),
     Route("trust", "new code", "code.on_code", "exec function.__new__"),
-    Route("trust", "new task", "threads.around_create_task", "asyncio:BaseEventLoop.create_task"),
-    Route("trust", "new task", "threads.around_hand_over", "asyncio:run_coroutine_threadsafe"),
+    Route("trust", "new task", "threads.on_create_task", "asyncio:BaseEventLoop.create_task"),
+    Route("trust", "new task", "threads.on_hand_over", "asyncio:run_coroutine_threadsafe"),
 )

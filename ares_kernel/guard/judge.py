@@ -4,7 +4,7 @@ import os
 import pathlib
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from types import FrameType
 
@@ -17,57 +17,13 @@ from ares_kernel.trust.loading import Modules
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Violation
 
-# Distinguishes a library's own probing of the machine from reads that it makes for the student.
-#
-# Libraries look for a GPU, a container or their settings, and carry on if access is denied. Such a path appears in the
-# library's own code, whereas a student's path is passed in as an argument. The result only decides whether a card is
-# shown immediately. The read is refused either way, and the card is still shown if the error ends the cell.
-
-_FIXED_START = re.compile(r"/[^*?\[{%\0\n]+")  # the literal prefix of a path, pattern or template
-_MAX_ITEMS = 100  # the number of items inspected in each list
-
-
-def is_named_by(libraries: list[FrameType], entry: FrameType, path: str) -> bool:
-    """Returns whether the code of `libraries` contains `path` or a parent, and it was not passed to `entry`."""
-    own = (text for frame in libraries for value in _written_in(frame) for text in _texts(value))
-    if not any(_leads_to(text, path) for text in own):
-        return False
-    return not any(_leads_to(text, path) for value in _given_to(entry) for text in _texts(value))
-
-
-def _written_in(frame: FrameType) -> Iterator[object]:
-    yield from frame.f_code.co_consts
-    yield from map(frame.f_globals.get, frame.f_code.co_names)
-
-
-def _given_to(frame: FrameType) -> Iterator[object]:
-    code = frame.f_code
-    return map(frame.f_locals.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-
-
-def _texts(value: object) -> Iterator[str]:
-    items = value[:_MAX_ITEMS] if type(value) is tuple or type(value) is list else [value]
-    return (str(item) for item in items if type(item) in (str, pathlib.PosixPath))
-
-
-def _leads_to(text: str, path: str) -> bool:
-    start = _FIXED_START.match(text)
-    if start is None:
-        return False
-    prefix = os.path.realpath(start[0])
-    if prefix == os.sep:
-        return False
-    # A prefix such as "/sys/class/drm/card" may end in the middle of a name.
-    return covers(prefix, path) or (prefix.count(os.sep) > 1 and path.startswith(prefix))
-
-
-# Decides whether an operation is allowed or denied. All handlers use this module.
-
 HOUSEKEEPING = ESSENTIALS["housekeeping"]
 _OPENERS = ("ares_kernel", "IPython.core.interactiveshell", "pathlib")  # they open files only for their caller
 # These modules run arbitrary callbacks, so the frames that called them do not show who is responsible.
 _DISPATCHERS = ("asyncio", "tornado", "threading", "concurrent", "weakref")
 _THREAD_STARTERS = ("start", "submit", "_adjust_thread_count")  # dispatcher functions that run no callback
+_FIXED_START = re.compile(r"/[^*?\[{%\0\n]+")  # the literal prefix of a path, pattern or template
+_MAX_ITEMS = 100  # the number of items inspected in each list
 
 
 @dataclass
@@ -169,12 +125,6 @@ def is_importing(blame: Responsibility) -> bool:
     )
 
 
-def is_probe(blame: Responsibility, path: str) -> bool:
-    """Returns whether an installed package reads the path for its own purposes."""
-    packages = [f for f in blame.libraries if not is_standard(f) and not covers_name(ESSENTIALS["host"], module_of(f))]
-    return bool(packages) and is_named_by(packages, packages[-1], path)
-
-
 def is_shells_own(blame: Responsibility) -> bool:
     """Detects IPython's own work, such as saving history, done on its threads with no notebook code on the stack."""
     if blame.frame is not None or thread_origin() is not None:
@@ -188,3 +138,39 @@ def is_shells_own(blame: Responsibility) -> bool:
         if covers_name(_DISPATCHERS, module) and frame.f_code.co_name not in _THREAD_STARTERS:
             return False
     return False
+
+
+def is_probe(blame: Responsibility, path: str) -> bool:
+    """Returns whether an installed package reads the path for its own purposes, and not for the student.
+
+    Libraries look for a GPU, a container or their settings, and carry on if access is denied. Such a path appears in
+    the library's own code, whereas a student's path is passed in as an argument. The result only decides whether a card
+    is shown immediately. The read is refused either way, and the card is still shown if the error ends the cell.
+    """
+    packages = [f for f in blame.libraries if not is_standard(f) and not covers_name(ESSENTIALS["host"], module_of(f))]
+    written = (value for f in packages for value in (*f.f_code.co_consts, *map(f.f_globals.get, f.f_code.co_names)))
+    if not _mentions(written, path):
+        return False
+    code = packages[-1].f_code
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return not _mentions(map(packages[-1].f_locals.get, parameters), path)
+
+
+def _mentions(values: Iterable[object], path: str) -> bool:
+    """Returns whether one of the values, or an item of one, names `path` or a parent."""
+    for value in values:
+        items = value[:_MAX_ITEMS] if type(value) is tuple or type(value) is list else [value]
+        if any(_leads_to(str(item), path) for item in items if type(item) in (str, pathlib.PosixPath)):
+            return True
+    return False
+
+
+def _leads_to(text: str, path: str) -> bool:
+    start = _FIXED_START.match(text)
+    if start is None:
+        return False
+    prefix = os.path.realpath(start[0])
+    if prefix == os.sep:
+        return False
+    # A prefix such as "/sys/class/drm/card" may end in the middle of a name.
+    return covers(prefix, path) or (prefix.count(os.sep) > 1 and path.startswith(prefix))

@@ -6,7 +6,7 @@ import ipaddress
 import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from ares_kernel.guard.inventory import as_text, target
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_housekeeping, is_shells_own
@@ -16,7 +16,6 @@ from ares_kernel.trust.attribution import responsible
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
 
-R = TypeVar("R")
 Address = tuple[Any, ...]  # host and port come first; the rest depends on the family
 AddressInfo = tuple[socket.AddressFamily, socket.SocketKind, int, str, Address]  # one result of getaddrinfo
 
@@ -99,14 +98,9 @@ class Network:
         self.on_look_up(host)
 
     def around_getaddrinfo(
-        self,
-        call: Callable[..., list[AddressInfo]],
-        host: str | bytes | None,
-        port: object,
-        *args: object,
-        **options: object,
+        self, call: Callable[..., list[AddressInfo]], host: str | bytes | None, *args: object, **options: object
     ) -> list[AddressInfo]:
-        answers = call(host, port, *args, **options)
+        answers = call(host, *args, **options)
         if not host or _is_address(name := as_text(host)):
             return answers
         self._remember(name, answers)
@@ -118,7 +112,7 @@ class Network:
 
         return [answer for answer in answers if is_granted(answer[4])] or answers
 
-    def around_connect(self, call: Callable[..., R], sock: _socket.socket, address: object) -> R:
+    def around_connect(self, call: Callable[..., object], sock: _socket.socket, address: object) -> object:
         """Resolves the host name first, because the audit event is raised only after the lookup."""
         if _is_tcp(sock) and isinstance(address, tuple) and len(address) >= 2 and address[0]:
             address = socket.getaddrinfo(address[0], address[1], sock.family, socket.SOCK_STREAM)[0][4]
@@ -140,9 +134,8 @@ class Network:
     def on_bind(self, sock: _socket.socket, address: object) -> None:
         self._refuse("listen", _("listening on {address}").format(address=repr(address)), address)
 
-    def around_listen(self, call: Callable[..., R], sock: _socket.socket, *args: object) -> R:
+    def on_listen(self, sock: _socket.socket, *_rest: object) -> None:
         self.on_bind(sock, sock.getsockname())
-        return call(sock, *args)
 
     def on_send_to(self, sock: _socket.socket, address: object) -> None:
         if address is not None:
@@ -156,10 +149,8 @@ class Network:
                 return  # not connected, so the call fails by itself
             self._check(host, port, access)
 
-    def around_send(self, call: Callable[..., R], sock: _socket.socket, *args: object, **options: object) -> R:
+    def on_send(self, sock: _socket.socket, *_rest: object, **_options: object) -> None:
         self._transfer(sock, "send")
-        return call(sock, *args, **options)
 
-    def around_receive(self, call: Callable[..., R], sock: _socket.socket, *args: object, **options: object) -> R:
+    def on_receive(self, sock: _socket.socket, *_rest: object, **_options: object) -> None:
         self._transfer(sock, "receive")
-        return call(sock, *args, **options)

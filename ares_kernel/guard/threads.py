@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_housekeeping, is_importing, is_shells_own, is_standard
 from ares_kernel.language import _
@@ -16,8 +16,6 @@ from ares_kernel.policy.matching import Rights
 from ares_kernel.trust import attribution
 from ares_kernel.trust.attribution import Origin, Responsibility, module_of, responsible
 from ares_kernel.violations import wording
-
-R = TypeVar("R")
 
 
 class _Starter(NamedTuple):
@@ -158,7 +156,7 @@ class Threads:
                 self._shared.add(key, -1)
                 raise
 
-    def check_process(self, *_rest: object) -> None:
+    def on_fork(self, *_rest: object) -> None:
         blame = responsible()
         if is_housekeeping(blame, HOUSEKEEPING["process"]) or is_shells_own(blame):
             return
@@ -169,8 +167,8 @@ class Threads:
         self._judge.before_process()
 
     def around_start(
-        self, call: Callable[..., R], function: Callable[..., object], *args: object, **options: object
-    ) -> R:
+        self, call: Callable[..., object], function: Callable[..., object], *args: object, **options: object
+    ) -> object:
         blame = responsible()
         if is_shells_own(blame):
             return call(function, *args, **options)
@@ -198,12 +196,11 @@ class Threads:
 
     def _serves_manager(self) -> bool:
         """Returns whether this is the server of a multiprocessing.Manager, which starts a thread for each client."""
-        frames = attribution.stack(sys._getframe())
         return any(
             module_of(frame) == "multiprocessing.managers"
             and frame.f_code.co_name in ("serve_forever", "accepter")
             and attribution.kind_of(frame.f_code) is None
-            for frame in frames
+            for frame in attribution.stack(sys._getframe())
         )
 
     def on_raw_start(self, function: object, *_rest: object) -> None:
@@ -213,11 +210,9 @@ class Threads:
             self._note_new_cell()
             self._count(responsible(), _RAW_START.name, is_worker=True)
 
-    def around_create_task(self, call: Callable[..., R], loop: object, coro: object, **options: object) -> R:
+    def on_create_task(self, loop: object, coro: object, **_options: object) -> None:
         if self._judge.config.has_trusted_code:
             attribution.adopt_task(coro, responsible().origin)
-        return call(loop, coro, **options)
 
-    def around_hand_over(self, call: Callable[..., R], coro: object, loop: object) -> R:
+    def on_hand_over(self, coro: object, loop: object) -> None:
         attribution.adopt_task(coro, responsible().origin)
-        return call(coro, loop)

@@ -25,11 +25,6 @@ from ares_kernel.watch.raising import take
 
 log = logging.getLogger(__name__)
 
-# Sends a kernel's messages and output to the supervisor, in order.
-#
-# Text is sent at once, so a crash loses none. It is batched only during a flood of output, because one frame for each
-# write would make a printing loop several times slower than on a stock kernel.
-
 PIECE = 2**14  # characters, so that a flood is cut at the limit and not dropped whole
 _FLOOD_WRITES = 100
 _FLOOD_SECONDS = 0.05
@@ -38,7 +33,11 @@ _sleep = time.sleep
 
 
 class Channel:
-    """A thread-safe sender. A background thread sends the last batch of a flood."""
+    """Sends a kernel's messages and output to the supervisor, in order. Any thread may call it.
+
+    Text is sent at once, so a crash loses none. It is batched only during a flood of output, because one frame for each
+    write would make a printing loop several times slower than on a stock kernel. A thread sends the last batch.
+    """
 
     def __init__(self, link: Link) -> None:
         self.link = link
@@ -95,9 +94,6 @@ class Channel:
             _sleep(_FLOOD_SECONDS)
             self._writes = 0
             self._send_gathered()
-
-
-# AresKernel: an ipykernel whose only connection is the link to its supervisor.
 
 
 class Stream(io.TextIOBase):

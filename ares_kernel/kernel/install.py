@@ -1,4 +1,4 @@
-"""Permanently connects a shell and its process to a sandbox."""
+"""Permanently connects a shell and its process to a sandbox, and implements `%ares`."""
 
 import importlib.util
 import pickle
@@ -10,13 +10,11 @@ import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TextIO
+from typing import TextIO
 
 from IPython.core.error import UsageError
-from IPython.utils.text import LSString, SList
 
 from ares_kernel.assignment.policy_changes import PolicyChanges, by_time
-from ares_kernel.hosts import ipython
 from ares_kernel.kernel.after_import import after_import
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.kernel.shell import take_over
@@ -29,58 +27,12 @@ from ares_kernel.violations.errors import Reported
 from ares_kernel.violations.record import as_text, visible
 from ares_kernel.watch import limit, signals  # noqa: F401  (`limit` needs ctypes, so it comes before the guard)
 
-# Offers each `!` line to the emulator first. `%pip` and aliases reach the shell through the same two methods.
-
-
-class _Expanded(str):
-    """A command line whose Python variables are already expanded. Expansion must happen only once."""
-
-
-def emulate_commands(sandbox: Sandbox) -> None:
-    base: Any = type(sandbox.shell)
-    emulator = sandbox.guard.emulator
-
-    class Shell(base):  # type: ignore[misc]
-        """A shell that intercepts the emulated commands. Its methods run on the watched thread."""
-
-        def var_expand(self, cmd: str, depth: int = 0, *args: object, **options: object) -> object:
-            return str(cmd) if type(cmd) is _Expanded else super().var_expand(cmd, depth + 1, *args, **options)
-
-        def system(self, cmd: str) -> None:
-            line = _Expanded(self.var_expand(cmd, depth=1))
-            result = emulator.run(str(line))
-            if result is None:
-                super().system(line)
-                return
-            for text in result.lines:
-                print(text)
-            self.user_ns["_exit_code"] = result.status
-            if result.status and getattr(self, "system_raise_on_error", False):
-                raise subprocess.CalledProcessError(result.status, cmd)
-
-        def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> object:
-            line = _Expanded(self.var_expand(cmd, depth=depth + 1))
-            result = emulator.run(str(line))
-            if result is None:
-                return super().getoutput(line, split)
-            self.user_ns["_exit_code"] = result.status
-            return SList(result.lines) if split else LSString("\n".join(result.lines))
-
-    ipython.change_class(sandbox.shell, Shell)
-
-
-# Permanently connects a shell and its process to a sandbox.
-
 _SUPERVISORS_LIMITS = ("notebook_timeout", "memory", "disk")  # nothing else enforces these
-
-
-def _is_supervised(sandbox: Sandbox) -> bool:
-    return sandbox.options.layers.get("supervisor") == "active"
 
 
 def confirm_loading(sandbox: Sandbox) -> None:
     config = sandbox.config
-    lacks_examiner = config.policy.is_isolated and not _is_supervised(sandbox)
+    lacks_examiner = config.policy.is_isolated and not sandbox.is_supervised
     print(visible(wording.greeting(config.policy_file, config.folder, lacks_examiner)))
 
 
@@ -134,7 +86,7 @@ def _status(sandbox: Sandbox) -> str:
     }
     width = max(map(len, rows)) + 2
     table = "\n".join(f"  {name:<{width}}{value}" for name, value in rows.items())
-    policy = as_yaml(config.policy, all_limits=True, omitted=() if _is_supervised(sandbox) else _SUPERVISORS_LIMITS)
+    policy = as_yaml(config.policy, all_limits=True, omitted=() if sandbox.is_supervised else _SUPERVISORS_LIMITS)
     return f"Ares\n{table}\n\n{textwrap.indent(policy, '  ')}".rstrip()
 
 
@@ -150,11 +102,8 @@ def _state(state: str) -> str:
 def _test(sandbox: Sandbox) -> str:
     checks = sandbox.config.seal.checks
     if not checks:
-        return (
-            ""
-            if sandbox.options.unattended
-            else _("There are no tests here. Keep the notebook in the assignment's folder.")
-        )
+        advice = _("There are no tests here. Keep the notebook in the assignment's folder.")
+        return "" if sandbox.options.unattended else advice
     if sandbox.config.grading.test_files and not importlib.util.find_spec("pytest"):
         raise UsageError(_("These tests need pytest. Install it with `pip install pytest` in a terminal."))
     total = 0.0
@@ -186,7 +135,7 @@ def _violations(sandbox: Sandbox) -> str:
 
 def _restore(sandbox: Sandbox) -> str:
     # The supervisor handles a cell that contains only this line.
-    if _is_supervised(sandbox):
+    if sandbox.is_supervised:
         raise UsageError(_("Put %ares restore in a cell that contains nothing else."))
     return _("This kernel cannot restore. If your variables are gone, run your cells again from the top.")
 
@@ -197,7 +146,6 @@ def install(sandbox: Sandbox) -> None:
     signals.install(sandbox.watcher)
     sandbox.modules.install()
     take_over(sandbox)
-    emulate_commands(sandbox)
     register_magic(sandbox)
     _answer_extension_magics(sandbox)
     _quiet_thread_errors()
@@ -223,12 +171,8 @@ def _validate_export(sandbox: Sandbox, *paths: str) -> str:
         sandbox.guard.commands.own_command = command
         done = subprocess.run(command, stdin=task, stdout=subprocess.PIPE, stderr=errors)
         errors.seek(0)
-        failure = (
-            _("The notebook crashed when it was run from the top.")
-            + "\n"
-            + errors.read()[-1000:].decode(errors="replace")
-        )
-    return done.stdout.decode() or failure
+        last_errors = errors.read()[-1000:].decode(errors="replace")
+    return done.stdout.decode() or _("The notebook crashed when it was run from the top.") + "\n" + last_errors
 
 
 def note_policy_changes(sandbox: Sandbox) -> None:

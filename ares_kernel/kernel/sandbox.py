@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType, FunctionType, ModuleType
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
@@ -38,52 +39,41 @@ from ares_kernel.trust.names import Names
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported, error_content, error_for, error_line
 from ares_kernel.violations.record import Violation
-from ares_kernel.watch.watcher import Watcher, WatcherOptions
+from ares_kernel.watch.watcher import WatchedJob, Watcher, WatcherOptions
 
 log = logging.getLogger(__name__)
 
-# Runs the static check on code that is about to be executed.
 
-
+@dataclass
 class CellChecker:
-    """Checks cells on the watched thread. If `static` is None, it finds no violations."""
+    """Runs the static check on code that is about to be executed, on the watched thread."""
 
-    def __init__(
-        self, static: StaticCheck | None, namespace: Mapping[str, object], places: Places, cards: Cards
-    ) -> None:
-        self._static = static
-        self._namespace = namespace
-        self._places = places
-        self._cards = cards
+    static: StaticCheck | None  # None finds no violations
+    namespace: Mapping[str, object]
+    places: Places
+    cards: Cards
 
     def check_cell(self, body: list[ast.stmt], filename: str, policy: str | None) -> Violation | None:
         """Returns the violation that prevents a student's cell from starting, if there is one."""
-        if self._static and (summary := self._summary(self._static, body)):
-            findings = self._static.findings(summary, self._places.origin(filename), self._typed(filename), policy)
-            return next(findings, None)
-        return None
+        return self._first(partial(StaticCheck.findings, policy=policy), body, filename)
 
     def check_statements(self, body: list[ast.stmt], filename: str) -> Violation | None:
-        if self._static and (summary := self._summary(self._static, body)):
-            findings = self._static.top_level_findings(summary, self._places.origin(filename), self._typed(filename))
-            return next(findings, None)
-        return None
+        return self._first(StaticCheck.top_level_findings, body, filename)
 
-    def _typed(self, filename: str) -> str:
-        return self._places.typed.get(filename, "").lstrip("\n")
-
-    def _summary(self, static: StaticCheck, body: list[ast.stmt]) -> CodeSummary | None:
+    def _first(self, find: Callable[..., Iterator[Violation]], body: list[ast.stmt], filename: str) -> Violation | None:
+        if self.static is None:
+            return None
         try:
-            static.note_folder(os.getcwd())
-            return CodeSummary(ast.Module(body, []), in_namespace(self._namespace))
+            self.static.note_folder(os.getcwd())
+            summary = CodeSummary(ast.Module(body, []), in_namespace(self.namespace))
         except TooLarge:
-            self._cards.note(wording.too_large(MAX_NODES))
+            self.cards.note(wording.too_large(MAX_NODES))
+            return None
         except (RecursionError, FileNotFoundError):  # scopes are nested too deeply, or the folder was deleted
             log.debug("The static check failed, so only the guard checks this cell", exc_info=True)
-        return None
-
-
-# The sandbox of one process: the guard, the trust rules and the watcher. `install.py` connects it to the shell.
+            return None
+        typed = self.places.typed.get(filename, "").lstrip("\n")
+        return next(find(self.static, summary, self.places.origin(filename), typed), None)
 
 
 def remember_shell(shell: InteractiveShell) -> Callable[[], None]:
@@ -163,6 +153,7 @@ class Sandbox:
         self.config = config
         self.options = options
         self.refusal_cause = config.refusal
+        self.is_supervised = options.layers.get("supervisor") == "active"
         self.is_lenient = options.unattended and not options.learning and not config.policy.grading.strict
         self.cell = Cell()
         self.cards = Cards(shell.display_pub, can_update=hasattr(shell, "kernel"), fold=not options.learning)
@@ -245,12 +236,11 @@ class Sandbox:
         """Runs one request on the watched thread."""
         policy = sealed.policy if sealed else None
         trusted = TrustedCell(text, policy) if sealed else None
-        cell = self._begin(Cell(text, self.shell.execution_count, policy, trusted, is_editors=is_editors))
+        cell = Cell(text, self.shell.execution_count, policy, trusted, is_editors=is_editors)
         limits = self.config.rules[policy].limits
         self.output.budget = OutputBudget(limits.output)
         restore_shell = remember_shell(self.shell)
-        with self._serving_editor() if is_editors else contextlib.nullcontext():
-            job = self.watcher.run(self._prepared(work), limits.timeout, lambda: self._limit_error("timeout"))
+        job = self._watch(cell, work, limits.timeout)
         cell.trusted = None
         if job.retired:
             restore_shell()
@@ -268,39 +258,28 @@ class Sandbox:
 
     def assist(self, work: Callable[[], object], policy: str | None) -> Ending:
         """Does this process's part of a request that the other process answers. The supervisor enforces the timeout."""
-        self._begin(Cell(policy=policy))
-        job = self.watcher.run(self._prepared(work), threading.TIMEOUT_MAX / 2, lambda: self._limit_error("timeout"))
+        job = self._watch(Cell(policy=policy), work, threading.TIMEOUT_MAX / 2)
         self.cards.close_cell()
         return ending_of(job, shell_saw_error=False)
 
-    @contextlib.contextmanager
-    def _serving_editor(self) -> Iterator[None]:
-        """Hides the cards of an editor's request, and takes back its imports even if its thread is retired."""
-        self.cards.muted = True
-        try:
-            yield
-        finally:
-            self.cards.muted = False
-            self.modules.injected = set()
-
-    def _prepared(self, work: Callable[[], object]) -> Callable[[], object]:
+    def _watch(self, cell: Cell, work: Callable[[], object], seconds: float) -> WatchedJob:
         def prepared() -> object:
             self.options.before_work()
             return work()
 
-        return prepared
-
-    def _begin(self, cell: Cell) -> Cell:
         self.cell = cell
         self.judge.started.clear()
-        return cell
-
-    def refusal(self) -> BaseException:
-        return error_for(wording.refusal(self.refusal_cause or ""))
+        self.cards.muted |= cell.is_editors
+        try:
+            return self.watcher.run(prepared, seconds, lambda: self._limit_error("timeout"))
+        finally:
+            if cell.is_editors:  # its imports are taken back here, because its thread may have been retired
+                self.cards.muted = False
+                self.modules.injected = set()
 
     def refuse(self) -> BaseException:
         """Refuses to run a cell, for example because the policy is invalid."""
-        error = self.refusal()
+        error = error_for(wording.refusal(self.refusal_cause or ""))
         self.report(error)
         self.cards.close_cell()
         return error
@@ -343,7 +322,7 @@ class Sandbox:
 
     def _before_process(self) -> None:
         self.watcher.note_process()
-        self.by_statement.note_program()
+        self.options.report_statement("starts", "")
 
     def _after_import(self) -> None:
         if self._runner:

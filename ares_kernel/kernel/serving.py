@@ -37,8 +37,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Handles the files that a notebook has open when it ends, or when a restore changes them.
-
+_RUNS_CODE = ("execute_request", "comm_msg", "debug_request")
 # Outer layers are closed first: text wrappers, then wrappers such as gzip, then the file's buffer.
 _LAYERS = (io.TextIOWrapper, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom)
 _STREAM = io.IOBase.__mro__[1]  # the native base class, which is much faster to test for than an abstract class
@@ -66,11 +65,6 @@ def forget_cached_pages() -> None:
 
 def _depth(file: object) -> int:
     return max(depth for depth, kind in enumerate(_LAYERS) if isinstance(file, kind))
-
-
-# The main loop of a kernel under the supervisor, which answers one request after another.
-
-_RUNS_CODE = ("execute_request", "comm_msg", "debug_request")
 
 
 class KernelRequest:
@@ -197,12 +191,11 @@ class KernelServer:
         """Called on the listening thread when a request arrives, before the next message is read."""
 
     def _execute(self, command: messages.Work) -> Done:
+        self.task = None
         try:
             if isinstance(command, CloseFiles):
-                self.task = None
                 return Done(self.sandbox.assist(lambda: close_files(self.sandbox.shell.user_ns), None))
             if not isinstance(command, RunRequest):
-                self.task = None
                 return Done(self.sandbox.run(lambda: self._run_restore_command(command)).ending)
             task = self.task = KernelRequest(command)
             ipython.count_from(self.sandbox.shell, command.count)

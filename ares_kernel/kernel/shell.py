@@ -1,4 +1,4 @@
-"""Overrides the methods of an IPython shell that run code and show errors."""
+"""Overrides the methods of an IPython shell that run code and commands, and show errors."""
 
 import ast
 import asyncio
@@ -10,8 +10,10 @@ import tokenize
 from typing import Any
 
 from IPython.core.interactiveshell import ExecutionResult
+from IPython.utils.text import LSString, SList
 
 from ares_kernel.assignment.sealing import as_python, imported_modules
+from ares_kernel.guard.commands.emulation import emulate
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import vscode
 from ares_kernel.kernel.execution import tracebacks
@@ -22,13 +24,18 @@ from ares_kernel.trust.attribution import call_as_student, responsible
 from ares_kernel.violations.errors import Reported, RuleBroken, error_content, error_for
 
 
+class _Expanded(str):
+    """A command line whose Python variables are already expanded. Expansion must happen only once."""
+
+
 def is_sandboxed(shell: object) -> bool:
     return hasattr(type(shell), "_ares")
 
 
 def take_over(sandbox: Sandbox) -> None:
     base: Any = type(sandbox.shell)
-    is_restorable = sandbox.options.layers.get("supervisor") == "active" and not sandbox.options.unattended
+    is_restorable = sandbox.is_supervised and not sandbox.options.unattended
+    has_kernel = hasattr(sandbox.shell, "kernel")
 
     class Shell(base):  # type: ignore[misc]
         """Replaces the class of the running shell. Its methods run on the watched thread."""
@@ -133,13 +140,30 @@ def take_over(sandbox: Sandbox) -> None:
                 raise SystemExit
             super().ask_exit()
 
-        if hasattr(sandbox.shell, "kernel"):
+        # Each `!` line is offered to the emulator first. `%pip` and aliases reach the shell through the same methods.
 
-            def system(self, cmd: str) -> None:
-                status = _run_line(self.var_expand(cmd, depth=1))
-                self.user_ns["_exit_code"] = status
-                if status and getattr(self, "system_raise_on_error", False):
-                    raise subprocess.CalledProcessError(status, cmd)
+        def var_expand(self, cmd: str, depth: int = 0, *args: object, **options: object) -> object:
+            return str(cmd) if type(cmd) is _Expanded else super().var_expand(cmd, depth + 1, *args, **options)
+
+        def system(self, cmd: str) -> None:
+            line = str(self.var_expand(cmd, depth=1))
+            if result := emulate(line, sandbox.judge, sandbox.guard.commands):
+                for text in result.lines:
+                    print(text)
+            elif not has_kernel:
+                super().system(_Expanded(line))
+                return
+            status = self.user_ns["_exit_code"] = result.status if result else _run_line(line)
+            if status and getattr(self, "system_raise_on_error", False):
+                raise subprocess.CalledProcessError(status, line)
+
+        def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> object:
+            line = str(self.var_expand(cmd, depth=depth + 1))
+            result = emulate(line, sandbox.judge, sandbox.guard.commands)
+            if result is None:
+                return super().getoutput(_Expanded(line), split)
+            self.user_ns["_exit_code"] = result.status
+            return SList(result.lines) if split else LSString("\n".join(result.lines))
 
     ipython.store_plainly(Shell, BaseException if sandbox.options.unattended else Reported)
     ipython.change_class(sandbox.shell, Shell)

@@ -29,14 +29,6 @@ class Result(NamedTuple):
     status: int = 0
 
 
-class _Call(NamedTuple):
-    """A parsed command."""
-
-    name: str
-    options: set[str]  # as letters
-    operands: list[str]
-
-
 def _make_folder(path: str, options: set[str]) -> None:
     Path(path).mkdir(parents="p" in options, exist_ok="p" in options)
 
@@ -96,61 +88,53 @@ _INEXACT_PATTERN = re.compile(r"\[|[*?]\S*/")  # `expand` returns more for these
 
 def may_be_emulated(line: str) -> bool:
     """Returns whether a line may need no program. The static check sees lines before variables are substituted."""
-    return pip.may_install(line) or bool(_MENTION.search(line))
+    return bool(pip.MENTION.search(line) or _MENTION.search(line))
 
 
-class Emulator:
-    """Inspects each `!` line, alias and `%pip` before the shell does, on the thread that runs it."""
-
-    def __init__(self, judge: Judge, commands: Commands) -> None:
-        self._commands = commands
-        self._installs = pip.Installs(judge, commands)
-
-    def run(self, line: str) -> Result | None:
-        """Returns None if the shell should run the line. A program that the policy grants is never emulated."""
-        if (answer := self._installs.answer(line)) is not None:
-            return Result(answer)
-        commands = pipeline(line.replace("\\", "/") if os.name == "nt" else line)
-        if not commands or self._commands.grants_line(line):
-            return None
-        first, *filters = commands
-        if first.words[0] in _FILE_OPTIONS:
-            call = None if filters else _parse(first)
-            return call and _change_files(call)
-        result = _query(first.words)
-        for command in filters:
-            result = result and _filter(command.words, result.lines)
-        return result
+def emulate(line: str, judge: Judge, commands: Commands) -> Result | None:
+    """Returns None if the shell should run the line. A program that the policy grants is never emulated."""
+    if (answer := pip.answer_install(line, judge, commands)) is not None:
+        return Result(answer)
+    parts = pipeline(line.replace("\\", "/") if os.name == "nt" else line)
+    if not parts or commands.grants_line(line):
+        return None
+    first, *filters = parts
+    if first.words[0] in _FILE_OPTIONS:
+        return None if filters else _file_command(first)
+    result = _query(first.words)
+    for command in filters:
+        result = result and _filter(command.words, result.lines)
+    return result
 
 
-def _parse(command: SimpleCommand) -> _Call | None:
+def _file_command(command: SimpleCommand) -> Result | None:
     if command.expands and _INEXACT_PATTERN.search(command.text):
         return None
     try:
-        name, *words = expand(command.text, {**os.environ, "PWD": os.getcwd()}, os.getcwd(), os.listdir)
+        name, *words = expand(command.text, {**os.environ, "PWD": os.getcwd()}, os.getcwd())
         options, operands = getopt.gnu_getopt(words, _FILE_OPTIONS[name])
     except (Unpredictable, getopt.GetoptError):
         return None
     is_complete = len(operands) > (name in _FOR_EACH_SOURCE) and all(operands)
-    return _Call(name, {option[1] for option, _value in options}, operands) if is_complete else None
+    return _change_files(name, {option[1] for option, _value in options}, operands) if is_complete else None
 
 
-def _change_files(call: _Call) -> Result:
+def _change_files(name: str, options: set[str], operands: list[str]) -> Result:
     """Like the real command, it reports an error and goes on with the next file. A violation ends it."""
     errors = []
-    *sources, last = call.operands
-    for path in sources if call.name in _FOR_EACH_SOURCE else call.operands:
+    *sources, last = operands
+    for path in sources if name in _FOR_EACH_SOURCE else operands:
         try:
-            if call.name in _FOR_EACH_PATH:
-                _FOR_EACH_PATH[call.name][1](path, call.options)
+            if name in _FOR_EACH_PATH:
+                _FOR_EACH_PATH[name][1](path, options)
                 continue
             is_folder = len(sources) > 1 or os.path.isdir(last)
             target = os.path.join(last, os.path.basename(path.rstrip("/"))) if is_folder else last
-            _FOR_EACH_SOURCE[call.name][1](path, target, call.options)
+            _FOR_EACH_SOURCE[name][1](path, target, options)
         except Reported:
             raise
         except OSError as error:
-            errors.append(f"{call.name}: {error.filename or path}: {error.strerror or error}")
+            errors.append(f"{name}: {error.filename or path}: {error.strerror or error}")
     return Result(errors, int(bool(errors)))
 
 

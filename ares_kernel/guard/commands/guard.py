@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ares_kernel.guard.commands.shell_line import SHELLS, Unpredictable, expand, pipeline
@@ -17,20 +17,24 @@ from ares_kernel.policy.matching import VIEWERS, Rights, resolve_program
 from ares_kernel.trust.attribution import module_of, responsible
 from ares_kernel.violations import wording
 
-# Checks read-only programs such as `cat` and `ls`. Their file arguments count as reads by the student's code.
-#
-# The room has the combined rights of all code that runs in it, and a laptop may have no room at all. This check is
-# therefore what restricts `!cat` to the student's own files. Like the rest of the guard, it only prevents accidents: a
-# file can change between this check and the program's access.
+Environment = Mapping[str, str] | Mapping[bytes, bytes]
 
+# These environment variables would make a permitted program run other code.
+_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT", "BASH_ENV", "BASH_FUNC_")
+_WORKER_STARTERS = ("multiprocessing.util", "joblib.externals.loky.backend.fork_exec", "loky.backend.fork_exec")
 _LISTS_BELOW = re.compile(r"-[^-]*R.*|--rec.*")
 _FOLLOWS_LINKS = re.compile(r"-[^-]*L.*|--der.*")
 _MAY_TAKE_A_VALUE = re.compile(r"-[^-]*[DITw]|--(?!colou?r$)[\w-]+")  # options of ls
 _NAMES_FROM_A_FILE = re.compile(r"--f.*")  # wc --files0-from, which may be abbreviated
 
 
-def check_reads(name: str, arguments: Sequence[str], folder: str, check: Callable[[str], None]) -> None:
-    """Calls `check` with the real path of each file or folder that the viewer can read."""
+def viewer_reads(name: str, arguments: Sequence[str], folder: str) -> Iterator[str]:
+    """Yields the real path of each file or folder that a read-only program such as `cat` or `ls` can read.
+
+    The room has the combined rights of all code that runs in it, and a laptop may have no room at all. Checking these
+    paths is therefore what restricts `!cat` to the student's own files. Like the rest of the guard, it only prevents
+    accidents: a file can change between this check and the program's access.
+    """
     if name in ("echo", "pwd"):
         return
     if name == "wc" and (option := next(filter(_NAMES_FROM_A_FILE.fullmatch, arguments), None)):
@@ -40,9 +44,9 @@ def check_reads(name: str, arguments: Sequence[str], folder: str, check: Callabl
     if name == "ls" and not _names_a_file(arguments):
         paths.append(folder)
     for path in map(os.path.realpath, filter(os.path.exists, paths)):
-        check(path)
+        yield path
         if name == "ls" and any(map(_LISTS_BELOW.fullmatch, arguments)):
-            _check_below(path, any(map(_FOLLOWS_LINKS.fullmatch, arguments)), check)
+            yield from _folders_below(path, any(map(_FOLLOWS_LINKS.fullmatch, arguments)))
 
 
 def _names_a_file(arguments: Sequence[str]) -> bool:
@@ -50,7 +54,7 @@ def _names_a_file(arguments: Sequence[str]) -> bool:
     return any(word and not word.startswith("-") and not _MAY_TAKE_A_VALUE.fullmatch(before) for before, word in pairs)
 
 
-def _check_below(top: str, follows_links: bool, check: Callable[[str], None]) -> None:
+def _folders_below(top: str, follows_links: bool) -> Iterator[str]:
     seen = {top}
     for parent, folders, _files in os.walk(top, followlinks=follows_links):
         for name in list(folders):
@@ -59,17 +63,8 @@ def _check_below(top: str, follows_links: bool, check: Callable[[str], None]) ->
             if real in seen or (os.path.islink(path) and not follows_links):
                 folders.remove(name)
             else:
-                check(real)
+                yield real
                 seen.add(real)
-
-
-# Checks the programs that notebook code starts (the `commands` domain).
-
-Environment = Mapping[str, str] | Mapping[bytes, bytes]
-
-# These environment variables would make a permitted program run other code.
-_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT", "BASH_ENV", "BASH_FUNC_")
-_WORKER_STARTERS = ("multiprocessing.util", "joblib.externals.loky.backend.fork_exec", "loky.backend.fork_exec")
 
 
 class _Start(NamedTuple):
@@ -157,16 +152,10 @@ class Commands:
         )
 
     def _check_viewer(self, start: _Start, shown: str, folder: str, variables: Mapping[str, str]) -> None:
-        def check(path: str) -> None:
-            self._files.check(path, "read")
-
         try:
-            words = start.words
-            if start.to_expand:
-                words = expand(
-                    start.to_expand, {**variables, "PWD": folder}, folder, os.listdir
-                )  # each call of `os.listdir` is checked by the guard
-            check_reads(start.name, words[1:], folder, check)
+            words = expand(start.to_expand, {**variables, "PWD": folder}, folder) if start.to_expand else start.words
+            for path in viewer_reads(start.name, words[1:], folder):
+                self._files.check(path, "read")
         except Unpredictable as error:
             summary = _("running {command}").format(command=shown)
             explanation = _("The sandbox cannot tell which files {word} refers to. Write the full file names instead.")
@@ -202,16 +191,13 @@ class Commands:
     def around_fork_exec(
         self, call: Callable[..., int], argv: Sequence[PathArgument], candidates: Sequence[bytes], *rest: Any
     ) -> int:
-        """Checks a direct `fork_exec`.
-
-        `rest` varies by Python version, but starts with close_fds, pass_fds, cwd, env.
-        """
+        """`rest` varies by Python version, but starts with close_fds, pass_fds, cwd, env."""
         words = [as_text(os.fspath(word)) for word in argv]
         programs = [as_text(candidate) for candidate in candidates]
         blame = responsible()
         caller = next((name for name in map(module_of, blame.libraries) if not name.startswith("ares_kernel")), "")
         if caller in _WORKER_STARTERS:
-            self._threads.check_process()
+            self._threads.on_fork()
         elif caller != "subprocess":  # subprocess has already raised its own audit event
             cwd, pairs = rest[2:4]
             env = None if pairs is None else dict(as_text(pair).split("=", 1) for pair in pairs)

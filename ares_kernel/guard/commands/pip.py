@@ -14,10 +14,11 @@ from ares_kernel.language import _, joined
 from ares_kernel.trust.attribution import responsible
 from ares_kernel.violations import wording
 
-# These patterns parse a shell line that only runs `pip install`.
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _PIP = re.compile(r"(pip[\d.]*|(python[\d.]*|py)(\.exe)? -m pip|uv pip)(\.exe)?")
-_MENTION = re.compile(r"\bpip[\d.]*\b.*\binstall\b", re.DOTALL)
+MENTION = re.compile(r"\bpip[\d.]*\b.*\binstall\b", re.DOTALL)  # a line that may be a `pip install`
 # Redirections and filters that users append to shorten pip's output.
 _SILENCER = re.compile(
     r"\s*(?:(?:(?<=\s)[12]|&)?>>?\s*(?:/dev/null|nul)|2>&1|\|\s*(?:tail|head|grep)\s(?:[^|;&<>`$])*)\s*$", re.IGNORECASE
@@ -56,17 +57,12 @@ class Wanted:
                 self.requirements.append(word)
 
 
-def may_install(line: str) -> bool:
-    """Returns whether a line may be a `pip install`. The static check sees lines before variables are substituted."""
-    return bool(_MENTION.search(line))
-
-
 def wanted_by_line(line: str) -> Wanted | None:
     """Parses a `pip install` line, or returns None if the line does anything else.
 
     `numpy>=1.0` is read as a requirement, although a shell would treat it as a redirection.
     """
-    if not may_install(line):
+    if not MENTION.search(line):
         return None
     wanted = Wanted()
     for command in re.split(r"&&|;(?=\s*(?:pip|python))", re.sub(r"\s#.*", "", line)):
@@ -104,33 +100,25 @@ def wanted_by_file(text: str) -> Wanted:
     return wanted
 
 
-if TYPE_CHECKING:
-    from packaging.requirements import Requirement
+def answer_install(line: str, judge: Judge, commands: Commands) -> list[str] | None:
+    """Answers `pip install` if there is nothing to install, and otherwise blocks it.
 
-
-class Installs:
-    """Answers `pip install` if there is nothing to install, and otherwise blocks it."""
-
-    def __init__(self, judge: Judge, commands: Commands) -> None:
-        self._judge = judge
-        self._commands = commands
-
-    def answer(self, line: str) -> list[str] | None:
-        """Returns the lines to show instead of pip's output, or None if the shell should run the line."""
-        wanted = wanted_by_line(line)
-        if wanted is None:
-            return None
-        requirements = list(dict.fromkeys(_requirements(wanted, "", set())))
-        problems = [problem for text in requirements for problem in what_is_lacking(text)]
-        if not problems:
-            if not requirements and not wanted.files:
-                return [_("Name the packages that you need, as in: %pip install numpy")]
-            return [] if wanted.is_quiet else [_("Already installed: {name}").format(name=n) for n in requirements]
-        if not (self._judge.learning or self._commands.grants_line(line)):
-            violation = wording.blocked("commands", "run", line, {"run": "pip", "args": "any"})
-            violation.explanation = joined("\n", dict.fromkeys(problems))
-            self._judge.deny(violation, responsible())
+    Returns the lines to show instead of pip's output, or None if the shell should run the line.
+    """
+    wanted = wanted_by_line(line)
+    if wanted is None:
         return None
+    requirements = list(dict.fromkeys(_requirements(wanted, "", set())))
+    problems = [problem for text in requirements for problem in what_is_lacking(text)]
+    if not problems:
+        if not requirements and not wanted.files:
+            return [_("Name the packages that you need, as in: %pip install numpy")]
+        return [] if wanted.is_quiet else [_("Already installed: {name}").format(name=n) for n in requirements]
+    if not (judge.learning or commands.grants_line(line)):
+        violation = wording.blocked("commands", "run", line, {"run": "pip", "args": "any"})
+        violation.explanation = joined("\n", dict.fromkeys(problems))
+        judge.deny(violation, responsible())
+    return None
 
 
 def _installed() -> list[tuple[str, str]]:

@@ -1,14 +1,12 @@
-"""Parses a shell line that is one simple command or a pipeline of simple commands."""
+"""Parses a shell line that is a pipeline of one or more simple commands, and predicts how a shell expands it."""
 
 import glob
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
-
-# Predicts how a shell expands a simple command. Where shells differ, the result includes all their expansions.
 
 _PIECE = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\w+|\$\{\w+\}|[^ \t]"""
 _EXPANDED = r"\$(\w+)|\$\{(\w+)\}"
@@ -22,8 +20,8 @@ class Unpredictable(Exception):
     """The expansion of this word cannot be predicted without running the shell."""
 
 
-def expand(command: str, variables: Mapping[str, str], folder: str, names_in: Callable[[str], list[str]]) -> list[str]:
-    """Returns the expanded words. `names_in` lists a folder, and is called for each folder that the shell will list."""
+def expand(command: str, variables: Mapping[str, str], folder: str) -> list[str]:
+    """Returns all the words that any shell could produce. The guard checks each folder that this lists."""
     words = []
     for written in re.findall(f"(?:{_PIECE})+", command, re.DOTALL):
         if written.startswith("#"):
@@ -32,7 +30,7 @@ def expand(command: str, variables: Mapping[str, str], folder: str, names_in: Ca
         if re.search(_ACTIVE["{"] + r".*(,|\.\.).*\}", marked):
             raise Unpredictable(written)
         for word in marked.replace(_ACTIVE["{"], "{").split(_BREAK):
-            words += list(_matches(word, folder, names_in)) or [_plain(word)]
+            words += list(_matches(word, folder)) or [_plain(word)]
     return words
 
 
@@ -70,7 +68,7 @@ def _pattern(part: str) -> str:
     return _plain(glob.escape(start)) + ("*" if bracket else "")
 
 
-def _matches(word: str, folder: str, names_in: Callable[[str], list[str]]) -> Iterator[str]:
+def _matches(word: str, folder: str) -> Iterator[str]:
     if "\0" not in word:
         return
     found = [""]
@@ -81,15 +79,13 @@ def _matches(word: str, folder: str, names_in: Callable[[str], list[str]]) -> It
         inside = []
         for start in found:
             if os.path.isdir(place := os.path.join(folder, start)):
-                names = [name for name in (".", "..", *names_in(place)) if part[0] == "." or name[0] != "."]
+                names = [name for name in (".", "..", *os.listdir(place)) if part[0] == "." or name[0] != "."]
                 inside += [f"{start}{name}/" for name in names if fnmatchcase(name, _pattern(part))]
         found = inside
     yield from sorted(path[:-1] for path in found)
     if _ACTIVE["["] in word:
         yield _plain(word)  # the shell passes the word unchanged if its stricter pattern matches nothing
 
-
-# Parses a shell line that is one simple command or a pipeline of simple commands.
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh"})
 
@@ -122,9 +118,7 @@ def pipeline(line: str) -> list[SimpleCommand] | None:
     """Splits a pipeline of one or more simple commands. Returns None for any other line."""
     commands = []
     rest = line.strip()
-    while match := _SIMPLE.match(rest):
-        if not (command := simple_command(match[0])):
-            break
+    while (match := _SIMPLE.match(rest)) and (command := simple_command(match[0])):
         commands.append(command)
         rest = rest[match.end() :]
         if not rest:

@@ -1,4 +1,12 @@
-"""Runs a student's cell, a magic's body or a module one statement at a time."""
+"""Runs a student's cell, a magic's body or a module one statement at a time, so that a block or a stop skips only one.
+
+The kernel handles a blocked operation by not propagating its error. A stop can kill the process, so the supervisor
+handles it: it is told when each statement begins and ends, and sends the cell again, skipping the statement that
+never ended. Both identify a statement by a key: `0` is a cell's first statement, `0/1` is the second statement in the
+body of that statement's magic, and `mine.py:2` is the third statement of a module.
+
+In an interactive session, an error ends the cell as usual. The keys then only tell a restore how far the cell got.
+"""
 
 import __future__
 
@@ -30,15 +38,6 @@ from ares_kernel.violations.record import Violation
 from ares_kernel.watch.raising import Relentless
 from ares_kernel.watch.watcher import Watcher
 
-# Splits student code into top-level statements, so that a block or a stop skips only one statement.
-#
-# The kernel handles a blocked operation by not propagating its error. A stop can kill the process, so the supervisor
-# handles it: it is told when each statement begins and ends, and sends the cell again, skipping the statement that
-# never ended. Both identify a statement by a key: `0` is a cell's first statement, `0/1` is the second statement in the
-# body of that statement's magic, and `mine.py:2` is the third statement of a module.
-#
-# In an interactive session, an error ends the cell as usual. The keys then only tell a restore how far the cell got.
-
 
 @dataclass
 class Unit:
@@ -49,14 +48,8 @@ class Unit:
     body: list[ast.stmt]
     namespace: Mapping[str, object]
     is_module: bool = False
-    is_split: bool = True  # whether `import a, b` is split into two statements
     skipped_lines: list[int] = field(default_factory=list)
     stale_names: set[str] = field(default_factory=set)  # names that a skipped statement would have changed
-
-    def statements(self) -> Iterator["Statement"]:
-        nodes = split_imports(self.body) if self.is_split else self.body
-        for index, node in enumerate(nodes):
-            yield Statement(self, f"{self.prefix}{index}", node, is_last=node is nodes[-1])
 
 
 @dataclass(frozen=True)
@@ -132,8 +125,6 @@ class MissingNames:
         return False
 
 
-# Runs a student's cell, a magic's body or a module one statement at a time.
-
 # The first four events come with a statement's key. `supervisor/frontend.py` records all of them.
 Event = Literal[
     "begins", "ends", "skips", "fails", "writes", "starts", "stale", "rebinds", "guesses", "asks", "checks", "restarts"
@@ -145,33 +136,24 @@ _MAX_REFUSED_INPUTS = 1000  # in one statement; more means a loop that catches t
 _METER_SECONDS = 0.3  # long enough for the supervisor to measure the memory
 
 
+@dataclass
 class StatementRunner:
     """Runs statements on the watched thread, although any thread may call `run_module` by importing a module."""
 
-    def __init__(
-        self,
-        namespace: Mapping[str, object],
-        watcher: Watcher,
-        cards: Cards,
-        places: Places,
-        check: StatementCheck,
-        may_import: Callable[[str], bool],
-        report: Callable[[Event, str], None],
-        max_memory: int,
-        is_lenient: bool,
-    ) -> None:
+    _namespace: Mapping[str, object]
+    _watcher: Watcher
+    _cards: Cards
+    _places: Places
+    _check: StatementCheck
+    _may_import: Callable[[str], bool]
+    _report: Callable[[Event, str], None]
+    _max_memory: int
+    _is_lenient: bool
+
+    def __post_init__(self) -> None:
         self.resumption = Resumption()
-        self._namespace = namespace
         self._refused_inputs = 0
         self._input_stop: Relentless | None = None
-        self._watcher = watcher
-        self._cards = cards
-        self._places = places
-        self._check = check
-        self._may_import = may_import
-        self._report = report
-        self._max_memory = max_memory
-        self._is_lenient = is_lenient
         self._has_ended = False  # whether the resumption's `end_at` was reached
         self._written: set[str] = set()  # the paths written during this request
         self._process = psutil.Process()
@@ -209,7 +191,7 @@ class StatementRunner:
 
     def _inner_unit(self, body: list[ast.stmt], filename: str) -> Unit:
         prefix = f"{self._open[-1].key}/" if self._open else ""
-        return Unit(prefix, filename, body, self._namespace, is_split=self._is_lenient)
+        return Unit(prefix, filename, body, self._namespace)
 
     def _execute(self, unit: Unit, namespace: dict[str, object], flags: int) -> object:
         value = None
@@ -232,7 +214,9 @@ class StatementRunner:
 
     def _to_run(self, unit: Unit) -> Iterator[Statement]:
         is_suspect = self._is_lenient and not unit.is_module and self._check(unit.body, unit.filename) is not None
-        for statement in unit.statements():
+        nodes = split_imports(unit.body) if self._is_lenient else unit.body
+        for index, node in enumerate(nodes):
+            statement = Statement(unit, f"{unit.prefix}{index}", node, is_last=node is nodes[-1])
             self._has_ended |= statement.key == self.resumption.end_at
             if self._has_ended or self._is_stopped():
                 return
@@ -248,8 +232,9 @@ class StatementRunner:
             else:
                 skipped = len(unit.skipped_lines)
                 yield statement
-                if unit.stale_names and len(unit.skipped_lines) == skipped and isinstance(statement.node, ast.Assign):
-                    self._tell_names("rebinds", unit, bound_names([statement.node]) - _names_read(statement.node))
+                if unit.stale_names and len(unit.skipped_lines) == skipped and isinstance(node, ast.Assign):
+                    read = global_reads(ast.Module([node], []))
+                    self._tell_names("rebinds", unit, bound_names([node]) - read)
         if unit.skipped_lines:
             self._cards.note(wording.left_out(self._places.origin(unit.filename), unit.skipped_lines))
 
@@ -267,8 +252,8 @@ class StatementRunner:
         is_of_cell = self.is_in_cell or not statement.unit.is_module
         if is_of_cell:
             self._open.append(statement)
-        if is_of_cell and self._is_lenient:
-            self._watcher.restart_countdown()
+            if self._is_lenient:
+                self._watcher.restart_countdown()
         self._tell_supervisor("begins", statement)
         self._refused_inputs = 0
         is_cut_off = False
@@ -309,9 +294,6 @@ class StatementRunner:
         if self._is_lenient and self.is_in_cell and self._refused_inputs == _MAX_REFUSED_INPUTS:
             self._input_stop = Relentless(threading.get_ident(), error, lambda frame: bool(kind_of(frame.f_code)))
             self._input_stop.arm()
-
-    def note_program(self) -> None:
-        self._report("starts", "")
 
     def _wait_if_over_memory(self) -> None:
         """Waits for the supervisor's kill, which would otherwise hit the next statement instead of this one."""
@@ -391,7 +373,3 @@ class StatementRunner:
         module = f"{unit.namespace.get('__name__')}." if unit.is_module else ""
         for name in sorted(names & unit.stale_names):
             self._report(event, module + name)
-
-
-def _names_read(node: ast.stmt) -> set[str]:
-    return global_reads(ast.Module([node], []))

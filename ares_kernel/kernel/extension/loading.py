@@ -31,19 +31,18 @@ from ares_kernel.programs.api import follow_notebook
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.violations import wording
-from ares_kernel.violations.errors import error_content
+from ares_kernel.violations.errors import error_content, error_for
 from ares_kernel.violations.record import as_bundle, as_text
 from ares_kernel.watch.watcher import WatcherOptions
 
-# Under `%load_ext ares`, reports why the kernel ended when it hung in native code.
-#
-# Such code holds the interpreter lock, so no Python code can run in this process. Only faulthandler's timer still
-# works: it writes to a descriptor and ends the process. That descriptor leads to a small process, `hang_reporter.py`,
-# which then sends messages that were prepared and signed when the cell began.
-
 
 class HangReport:
-    """Starts the reporter process. It is created before the guard is installed, and lasts as long as the kernel."""
+    """Reports why the kernel ended when it hung in native code. It is created before the guard is installed.
+
+    Such code holds the interpreter lock, so no Python code can run in this process. Only faulthandler's timer still
+    works: it writes to a descriptor and ends the process. That descriptor leads to a small process, `hang_reporter.py`,
+    which then sends messages that were prepared and signed when the cell began.
+    """
 
     def __init__(self, stderr: int, address: str | None, in_terminal: bool) -> None:
         """`address` is where the kernel publishes its output."""
@@ -75,10 +74,8 @@ class HangReport:
         os.pwrite(self._messages, json.dumps(frames).encode() + b"\n", 0)
 
 
-# Under `%load_ext ares`, the debugger's button would start debugpy. This refuses, and tells the user why.
-
-
 def refuse_debugger(kernel: IPythonKernel) -> None:
+    """The debugger's button would start debugpy. This refuses, and tells the user why."""
     stock: Callable[[Json], Awaitable[object]] = kernel.do_debug_request
 
     async def do_debug_request(content: Json) -> object:
@@ -100,9 +97,6 @@ def refuse_debugger(kernel: IPythonKernel) -> None:
         return request.response(failure(why_not))
 
     vars(kernel)["do_debug_request"] = do_debug_request
-
-
-# `%load_ext ares`: the sandbox inside a stock kernel or a terminal, with no supervisor.
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
@@ -157,7 +151,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     if not getattr(sys, "_is_gil_enabled", lambda: True)():  # the watcher would wait for the cell that it watches
         sandbox.refusal_cause = wording.needs_gil()
     if sandbox.refusal_cause:
-        raise sandbox.refusal()
+        raise error_for(wording.refusal(sandbox.refusal_cause))
     confirm_loading(sandbox)
 
 

@@ -37,10 +37,6 @@ class SessionOutput:
         vars(self._session)["send"] = self._on_send
         _thread.start_new_thread(self._tick, ())
 
-    def flush(self) -> None:
-        with self._lock:
-            self._fold.flush()
-
     def _tick(self) -> None:
         while True:
             _sleep(_TICK)
@@ -75,15 +71,10 @@ class SessionOutput:
         if kind == "comm_msg":
             with self._lock:
                 self._fold.before_widget_message(message["content"])
-        elif kind == "input_request":
-            self.flush()
-        elif kind == "status" and request.get("msg_type") in _RUN_CODE:
-            self._on_status(message["content"]["execution_state"], request)
+        elif kind == "input_request" or (kind == "status" and request.get("msg_type") in _RUN_CODE):
+            with self._lock:
+                self._fold.flush()
+                if message["content"].get("execution_state") == "busy":
+                    self._fold = Fold(self._may_redraw)
+                    self._on_request(request)
         return self._send(socket, message, None, None, *args, **rest)
-
-    def _on_status(self, state: str, request: Mapping[str, object]) -> None:
-        with self._lock:
-            self._fold.flush()
-            if state == "busy":
-                self._fold = Fold(self._may_redraw)
-                self._on_request(request)

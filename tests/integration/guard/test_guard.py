@@ -243,6 +243,6 @@ def test_the_inventory_has_every_event_that_file_and_process_calls_raise(supervi
     for route in [*FILE_ROUTES, "os.system('')", "import socket; socket.socket().close(); socket.gethostname()"]:
         kernel.ok(route)
     seen = set(kernel.ok("print(*seen)").split())
-    guarded = {name for route in INVENTORY if route.is_event for name in route.hooks.split()}
+    guarded = {name for route in INVENTORY for name in route.hooks.split() if ":" not in name}
     assert len(seen & guarded) > 12
     assert not {event for event in seen if event.startswith(("os.", "socket.", "subprocess."))} - guarded - harmless

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ares_kernel.guard.commands.guard import check_reads
+from ares_kernel.guard.commands.guard import viewer_reads
 from ares_kernel.guard.commands.pip import wanted_by_file, wanted_by_line, what_is_lacking
 from ares_kernel.guard.commands.shell_line import Unpredictable, expand, pipeline
 from ares_kernel.policy.matching import Rights
@@ -43,7 +43,7 @@ def test_expansion_includes_every_word_that_a_shell_produces(folder, shell, word
     variables = {"HOME": folder, "TWO": "a.csv sub", "STAR": "sub/*"}
     line = f"printf '%s\\n' {words}"
     given = subprocess.check_output([shutil.which(shell), "-c", line], cwd=folder, env=variables, text=True)
-    found = expand(line, variables, folder, os.listdir)[2:]
+    found = expand(line, variables, folder)[2:]
     assert set(given.splitlines()) <= set(found)
     assert "[" in words or words == ".*" or sorted(given.splitlines()) == sorted(found)
 
@@ -51,7 +51,7 @@ def test_expansion_includes_every_word_that_a_shell_produces(folder, shell, word
 @pytest.mark.parametrize("word", ["{a,b}", "x{1..3}", "~somebody/x"])
 def test_what_only_a_shell_knows_is_refused(folder, word):
     with pytest.raises(Unpredictable):
-        expand(f"cat {word}", {}, folder, os.listdir)
+        expand(f"cat {word}", {}, folder)
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,7 @@ def test_what_only_a_shell_knows_is_refused(folder, word):
 )
 def test_what_a_viewer_reads(folder, line, read):
     name, *arguments = line.split()
-    paths = []
-    check_reads(name, arguments, folder, paths.append)
+    paths = viewer_reads(name, arguments, folder)
     assert [os.path.relpath(path, folder) for path in paths] == read
 
 
