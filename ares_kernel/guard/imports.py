@@ -101,6 +101,9 @@ class Imports:
     def on_import_by_name(self, name: str, *_rest: object, **_options: object) -> None:
         self._check_relayed(as_text(name))
 
+    def on_run_module(self, mod_name: str, *_rest: object, **_options: object) -> None:
+        self._check_relayed(as_text(mod_name))
+
     def _check_relayed(self, name: str) -> None:
         blame = responsible()
         asked_by_student = blame.frame is not None and _is_students(blame.frame)

@@ -167,7 +167,8 @@ INVENTORY = (
         "concurrent.futures.ProcessPoolExecutor",
     ),
     Route("imports", "import", "imports.around_import_module", "importlib:import_module"),
-    Route("imports", "import", "imports.on_import_by_name", "importlib:__import__ runpy:run_module"),
+    Route("imports", "import", "imports.on_import_by_name", "importlib:__import__"),
+    Route("imports", "import", "imports.on_run_module", "runpy:run_module"),
     Route("denied", "native code", "imports.on_import", "import"),
     Route(
         "denied",

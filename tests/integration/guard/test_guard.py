@@ -182,6 +182,12 @@ def test_only_the_students_own_imports_are_judged(sandbox):
     assert kernel.run("import not_installed_anywhere").error == "ModuleNotFoundError"
 
 
+def test_run_module_takes_the_name_as_a_keyword(sandbox):
+    kernel = sandbox({"allow": {"stdlib": ["runpy", "colorsys"]}})
+    kernel.ok("import runpy; assert 'rgb_to_hsv' in runpy.run_module(mod_name='colorsys')")
+    kernel.blocked("runpy.run_module(mod_name='keyword')")
+
+
 def test_some_things_no_policy_allows(sandbox, secret, neighbour):
     kernel = sandbox({"allow": files(".")})
     kernel.ok("import ctypes, os, signal, sys, ares_kernel.guard.judge; kept = 1")
