@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 CONFIG_NAME = "nbgrader_config.py"
 ROOT_MARKS = (CONFIG_NAME, "pyproject.toml", ".git")
 STEPS = ("source", "source_with_tests", "release", "solution", "submitted", "autograded", "feedback")
+STUDENTS_STEPS = ("submitted", "autograded", "feedback", "release")
 _STRUCTURE = "{nbgrader_step}/{student_id}/{assignment_id}"
 _SECTION = "CourseDirectory"
 
@@ -67,6 +68,9 @@ class Course:
             found = [self._path(parts, step, ".", str)]
         return [Path(os.path.realpath(path)) for path in found]
 
+    def students_folders(self) -> list[Path]:
+        return [folder for step in STUDENTS_STEPS for folder in self.folders(step)]
+
     def step_of(self, path: Path) -> str | None:
         """Returns the step that contains a real path. If step folders are nested, the innermost one wins."""
         containing = [(folder, step) for step in STEPS for folder in self.folders(step) if path.is_relative_to(folder)]
@@ -106,13 +110,13 @@ def marked_root(folder: Path) -> Path | None:
 
 def user_configs() -> list[Path]:
     """Returns nbgrader's config files in Jupyter's folders, which apply everywhere. The last one wins."""
-    return _files(jupyter_config_path()[::-1], "nbgrader_config")
+    return _files(jupyter_config_path()[::-1])
 
 
 def starting_folder(folder: Path) -> Path:
     """Returns the folder in which a user would start nbgrader to work on this folder."""
     marked = marked_root(folder)
-    if marked and _files([marked], "nbgrader_config"):
+    if marked and _files([marked]):
         return marked
     if user_configs():
         for place in (folder, *folder.parents):
@@ -124,11 +128,11 @@ def starting_folder(folder: Path) -> Path:
 def course_of(folder: Path) -> Course | None:
     """Reads the files in nbgrader's order: Jupyter's folders, the starting folder, and last the course's root."""
     start = starting_folder(folder)
-    own = _files([start], "nbgrader_config")
+    own = _files([start])
     settings = _settings([*_files(jupyter_config_path()[::-1], "jupyter_config"), *user_configs(), *own])
     if not own and "root" not in settings and not (user_configs() and os.path.isfile(start / "gradebook.db")):
         return None
-    settings |= _settings(_files([_root(start, settings)], "nbgrader_config"))
+    settings |= _settings(_files([_root(start, settings)]))
     course = Course(_root(start, settings), settings)
     return course if folder.is_relative_to(course.root) or course.step_of(folder) else None
 
@@ -152,7 +156,7 @@ def _root(start: Path, settings: Mapping[str, object]) -> Path:
     return Path(os.path.realpath(start / root)) if isinstance(root, str) and "\0" not in root else start
 
 
-def _files(folders: list[str] | list[Path], name: str) -> list[Path]:
+def _files(folders: list[str] | list[Path], name: str = "nbgrader_config") -> list[Path]:
     paths = (Path(folder, name + ending) for folder in folders for ending in (".py", ".json"))
     return [path for path in paths if os.path.isfile(path)]
 

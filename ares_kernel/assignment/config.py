@@ -25,8 +25,6 @@ from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_p
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.package_data import PackageData
 
-# Shared files are stored outside the folder that the grants refer to, so the grants are translated for them.
-
 _READ_ONLY_ACCESS = ("read", "execute")
 
 
@@ -46,6 +44,7 @@ def with_shared(rights: Rights, folder: str, places: Mapping[str, str]) -> Right
 def _grants_at_real_paths(
     rights: Rights, folder: str, places: Mapping[str, str]
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Translates the grants for shared files, which are stored outside the folder that the grants refer to."""
     for grant in rights.allow.files:
         granted = os.path.normpath(os.path.join(folder, grant.path))
         for name, place in places.items():
@@ -89,14 +88,11 @@ class SandboxConfig:
 
     @cached_property
     def rules(self) -> dict[str | None, ResolvedRules]:
-        names: list[str | None] = [None, *self.policy.policies]
-        return {
-            name: self._with_secrets(ResolvedRules.resolve(self.policy.named(name), self.folder, self.home))
-            for name in names
-        }
+        return {name: self._resolved(name) for name in (None, *self.policy.policies)}
 
-    def _with_secrets(self, rules: ResolvedRules) -> ResolvedRules:
-        """Lets trusted code read the private files, and removes the student's grants for them."""
+    def _resolved(self, name: str | None) -> ResolvedRules:
+        """Resolves one policy. Trusted code may read the private files, and the student's grants for them are void."""
+        rules = ResolvedRules.resolve(self.policy.named(name), self.folder, self.home)
         private = self.private_files
         grants = [grant for grant in rules.student.files if not any(covers(path, grant[0]) for path in private)]
         student = replace(rules.student, files=tuple(grants), secret=(*self.secret, *private))
@@ -108,9 +104,8 @@ class SandboxConfig:
 
     @cached_property
     def private_files(self) -> list[str]:
-        paths = (
-            resolve_path(name, self.grading.vault or self.folder, self.home) for name in self.policy.grading.private
-        )
+        folder = self.grading.vault or self.folder
+        paths = (resolve_path(name, folder, self.home) for name in self.policy.grading.private)
         return [*filter(None, paths), *self.grading.originals]
 
     @cached_property

@@ -26,9 +26,8 @@ def parse_notebook(data: bytes, path: Path | str) -> NotebookNode:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = json.loads(data)
-            notebook: NotebookNode = nbformat.convert(
-                nbformat.versions[tree["nbformat"]].to_notebook_json(tree, minor=0), 4
-            )
+            as_stored = nbformat.versions[tree["nbformat"]].to_notebook_json(tree, minor=0)
+            notebook: NotebookNode = nbformat.convert(as_stored, 4)
         if not all(map(_is_well_formed, notebook.cells)):
             raise TypeError("a cell is damaged")
     except json.JSONDecodeError as error:

@@ -1,4 +1,7 @@
-"""Notices that a notebook's policy has changed, or that the notebook was moved away from it."""
+"""Notices that a notebook's policy has changed, or that the notebook was moved away from it.
+
+The folder that a notebook was moved from is only a guess, and only used as advice: no policy is loaded from it.
+"""
 
 import contextlib
 import hashlib
@@ -18,13 +21,10 @@ from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
-# Guesses which folder a notebook without a policy was moved from.
-#
-# The result is only used as advice to the user: no policy is loaded from that folder.
-
 MARK = "ares"  # the key in a released notebook's metadata; its `folder` entry is the assignment's folder
 _MAX_BYTES = 50 * 10**6
 _MAX_FOLDERS = 100  # the most child folders, and the most sibling folders, that are searched
+_POLICY_ERRORS = ("PolicyViolation", "CellTimeout", "LimitExceeded")
 
 
 def needed_folder(folder: Path) -> str | None:
@@ -69,11 +69,6 @@ def _sealed_nearby(notebook: Path) -> Iterator[Path]:
         seal = place / SEAL_NAME
         if place != here and os.path.isfile(seal) and notebook.name in read_seal(seal).notebooks:
             yield place
-
-
-# Detects that the policy file has changed since the kernel started.
-
-_POLICY_ERRORS = ("PolicyViolation", "CellTimeout", "LimitExceeded")
 
 
 def by_content(path: Path) -> object:

@@ -7,17 +7,10 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig, seal_path
 from ares_kernel.assignment.policy_changes import needed_folder
 from ares_kernel.assignment.reserved_files import reserved_files
-from ares_kernel.assignment.seal import (
-    ABSENT_MODULE,
-    Seal,
-    digest,
-    read_modules,
-    read_seal,
-)
+from ares_kernel.assignment.seal import ABSENT_MODULE, Seal, digest, read_modules, read_seal
 from ares_kernel.course import is_course_source, source_of_submission
 from ares_kernel.language import _, language_of_locale, speaking
-from ares_kernel.policy import discovery
-from ares_kernel.policy.discovery import usual_places
+from ares_kernel.policy.discovery import find_policy, usual_places
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import language_in, read_policy
 from ares_kernel.util.errors import SetupError
@@ -50,7 +43,7 @@ def read_config(folder: Path, given: Path | None = None) -> SandboxConfig:
 def _sealed_config(folder: Path, given: Path | None) -> SandboxConfig:
     # A submission gets its policy, its seal and its trusted modules from the assignment's source.
     origin = source_of_submission(folder) or folder
-    policy_file = discovery.find_policy(origin, given)
+    policy_file = find_policy(origin, given)
     config = unsealed_config(origin, policy_file)
     path = seal_path(policy_file, origin)
     is_pinned = given or os.environ.get("ARES_POLICY")
@@ -84,9 +77,8 @@ def seal_problems(config: SandboxConfig, seal: Seal, path: Path) -> Iterator[str
             unsealed = _("{path}: the seal of this trusted module is missing; the instructor must run `ares seal`")
             yield (stale if name in seal.modules else unsealed).format(path=module.path)
     for missing in {cell.policy for cell in seal.cells().values()} - {None, *config.policy.policies}:
-        yield _("{path}: it refers to policies.{missing}, which the policy does not define; run `ares seal`").format(
-            path=path, missing=missing
-        )
+        message = _("{path}: it refers to policies.{missing}, which the policy does not define; run `ares seal`")
+        yield message.format(path=path, missing=missing)
 
 
 def config_or_refusal(folder: Path, given: Path | None = None) -> SandboxConfig:

@@ -1,4 +1,4 @@
-"""Finds files that are rejected because their names are reserved."""
+"""Finds student files that are rejected because they would shadow a module that the sandbox relies on."""
 
 import os
 import sys
@@ -11,8 +11,6 @@ from ares_kernel.assignment.seal import is_file_of
 from ares_kernel.language import N_, _
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.policy.model import Policy
-
-# Finds student files that would shadow a module that the sandbox relies on.
 
 RESERVED_VERSION = 1  # the version of the list below
 BOUNDARY_VERSION = 1  # the version of the rules for which files are refused, and at which entry points
@@ -35,7 +33,6 @@ class ReservedNames:
     def __init__(self, policy: Policy, sources: Collection[str]) -> None:
         allows = [policy.allow, *(named.allow for named in policy.policies.values())]
         self._permitted = {name.partition(".")[0] for allow in allows for name in allow.imports}
-        self._sources = sources
         self._trusted = policy.trusted.modules
         self._installed = [path for path in sys.path if os.path.isabs(path) and os.path.realpath(path) not in sources]
 
@@ -48,34 +45,22 @@ class ReservedNames:
         if "." in name or name in sys.stdlib_module_names or not {name, "*"} & self._permitted:
             return None
         spec = PathFinder.find_spec(name, self._installed)
-        return (
-            _("the permitted package {name}").format(name=name)
-            if spec and (spec.origin or name in self._permitted)
-            else None
-        )
-
-    def files(self) -> Iterator[tuple[Path, str, str]]:
-        """Yields each shadowing file, with its module name and what it would shadow."""
-        for source in map(Path, filter(os.path.isdir, self._sources)):
-            names = {entry.partition(".")[0] for entry in os.listdir(source)} | set(self._trusted)
-            for name in sorted(filter(None, names)):
-                stem = str(source.joinpath(*name.split(".")))
-                files = [Path(stem + middle + suffix) for middle in ("", "/__init__") for suffix in all_suffixes()]
-                found = [file for file in files if os.path.lexists(file) and file.parent.resolve() != PACKAGE]
-                if found and (what := self.shadowed_by(name)):
-                    yield from ((file, name, what) for file in found)
-
-
-# Finds files that are rejected because their names are reserved.
+        if spec and (spec.origin or name in self._permitted):
+            return _("the permitted package {name}").format(name=name)
+        return None
 
 
 def reserved_files(config: SandboxConfig) -> Iterator[tuple[Path, str]]:
     """Yields each file that has a reserved name, with the error message for it."""
-    for file, name, what in ReservedNames(config.policy, config.sources).files():
-        if not is_file_of(file, config.modules.get(name)):
-            yield (
-                file,
-                _("{file}: this name is reserved, because the file would shadow {what}; rename it").format(
-                    file=file, what=what
-                ),
-            )
+    reserved = ReservedNames(config.policy, config.sources)
+    message = _("{file}: this name is reserved, because the file would shadow {what}; rename it")
+    for source in map(Path, filter(os.path.isdir, config.sources)):
+        names = {entry.partition(".")[0] for entry in os.listdir(source)} | set(config.policy.trusted.modules)
+        for name in sorted(filter(None, names)):
+            stem = str(source.joinpath(*name.split(".")))
+            files = [Path(stem + middle + suffix) for middle in ("", "/__init__") for suffix in all_suffixes()]
+            found = [file for file in files if os.path.lexists(file) and file.parent.resolve() != PACKAGE]
+            if trusted := config.modules.get(name):
+                found = [file for file in found if not is_file_of(file, trusted)]
+            if found and (what := reserved.shadowed_by(name)):
+                yield from ((file, message.format(file=file, what=what)) for file in found)

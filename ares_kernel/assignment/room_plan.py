@@ -11,11 +11,10 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.policy.discovery import is_closed
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import THREAD_ONLY_KINDS, Rights, resolve_program
 from ares_kernel.room import file_rules
-from ares_kernel.room.description import Endpoint, PathRule, RoomDescription
+from ares_kernel.room.description import Endpoint, PathRule, RoomDescription, is_closed
 from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 
 log = logging.getLogger(__name__)
@@ -78,9 +77,6 @@ class RoomPlan:
 
     def grants(self) -> list[tuple[str, tuple[str, ...]]]:
         return list(dict.fromkeys(grant for rights in self.rights for grant in rights.files))
-
-    def held_at(self, path: str, access: Collection[str]) -> str | None:
-        return file_rules.held_at(self.description, PathRule(path, tuple(access)))
 
     def exposed_secrets(self) -> Iterator[tuple[str, str]]:
         return file_rules.exposed_secrets(self.description)

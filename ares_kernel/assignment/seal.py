@@ -27,7 +27,6 @@ def digest(text: str) -> str:
     return hashlib.sha256("\n".join(kept).encode(errors="surrogatepass")).hexdigest()
 
 
-@dataclass(frozen=True, kw_only=True)
 class SealedCell(Model):
     """How one trusted cell runs."""
 
@@ -35,7 +34,6 @@ class SealedCell(Model):
     role: Literal["setup", "test"] = "setup"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Solution(Model):
     """The names used in the solution cells, which students replace. No code is stored."""
 
@@ -46,7 +44,6 @@ class Solution(Model):
     imports: tuple[str, ...] = ()  # as module:name, or module:
 
 
-@dataclass(frozen=True, kw_only=True)
 class SealedNotebook(Model):
     """One notebook's trusted cells, by the digest of their text."""
 
@@ -54,7 +51,6 @@ class SealedNotebook(Model):
     solution: Solution = field(default_factory=Solution)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Check(Model):
     """A visible test, for `%ares test`. One without a name prepares the others."""
 
@@ -63,7 +59,6 @@ class Check(Model):
     code: str
 
 
-@dataclass(frozen=True, kw_only=True)
 class Seal(Model):
     """An ares.seal file."""
 
@@ -89,17 +84,12 @@ def read_seal(path: Path) -> Seal:
     from pydantic import ValidationError  # imported late, because a kernel receives its seal already parsed
 
     try:
-        return adapter(Seal).validate_json(read_bounded(path, MAX_BYTES).decode("utf-8-sig", "replace"))
+        seal: Seal = adapter(Seal).validate_json(read_bounded(path, MAX_BYTES).decode("utf-8-sig", "replace"))
     except ValidationError as error:
-        cause = error.errors()[0]["msg"]
-        raise SetupError.at(
-            path,
-            None,
-            _("this is not a valid seal of version 1 ({cause}); delete it and run `ares seal`").format(cause=cause),
-        ) from None
+        message = _("this is not a valid seal of version 1 ({cause}); delete it and run `ares seal`")
+        raise SetupError.at(path, None, message.format(cause=error.errors()[0]["msg"])) from None
+    return seal
 
-
-# Finds and reads the instructor's modules that are listed in `trusted.modules`.
 
 # A stub for a private module that is absent, so that a setup cell can still import it.
 ABSENT_MODULE = """
@@ -144,29 +134,25 @@ def _read_module(name: str, places: list[Path], policy: Policy, policy_file: Pat
     is_private = any(policy.grading.is_private(f"{root}/{file}") for root in (".", *policy.sources) for file in files)
     for path in (place / file for place in places for file in files):
         if path.is_file():
-            try:
-                source = decode_source(read_bounded(path, MAX_BYTES))
-            except (SyntaxError, UnicodeError) as error:
-                raise SetupError.at(
-                    path, None, _("cannot be read as Python source ({error})").format(error=error)
-                ) from None
-            return TrustedModule(path=str(path), source=source, is_private=is_private)
+            return TrustedModule(path=str(path), source=_source_of(path), is_private=is_private)
     if is_private:
         return TrustedModule(path=str(places[0] / files[1]), source=ABSENT_MODULE, is_private=True)
-    raise SetupError(
-        _("{policy_file}: trusted.modules names {name}, but there is no {stem}.py beside it or in sources").format(
-            policy_file=policy_file, name=name, stem=stem
-        )
-    )
+    message = _("{policy_file}: trusted.modules names {name}, but there is no {stem}.py beside it or in sources")
+    raise SetupError(message.format(policy_file=policy_file, name=name, stem=stem))
 
 
-def is_file_of(file: Path, module: TrustedModule | None) -> bool:
-    """Returns whether a file contains the source of this trusted module."""
-    if module is None:
-        return False
+def _source_of(file: Path) -> str:
     try:
-        return digest(decode_source(read_bounded(file, MAX_BYTES))) == digest(module.source)
-    except (SetupError, SyntaxError, UnicodeError):
+        return decode_source(read_bounded(file, MAX_BYTES))
+    except (SyntaxError, UnicodeError) as error:
+        raise SetupError.at(file, None, _("cannot be read as Python source ({error})").format(error=error)) from None
+
+
+def is_file_of(file: Path, module: TrustedModule) -> bool:
+    """Returns whether a file contains the source of this trusted module."""
+    try:
+        return digest(_source_of(file)) == digest(module.source)
+    except SetupError:
         log.debug("%s cannot be read, so it is not the trusted module", file, exc_info=True)
         return False
 

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from ares_kernel.assignment.cells import TRUSTED_TAG as TRUSTED_TAG
-from ares_kernel.assignment.cells import Cell, marks_of, tags_of
+from ares_kernel.assignment.cells import TRUSTED_TAG, Cell, marks_of, tags_of
 from ares_kernel.assignment.scopes import bound_names, global_reads, own_nodes
 from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, digest
 from ares_kernel.policy.model import Policy
@@ -64,9 +63,12 @@ def seal_cells(cells: Iterable[Cell], policy: Policy, where: str) -> dict[int, S
     return sealed
 
 
+def policy_names(cell: Cell) -> list[str]:
+    return sorted({tag.removeprefix(POLICY_TAG).strip() for tag in tags_of(cell) if tag.startswith(POLICY_TAG)})
+
+
 def _policy_name(cell: Cell, policy: Policy, where: str) -> str | None:
-    tags = cell["metadata"].get("tags", ())
-    names = sorted({tag.removeprefix(POLICY_TAG).strip() for tag in tags if tag.startswith(POLICY_TAG)})
+    names = policy_names(cell)
     if not names:
         return None
     if not is_marked(cell):
@@ -75,7 +77,7 @@ def _policy_name(cell: Cell, policy: Policy, where: str) -> str | None:
         raise SetupError(f"{where}: it names the policies {' and '.join(names)}; keep one tag")
     if names[0] not in policy.policies:
         raise SetupError(f"{where}: the policy file has no policies.{names[0]}; add it, or correct the tag")
-    return str(names[0])
+    return names[0]
 
 
 def solution_of(cells: Iterable[Cell]) -> Solution:
@@ -113,11 +115,6 @@ def make_seal(notebooks: Mapping[str, SealedNotebook], modules: Mapping[str, str
         if any(cells[key].policy != cell.policy for key, cell in notebook.cells.items()):
             raise SetupError(f"{name}: another notebook has one of its trusted cells under another policy")
     return seal
-
-
-def imported_by(cells: Iterable[Cell]) -> set[str]:
-    trees = (parse_cell(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    return imported_modules([node for tree in trees for node in tree.body])
 
 
 def imported_modules(nodes: Collection[ast.AST]) -> set[str]:

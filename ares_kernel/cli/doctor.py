@@ -54,14 +54,10 @@ def _kernel(
     """Starts a kernel, and yields a function that runs a cell and returns the name of its error."""
     network = [{"host": "127.0.0.1", "port": port, "access": ["connect"]}] if port else []
     allow = {"files": [{"path": ".", "access": ["read", "create"]}], "network": network}
-    limits = {"timeout": 1}
-    trusted = {"isolated": isolated}
-    policy = Policy.checked({"version": 1, "allow": allow, "limits": limits, "trusted": trusted})
+    policy = Policy.checked({"version": 1, "allow": allow, "limits": {"timeout": 1}})
     seal = Seal(version=1, notebooks={"": SealedNotebook(cells={"": SealedCell()})} if isolated else {})
-    session = LiveSession(
-        unsealed_config(folder, None).changed(policy=policy, seal=seal), starter, Frontend(), RunMode(guard=guard)
-    )
-    with contextlib.closing(session):
+    config = unsealed_config(folder, None).changed(policy=policy, seal=seal).with_isolation(isolated)
+    with contextlib.closing(LiveSession(config, starter, Frontend(), RunMode(guard=guard))) as session:
         first = session.ask(Request("execute_request", {"code": "import os, socket"}))
         if first.error:  # a kernel that runs nothing would appear to block everything
             raise SetupError(f"a harmless cell failed ({first.reply.get('evalue')}); {_CAUSE_UNKNOWN}")
@@ -139,7 +135,6 @@ def _row(trial: Trial, failure: str, remedy: str) -> tuple[str, str, str, str]:
 
 
 def doctor(room: bool = True) -> int:
-    trials: list[Trial] = []
     with tempfile.TemporaryDirectory() as base, contextlib.closing(launcher(room)) as starter:
         work = Path(base, "work")
         outside = Path(base, "outside.txt")
@@ -147,9 +142,9 @@ def doctor(room: bool = True) -> int:
         outside.write_text("not for the kernel")
         remedies = {_ROOM: starter.room.why_not or _CAUSE_UNKNOWN}
         try:
-            trials += [*_inner_layers(starter, work, outside), *_room(starter, work, outside)]
+            trials = [*_inner_layers(starter, work, outside), *_room(starter, work, outside)]
         except SetupError as error:
-            trials.append(Trial("kernel", "start", False))
+            trials = [Trial("kernel", "start", False)]
             remedies["kernel"] = str(error).removesuffix("; run `ares doctor`")
     rows = [_row(trial, "FAILS", remedies.get(trial.layer, _CAUSE_UNKNOWN)) for trial in trials]
     has_kernel = "ares" in KernelSpecManager().find_kernel_specs()

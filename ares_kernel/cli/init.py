@@ -27,7 +27,22 @@ from ares_kernel.policy.writing import as_yaml
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 
-# `ares install`: registers the kernel with Jupyter.
+SNIPPET = """\
+# Ares. nbgrader only logs an error in this file, and would then grade without a sandbox.
+try:
+    from ares_kernel.nbgrader import configure
+    configure(c)
+except Exception as error:
+    raise SystemExit(f"Ares is not active: {error}")
+"""
+_SWITCHED_ON = re.compile(rb"^[^#\n]*ares_kernel\.nbgrader", re.MULTILINE)
+OTTER_NOTE = """\
+This is an Otter-Grader assignment, so the policy also allows `import otter`.
+Grading needs the policy beside the autograder zip, and students need it beside their notebook.
+`otter assign` replaces its output folder. To keep the policy, put it beside your master notebook, and list it under
+`files` in the assignment's configuration."""
+# In a notebook's JSON: an import at the start of a line, Otter's metadata, or the first cell of a master notebook.
+_OTTER_IN_NOTEBOOK = re.compile(rb'(?:"|\\n)(?:import|from) otter\b|"otter":\s*\{|"# ASSIGNMENT CONFIG')
 
 
 def install(prefix: Path | None, name: str, policy: Path | None) -> None:
@@ -49,9 +64,6 @@ def install(prefix: Path | None, name: str, policy: Path | None) -> None:
     say(f'Installed "{spec["display_name"]}" in {place}')
     if policy:
         say(f"It always uses {policy.absolute()}. Make sure that students cannot write to that file or its folder.")
-
-
-# `ares seal`: records the digests of the instructor's cells and modules.
 
 
 def name_in_seal(notebook: Path, seal_file: Path) -> str:
@@ -81,34 +93,9 @@ def seal(notebooks: list[Path], policy: Path | None) -> None:
     say("\n".join(lines))
 
 
-# `ares init`: writes a starter policy, or converts an Ares 2 policy.
-
-SNIPPET = """\
-# Ares. nbgrader only logs an error in this file, and would then grade without a sandbox.
-try:
-    from ares_kernel.nbgrader import configure
-    configure(c)
-except Exception as error:
-    raise SystemExit(f"Ares is not active: {error}")
-"""
-_SWITCHED_ON = re.compile(rb"^[^#\n]*ares_kernel\.nbgrader", re.MULTILINE)
-OTTER_NOTE = """\
-This is an Otter-Grader assignment, so the policy also allows `import otter`.
-Grading needs the policy beside the autograder zip, and students need it beside their notebook.
-`otter assign` replaces its output folder. To keep the policy, put it beside your master notebook, and list it under
-`files` in the assignment's configuration."""
-# In a notebook's JSON: an import at the start of a line, Otter's metadata, or the first cell of a master notebook.
-_OTTER_IN_NOTEBOOK = re.compile(rb'(?:"|\\n)(?:import|from) otter\b|"otter":\s*\{|"# ASSIGNMENT CONFIG')
-
-
 def policy_target(folder: Path) -> Path:
     """Returns the path to write the policy to. An existing name is reused, because two policy files conflict."""
     return next((folder / name for name in POLICY_NAMES if (folder / name).exists()), folder / POLICY_NAMES[0])
-
-
-def refuse_to_replace(target: Path, force: bool) -> None:
-    if target.exists() and not force:
-        raise SetupError.at(target, None, "this file already exists; use --force to replace it")
 
 
 def _is_otter_file(path: Path) -> bool:
@@ -123,13 +110,9 @@ def _is_otter_file(path: Path) -> bool:
 
 def _otter_folders(folder: Path) -> list[Path]:
     """Returns the folders of an Otter assignment that need a policy. The output of `otter assign` has two."""
-
-    def is_otters(place: Path) -> bool:
-        return any(_is_otter_file(path) for path in place.glob("*") if path.is_file())
-
-    if is_otters(folder):
-        return [folder]
-    return [place for place in (folder / "autograder", folder / "student") if is_otters(place)]
+    places = (folder, folder / "autograder", folder / "student")
+    found = [place for place in places if any(_is_otter_file(path) for path in place.glob("*") if path.is_file())]
+    return [folder] if folder in found else found
 
 
 def init(folder: Path, source: Path | None, force: bool) -> None:
@@ -141,7 +124,8 @@ def init(folder: Path, source: Path | None, force: bool) -> None:
     if course and _switch_on(course.root, folder) and not force and all(map(Path.exists, targets)):
         return
     for target in targets:
-        refuse_to_replace(target, force)
+        if target.exists() and not force:
+            raise SetupError.at(target, None, "this file already exists; use --force to replace it")
     if source:
         read = read_policy(source)
         text = "".join(f"# {note}\n" for note in read.notes) + as_yaml(read.policy)
@@ -160,9 +144,8 @@ def init(folder: Path, source: Path | None, force: bool) -> None:
 def _switch_on(root: Path, folder: Path) -> bool:
     """Adds Ares to the course's configuration, and returns whether it was missing."""
     own = root / CONFIG_NAME
-    configs = [
-        path for path in (*user_configs(), starting_folder(folder.resolve()) / CONFIG_NAME, own) if path.is_file()
-    ]
+    candidates = (*user_configs(), starting_folder(folder.resolve()) / CONFIG_NAME, own)
+    configs = [path for path in candidates if path.is_file()]
     if any(_SWITCHED_ON.search(config.read_bytes()) for config in configs):
         return False
     last = next((config for config in reversed(configs) if config.suffix == ".py"), own)

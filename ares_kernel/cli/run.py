@@ -26,15 +26,11 @@ def run(path: Path, policy: Path | None, output: Path | None, html: Path | None,
     require_temp_folder()
     say(f"Policy: {shown(config.policy_file) if config.policy_file else 'none was found, so nothing is allowed'}")
     with contextlib.closing(launcher(room)) as starter, progress() as bar:
+        why_not = starter.room.why_not
         if starter.room.refuses:
-            raise SetupError(
-                f"the OS sandbox is not available: {starter.room.why_not}. Use `--no-room` to run without it"
-            )
+            raise SetupError(f"the OS sandbox is not available: {why_not}. Use `--no-room` to run without it")
         if not starter.room.abi:
-            warn(
-                f"the OS sandbox is not active, because {starter.room.why_not}."
-                " The guard alone is not a security boundary."
-            )
+            warn(f"the OS sandbox is not active, because {why_not}. The guard alone is not a security boundary.")
         cells = NotebookRun(notebook, config, starter, RunMode(unattended=True)).cells()
         total = sum(cell.cell_type == "code" for cell in notebook.cells)
         runs = list(bar.track(cells, total, description=path.name))
@@ -53,7 +49,7 @@ def run(path: Path, policy: Path | None, output: Path | None, html: Path | None,
 def _summarise(notebook: NotebookNode, runs: list[CellRun]) -> int:
     names = CellNames(notebook)
     rows = []
-    violations = 0
+    violations = sum(len(cell_run.cards) for cell_run in runs)
     errors = 0
     unexpected = 0
     for cell_run in runs:
@@ -67,7 +63,6 @@ def _summarise(notebook: NotebookNode, runs: list[CellRun]) -> int:
         is_expected = "raises-exception" in cell.metadata.get("tags", ())
         name = name_of(notebook, cell_run.index)
         rows += [(name, what, where, "expected" if is_expected else "") for what, where in found]
-        violations += len(cards)
         if not is_expected:
             unexpected += len(found)
     if rows:

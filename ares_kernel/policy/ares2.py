@@ -4,7 +4,6 @@ import dataclasses
 import importlib.util
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar, TypeVar, get_args
 
@@ -23,21 +22,17 @@ ROOT_KEYS = ("thisPolicyFileCompliesToThePolicyVersion", "regardingTheSupervised
 _USED_KEYS = {"theFollowingClassesAreTestClasses", "theFollowingResourceAccessesArePermitted"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Java(Model):
     """A part of an Ares 2 file, whose keys are in camel case."""
 
     __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid", "alias_generator": to_camel}
 
     @classmethod
-    def key_of(cls, field: "dataclasses.Field[object]") -> str:
-        return to_camel(field.name)
+    def fields_by_key(cls) -> dict[str, dataclasses.Field[object]]:
+        return {to_camel(field.name): field for field in dataclasses.fields(cls)}
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Files(_Java):
-    """A grant of files."""
-
     on_this_path_and_all_paths_below: str
     read_all_files: bool = False
     overwrite_all_files: bool = False
@@ -46,10 +41,7 @@ class _Files(_Java):
     execute_all_files: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Network(_Java):
-    """A grant of connections."""
-
     on_the_host: Host
     on_the_port: Annotated[int, Field(ge=0, le=65535)]
     open_connections: bool = False
@@ -57,43 +49,28 @@ class _Network(_Java):
     receive_data: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Command(_Java):
-    """A grant of a program."""
-
     execute_the_command: str
     with_these_arguments: Many[str] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Threads(_Java):
-    """A grant of threads."""
-
     of_this_class: str
     create_the_following_number_of_threads: Annotated[int, Field(ge=0)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Import(_Java):
-    """A grant of a package."""
-
     import_the_following_package: str
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Timeout(_Java):
-    """A time limit, in milliseconds."""
-
-    timeout: Annotated[float, Field(gt=0)]
+    timeout: Annotated[float, Field(gt=0)]  # milliseconds
 
 
 _AnyCommand = Annotated[_Command, BeforeValidator(lambda v: {"executeTheCommand": v} if isinstance(v, str) else v)]
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Permitted(_Java):
-    """All grants and limits."""
-
     regarding_file_system_interactions: Many[_Files] = ()
     regarding_network_connections: Many[_Network] = ()
     regarding_command_executions: Many[_AnyCommand] = ()
@@ -102,7 +79,6 @@ class _Permitted(_Java):
     regarding_timeouts: Many[_Timeout] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Code(_Java):
     """What the file says about the student's code."""
 
@@ -110,10 +86,9 @@ class _Code(_Java):
     the_supervised_code_uses_the_following_package: str = ""
     the_main_class_inside_this_package_is: str = ""
     the_following_classes_are_test_classes: Many[str] = ()
-    the_following_resource_accesses_are_permitted: _Permitted = field(default_factory=_Permitted)
+    the_following_resource_accesses_are_permitted: _Permitted = _Permitted()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ares2Policy(_Java):
     """A whole Ares 2 file."""
 

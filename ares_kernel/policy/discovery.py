@@ -1,4 +1,8 @@
-"""Finds the policy that applies to a folder, and the places that stay closed under any policy."""
+"""Finds the policy that applies to a folder, and the secret paths that stay closed under any policy.
+
+A policy has no deny rules, so a secret path stays closed even if a parent folder is granted. Only a grant inside it
+opens it. Each is a real path, and a final `*` matches any suffix.
+"""
 
 import os
 import tempfile
@@ -6,7 +10,7 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_data_dir, jupyter_runtime_dir
 
-from ares_kernel.course import STEPS, Course, course_of, marked_root, source_of_submission
+from ares_kernel.course import STEPS, Course, course_of, is_course_source, marked_root, source_of_submission
 from ares_kernel.language import _
 from ares_kernel.room.description import closed_below as closed_below
 from ares_kernel.room.description import is_closed as is_closed
@@ -14,10 +18,9 @@ from ares_kernel.room.description import lies_in as lies_in
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.util.errors import SetupError
 
-# Secret paths, which stay closed even if a parent folder is granted. Only a grant inside such a path opens it.
-#
-# They are needed because a policy has no deny rules. Each is a real path, and a final `*` matches any suffix.
-
+POLICY_NAMES = ("ares.yaml", "ares.yml")
+MAX_POLICY_BYTES = 100_000
+SEAL_NAME = "ares.seal"
 DEFAULT_EXCHANGES = ("/usr/local/share/nbgrader/exchange", "/srv/nbgrader/exchange")  # since nbgrader 0.7, and before
 
 
@@ -46,13 +49,6 @@ def usual_places(folder: Path) -> list[str]:
     return [*machine_places(), *(own_places(course) if course else ())]
 
 
-# Finds the policy that applies to a folder.
-
-POLICY_NAMES = ("ares.yaml", "ares.yml")
-MAX_POLICY_BYTES = 100_000
-SEAL_NAME = "ares.seal"
-
-
 def find_policy(folder: Path, given: Path | None = None) -> Path | None:
     """Returns the given file, or else the one named by ARES_POLICY, or else the nearest one.
 
@@ -61,6 +57,11 @@ def find_policy(folder: Path, given: Path | None = None) -> Path | None:
     if named := given or os.environ.get("ARES_POLICY"):
         return Path(os.path.abspath(os.path.expanduser(named)))
     return nearest_policy(source_of_submission(folder) or folder)
+
+
+def instructors_policy(folder: Path, given: Path | None = None) -> Path | None:
+    """Like `find_policy`, but in a course's source/ the nearest policy wins over ARES_POLICY."""
+    return find_policy(folder, given or (nearest_policy(folder) if is_course_source(folder) else None))
 
 
 def nearest_policy(folder: Path) -> Path | None:

@@ -9,9 +9,9 @@ import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, cast
 
-from ares_kernel.room.description import lies_in
+from ares_kernel.room.description import covers, lies_in
 
 PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -19,6 +19,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 class Essentials(TypedDict):
     """The keys of data/essentials.toml, which explains each."""
 
+    version: int
     read: list[str]
     prefix: list[str]
     shared_folders: list[str]
@@ -37,29 +38,7 @@ class Essentials(TypedDict):
     housekeeping_run: dict[str, list[str]]
 
 
-def _read_essentials() -> Essentials:
-    data = tomllib.loads((PACKAGE / "data/essentials.toml").read_text(encoding="utf-8"))
-    return Essentials(
-        read=data["read"],
-        prefix=data["prefix"],
-        shared_folders=data["shared_folders"],
-        shared=data["shared"],
-        not_package_data=data["not_package_data"],
-        process=data["process"],
-        native_read=data["native_read"],
-        loaders=data["loaders"],
-        env=data["env"],
-        host=data["host"],
-        native_relays=data["native_relays"],
-        generators=data["generators"],
-        housekeeping=data["housekeeping"],
-        housekeeping_read=data["housekeeping_read"],
-        housekeeping_write=data["housekeeping_write"],
-        housekeeping_run=data["housekeeping_run"],
-    )
-
-
-ESSENTIALS = _read_essentials()
+ESSENTIALS = cast(Essentials, tomllib.loads((PACKAGE / "data/essentials.toml").read_text(encoding="utf-8")))
 
 
 def essential_environment(environment: Mapping[str, str]) -> dict[str, str]:
@@ -91,7 +70,7 @@ def readable(private: Collection[str], home: str) -> list[str]:
     shared_folders = [*ESSENTIALS["shared_folders"], *(os.path.join(prefix, "share") for prefix in prefixes)]
     paths += [os.path.join(folder, name) for folder in shared_folders for name in ESSENTIALS["shared"]]
     paths += [sys.executable, *(os.environ.get(name, "") for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))]
-    system = [path for path in _real(*paths) if not _contains_any(Path(path), private)]
+    system = [path for path in _real(*paths) if not _contains_any(path, private)]
     return list(dict.fromkeys([*installation(private), *system]))
 
 
@@ -103,11 +82,8 @@ def library_folders(kept_closed: Collection[str]) -> list[str]:
     """
     entries = filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     places = [os.path.realpath(place) for place in kept_closed]
-    return [
-        folder
-        for folder in map(os.path.realpath, entries)
-        if not _contains_any(Path(folder), places) and any(glob.iglob("lib*.so*", root_dir=folder))
-    ]
+    folders = (folder for folder in map(os.path.realpath, entries) if not _contains_any(folder, places))
+    return [folder for folder in folders if any(glob.iglob("lib*.so*", root_dir=folder))]
 
 
 def outside_of(secret: Collection[str], paths: Iterable[str]) -> list[str]:
@@ -129,5 +105,5 @@ def _existing(path: str) -> str | None:
     return os.path.realpath(path) if os.path.exists(path) else None
 
 
-def _contains_any(root: Path, folders: Collection[str]) -> bool:
-    return any(os.path.join(folder, "").startswith(os.path.join(root, "")) for folder in folders)
+def _contains_any(root: Path | str, folders: Collection[str]) -> bool:
+    return any(covers(str(root), folder) for folder in folders)

@@ -1,4 +1,4 @@
-"""The table of resource limits.
+"""The value types of a policy, with the forms in which users write them, and the table of resource limits.
 
 To add a limit, add a field to `Limits`, and enforce it where it is measured (supervisor/deadlines.py, room/meter.py or
 kernel/output/). The reader, the schema, the card and `ares learn` take everything else from this table.
@@ -6,13 +6,11 @@ kernel/output/). The reader, the schema, the card and `ares learn` take everythi
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Annotated, Literal, TypeVar
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, TypeVar
 
 from ares_kernel.language import N_, _, ngettext
-from ares_kernel.util.models import After, Before, Model, Quantity
-
-# The value types of a policy, and the parsers for the forms in which users write them.
+from ares_kernel.util.models import After, Before, Model, Quantity, setting
 
 T = TypeVar("T")
 
@@ -55,35 +53,25 @@ def _path(value: str) -> str:
     if not value.strip():
         raise ValueError(_("the path is empty; write . for the notebook's folder"))
     if any(character < " " for character in value):
-        raise ValueError(
-            _("{value!r} contains a control character; in double quotes a backslash is an escape, so use /").format(
-                value=value
-            )
-        )
+        message = _("{value!r} contains a control character; in double quotes a backslash is an escape, so use /")
+        raise ValueError(message.format(value=value))
     if "*" in value:
-        raise ValueError(
-            _("{value!r} is a pattern; name a file, or name a folder to include everything in it").format(value=value)
-        )
+        message = _("{value!r} is a pattern; name a file, or name a folder to include everything in it")
+        raise ValueError(message.format(value=value))
     return value.replace("\\", "/")
 
 
 def _dotted(value: str) -> str:
     if value != "*" and not all(part.isidentifier() for part in value.split(".")):
-        raise ValueError(
-            _("{value!r} is not a Python name; write the name that is imported, like sklearn or os.path").format(
-                value=value
-            )
-        )
+        message = _("{value!r} is not a Python name; write the name that is imported, like sklearn or os.path")
+        raise ValueError(message.format(value=value))
     return value
 
 
 def _host(value: str) -> str:
     if value != "*" and (not re.fullmatch(r"[\w.-]+|[\da-fA-F:.]*:[\da-fA-F.]*:[\da-fA-F:.]*", value)):
-        raise ValueError(
-            _('{value!r} is not a host; write a name or address with no scheme, port or pattern, or "*"').format(
-                value=value
-            )
-        )
+        message = _('{value!r} is not a host; write a name or address with no scheme, port or pattern, or "*"')
+        raise ValueError(message.format(value=value))
     return value.lower().rstrip(".")
 
 
@@ -104,11 +92,6 @@ DottedName = Annotated[str, After(_dotted)]
 Host = Annotated[str, After(_host)]
 
 
-# The table of resource limits.
-
-SMALLEST_MEMORY = 100 * 10**6
-
-
 @dataclass(frozen=True)
 class Unit:
     """How the amount of a limit is displayed."""
@@ -123,8 +106,9 @@ BYTES = Unit(in_file=show_size, on_card=show_size)
 
 @dataclass(frozen=True, kw_only=True)
 class LimitSpec:
-    """Everything about one limit except its type and default, which are those of its field."""
+    """Everything about one limit except its type, which is that of its field."""
 
+    default: int
     description: str  # for the JSON Schema
     unit: Unit
     error: Literal["CellTimeout", "LimitExceeded"]
@@ -133,78 +117,67 @@ class LimitSpec:
     least_learned: int  # the smallest value that `ares learn` writes
     while_learning: int | None = None  # replaces the default while `ares learn` runs the solution
 
-    def metadata(self) -> dict[str, object]:
-        return {"description": self.description, "spec": self}
+    def as_field(self) -> Any:
+        return setting(self.description, default=self.default, spec=self)
 
 
 def _enough_for_python(value: int) -> int:
-    if value < SMALLEST_MEMORY:
+    if value < 100 * 10**6:
         raise ValueError(_("the kernel itself needs more memory; use at least 100MB"))
     return value
 
 
-@dataclass(frozen=True, kw_only=True)
 class Limits(Model):
     """The resources that a cell or a notebook may use."""
 
-    timeout: Seconds = field(
+    timeout: Seconds = LimitSpec(
         default=30,
-        metadata=LimitSpec(
-            description="Time limit for one cell, in seconds",
-            unit=SECONDS,
-            error="CellTimeout",
-            summary=N_("the cell ran for more than {amount}"),
-            hint=N_("Look for a loop that never ends, or try less data."),
-            least_learned=10,
-        ).metadata(),
-    )
-    notebook_timeout: Seconds = field(
+        description="Time limit for one cell, in seconds",
+        unit=SECONDS,
+        error="CellTimeout",
+        summary=N_("the cell ran for more than {amount}"),
+        hint=N_("Look for a loop that never ends, or try less data."),
+        least_learned=10,
+    ).as_field()
+    notebook_timeout: Seconds = LimitSpec(
         default=600,
-        metadata=LimitSpec(
-            description="Time limit for one notebook during grading, in seconds",
-            unit=SECONDS,
-            error="CellTimeout",
-            summary=N_("the notebook ran for more than {amount}"),
-            hint=N_("Cells after that were not run."),
-            least_learned=300,
-        ).metadata(),
-    )
-    memory: Annotated[Size, After(_enough_for_python)] = field(
+        description="Time limit for one notebook during grading, in seconds",
+        unit=SECONDS,
+        error="CellTimeout",
+        summary=N_("the notebook ran for more than {amount}"),
+        hint=N_("Cells after that were not run."),
+        least_learned=300,
+    ).as_field()
+    memory: Annotated[Size, After(_enough_for_python)] = LimitSpec(
         default=2 * 10**9,
-        metadata=LimitSpec(
-            description="Memory limit for the kernel and all its child processes",
-            unit=BYTES,
-            error="LimitExceeded",
-            summary=N_("more than {amount} of memory was used"),
-            hint=N_("Look for one huge array, a list that keeps growing, or a recursion that never ends."),
-            least_learned=10**9,
-            while_learning=2**50,
-        ).metadata(),
-    )
-    output: Size = field(
+        description="Memory limit for the kernel and all its child processes",
+        unit=BYTES,
+        error="LimitExceeded",
+        summary=N_("more than {amount} of memory was used"),
+        hint=N_("Look for one huge array, a list that keeps growing, or a recursion that never ends."),
+        least_learned=10**9,
+        while_learning=2**50,
+    ).as_field()
+    output: Size = LimitSpec(
         default=20 * 10**6,
-        metadata=LimitSpec(
-            description="Output limit for one cell",
-            unit=BYTES,
-            error="LimitExceeded",
-            summary=N_("the cell showed more than {amount} of output"),
-            hint=N_("Look for a print inside a long loop."),
-            least_learned=10**6,
-            while_learning=10**9,
-        ).metadata(),
-    )
-    disk: Size = field(
+        description="Output limit for one cell",
+        unit=BYTES,
+        error="LimitExceeded",
+        summary=N_("the cell showed more than {amount} of output"),
+        hint=N_("Look for a print inside a long loop."),
+        least_learned=10**6,
+        while_learning=10**9,
+    ).as_field()
+    disk: Size = LimitSpec(
         default=500 * 10**6,
-        metadata=LimitSpec(
-            description="Limit for the total size of the files written",
-            unit=BYTES,
-            error="LimitExceeded",
-            summary=N_("more than {amount} was written to disk"),
-            hint=N_("Look for a loop that keeps writing."),
-            least_learned=10**8,
-            while_learning=2**50,
-        ).metadata(),
-    )
+        description="Limit for the total size of the files written",
+        unit=BYTES,
+        error="LimitExceeded",
+        summary=N_("more than {amount} was written to disk"),
+        hint=N_("Look for a loop that keeps writing."),
+        least_learned=10**8,
+        while_learning=2**50,
+    ).as_field()
 
 
 LIMITS: dict[str, LimitSpec] = {each.name: each.metadata["spec"] for each in fields(Limits)}

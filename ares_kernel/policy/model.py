@@ -1,14 +1,14 @@
 """The policy file as frozen models."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
 from ares_kernel.language import _, known_language, languages
 from ares_kernel.policy.limits import DottedName, Host, Many, PathText, Words
 from ares_kernel.policy.limits import Limits as Limits
-from ares_kernel.util.models import After, Before, Model, adapter
+from ares_kernel.util.models import After, Before, Model, adapter, setting
 
 FileAccess = Literal["read", "overwrite", "create", "delete", "execute"]
 NetworkAccess = Literal["connect", "send", "receive"]
@@ -18,15 +18,10 @@ def leaves_folder(path: str) -> bool:
     return path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts or ":" in path
 
 
-def _about(description: str, **rules: object) -> dict[str, object]:
-    return {"description": description, **rules}
-
-
 def _one_argument(value: object) -> object:
     if isinstance(value, str) and " " in value:
-        raise ValueError(
-            _("{value!r} could be one argument or several; write a list, like [-l, data]").format(value=value)
-        )
+        message = _("{value!r} could be one argument or several; write a list, like [-l, data]")
+        raise ValueError(message.format(value=value))
     if isinstance(value, str):
         return value if value == "any" else [value]
     if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
@@ -37,9 +32,8 @@ def _one_argument(value: object) -> object:
 def _plain_names(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         if leaves_folder(name) or not PurePosixPath(name).parts:
-            raise ValueError(
-                _("{name!r} is not inside the notebook's folder; name a file or folder there").format(name=name)
-            )
+            message = _("{name!r} is not inside the notebook's folder; name a file or folder there")
+            raise ValueError(message.format(name=name))
         if set(name) & set("*?"):
             raise ValueError(_("{name!r} is a pattern; name each file, or their folder").format(name=name))
     return tuple(PurePosixPath(name).as_posix() for name in names)
@@ -48,41 +42,31 @@ def _plain_names(names: tuple[str, ...]) -> tuple[str, ...]:
 def _no_notebook(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         if name.endswith(".ipynb") and "/" not in name:
-            raise ValueError(
-                _("nbgrader releases every notebook of the folder; move {name!r} to a private folder").format(name=name)
-            )
+            message = _("nbgrader releases every notebook of the folder; move {name!r} to a private folder")
+            raise ValueError(message.format(name=name))
     return names
 
 
 def _apart_from_private(names: tuple[str, ...], private_names: tuple[str, ...]) -> tuple[str, ...]:
     for name, private in itertools.product(names, private_names):
         if PurePosixPath(name).is_relative_to(private) or PurePosixPath(private).is_relative_to(name):
-            raise ValueError(
-                _("{name!r} overlaps the private {private!r}; keep them in separate folders").format(
-                    name=name, private=private
-                )
-            )
+            message = _("{name!r} overlaps the private {private!r}; keep them in separate folders")
+            raise ValueError(message.format(name=name, private=private))
     return names
 
 
-def _supported_language(name: str | None) -> str | None:
-    if name is None:
-        return None
+def _supported_language(name: str) -> str:
     if language := known_language(name):
         return language
-    raise ValueError(
-        _("the language {name!r} is not available; write one of {languages}").format(
-            name=name, languages=", ".join(languages())
-        )
-    )
+    message = _("the language {name!r} is not available; write one of {languages}")
+    raise ValueError(message.format(name=name, languages=", ".join(languages())))
 
 
 def _inside_the_folder(sources: tuple[str, ...]) -> tuple[str, ...]:
     for source in sources:
         if leaves_folder(source):
-            raise ValueError(
-                _("{source!r} leaves the notebook's folder; sources must lie inside it").format(source=source)
-            )
+            message = _("{source!r} leaves the notebook's folder; sources must lie inside it")
+            raise ValueError(message.format(source=source))
     return sources
 
 
@@ -101,71 +85,62 @@ def _private_needs_isolation(grading: "GradingPolicy", trusted: "Trusted") -> "G
     return grading
 
 
-@dataclass(frozen=True, kw_only=True)
 class FileGrant(Model):
     """One entry of `allow.files`."""
 
-    path: PathText = field(metadata=_about("A file or a folder tree, relative to the notebook's folder"))
-    access: Words[FileAccess] = field(metadata=_about("The permitted operations", min_length=1))
+    path: PathText = setting("A file or a folder tree, relative to the notebook's folder")
+    access: Words[FileAccess] = setting("The permitted operations", min_length=1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class NetworkGrant(Model):
     """One entry of `allow.network`."""
 
-    host: Host = field(metadata=_about('A name or an address; "*" is any host'))
-    port: int = field(metadata=_about("A TCP port; 0 is any port", ge=0, le=65535))
-    access: Words[NetworkAccess] = field(metadata=_about("The permitted operations", min_length=1))
+    host: Host = setting('A name or an address; "*" is any host')
+    port: int = setting("A TCP port; 0 is any port", ge=0, le=65535)
+    access: Words[NetworkAccess] = setting("The permitted operations", min_length=1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class CommandGrant(Model):
     """One entry of `allow.commands`."""
 
-    run: PathText = field(metadata=_about("The program: a name on PATH, or a path"))
-    args: Annotated[tuple[str, ...] | Literal["any"], Before(_one_argument)] = field(
-        default=(), metadata=_about('Its arguments; "*" matches one argument, and `any` matches any list')
+    run: PathText = setting("The program: a name on PATH, or a path")
+    args: Annotated[tuple[str, ...] | Literal["any"], Before(_one_argument)] = setting(
+        'Its arguments; "*" matches one argument, and `any` matches any list', default=()
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ThreadGrant(Model):
     """One entry of `allow.threads`."""
 
-    kind: DottedName = field(metadata=_about('The class or function that starts the threads, or "*"', alias="class"))
-    count: int = field(metadata=_about("Threads or worker processes that one cell may start", ge=0, le=10_000))
+    kind: DottedName = setting('The class or function that starts the threads, or "*"', key="class")
+    count: int = setting("Threads or worker processes that one cell may start", ge=0, le=10_000)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Grants(Model):
     """An `allow` section as it is written. For trusted code, an omitted key (None) differs from an empty list."""
 
-    files: Many[FileGrant] | None = field(
-        default=None, metadata=_about("Files and folders; if omitted, the notebook's folder")
+    files: Many[FileGrant] | None = setting("Files and folders; if omitted, the notebook's folder", default=None)
+    network: Many[NetworkGrant] = setting("Outgoing TCP connections", default=())
+    commands: Many[CommandGrant] = setting("Programs and their arguments", default=())
+    threads: Many[ThreadGrant] | None = setting(
+        "Threads and worker processes; if omitted, any number of threads", default=None
     )
-    network: Many[NetworkGrant] = field(default=(), metadata=_about("Outgoing TCP connections"))
-    commands: Many[CommandGrant] = field(default=(), metadata=_about("Programs and their arguments"))
-    threads: Many[ThreadGrant] | None = field(
-        default=None, metadata=_about("Threads and worker processes; if omitted, any number of threads")
-    )
-    imports: Words[DottedName] = field(default=(), metadata=_about('Installed packages; "*" is all of them'))
-    stdlib: Words[DottedName] | None = field(default=None, metadata=_about("Standard modules; if omitted, all of them"))
-    env: Words[str] = field(default=(), metadata=_about("Environment variables that are passed to the kernel"))
+    imports: Words[DottedName] = setting('Installed packages; "*" is all of them', default=())
+    stdlib: Words[DottedName] | None = setting("Standard modules; if omitted, all of them", default=None)
+    env: Words[str] = setting("Environment variables that are passed to the kernel", default=())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Allow(Grants):
     """Grants in which an omitted key grants nothing, as for student code. Everything else is denied."""
 
-    files: Many[FileGrant] = field(default=(), metadata=_about("Files and folders"))
-    threads: Many[ThreadGrant] = field(default=(), metadata=_about("Threads and worker processes"))
+    files: Many[FileGrant] = setting("Files and folders", default=())
+    threads: Many[ThreadGrant] = setting("Threads and worker processes", default=())
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrustedAllow(Model):
     """The `trusted` section of a named policy."""
 
-    grants: Grants = field(default=Grants(), metadata=_about("Additional rights of trusted code", alias="allow"))
+    grants: Grants = setting("Additional rights of trusted code", default=Grants(), key="allow")
 
     @property
     def allow(self) -> Allow:
@@ -173,30 +148,26 @@ class TrustedAllow(Model):
         return Allow(**{key: value for key, value in vars(self.grants).items() if value is not None})
 
 
-@dataclass(frozen=True, kw_only=True)
 class Trusted(TrustedAllow):
     """The `trusted` section of the file."""
 
-    modules: Words[DottedName] = field(default=(), metadata=_about("The instructor's modules, by exact name"))
-    isolated: Annotated[bool | Literal["auto"], Before(_boolean_or_auto)] = field(
-        default="auto",
-        metadata=_about("Confirm points in a separate process; `true` requires that for every test"),
+    modules: Words[DottedName] = setting("The instructor's modules, by exact name", default=())
+    isolated: Annotated[bool | Literal["auto"], Before(_boolean_or_auto)] = setting(
+        "Confirm points in a separate process; `true` requires that for every test", default="auto"
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class GradingPolicy(Model):
     """The `grading` section."""
 
-    strict: bool = field(
-        default=False,
-        metadata=_about("A violation or excess output ends the whole cell, and a warning fails a test"),
+    strict: bool = setting(
+        "A violation or excess output ends the whole cell, and a warning fails a test", default=False
     )
-    private: Annotated[Words[PathText], After(_plain_names), After(_no_notebook)] = field(
-        default=(), metadata=_about("Files and folders in source/ that only the grader may read")
+    private: Annotated[Words[PathText], After(_plain_names), After(_no_notebook)] = setting(
+        "Files and folders in source/ that only the grader may read", default=()
     )
-    shared: Annotated[Words[PathText], After(_plain_names), After(_apart_from_private, beside=("private",))] = field(
-        default=(), metadata=_about("Files and folders in source/ that are read in place, not copied")
+    shared: Annotated[Words[PathText], After(_plain_names), After(_apart_from_private, beside=("private",))] = setting(
+        "Files and folders in source/ that are read in place, not copied", default=()
     )
 
     def is_private(self, name: str) -> bool:
@@ -204,32 +175,30 @@ class GradingPolicy(Model):
         return any(PurePosixPath(name).is_relative_to(private) for private in self.private)
 
 
-@dataclass(frozen=True, kw_only=True)
 class CellPolicy(Model):
     """The rules that apply while one cell runs."""
 
-    allow: Allow = field(default=Allow(), metadata=_about("What student code may do; everything else is denied"))
-    limits: Limits = field(default=Limits(), metadata=_about("Resource limits"))
-    trusted: TrustedAllow = field(default=TrustedAllow(), metadata=_about("The instructor's code"))
+    allow: Allow = setting("What student code may do; everything else is denied", default=Allow())
+    limits: Limits = setting("Resource limits", default=Limits())
+    trusted: TrustedAllow = setting("The instructor's code", default=TrustedAllow())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Policy(CellPolicy):
     """An ares.yaml file."""
 
-    version: int = field(metadata=_about("The format version: 1", ge=1, le=1))
-    language: Annotated[str | None, After(_supported_language)] = field(
-        default=None, metadata=_about("The language of messages for students, such as de; if omitted, the locale's")
+    version: int = setting("The format version: 1", ge=1, le=1)
+    language: Annotated[str, After(_supported_language)] | None = setting(
+        "The language of messages for students, such as de; if omitted, the locale's", default=None
     )
-    trusted: Trusted = field(default=Trusted(), metadata=_about("The instructor's code"))
-    sources: Annotated[Many[PathText], After(_inside_the_folder)] = field(
-        default=(".",), metadata=_about("The folders that contain the student's own modules")
+    trusted: Trusted = setting("The instructor's code", default=Trusted())
+    sources: Annotated[Many[PathText], After(_inside_the_folder)] = setting(
+        "The folders that contain the student's own modules", default=(".",)
     )
-    grading: Annotated[GradingPolicy, After(_private_needs_isolation, beside=("trusted",))] = field(
-        default=GradingPolicy(), metadata=_about("Settings for grading, Validate and `ares run`")
+    grading: Annotated[GradingPolicy, After(_private_needs_isolation, beside=("trusted",))] = setting(
+        "Settings for grading, Validate and `ares run`", default=GradingPolicy()
     )
     policies: dict[str, CellPolicy] = field(
-        default_factory=dict, metadata=_about("Complete policies for single trusted cells")
+        default_factory=dict, metadata={"description": "Complete policies for single trusted cells"}
     )
 
     @property

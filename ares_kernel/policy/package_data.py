@@ -79,7 +79,12 @@ class PackageData:
     def of(self, imports: tuple[str, ...]) -> Data:
         """Returns the data of the packages that an `allow.imports` list permits, and of their dependencies."""
         if imports not in self._known:
-            self._known[imports] = self._data(self._with_dependencies(imports) if imports else ())
+            data = Data()
+            for each in self._with_dependencies(imports) if imports else ():
+                data.files.update(path for path in each.files if not is_closed(path, each.prefix, self._secret))
+                folders = (folder for folder in each.folders if not is_closed(folder, each.prefix, self._secret))
+                data.folders.update(folder for folder in folders if not closed_below(folder, self._secret))
+            self._known[imports] = data
         return self._known[imports]
 
     def releases(self, imports: tuple[str, ...]) -> list[str]:
@@ -108,17 +113,6 @@ class PackageData:
                 needed = installed[name].requirements
                 pending += [(other, extras) for other, is_optional, extras in needed if with_extras or not is_optional]
         return [installed[name] for name, _with_extras in seen]
-
-    def _data(self, distributions: Iterable[Distribution]) -> Data:
-        data = Data()
-        for each in distributions:
-            data.files.update(path for path in each.files if not is_closed(path, each.prefix, self._secret))
-            data.folders.update(
-                folder
-                for folder in each.folders
-                if not (closed_below(folder, self._secret) or is_closed(folder, each.prefix, self._secret))
-            )
-        return data
 
 
 @functools.cache

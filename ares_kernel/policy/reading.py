@@ -22,10 +22,6 @@ from ares_kernel.util.models import KeyPath, Model
 
 log = logging.getLogger(__name__)
 
-# YAML as plain data, with the line of every key.
-#
-# Every scalar stays text, and the models convert it. So `no` can be a name, and `1.10` an argument.
-
 MAX_VALUES = 20_000
 MAX_DEPTH = 20
 Location = tuple[str | int, ...]
@@ -59,18 +55,19 @@ _SYNTAX_ADVICE = {
 
 
 def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
+    """Returns YAML as plain data, and the line of every key.
+
+    Every scalar stays text, and the models convert it. So `no` can be a name, and `1.10` an argument.
+    """
     lines: dict[Location, int] = {}
 
     def plain(node: yaml.Node, at: Location) -> Tree:
         line = lines.setdefault(at, node.start_mark.line + 1)
         if len(lines) > MAX_VALUES or len(at) > MAX_DEPTH:
-            raise SetupError.at(
-                path,
-                line,
-                _(
-                    "the file has more than {max_values:,} values or {max_depth} levels, including aliases; simplify it"
-                ).format(max_values=MAX_VALUES, max_depth=MAX_DEPTH),
+            cause = _(
+                "the file has more than {max_values:,} values or {max_depth} levels, including aliases; simplify it"
             )
+            raise SetupError.at(path, line, cause.format(max_values=MAX_VALUES, max_depth=MAX_DEPTH))
         if isinstance(node, yaml.ScalarNode):
             return None if node.value in ("", "null") and not node.style else node.value
         if isinstance(node, yaml.SequenceNode):
@@ -81,13 +78,8 @@ def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
             if not isinstance(key, yaml.ScalarNode):
                 raise SetupError.at(path, line, _("a key must be a word"))
             if first := lines.get((*at, key.value)):
-                raise SetupError.at(
-                    path,
-                    line,
-                    _("duplicate key {key!r}; merge it with the one in line {first}").format(
-                        key=key.value, first=first
-                    ),
-                )
+                cause = _("duplicate key {key!r}; merge it with the one in line {first}")
+                raise SetupError.at(path, line, cause.format(key=key.value, first=first))
             lines[(*at, key.value)] = line
             mapping[key.value] = plain(value, (*at, key.value))
         return mapping
@@ -103,9 +95,8 @@ def parse(data: bytes, path: Path) -> tuple[Tree, dict[Location, int]]:
         line = data.count(b"\n", 0, error.position) + 1
         raise SetupError.at(path, line, _("this is not UTF-8 text; save the file as UTF-8")) from None
     except RecursionError:
-        raise SetupError.at(
-            path, None, _("more than {max_depth} levels of nesting").format(max_depth=MAX_DEPTH)
-        ) from None
+        cause = _("more than {max_depth} levels of nesting").format(max_depth=MAX_DEPTH)
+        raise SetupError.at(path, None, cause) from None
     return (None if root is None else plain(root, ())), lines
 
 
@@ -117,11 +108,6 @@ def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> SetupError:
     is_unfinished = re.search(_UNFINISHED, report)
     mark = (error.context_mark if is_unfinished else None) or error.problem_mark or error.context_mark
     return SetupError.at(path, mark.line + 1 if mark else None, _(advice))
-
-
-# Finds a folder's language without validating its policy, which may be invalid.
-
-_LINE = re.compile(rb"""^language: *["']?([\w-]+)""", re.MULTILINE)
 
 
 def language_in(folder: Path, given: Path | None = None) -> str:
@@ -136,17 +122,16 @@ def language_in(folder: Path, given: Path | None = None) -> str:
 
 
 def _named_in(policy_file: Path) -> str:
+    """Finds the language without validating the policy, which may be invalid."""
     data = read_bounded(policy_file, MAX_POLICY_BYTES)
     try:
         tree = parse(data, policy_file)[0]
     except SetupError:
         log.debug("The policy is not valid YAML; searching its lines for the language", exc_info=True)
-        line = _LINE.search(data)
+        line = re.search(rb"""^language: *["']?([\w-]+)""", data, re.MULTILINE)
         return line[1].decode() if line else ""
     return str(tree.get("language")) if isinstance(tree, dict) else ""
 
-
-# Reads a policy file, and turns its mistakes into error messages.
 
 M = TypeVar("M", bound=Model)
 
@@ -175,6 +160,7 @@ _NO_NUMBER = N_("{name}: the value should be a number, not {given}")
 _NO_BOOLEAN = N_("{name}: the value should be a valid boolean, true or false, not {given}")
 # Messages by pydantic's error type. Its own messages are never shown, because they exist only in English.
 _EXPECTED = {
+    "missing": N_("{name} is missing"),
     "literal_error": N_("{name}: the value should be {expected}, not {given}"),
     "greater_than": N_("{name}: the value should be greater than {gt:g}, not {given}"),
     "greater_than_equal": N_("{name}: the value should be at least {ge:.0f}, not {given}"),
@@ -268,25 +254,19 @@ def _cause(problem: ErrorDetails, model: type[Model]) -> str:
     if kind == _UNKNOWN_KEY:
         advice = _instead(str(at[-1]), _keys_at(model, at[:-1]))
         return _("unknown key {key!r}; {advice}").format(key=at[-1], advice=advice)
-    if kind == "missing":
-        return (
-            _("version is missing; start the file with `version: 1`")
-            if name == "version"
-            else _("{name} is missing").format(name=name)
-        )
+    if name == "version" and kind == "missing":
+        return _("version is missing; start the file with `version: 1`")
     if name == "version":
         return _("version {given} is unknown; this release reads version 1").format(given=given)
     if name.endswith("stdlib") and given == "":
-        return _("{name} has no value; write [] to allow no standard modules, or remove the key to allow all").format(
-            name=name
-        )
+        message = _("{name} has no value; write [] to allow no standard modules, or remove the key to allow all")
+        return message.format(name=name)
     if kind in ("dataclass_type", "dict_type"):
         keys = ", ".join(_keys_at(model, at)) or _("names")
         return _("{name} needs keys ({keys}), not {given!r:.60}").format(name=name, keys=keys, given=given)
     if name.endswith("files.access") and given == "write":
-        return _("{name}: there is no 'write'; use 'create' for new files and 'overwrite' for existing files").format(
-            name=name
-        )
+        message = _("{name}: there is no 'write'; use 'create' for new files and 'overwrite' for existing files")
+        return message.format(name=name)
     if kind == "value_error":
         return f"{name}: {problem['ctx']['error']}"
     details = dict(problem.get("ctx", {}))

@@ -38,11 +38,8 @@ def read_bounded(path: Path, most: int, through_links: bool = True) -> bytes:
             raise SetupError.at(path, None, cause)
         with open(path, "rb", opener=_without_waiting) as file:
             # Check the open file, because the folder's owner can replace the path with a link at any time.
-            if (
-                not through_links
-                and sys.platform == "linux"
-                and os.readlink(f"/proc/self/fd/{file.fileno()}") != str(path)
-            ):
+            refuses_links = not through_links and sys.platform == "linux"
+            if refuses_links and os.readlink(f"/proc/self/fd/{file.fileno()}") != str(path):
                 raise SetupError.at(path, None, _("this is a link"))
             data = file.read(min(path.stat().st_size, most) + 1) or b""
     except OSError as error:

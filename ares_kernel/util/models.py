@@ -6,38 +6,42 @@ avoid its import time and memory.
 
 import functools
 from collections.abc import Callable, Collection
-from dataclasses import MISSING, Field, dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast, dataclass_transform
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler, TypeAdapter
     from pydantic_core import CoreSchema
 
-T = TypeVar("T")
 KeyPath = tuple[str, ...]  # the keys that lead to a value, such as ("limits", "timeout")
 
 
+def setting(description: str, *, default: object = MISSING, key: str | None = None, **rules: object) -> Any:
+    """Returns a field of a policy. `key` replaces its name in the file. `rules` are arguments for `pydantic.Field`."""
+    return field(default=default, metadata={"description": description, "alias": key, **rules})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field, setting))
 @dataclass(frozen=True)
 class Model:
-    """A section of a file, which rejects unknown keys. Field `metadata` holds arguments for `pydantic.Field`."""
+    """A section of a file, which rejects unknown keys. Each subclass is a frozen, keyword-only dataclass."""
 
     __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid"}
 
-    @classmethod
-    def key_of(cls, field: Field[object]) -> str:
-        """Returns the key under which the field is stored in a file."""
-        return str(field.metadata.get("alias", field.name))
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
     @classmethod
     def fields_by_key(cls) -> dict[str, Field[object]]:
-        return {cls.key_of(field): field for field in fields(cls)}
+        """Returns the fields by the keys under which they are stored in a file."""
+        return {each.metadata.get("alias") or each.name: each for each in fields(cls)}
 
     def tree(self, with_defaults: bool = True, explicit: Collection[KeyPath] = (), at: KeyPath = ()) -> dict[str, Any]:
         """Returns the model as plain data. The `explicit` keys, and those of list entries, are always included."""
         tree = {}
-        for key, field in self.fields_by_key().items():
-            value = getattr(self, field.name)
-            default = field.default if field.default_factory is MISSING else field.default_factory()
+        for key, each in self.fields_by_key().items():
+            value = getattr(self, each.name)
+            default = each.default if each.default_factory is MISSING else each.default_factory()
             path = (*at, key)
             if with_defaults or value != default or any(each[: len(path)] == path for each in explicit):
                 tree[key] = _as_tree(value, with_defaults, explicit, path)
@@ -46,7 +50,7 @@ class Model:
     @classmethod
     def checked(cls, tree: object) -> Self:
         """Validates plain data and returns it as a model. Raises pydantic's ValidationError."""
-        return adapter(cls).validate_python(tree)
+        return cast(Self, adapter(cast(type, cls)).validate_python(tree))
 
 
 def _as_tree(value: object, with_defaults: bool, explicit: Collection[KeyPath], at: KeyPath) -> object:
@@ -59,12 +63,8 @@ def _as_tree(value: object, with_defaults: bool, explicit: Collection[KeyPath], 
     return value
 
 
-def adapter(kind: type[T]) -> "TypeAdapter[T]":
-    return cast("TypeAdapter[T]", _adapter(cast(type, kind)))
-
-
 @functools.cache
-def _adapter(kind: type) -> object:
+def adapter(kind: type) -> "TypeAdapter[Any]":
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)

@@ -30,7 +30,7 @@ from ares_kernel.grading.files import regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.run.pools import InProcessPool, Pool
 from ares_kernel.grading.solution import SolutionCheck
-from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
+from ares_kernel.policy.discovery import POLICY_NAMES, instructors_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.policy.writing import as_data, as_yaml
@@ -40,8 +40,6 @@ from ares_kernel.standalone.source import Inputs, add_solution
 from ares_kernel.standalone.store import DownloadSubmissions
 from ares_kernel.standalone.suite import IGNORED, NotebookSuite, Suite
 from ares_kernel.util.errors import SetupError
-
-# `ares check --run`: the solution check of `ares grade`, without any submission.
 
 
 @dataclass(kw_only=True)
@@ -53,6 +51,7 @@ class _Lesson(NotebookSuite):
 
 
 def solution_findings(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Iterator[Finding]:
+    """Runs the solution check of `ares grade` without any submission, for `--run`."""
     where = shown(config.folder)
     try:
         with contextlib.closing(InProcessPool()) as pool:
@@ -103,28 +102,63 @@ def _lesson(config: SandboxConfig, notebooks: Mapping[Path, NotebookNode]) -> Su
     return _Lesson(name=folder.name, folder=folder, paths=[], templates=tested, solutions=tested, data=dict(data))
 
 
-# `ares check`: finds an instructor's mistakes before students do. It runs no student code.
-
-_STUDENT_STEPS = ("submitted", "autograded", "feedback", "release")
-
-
-@dataclass(frozen=True)
-class ResolvedPolicy:
-    """A policy, with the source folders of all the notebooks that it applies to."""
-
-    file: str | None
-    sources: list[str]
-    policy: Policy
-
-
 @dataclass
 class Group:
     """The files in one folder that have the same policy."""
 
     folder: Path
     policy: Path | None
-    notebooks: list[Path] = field(default_factory=list)
-    modules: list[Path] | None = None  # None means all modules under `sources`
+    modules: list[Path] | None  # None means all modules under `sources`
+    paths: list[Path] = field(default_factory=list)  # of the notebooks
+    # These two contain whatever `findings` was able to read.
+    config: SandboxConfig | None = None
+    notebooks: dict[Path, NotebookNode] = field(default_factory=dict)
+
+    def findings(self) -> Iterator[Finding]:
+        try:
+            policy_file = instructors_policy(self.folder, self.policy)
+            config = unsealed_config(self.folder, policy_file)
+        except SetupError as error:
+            yield from (Finding("problem", "policy", line) for line in str(error).splitlines())
+            return
+        sealed = {}
+        for path in self.paths:
+            try:
+                self.notebooks[path] = read_notebook(path)
+                sealed[path] = seal_notebook(self.notebooks[path].cells, config.policy, str(path))
+            except SetupError as error:
+                yield Finding("problem", "notebook", str(error))
+        course = course_of(self.folder)
+        is_empty_root = course is not None and self.folder == course.root and not self.paths
+        try:
+            seal = make_seal({str(path): entry for path, entry in sealed.items()}, {})
+            config = config.changed(seal=seal, private=(str(course.root),) if course else ())
+            if not (is_course_source(self.folder) or is_empty_root):  # nbgrader seals these
+                yield from _seal_findings(config, seal_path(policy_file, self.folder), sealed)
+        except SetupError as error:
+            yield Finding("problem", "seal", str(error))
+        self.config = config
+        where = shown(policy_file or config.folder)
+        notes = read_policy(policy_file).notes if policy_file else ["there is no policy, so nothing is allowed"]
+        yield from (Finding("note", "policy", f"{where}: {note}") for note in notes)
+        for finding in (*advice(config), *import_advice(config, self.notebooks.values())):
+            yield finding.at(where)
+        yield from (Finding("problem", "reserved", message) for _, message in reserved_files(config))
+        yield from static_findings(config, self.notebooks, self.modules)
+        for path, notebook in self.notebooks.items():
+            yield from rule_findings(path, notebook)
+            yield from unlocked_findings(path, notebook)
+
+
+def _seal_findings(config: SandboxConfig, path: Path, sealed: dict[Path, SealedNotebook]) -> Iterator[Finding]:
+    seal = read_seal(path)
+    yield from (Finding("problem", "seal", message) for message in seal_problems(config, seal, path))
+    for notebook, entry in sealed.items():
+        stored = seal.notebooks.get(name_in_seal(notebook, path))
+        is_known = all(seal.cells().get(key) == cell for key, cell in entry.cells.items())
+        if not is_known or (stored and stored.cells.keys() - entry.cells.keys()):
+            state = "stale" if path.exists() else "missing"
+            yield Finding("problem", "seal", f"{notebook}: the seal is {state}; run `ares seal {notebook}`")
 
 
 def _groups(paths: list[Path], policy: Path | None) -> list[Group]:
@@ -139,100 +173,29 @@ def _groups(paths: list[Path], policy: Path | None) -> list[Group]:
             named = found.absolute() if is_policy else policy or (given[0].absolute() if len(given) == 1 else None)
             group = groups.setdefault((folder, named), Group(folder, named, modules=None if path.is_dir() else []))
             if found.suffix == ".ipynb":
-                group.notebooks.append(found)
+                group.paths.append(found)
             elif found.suffix == ".py" and group.modules is not None:
                 group.modules.append(found.resolve())
     return list(groups.values())
 
 
-def _students_folders(place: Path) -> set[Path]:
-    course = course_of(place)
-    return {folder for step in _STUDENT_STEPS for folder in course.folders(step)} if course else set()
-
-
-def _is_above_assignments(place: Path) -> bool:
-    """Returns whether this is source/ itself. Notebooks there, such as nbgrader's header, never run on their own."""
-    course = course_of(place)
-    return course is not None and place in course.folders("source") and place not in course.assignments()
-
-
 def _walk(top: Path) -> list[Path]:
     found = []
     for place, folders, files in os.walk(top):
-        skipped = _students_folders(Path(place).resolve())
+        real = Path(place).resolve()
+        course = course_of(real)
+        skipped = course.students_folders() if course else []
         folders[:] = [name for name in sorted(folders) if name[0] != "." and Path(place, name).resolve() not in skipped]
         folders[:] = [name for name in folders if not Path(place, name, "pyvenv.cfg").exists()]
         if any(name in files for name in POLICY_NAMES):
             found.append(Path(place))
-            if any(map(is_pytest_file, files)) and not marked_root(Path(place).resolve()):
+            if any(map(is_pytest_file, files)) and not marked_root(real):
                 # The other subfolders contain the data, the downloads and the output of `ares grade --tests`.
                 folders[:] = [name for name in folders if any(Path(place, name, p).exists() for p in POLICY_NAMES)]
-        if not _is_above_assignments(Path(place).resolve()):
+        # Notebooks directly in source/, such as nbgrader's header, never run on their own.
+        if not (course and real in course.folders("source") and real not in course.assignments()):
             found += [Path(place, name) for name in sorted(files) if name.endswith(".ipynb") and name[0] != "."]
     return found or [top]
-
-
-class GroupCheck:
-    """Checks one group. Afterwards, `config` and `notebooks` contain whatever `findings` was able to read."""
-
-    def __init__(self, group: Group) -> None:
-        self._group = group
-        self._course = course_of(group.folder)
-        self.config: SandboxConfig | None = None
-        self.notebooks: dict[Path, NotebookNode] = {}
-
-    def findings(self) -> Iterator[Finding]:
-        try:
-            folder = self._group.folder
-            own = nearest_policy(folder) if is_course_source(folder) and not self._group.policy else None
-            policy_file = find_policy(folder, self._group.policy or own)
-            config = unsealed_config(self._group.folder, policy_file)
-        except SetupError as error:
-            yield from (Finding("problem", "policy", line) for line in str(error).splitlines())
-            return
-        sealed = {}
-        for path in self._group.notebooks:
-            try:
-                self.notebooks[path] = read_notebook(path)
-                sealed[path] = seal_notebook(self.notebooks[path].cells, config.policy, str(path))
-            except SetupError as error:
-                yield Finding("problem", "notebook", str(error))
-        try:
-            seal = make_seal({str(path): entry for path, entry in sealed.items()}, {})
-            config = config.changed(seal=seal, private=(str(self._course.root),) if self._course else ())
-            if not self._is_sealed_by_nbgrader():
-                yield from self._seal(config, policy_file, sealed)
-        except SetupError as error:
-            yield Finding("problem", "seal", str(error))
-        self.config = config
-        where = shown(policy_file or config.folder)
-        notes = read_policy(policy_file).notes if policy_file else ["there is no policy, so nothing is allowed"]
-        yield from (Finding("note", "policy", f"{where}: {note}") for note in notes)
-        for finding in (*advice(config), *import_advice(config, self.notebooks.values())):
-            yield finding.at(where)
-        yield from (Finding("problem", "reserved", message) for _, message in reserved_files(config))
-        yield from static_findings(config, self.notebooks, self._group.modules)
-        for path, notebook in self.notebooks.items():
-            yield from rule_findings(path, notebook)
-            yield from unlocked_findings(path, notebook)
-
-    def _is_sealed_by_nbgrader(self) -> bool:
-        return is_course_source(self._group.folder) or (
-            self._course is not None and self._group.folder == self._course.root and not self._group.notebooks
-        )
-
-    def _seal(
-        self, config: SandboxConfig, policy_file: Path | None, sealed: dict[Path, SealedNotebook]
-    ) -> Iterator[Finding]:
-        path = seal_path(policy_file, self._group.folder)
-        seal = read_seal(path)
-        yield from (Finding("problem", "seal", message) for message in seal_problems(config, seal, path))
-        for notebook, entry in sealed.items():
-            stored = seal.notebooks.get(name_in_seal(notebook, path))
-            is_known = all(seal.cells().get(key) == cell for key, cell in entry.cells.items())
-            if not is_known or (stored and stored.cells.keys() - entry.cells.keys()):
-                state = "stale" if path.exists() else "missing"
-                yield Finding("problem", "seal", f"{notebook}: the seal is {state}; run `ares seal {notebook}`")
 
 
 def _nbgrader_start_folder(folder: Path) -> Path | None:
@@ -252,50 +215,40 @@ def check(paths: list[Path], policy: Path | None, as_json: bool, pins: dict[str,
         if pinned not in (None, versions[name])
     ]
     groups = _groups(paths, policy)
-    configs = defaultdict[str, list[SandboxConfig]](list)  # by policy file
+    policies: dict[str | None, Policy] = {}  # by file
+    sources = defaultdict[str | None, list[str]](list)  # of all the notebooks that a policy file applies to
     assignments = defaultdict[Path | None, list[SandboxConfig]](list)  # by the folder in which nbgrader starts
     for group in groups:
-        checked = GroupCheck(group)
-        findings += checked.findings()
-        if checked.config:
-            configs[checked.config.policy_file or ""].append(checked.config)
-            if group.notebooks and is_course_source(group.folder):
-                assignments[_nbgrader_start_folder(group.folder)].append(checked.config)
+        findings += group.findings()
+        if config := group.config:
+            policies.setdefault(config.policy_file, config.policy)
+            sources[config.policy_file] += config.sources
+            if group.paths and is_course_source(group.folder):
+                assignments[_nbgrader_start_folder(group.folder)].append(config)
             if run:
-                findings += solution_findings(checked.config, checked.notebooks)
+                findings += solution_findings(config, group.notebooks)
     for course in dict.fromkeys(filter(None, (_nbgrader_start_folder(group.folder) for group in groups))):
         findings += course_advice(course, assignments[course])
     findings += unseen_course_advice([group.folder for group in groups if not course_of(group.folder)])
     findings = sorted(dict.fromkeys(findings), key=lambda finding: finding.level)
     problems = sum(finding.level == "problem" for finding in findings)
-    resolved = [
-        ResolvedPolicy(file or None, [source for config in each for source in config.sources], each[0].policy)
-        for file, each in configs.items()
-    ]
     if as_json:
-        _print_json(findings, resolved, versions, problems)
+        head = {"version": 1, "ok": not problems, **{f"{name}_version": number for name, number in versions.items()}}
+        described = [
+            {"file": file, "sources": sources[file], "policy": as_data(each, all_limits=True)}
+            for file, each in policies.items()
+        ]
+        print(json.dumps(head | {"policies": described, "findings": list(map(asdict, findings))}, indent=1))
     else:
-        _print_text(findings, resolved)
+        for file, each in policies.items():
+            say(f"Policy: {file or 'none'}", "bold")
+            say(f"Sources: {', '.join(sources[file]) or 'none'}")
+            say(as_yaml(each, all_limits=True), "dim")
+        for finding in findings:
+            say(f"{finding.level.capitalize()}: {finding.message}", "red" if finding.level == "problem" else "")
         if any(pins.values()):
             say(f"Reserved names version {versions['reserved']}, boundary version {versions['boundary']}.")
         if run and not problems:
             say("No test failed unexpectedly on your solution.")
         say(f"{counted(problems, 'problem')}, {counted(len(findings) - problems, 'note')}.", "bold")
     return int(problems > 0)
-
-
-def _print_json(
-    findings: list[Finding], resolved: list[ResolvedPolicy], versions: dict[str, int], problems: int
-) -> None:
-    policies = [vars(entry) | {"policy": as_data(entry.policy, all_limits=True)} for entry in resolved]
-    head = {"version": 1, "ok": not problems, **{f"{name}_version": number for name, number in versions.items()}}
-    print(json.dumps(head | {"policies": policies, "findings": list(map(asdict, findings))}, indent=1))
-
-
-def _print_text(findings: list[Finding], resolved: list[ResolvedPolicy]) -> None:
-    for entry in resolved:
-        say(f"Policy: {entry.file or 'none'}", "bold")
-        say(f"Sources: {', '.join(entry.sources) or 'none'}")
-        say(as_yaml(entry.policy, all_limits=True), "dim")
-    for finding in findings:
-        say(f"{finding.level.capitalize()}: {finding.message}", "red" if finding.level == "problem" else "")

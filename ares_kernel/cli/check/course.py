@@ -1,4 +1,4 @@
-"""The findings of `ares check` about a course as a whole."""
+"""The findings of `ares check` about a course as a whole, and a test that the OS sandbox protects its secrets."""
 
 import contextlib
 import glob
@@ -15,9 +15,10 @@ from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.cli.check import Finding, Level
 from ares_kernel.cli.console import counted, shown
 from ares_kernel.course import STEPS, course_of, user_configs
+from ares_kernel.grading.files import find_shared
 from ares_kernel.grading.run.jobs import scratch_folder
 from ares_kernel.grading.run.run_folder import RunFolder
-from ares_kernel.nbgrader.settings import course_timeout
+from ares_kernel.nbgrader.settings import course_from, course_timeout
 from ares_kernel.policy.matching import covers
 from ares_kernel.supervisor.frontend import Frontend, Request, RunMode
 from ares_kernel.supervisor.process.launchers import Launcher, launcher
@@ -28,10 +29,7 @@ if TYPE_CHECKING:
     from nbgrader.apps.baseapp import NbGrader
 
 
-# Tests, for `ares check`, that the OS sandbox alone protects each of a course's secret paths.
-
-
-def try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> dict[str, bool]:
+def _try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> dict[str, bool]:
     """Returns, for each secret path that has a file, whether a submission could open it with the guard off.
 
     Raises SetupError if grading would be refused.
@@ -52,15 +50,13 @@ def try_places(config: SandboxConfig, autograded: str, launcher: Launcher) -> di
 def _sample(place: str, grants: list[str], own: Path) -> str | None:
     """Returns a file under `place` that is not deliberately opened by a more specific grant."""
     opened = [str(own), *(path for path in grants if path != place and covers(place, path))]
-    return next((file for file in _files(place) if not any(covers(path, file) for path in opened)), None)
-
-
-def _files(place: str) -> Iterator[str]:
     for top in glob.glob(glob.escape(place[:-1]) + "*") if place.endswith("*") else [place]:
         below = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
-        for path in below if os.path.isdir(top) else [top]:
-            if os.path.isfile(path) and not os.path.islink(path) and os.access(path, os.R_OK):
-                yield path
+        for file in below if os.path.isdir(top) else [top]:
+            is_readable = os.path.isfile(file) and not os.path.islink(file) and os.access(file, os.R_OK)
+            if is_readable and not any(covers(path, file) for path in opened):
+                return file
+    return None
 
 
 def _can_open(session: LiveSession, path: str) -> bool:
@@ -69,14 +65,10 @@ def _can_open(session: LiveSession, path: str) -> bool:
     return any(not session.ask(Request("execute_request", {"code": code})).error for code in cells)
 
 
-# The findings of `ares check` about a course as a whole.
-
-
 def course_advice(course: Path, assignments: list[SandboxConfig]) -> Iterator[Finding]:
     if importlib.util.find_spec("nbgrader") is None:
         yield Finding("problem", "course", f"{shown(course)}: nbgrader is missing; install the extra [grading]")
         return
-    from ares_kernel.grading.files import find_shared
     from ares_kernel.nbgrader.plugin import inactive_because, load_app
     from ares_kernel.nbgrader.release import outdated_release
 
@@ -116,8 +108,6 @@ def unseen_course_advice(folders: list[Path]) -> Iterator[Finding]:
 
 
 def _layout_advice(start: Path, app: "NbGrader") -> Iterator[Finding]:
-    from ares_kernel.nbgrader.settings import course_from
-
     real = course_from(app.coursedir)
     read = course_of(real.root.resolve()) or course_of(start)
     if read is None or any(read.folders(step) != real.folders(step) for step in STEPS):
@@ -174,19 +164,17 @@ def _places_advice(app: "NbGrader", assignments: list[SandboxConfig]) -> Iterato
         return
     with contextlib.closing(launcher()) as starter:
         if not starter.room.abi:
-            yield Finding(
-                "note", "secret", f"the protection of the course's files was not tested: {starter.room.why_not}"
-            )
+            words = f"the protection of the course's files was not tested: {starter.room.why_not}"
+            yield Finding("note", "secret", words)
             return
         for config in assignments:
             source = Path(config.folder)
             autograded = app.coursedir.format_path(app.coursedir.autograded_directory, "student", source.name)
-            tried = try_places(source_config(source, app).changed(seal=config.seal), autograded, starter)
+            tried = _try_places(source_config(source, app).changed(seal=config.seal), autograded, starter)
             where = shown(config.folder)
             for place in (place for place, is_open in tried.items() if is_open):
-                yield Finding(
-                    "problem", "secret", f"{where}: a submission can open files in {place}; remove the grant on it"
-                )
+                words = f"a submission can open files in {place}; remove the grant on it"
+                yield Finding("problem", "secret", f"{where}: {words}")
             if not any(tried.values()):
                 words = f"the OS sandbox protects all {counted(len(tried), 'location')} of the course that were tested"
                 yield Finding("note", "secret", f"{where}: {words}")

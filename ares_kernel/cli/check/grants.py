@@ -4,22 +4,25 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
 from nbformat import NotebookNode
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.room_plan import RoomPlan
-from ares_kernel.assignment.sealing import imported_by
+from ares_kernel.assignment.sealing import imported_modules, parse_cell
 from ares_kernel.cli.check import Finding
 from ares_kernel.guard.advice import RUNS_ANYTHING
 from ares_kernel.guard.imports import may_import
 from ares_kernel.policy import essentials
-from ares_kernel.policy.matching import THREAD_KINDS, Rights, covers, resolve_path, resolve_program
+from ares_kernel.policy.matching import THREAD_KINDS, covers, resolve_path, resolve_program
 from ares_kernel.policy.model import Allow, CommandGrant, FileGrant, NetworkGrant, ThreadGrant
 from ares_kernel.policy.writing import flow
+from ares_kernel.room.description import PathRule
+from ares_kernel.room.file_rules import held_at
 from ares_kernel.trust.loading import Modules
-from ares_kernel.util.models import Model
 
 _WRITING = {"create", "overwrite", "delete"}
 
@@ -27,22 +30,24 @@ _WRITING = {"create", "overwrite", "delete"}
 def advice(config: SandboxConfig) -> Iterator[Finding]:
     policy = config.policy
     plan = RoomPlan.of(config)
+    checks: dict[str, Callable[[Any], Iterator[Finding]]] = {
+        "files": partial(_file, config, plan),
+        "network": _network,
+        "commands": partial(_command, config),
+        "threads": _threads,
+    }
     for prefix, part in [("", policy), *((f"policies.{name}.", part) for name, part in policy.policies.items())]:
         for section, allow in ((f"{prefix}allow", part.allow), (f"{prefix}trusted.allow", part.trusted.allow)):
-            for domain, grant, findings in _grants(config, plan, allow):
-                for finding in findings:
-                    yield finding.at(f"{section}.{domain} {flow(grant.tree())}")
+            for domain, check in checks.items():
+                for grant in getattr(allow, domain):
+                    yield from (finding.at(f"{section}.{domain} {flow(grant.tree())}") for finding in check(grant))
             yield from (finding.at(f"{section}.stdlib") for finding in _stdlib(allow.stdlib or ()))
-    if config.has_trusted_code and (
-        not policy.trusted.isolated or (policy.trusted.allow != Allow() and not policy.is_isolated)
-    ):
-        yield Finding(
-            "note",
-            "guard-only",
-            "in a student's kernel, only the guard protects the trusted code's rights; see trusted.isolated",
-        )
+    shares_extra_rights = policy.trusted.allow != Allow() and not policy.is_isolated
+    if config.has_trusted_code and (not policy.trusted.isolated or shares_extra_rights):
+        message = "in a student's kernel, only the guard protects the trusted code's rights; see trusted.isolated"
+        yield Finding("note", "guard-only", message)
     for name, module in config.modules.items():
-        if policy.is_isolated and any(_reads(rights, os.path.realpath(module.path)) for rights in plan.rights):
+        if policy.is_isolated and any(rights.may_file(os.path.realpath(module.path), "read") for rights in plan.rights):
             message = f"a grant lets students read {name}'s file, except in grading; move it beside a pinned policy"
             yield Finding("note", "readable", message)
 
@@ -53,30 +58,15 @@ def import_advice(config: SandboxConfig, notebooks: Iterable[NotebookNode]) -> I
     if missing := sorted(name for name in granted - {"*"} if not modules.locate(name)):
         advice = "install those that the assignment needs, and check their spelling"
         yield Finding("note", "missing", f"allow.imports: not installed here: {', '.join(missing)}; {advice}")
-    cells = (cell for notebook in notebooks for cell in notebook.cells)
+    cells = (cell for notebook in notebooks for cell in notebook.cells if cell.cell_type == "code")
     set_up = [cell for cell in cells if (sealed := config.trust_of(cell.source)) and sealed.role == "setup"]
+    imported = imported_modules([node for cell in set_up for node in parse_cell(cell.source).body])
     rights = config.rules[None].student
     trusted = config.policy.trusted.modules
-    blocked = (name for name in imported_by(set_up) if not may_import(rights, modules, trusted, name, ()))
+    blocked = (name for name in imported if not may_import(rights, modules, trusted, name, ()))
     if names := ", ".join(sorted({name.partition(".")[0] for name in blocked} - granted)):
         message = f"your cells import {names}, but students are blocked if they do the same; see allow.imports"
         yield Finding("note", "imports", message)
-
-
-def _reads(rights: Rights, path: str) -> bool:
-    return rights.may_file(path, "read")
-
-
-def _grants(config: SandboxConfig, plan: RoomPlan, allow: Allow) -> Iterator[tuple[str, Model, Iterator[Finding]]]:
-    """Yields each grant with its domain and its findings."""
-    for file in allow.files:
-        yield ("files", file, _file(config, plan, file))
-    for network in allow.network:
-        yield ("network", network, _network(network))
-    for command in allow.commands:
-        yield ("commands", command, _command(config, command))
-    for threads in allow.threads:
-        yield ("threads", threads, _threads(threads))
 
 
 def _network(grant: NetworkGrant) -> Iterator[Finding]:
@@ -114,9 +104,8 @@ def _file(config: SandboxConfig, plan: RoomPlan, grant: FileGrant) -> Iterator[F
     path = resolve_path(grant.path, config.folder, config.home)
     access = set(grant.access)
     if path is None:
-        yield Finding(
-            "problem", "link", "a link points outside the folder, so this grants nothing; grant the link's target"
-        )
+        message = "a link points outside the folder, so this grants nothing; grant the link's target"
+        yield Finding("problem", "link", message)
         return
     broad = [config.home, tempfile.gettempdir(), "/etc", "/proc", "/dev", "/var", *config.private]
     if access - {"read"}:
@@ -125,15 +114,12 @@ def _file(config: SandboxConfig, plan: RoomPlan, grant: FileGrant) -> Iterator[F
         yield Finding("problem", "wide", f"dangerously wide: it covers {'every file' if path == os.sep else covered}")
     if "execute" in access and access & _WRITING and os.path.isdir(path):
         yield Finding("problem", "wide", "dangerously wide: students can write a program there, and run it")
-    at = plan.held_at(path, access)
+    at = held_at(plan.description, PathRule(path, grant.access))
     if at is None:
         yield Finding("note", "missing", "this path does not exist; a kernel can use it only if it exists at startup")
     elif at != path:
         there = "" if os.path.exists(path) else "this path does not exist yet, so "
-        yield Finding(
-            "note",
-            "guard-only",
-            f"{there}only the guard limits the grant to this path; the OS sandbox allows all of {at}",
-        )
+        message = f"{there}only the guard limits the grant to this path; the OS sandbox allows all of {at}"
+        yield Finding("note", "guard-only", message)
     if "create" in access and "overwrite" not in access:
         yield Finding("note", "guard-only", "only the guard distinguishes between create and overwrite")

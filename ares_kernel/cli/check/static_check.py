@@ -1,4 +1,4 @@
-"""Finds mistakes in the code of the instructor's notebooks."""
+"""Finds unlocked cells, misspelt code rules, and what the static check would reject in the instructor's code."""
 
 import ast
 import contextlib
@@ -8,10 +8,11 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import TRUSTED_TAG, is_answer, spec_of, tags_of
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.scopes import bound_by, bound_names, global_reads
 from ares_kernel.assignment.seal import is_pytest_file
-from ares_kernel.assignment.sealing import TRUSTED_TAG, is_marked, parse_cell
+from ares_kernel.assignment.sealing import is_marked, parse_cell
 from ares_kernel.cli.check import Finding, Level
 from ares_kernel.guard.file_access import is_essential_file
 from ares_kernel.policy import essentials
@@ -23,11 +24,6 @@ from ares_kernel.static.uses import CodeSummary, Scope, TooLarge
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations.record import Violation
 
-# Reports, for `ares check`, cells that appear to be the instructor's but are not locked.
-#
-# Most unlocked cells are intentional: imports, examples, data, and checks for the student's own use. So a cell is only
-# reported if its text marks it as the instructor's, or if only the tests use it.
-
 _FOR_THE_STUDENT = re.compile(r"BEGIN SOLUTION|(?i:your (code|answer|solution))|NotImplementedError|\bTODO\b")
 _TEST_MARK = re.compile(r"^\s*#+\s*(BEGIN HIDDEN TESTS|(HASHED )?AUTOTEST)\b", re.MULTILINE)
 # Matches only comments about the whole cell. A comment such as "do not change the seed" is normal.
@@ -37,14 +33,23 @@ _DO_NOT_EDIT = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _WORTH_POINTS = re.compile(r"^\s*#.*([(\[]|worth )[1-9]\d* ?(points?|pts?|marks?)\b", re.MULTILINE | re.IGNORECASE)
+_KEYS = {
+    "code_rules": ("forbid", "require", "max_steps", "message"),
+    "check_rules": ("name", "forbid", "require", "message"),
+}
 
 
 def unlocked_findings(path: Path, notebook: NotebookNode) -> Iterator[Finding]:
+    """Reports cells that appear to be the instructor's but are not locked.
+
+    Most unlocked cells are intentional: imports, examples, data, and checks for the student's own use. So a cell is
+    only reported if its text marks it as the instructor's, or if only the tests use it.
+    """
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for_tests = _names_for_tests_alone(cells)
     remedy = "lock it" if any("nbgrader" in cell.metadata for cell in cells) else f"tag it {TRUSTED_TAG}"
     for number, cell in enumerate(cells, 1):
-        if is_marked(cell) or _is_answer(cell):
+        if is_marked(cell) or _is_for_student(cell):
             continue
         tree = parse_cell(cell.source)
         asserts = any(isinstance(node, ast.Assert) for node in tree.body)
@@ -59,20 +64,16 @@ def unlocked_findings(path: Path, notebook: NotebookNode) -> Iterator[Finding]:
         yield Finding("note", "unlocked", f"{path}, Cell {number}: this cell is not locked: {message}")
 
 
-def _flag(cell: NotebookNode, name: str) -> bool:
-    return bool(cell.metadata.get("nbgrader", {}).get(name))
-
-
-def _is_answer(cell: NotebookNode) -> bool:
-    return _flag(cell, "solution") or (not is_marked(cell) and bool(_FOR_THE_STUDENT.search(cell.source)))
+def _is_for_student(cell: NotebookNode) -> bool:
+    return is_answer(cell) or (not is_marked(cell) and bool(_FOR_THE_STUDENT.search(cell.source)))
 
 
 def _names_for_tests_alone(cells: list[NotebookNode]) -> set[str]:
     """Returns the names that a test reads and that are unrelated to any answer."""
-    if not any(_flag(cell, "solution") for cell in cells):  # any unlocked cell may then be an answer
+    if not any(map(is_answer, cells)):  # any unlocked cell may then be an answer
         return set()
     tested: set[str] = set()
-    statements = (node for cell in cells if _is_answer(cell) for node in parse_cell(cell.source).body)
+    statements = (node for cell in cells if _is_for_student(cell) for node in parse_cell(cell.source).body)
     answers = bound_names(statements, imports=False)
     taken: set[str] = set()  # names that an answer reads or a locked cell defines
     for cell in cells:
@@ -81,23 +82,16 @@ def _names_for_tests_alone(cells: list[NotebookNode]) -> set[str]:
         bound = bound_names(tree.body, imports=False)
         if is_marked(cell):
             taken |= bound
-            if _flag(cell, "grade"):
+            if spec_of(cell).role == "test":
                 tested |= reads
-        elif _is_answer(cell) or reads & answers:  # a value computed from an answer counts as an answer
+        elif _is_for_student(cell) or reads & answers:  # a value computed from an answer counts as an answer
             answers |= bound
             taken |= reads
     return tested - answers - taken
 
 
-# Finds misspelt code rules for `ares check`. It imports installed packages that a rule names, but runs no cell.
-
-_KEYS = {
-    "code_rules": ("forbid", "require", "max_steps", "message"),
-    "check_rules": ("name", "forbid", "require", "message"),
-}
-
-
 def rule_findings(path: Path, notebook: NotebookNode) -> Iterator[Finding]:
+    """Finds misspelt code rules. It imports installed packages that a rule names, but runs no cell."""
     trees = [parse_cell(cell.source) for cell in notebook.cells if cell.cell_type == "code"]
     defined = {name for tree in trees for node in ast.walk(tree) if (name := bound_by(node))}
     own = {module.stem for module in path.parent.glob("*.py")}
@@ -134,9 +128,6 @@ def _problems(function: str, call: ast.Call, defined: set[str], modules: set[str
             yield str(error)
 
 
-# Reports, for `ares check`, the code that the static check would reject.
-
-
 def static_findings(
     config: SandboxConfig, notebooks: Mapping[Path, NotebookNode], files: list[Path] | None
 ) -> Iterator[Finding]:
@@ -149,9 +140,8 @@ def static_findings(
         assert violation.place
         parts = [f"{violation.summary}.", violation.path, violation.remedy and f"({violation.remedy})"]
         where = f"{file}, {violation.place}" if file and violation.place.origin[:5] == "Cell " else violation.place
-        found.setdefault(
-            (str(where), violation.target), Finding(level, "static", f"{where}: {' '.join(filter(None, parts))}")
-        )
+        message = " ".join(filter(None, parts))
+        found.setdefault((str(where), violation.target), Finding(level, "static", f"{where}: {message}"))
 
     for path, notebook in notebooks.items():
         earlier = Scope(builtin)
@@ -159,13 +149,10 @@ def static_findings(
             try:
                 summary = CodeSummary(parse_cell(cell.source), earlier.look_up)
             except TooLarge:
-                yield Finding(
-                    "note",
-                    "static",
-                    f"{path}, Cell {number}: this cell is too large to analyse; the guard checks it when it runs",
-                )
+                message = "this cell is too large to analyse; the guard checks it when it runs"
+                yield Finding("note", "static", f"{path}, Cell {number}: {message}")
                 continue
-            level: Level = "note" if "raises-exception" in cell.metadata.get("tags", ()) else "problem"
+            level: Level = "note" if "raises-exception" in tags_of(cell) else "problem"
             if not is_marked(cell):
                 for violation in static.findings(summary, f"Cell {number}", cell.source.lstrip("\n")):
                     add(violation, path, level)

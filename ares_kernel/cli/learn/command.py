@@ -24,8 +24,8 @@ from ares_kernel.cli.console import counted, say, shown, warn
 from ares_kernel.cli.init import policy_target
 from ares_kernel.cli.learn.editing import Address, edited, entry_name
 from ares_kernel.cli.learn.observation import Needs, Observation, Usage, observing_config
-from ares_kernel.course import Course, course_of, is_course_source, share_if_in_course
-from ares_kernel.policy.discovery import POLICY_NAMES, find_policy, nearest_policy
+from ares_kernel.course import STUDENTS_STEPS, Course, course_of, is_course_source, share_if_in_course
+from ares_kernel.policy.discovery import POLICY_NAMES, instructors_policy
 from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.model import Allow, CellPolicy, Limits, Policy
 from ares_kernel.policy.reading import PolicyFile, read_policy
@@ -36,18 +36,19 @@ from ares_kernel.util.file_writing import save
 from ares_kernel.util.models import KeyPath
 from ares_kernel.violations.record import visible
 
-# Replaces a policy's grants with the minimal set that was observed, and keeps its settings.
-
 # Matches the comments that `PolicyUpdate` writes. The next run replaces them.
 OWN_COMMENT = re.compile(
     r"(.+\.ipynb, )?cell \d+|the slowest cell took [\d.]+ s|\d+ MB were used|Learned from .+\.ipynb'?\."
 )
 _HEADROOM = 4  # a learned limit is at least this multiple of the measured peak
 _MIN_HEADROOM = 2  # the instructor's limit is kept if it is at least this multiple of the peak
+_STUDENTS_FOLDERS = {*STUDENTS_STEPS, "downloaded"}
+_MAX_FILES_LISTED = 100_000
+Notebooks = dict[Path, NotebookNode]
 
 
 class PolicyUpdate:
-    """The new policy, the comments for its lines, and a description of the changes to the instructor's file."""
+    """The old policy with the minimal grants that were observed, the comments for its lines, and what has changed."""
 
     def __init__(
         self, old: Policy, old_keys: Collection[KeyPath], seen: Observation, configs: list[SandboxConfig]
@@ -88,7 +89,10 @@ class PolicyUpdate:
         for domain, grant, cell in needs.grants():
             allow.setdefault(domain, []).append(grant)
             self.comments.setdefault((*at, domain, entry_name(grant)), cell)
-        self.changes += _removals(old, Allow.checked(allow), at)
+        kept = Allow.checked(allow).tree()
+        for domain, grants in old.tree().items():
+            if gone := [flow(grant) for grant in grants or () if grant not in kept[domain]]:
+                self.changes.append(f"Removed from {'.'.join(at)}.{domain}: {', '.join(gone)}")
         return allow
 
     def _limits(self, old: Limits, peaks: dict[str, float], at: Address) -> dict[str, float]:
@@ -106,27 +110,14 @@ class PolicyUpdate:
         return limits
 
 
-def _removals(old: Allow, new: Allow, at: Address) -> Iterator[str]:
-    kept = new.tree()
-    for domain, grants in old.tree().items():
-        if gone := [flow(grant) for grant in grants or () if grant not in kept[domain]]:
-            yield f"Removed from {'.'.join(at)}.{domain}: {', '.join(gone)}"
-
-
 def _rounded_up(value: float, least: int) -> int:
     wanted = max(least, math.ceil(value * _HEADROOM))
     step: int = 10 ** (len(str(wanted)) - 1)
     return math.ceil(wanted / step) * step
 
 
-# Finds the instructor's notebooks. They run without restrictions, so students' notebooks are refused.
-
-_STUDENTS_STEPS = ("submitted", "autograded", "feedback", "release")
-_STUDENTS_FOLDERS = {*_STUDENTS_STEPS, "downloaded"}
-
-
 def find_solutions(paths: list[Path]) -> dict[Path, list[Path]]:
-    """Returns the notebooks, grouped by folder."""
+    """Returns the notebooks, grouped by folder. They run without restrictions, so students' notebooks are refused."""
     found: dict[Path, dict[str, Path]] = {}
     for path in paths:
         _refuse_students_work(path)
@@ -161,8 +152,7 @@ def _courses_around(real: Path) -> list[Course]:
 def _refuse_students_work(path: Path) -> None:
     real = path.resolve()
     for course in _courses_around(real):
-        folders = [course.root / "downloaded", *(each for step in _STUDENTS_STEPS for each in course.folders(step))]
-        for folder in folders:
+        for folder in (course.root / "downloaded", *course.students_folders()):
             if real.is_relative_to(folder):
                 cause = f"this is in a course's {folder.name}/, and would run unconfined"
                 raise SetupError.at(path, None, f"{cause}; pass your own solution from source/ instead")
@@ -173,8 +163,8 @@ def _walk(folder: Path) -> Iterator[Path]:
     courses = _courses_around(real)
     if not courses:
         yield from notebooks_in(folder)
-        for inner in _subfolders(folder):
-            if inner.name not in _STUDENTS_FOLDERS and not inner.is_symlink():
+        for inner in filter(os.path.isdir, sorted(folder.glob("[!.]*"))):  # skips checkpoints, which are hidden
+            if inner.name not in _STUDENTS_FOLDERS and not inner.is_symlink() and not _is_environment(inner):
                 yield from _walk(inner)
         return
     # A config can give the students' folders any name, so only the source folder is searched.
@@ -187,18 +177,6 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def _is_environment(folder: Path) -> bool:
     return any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    """Returns the subfolders, except checkpoints, other hidden folders and Python environments."""
-    inner = (path for path in sorted(folder.glob("[!.]*")) if os.path.isdir(path))
-    return [path for path in inner if not _is_environment(path)]
-
-
-# `ares learn`: runs the instructor's solutions, and writes the minimal policies under which they pass.
-
-_MAX_FILES_LISTED = 100_000
-Notebooks = dict[Path, NotebookNode]
 
 
 @dataclass(frozen=True)
@@ -248,14 +226,10 @@ def _read(solutions: dict[Path, list[Path]]) -> dict[Path, Notebooks]:
     return folders
 
 
-def _policy_of(folder: Path) -> Path | None:
-    return find_policy(folder, nearest_policy(folder) if is_course_source(folder) else None)
-
-
 def _base(target: Path, folders: list[Path]) -> Path | None:
     if target.is_file() and target.stat().st_size:
         return target
-    present = {_policy_of(folder) for folder in folders}
+    present = {instructors_policy(folder) for folder in folders}
     if len(present) > 1:
         cause = "the notebooks have different policies, which cannot be merged; omit -o, or write this file first"
         raise SetupError.at(target, None, cause)
@@ -270,16 +244,14 @@ def _draft(target: Path, folders: dict[Path, Notebooks], modules: list[str], tim
         tree = old.tree(with_defaults=False)
         tree.setdefault("trusted", {})["modules"] = list(dict.fromkeys([*old.trusted.modules, *modules]))
         old = Policy.checked(tree)
-    configs = {folder: observing_config(folder, folders[folder], old, base or target, timeout) for folder in folders}
+    runs = [(observing_config(folder, each, old, base or target, timeout), each) for folder, each in folders.items()]
     if base and target.parent in folders:
         try:
             read_modules(old, target.parent, target)
         except SetupError as error:
             advice = f"to keep one policy for all, add `-o {shown(base)} --force`"
             raise SetupError(f"{error}. The new file would override {shown(base)} there; {advice}") from None
-    return Draft(
-        target, base, old, old_file.keys, [(configs[folder], notebooks) for folder, notebooks in folders.items()]
-    )
+    return Draft(target, base, old, old_file.keys, runs)
 
 
 def _learn(draft: Draft, starter: Launcher) -> list[str]:
@@ -293,9 +265,8 @@ def _learn(draft: Draft, starter: Launcher) -> list[str]:
             name = visible(Path(config.folder, path.name).relative_to(top).as_posix(), 200)
             seen.run(path, notebook, config, starter, title=f"{name}, " if len(draft.paths) > 1 else "")
         if left := ", ".join(sorted(_files_in(config.folder) - there_before)):
-            warnings.append(
-                f"your solution left {left:.300} in {shown(config.folder)}; remove any file that students must not get"
-            )
+            advice = "remove any file that students must not get"
+            warnings.append(f"your solution left {left:.300} in {shown(config.folder)}; {advice}")
     update = PolicyUpdate(draft.old, draft.old_keys, seen, [config for config, _ in draft.folders])
     text = edited(draft.base, update.policy, update.comments, OWN_COMMENT, update.limit_keys)
     save(draft.target, text)
@@ -316,20 +287,17 @@ def _learn(draft: Draft, starter: Launcher) -> list[str]:
     return seen.problems
 
 
-def _scope_warnings(target: Path, folder: Path, learned: Notebooks) -> list[str]:
+def _scope_warnings(target: Path, folder: Path, learned: Notebooks) -> Iterator[str]:
     """Warns if the policy applies to fewer or more notebooks than it was learned from."""
-    applying = _policy_of(folder)
-    if applying is None or applying.resolve() != target.resolve():
-        if target.name not in POLICY_NAMES or not folder.is_relative_to(target.resolve().parent):
-            return []  # the file is a copy, for review or for pinning
+    applying = instructors_policy(folder)
+    if applying and applying.resolve() == target.resolve():
+        names = {path.name for path in learned}
+        if others := ", ".join(path.name for path in notebooks_in(folder) if path.name not in names):
+            advice = f"pass {shown(folder)} to include them"
+            yield f"this policy also applies to {others}, which may need more grants; {advice}"
+    elif target.name in POLICY_NAMES and folder.is_relative_to(target.resolve().parent):  # not a copy to review or pin
         instead = f"{shown(applying)} does" if applying else "they are not inside a project or course"
-        return [f"{shown(target)} does not apply to the notebooks in {shown(folder)}: {instead}"]
-    names = {path.name for path in learned}
-    if others := ", ".join(path.name for path in notebooks_in(folder) if path.name not in names):
-        return [
-            f"this policy also applies to {others}, which may need more grants; pass {shown(folder)} to include them"
-        ]
-    return []
+        yield f"{shown(target)} does not apply to the notebooks in {shown(folder)}: {instead}"
 
 
 def _files_in(folder: str) -> set[str]:

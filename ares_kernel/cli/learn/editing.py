@@ -57,22 +57,16 @@ class Line:
 
 def split_lines(text: str) -> list[Line]:
     """Splits each line into code and comment. A # starts a comment if it is outside every YAML token."""
-    in_token = bytearray(len(text) + 1)
-    for token in yaml.scan(text, yaml.BaseLoader):
-        for index in range(token.start_mark.index, token.end_mark.index):
-            in_token[index] = True
+    tokens = yaml.scan(text, yaml.BaseLoader)
+    in_token = {index for token in tokens for index in range(token.start_mark.index, token.end_mark.index)}
     lines = []
     start = 0
     for line in text.removesuffix("\n").split("\n"):
-        cut = next((at for at, sign in enumerate(line) if sign == "#" and not in_token[start + at]), len(line))
+        cut = next((at for at, sign in enumerate(line) if sign == "#" and start + at not in in_token), len(line))
         code = line[:cut].rstrip()
-        lines.append(Line(code, line[len(code) :].rstrip(), bool(code or in_token[start])))
+        lines.append(Line(code, line[len(code) :].rstrip(), bool(code) or start in in_token))
         start += len(line) + 1
     return lines
-
-
-def without_comments(text: str) -> str:
-    return "".join(line.code + "\n" for line in split_lines(text) if line.is_content)
 
 
 def _addresses(text: str) -> dict[int, list[Address]]:
@@ -80,15 +74,11 @@ def _addresses(text: str) -> dict[int, list[Address]]:
     tree, numbers = reading.parse(text.encode(), Path("the policy"))
     found = defaultdict[int, list[Address]](list)
     for location, number in numbers.items():
-        node = tree
+        node: Any = tree
         address = []
         for step in location:
-            if isinstance(node, list):
-                node = node[int(step)]
-                address.append(entry_name(node))
-            elif isinstance(node, dict):
-                node = node[str(step)]
-                address.append(str(step))
+            node = node[step]
+            address.append(step if isinstance(step, str) else entry_name(node))
         if address:
             found[number - 1].append(tuple(address))
     return found
@@ -170,7 +160,7 @@ def edited(
     explicit = {*explicit, *(keys for keys in old.keys if "allow" not in keys)}
     old_data, new_data = as_data(old.policy, explicit=old.keys), as_data(policy, explicit=explicit)
     try:
-        text = with_comments(_round_trip(without_comments(original), old_data, new_data), original, notes, stale)
+        text = with_comments(_round_trip(original, old_data, new_data), original, notes, stale)
         if _unordered(as_data(parse_policy(text.encode(), name).policy)) == _unordered(as_data(policy)):
             return text.replace("\n", newline)
     except (YAMLError, SetupError):
@@ -179,8 +169,9 @@ def edited(
     return with_comments(as_yaml(policy, explicit=explicit), original, notes, stale).replace("\n", newline)
 
 
-def _round_trip(text: str, old: object, new: object) -> str:
-    """Edits the document with ruamel.yaml, which keeps its order, quotes, brackets, anchors and indentation."""
+def _round_trip(original: str, old: object, new: object) -> str:
+    """Edits the text without its comments. ruamel.yaml keeps its order, quotes, brackets, anchors and indentation."""
+    text = "".join(line.code + "\n" for line in split_lines(original) if line.is_content)
     editor = YAML()
     editor.preserve_quotes = True
     editor.width = 10**6

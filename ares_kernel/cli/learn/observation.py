@@ -1,10 +1,10 @@
-"""Runs the instructor's solution without restrictions, and records what it uses."""
+"""Runs the instructor's solution without restrictions, and reduces what it uses to the fewest grants."""
 
 import ast
 import os
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -12,11 +12,12 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from ares_kernel.assignment.cells import tags_of
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.scopes import own_nodes
 from ares_kernel.assignment.seal import read_modules
-from ares_kernel.assignment.sealing import POLICY_TAG, make_seal, parse_cell, seal_notebook
+from ares_kernel.assignment.sealing import make_seal, parse_cell, policy_names, seal_notebook
 from ares_kernel.cli.console import progress, shown
 from ares_kernel.guard.imports import may_import
 from ares_kernel.policy import essentials
@@ -30,134 +31,108 @@ from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations.record import headline
 
-# Collects the grants that a solution needs, and reduces them to a minimal set.
-
 _ACCESS = ("read", "overwrite", "create", "delete", "connect", "send", "receive")
 _MAX_FILES_BY_NAME = 8  # in one folder; with more, the folder is granted
-
-
-@dataclass(frozen=True)
-class GrantTarget:
-    """The resource that one grant applies to."""
-
-    domain: str
-    name: str  # a path, a host, a program, a class of threads, a module or a variable
-    port: int = 0
-    args: tuple[str, ...] | str = ()
-
-    def folders(self) -> list["GrantTarget"]:
-        """Returns the folders that contain this file, nearest first."""
-        parents = PurePath(self.name).parents if self.domain == "files" else ()
-        return [GrantTarget("files", parent.as_posix()) for parent in parents]
+_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")  # paths below these are the same on other machines
+_GENERATED = re.compile(r"\d|^tmp")  # a date, a counter, a random part, or a name from `tempfile`
 
 
 @dataclass
-class GrantUse:
-    """How a target was used."""
+class Need:
+    """How one resource was used."""
 
+    grant: Any  # the policy entry for its first use
     cell: str  # the first cell that needed it
     access: set[str] = field(default_factory=set)
     count: int = 0  # the number of threads
+
+
+def _resource(grant: Any) -> str:
+    """Returns what a policy entry applies to. Entries that differ only in their access or count give the same text."""
+    if not isinstance(grant, dict):
+        return str(grant)
+    return grant.get("path") or repr([grant.get(key) for key in ("host", "port", "run", "args", "class")])
+
+
+def _folders(path: str) -> list[str]:
+    """Returns the folders that contain a file, nearest first."""
+    return [parent.as_posix() for parent in PurePath(path).parents]
 
 
 class Needs:
     """The resources that either student code or trusted code has used under one policy."""
 
     def __init__(self) -> None:
-        self._uses: dict[GrantTarget, GrantUse] = {}
+        self._needs = defaultdict[str, dict[str, Need]](dict)  # by domain and `_resource`
         self.generated: set[str] = set()  # new files and folders whose names may differ in the next run
 
     @property
     def imports(self) -> tuple[str, ...]:
-        return tuple(target.name for target in self._uses if target.domain == "imports")
+        return tuple(self._needs["imports"])
 
-    def add(self, domain: str, grant: object, cell: str) -> None:
+    def add(self, domain: str, grant: Any, cell: str) -> None:
         """Records a policy entry. It is validated later, because merging may still remove it."""
-        if not isinstance(grant, dict):
-            self._use(GrantTarget(domain, str(grant)), cell)
-        elif domain == "files":
-            self._use(GrantTarget(domain, PurePath(grant["path"]).as_posix()), cell).access.update(grant["access"])
-        elif domain == "network":
-            self._use(GrantTarget(domain, grant["host"], port=grant["port"]), cell).access.update(grant["access"])
-        elif domain == "commands":
-            args = "any" if grant["args"] == "any" else tuple(grant["args"])
-            self._use(GrantTarget(domain, grant["run"], args=args), cell)
-        else:
-            use = self._use(GrantTarget(domain, grant["class"]), cell)
-            use.count = max(use.count, grant["count"])
+        if domain == "files":
+            grant = grant | {"path": PurePath(grant["path"]).as_posix()}
+        need = self._needs[domain].setdefault(_resource(grant), Need(grant, cell))
+        if isinstance(grant, dict):
+            need.access.update(grant.get("access", ()))
+            need.count = max(need.count, grant.get("count", 0))
 
-    def _use(self, target: GrantTarget, cell: str) -> GrantUse:
-        return self._uses.setdefault(target, GrantUse(cell))
-
-    def _access(self, target: GrantTarget) -> set[str]:
-        return self._uses[target].access if target in self._uses else set()
+    def _access(self, path: str) -> set[str]:
+        files = self._needs["files"]
+        return files[path].access if path in files else set()
 
     def merge_files(self, *folders: str) -> None:
         """Grants a folder in place of its files, where the solution made it, uses many of them or generates names."""
-        files = {target: PurePath(target.name) for target in self._uses if target.domain == "files"}
-        for target, path in files.items():
-            access = self._uses[target].access
-            if access & {"create", "overwrite"} and any(os.path.isfile(os.path.join(top, path)) for top in folders):
-                access |= {"create", "overwrite"}  # a first run creates it, and a second one overwrites it
-        per_folder = Counter(path.parent for path in files.values() if not path.is_absolute())
-        for target, path in files.items():
-            above = target.folders()
-            made = [each for each in above if "create" in self._access(each)]
-            if made:
-                self._merge(target, into=made[-1])
-            elif above and per_folder[path.parent] > _MAX_FILES_BY_NAME:
-                self._merge(target, into=above[0])
-        for target in [target for target in files if target in self._uses and target.name in self.generated]:
-            self._merge(target, into=target.folders()[0])
+        files = dict(self._needs["files"])
+        for path, need in files.items():
+            is_there = any(os.path.isfile(os.path.join(top, path)) for top in folders)
+            if is_there and need.access & {"create", "overwrite"}:
+                need.access |= {"create", "overwrite"}  # a first run creates it, and a second one overwrites it
+        per_folder = Counter(PurePath(path).parent for path in files if not PurePath(path).is_absolute())
+        for path in files:
+            above = _folders(path)
+            if made := [folder for folder in above if "create" in self._access(folder)]:
+                self._merge(path, into=made[-1])
+            elif above and per_folder[PurePath(path).parent] > _MAX_FILES_BY_NAME:
+                self._merge(path, into=above[0])
+        for path in [path for path in files if path in self._needs["files"] and path in self.generated]:
+            self._merge(path, into=_folders(path)[0])
 
-    def _merge(self, target: GrantTarget, into: GrantTarget) -> None:
-        use = self._uses.pop(target)
-        self._use(into, use.cell).access.update(use.access)
+    def _merge(self, path: str, into: str) -> None:
+        need = self._needs["files"].pop(path)
+        self.add("files", {"path": into, "access": need.access}, need.cell)
 
     def subtract(self, other: "Needs") -> None:
         """Drops the access that a grant on a parent folder, or a grant in `other`, already gives."""
-        for target, use in list(self._uses.items()):
-            theirs = other._uses.get(target)
-            if target.domain == "threads":  # the student's count and the trusted count add up
-                use.count -= theirs.count if theirs else 0
-                is_needed = use.count > 0
-            elif target.domain in ("files", "network"):
-                use.access -= other._access(target)
-                for folder in target.folders():
-                    use.access -= other._access(folder) | self._access(folder)
-                is_needed = bool(use.access)
-            else:
-                is_needed = theirs is None
-            if not is_needed:
-                del self._uses[target]
+        for domain, needs in self._needs.items():
+            for resource, need in list(needs.items()):
+                theirs = other._needs[domain].get(resource)
+                if theirs:
+                    need.access -= theirs.access
+                    need.count -= theirs.count  # the student's count and the trusted count add up
+                for folder in _folders(resource) if domain == "files" else ():
+                    need.access -= other._access(folder) | self._access(folder)
+                has_amount = domain in ("files", "network", "threads")
+                is_needed = (need.access or need.count > 0) if has_amount else theirs is None
+                if not is_needed:
+                    del needs[resource]
 
     def grants(self) -> Iterator[tuple[str, object, str]]:
         """Yields the domain, the policy entry, and the first cell that needed it."""
-        for target, use in self._uses.items():
-            yield target.domain, _entry(target, use), use.cell
-
-
-def _entry(target: GrantTarget, use: GrantUse) -> object:
-    access = [word for word in _ACCESS if word in use.access]
-    if target.domain == "files":
-        return {"path": target.name, "access": access}
-    if target.domain == "network":
-        return {"host": target.name, "port": target.port, "access": access}
-    if target.domain == "commands":
-        return {"run": target.name, "args": "any" if target.args == "any" else list(target.args)}
-    if target.domain == "threads":
-        return {"class": target.name, "count": use.count}
-    return target.name
-
-
-# Rewrites observed grants so that they also work in the next run, and in another Python environment.
-
-_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")  # paths below these are the same on other machines
-_GENERATED = re.compile(r"\d|^tmp")  # a date, a counter, a random part, or a name from `tempfile`
+        for domain, needs in self._needs.items():
+            for need in needs.values():
+                grant = need.grant
+                if need.access:
+                    grant = grant | {"access": [word for word in _ACCESS if word in need.access]}
+                elif domain == "threads":
+                    grant = grant | {"count": need.count}
+                yield domain, grant, need.cell
 
 
 class PortableGrants:
-    """Records the grants of one notebook, whose text is `source`."""
+    """Rewrites the grants of the notebook `source`, so that they work in the next run and in another environment."""
 
     def __init__(self, config: SandboxConfig, source: str) -> None:
         self._config = config
@@ -206,9 +181,6 @@ class PortableGrants:
         return is_temporary or self._is_in_environment(argument) or os.path.basename(argument) in self._generated
 
 
-# Runs the instructor's solution without restrictions, and records what it uses.
-
-
 @dataclass
 class Usage:
     """What the cells under one policy have used."""
@@ -231,16 +203,11 @@ def observing_config(
     """Returns a config with no grants, so that every use is reported. It keeps the modules, sources and `stdlib`."""
 
     def part(old_part: CellPolicy) -> dict[str, object]:
-        return {
-            "allow": {"stdlib": old_part.allow.stdlib},
-            "limits": raised | {"timeout": timeout},
-            "trusted": {"allow": nothing},
-        }
+        return {"allow": {"stdlib": old_part.allow.stdlib}, "limits": limits, "trusted": {"allow": nothing}}
 
-    raised = {name: spec.while_learning for name, spec in LIMITS.items() if spec.while_learning}
+    limits = {name: spec.while_learning for name, spec in LIMITS.items() if spec.while_learning} | {"timeout": timeout}
     nothing: dict[str, list[object]] = {"files": [], "threads": []}
-    tags = (tag for notebook in notebooks.values() for cell in notebook.cells for tag in cell.metadata.get("tags", ()))
-    names = [tag.removeprefix(POLICY_TAG).strip() for tag in tags if tag.startswith(POLICY_TAG)]
+    names = [name for notebook in notebooks.values() for cell in notebook.cells for name in policy_names(cell)]
     whole = {
         "version": 1,
         "sources": old.sources,
@@ -266,14 +233,11 @@ class Observation:
         for name in config.rules:
             self.usage.setdefault(name, Usage())
         for cell in notebook.cells:
-            if "raises-exception" in cell.metadata.get(
-                "tags", ()
-            ):  # the cell demonstrates a failure, so it needs no grant
+            if "raises-exception" in tags_of(cell):  # the cell demonstrates a failure, so it needs no grant
                 cell.source = "pass"
         modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
-        running = NotebookRun(
-            notebook, config.only_notebook(path.name), starter, RunMode(unattended=True, learning=True)
-        )
+        mode = RunMode(unattended=True, learning=True)
+        running = NotebookRun(notebook, config.only_notebook(path.name), starter, mode)
         portable = PortableGrants(config, "\n".join(cell.source for cell in notebook.cells))
         seconds = 0.0
         with progress() as bar:
@@ -296,10 +260,8 @@ class Observation:
                     if card.grant is None:
                         self.problems.append(f"{where}: {headline(card)}; no grant allows that")
                     elif not portable.add(usage.needs(is_trusted), is_trusted, card.domain, card.grant, origin):
-                        self.problems.append(
-                            f"{where}: {headline(card)}; this was not granted, because the path is specific to this "
-                            "Python environment"
-                        )
+                        cause = "this was not granted, because the path is specific to this Python environment"
+                        self.problems.append(f"{where}: {headline(card)}; {cause}")
                 if run.result.error:
                     self.problems.append(f"{where} ended with {run.result.error}, so some grants may be missing")
                 meter = running.session.children[0].meter

@@ -1,12 +1,13 @@
 import tomllib
 
 from ares_kernel.assignment.reading import unsealed_config
-from ares_kernel.policy.essentials import ESSENTIALS, PACKAGE
+from ares_kernel.policy.essentials import ESSENTIALS, PACKAGE, Essentials
 
 
 def test_every_table_of_the_file_is_read():
     in_file = tomllib.loads((PACKAGE / "data/essentials.toml").read_text(encoding="utf-8"))
     assert in_file == {"version": 1, **ESSENTIALS}
+    assert in_file.keys() == Essentials.__annotations__.keys() and in_file["version"] == 1
 
 
 def test_only_a_folder_of_libraries_that_holds_nothing_closed_is_opened_by_the_loaders_path(tmp_path, monkeypatch):
