@@ -53,21 +53,13 @@ def _dotted_name(value: object) -> str | None:
         return str(vars(value).get("__name__"))
     if type(value) is FunctionType and vars(value).get("__wrapped__") is io.open:  # IPython's own `open`
         return "open"
-    if call := _guarded_call(value):
-        return call
+    if callable(value):
+        for call in CALLS:  # the inventory may list this exact object under another name than its own
+            module, _dot, attribute = call.rpartition(".")
+            if getattr(sys.modules.get(module), "__dict__", {}).get(attribute) is value:
+                return call
     if type(value) is FunctionType or type(value) is type:
         return f"{value.__module__}.{value.__qualname__}"
-    return None
-
-
-def _guarded_call(value: object) -> str | None:
-    """Returns the name under which the inventory lists this exact object, if any."""
-    if not callable(value):
-        return None
-    for call in CALLS:
-        module, _dot, attribute = call.rpartition(".")
-        if getattr(sys.modules.get(module), "__dict__", {}).get(attribute) is value:
-            return call
     return None
 
 
@@ -100,8 +92,7 @@ def _longer_trail(step: _Step, use: Use) -> str:
         template = _("{origin} calls {name}") if use.members is None else _("{origin} imports {name}")
         return template.format(origin=step.source.origin, name=use.target)
     template = _("{trail}, which calls {name}") if use.members is None else _("{trail}, which imports {name}")
-    trail = template.format(trail=step.trail, name=use.target)
-    return trail if len(trail) <= _MAX_TRAIL_LENGTH else trail[-_MAX_TRAIL_LENGTH:]
+    return template.format(trail=step.trail, name=use.target)[-_MAX_TRAIL_LENGTH:]
 
 
 class StaticCheck:
@@ -114,17 +105,14 @@ class StaticCheck:
         self._sources: dict[str, _Source | None] = {}
         self._may_have_changed_dir = False  # the code may have changed to the temp folder, where paths need no grant
 
-    def findings(self, summary: CodeSummary, origin: str, text: str, policy: str | None = None) -> Iterator[Violation]:
-        """Yields the violations anywhere in the code, including inside its functions."""
-        return self._search(summary, origin, text, policy, is_by_statement=False)
-
     def top_level_findings(self, summary: CodeSummary, origin: str, text: str) -> Iterator[Violation]:
         """Yields the violations that running the code now would cause. Imported modules are checked when they run."""
-        return self._search(summary, origin, text, None, is_by_statement=True)
+        return self.findings(summary, origin, text, is_by_statement=True)
 
-    def _search(
-        self, summary: CodeSummary, origin: str, text: str, policy: str | None, is_by_statement: bool
+    def findings(
+        self, summary: CodeSummary, origin: str, text: str, policy: str | None = None, is_by_statement: bool = False
     ) -> Iterator[Violation]:
+        """Yields the violations anywhere in the code, by default including those inside its functions."""
         self._sources = {}
         self._may_have_changed_dir |= "chdir" in summary.words or any(use.target == "%cd" for use in summary.units[""])
         source = _Source(origin, text.splitlines(), summary)

@@ -74,21 +74,18 @@ class CodeSummary:
         for count, node in enumerate(ast.walk(tree)):
             if count > MAX_NODES:
                 raise TooLarge
-            self._note(node)
+            if isinstance(node, ast.Global | ast.Nonlocal):
+                self._rebound.update(node.names)
+            elif isinstance(node, ast.Attribute):
+                self.words.add(node.attr)
+                if not isinstance(node.ctx, ast.Load):
+                    self._rebound.add(node.attr)
+            elif isinstance(node, ast.Name):
+                self.words.add(node.id)
         self.top = self._scope(tree.body, outer, "")
         self.top.names.update(dict.fromkeys(self._rebound & self.top.names.keys()))
         if not self.words & {"mock", "patch"}:
             self._walk(tree)
-
-    def _note(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            self._rebound.update(node.names)
-        elif isinstance(node, ast.Attribute):
-            self.words.add(node.attr)
-            if not isinstance(node.ctx, ast.Load):
-                self._rebound.add(node.attr)
-        elif isinstance(node, ast.Name):
-            self.words.add(node.id)
 
     def _imported(self, node: ast.ImportFrom) -> str | None:
         try:
@@ -129,7 +126,7 @@ class CodeSummary:
         pending: list[tuple[ast.AST, Scope, str, str, int]] = [(tree, self.top, "", "", 0)]
         while pending:
             node, scope, unit, owner, line = pending.pop()  # `owner` is the class whose body this is
-            children = list(self._sure_children(node))
+            children = self._sure_children(node)
             if isinstance(node, FUNCTIONS):
                 unit, scope = self._enter_function(node, scope, unit, owner)
                 owner = ""
@@ -156,26 +153,18 @@ class CodeSummary:
         inner.names.update(dict.fromkeys(inner.names.keys() & {*parameters, *self._rebound}))
         return name, inner
 
-    def _sure_children(self, node: ast.AST) -> Iterator[ast.AST]:
-        """Yields the children that always run when the node runs."""
-        if isinstance(node, ast.If):
-            yield node.test
-            if getattr(node.test, "value", 0) is True:
-                yield from node.body
-        elif isinstance(node, ast.With) and "suppress" in self.words:
-            yield from node.items
-        elif isinstance(node, ast.Try | ast.TryStar):
-            if not node.handlers:
-                yield from node.body
-            yield from node.finalbody
-        elif isinstance(node, ast.BoolOp):
-            yield node.values[0]
-        elif isinstance(node, ast.IfExp):
-            yield node.test
-        elif isinstance(node, ast.Match):
-            yield node.subject
-        else:
-            yield from ast.iter_child_nodes(node)
+    def _sure_children(self, node: ast.AST) -> list[ast.AST]:
+        """Returns the children that always run when the node runs."""
+        match node:
+            case ast.If(ast.Constant(True), body):
+                return list(body)
+            case ast.If(first) | ast.IfExp(first) | ast.Match(first) | ast.BoolOp(values=[first, *_]):
+                return [first]
+            case ast.With(items) if "suppress" in self.words:
+                return list(items)
+            case ast.Try() | ast.TryStar():
+                return [*([] if node.handlers else node.body), *node.finalbody]
+        return list(ast.iter_child_nodes(node))
 
     def _uses(self, node: ast.AST, scope: Scope) -> Iterator[Use]:
         if isinstance(node, ast.Import):
@@ -185,15 +174,11 @@ class CodeSummary:
         elif isinstance(node, ast.Call) and (target := scope.resolve(node.func)):
             literal = _text(node.args[0]) if node.args else None
             if target in _MAGIC_MARKS:
-                yield Use(
-                    f"{_MAGIC_MARKS[target]}{literal}", node.lineno, literal=_text(node.args[-1]) if node.args else None
-                )
+                argument = _text(node.args[-1]) if node.args else None
+                yield Use(f"{_MAGIC_MARKS[target]}{literal}", node.lineno, literal=argument)
             elif target.rpartition(".")[2] not in self._rebound:
-                yield Use(target, node.lineno, literal=None if _has_folder(node) else literal)
-
-
-def _has_folder(call: ast.Call) -> bool:
-    return any(keyword.arg in (None, "dir_fd", "src_dir_fd", "opener") for keyword in call.keywords)
+                has_folder = any(keyword.arg in (None, "dir_fd", "src_dir_fd", "opener") for keyword in node.keywords)
+                yield Use(target, node.lineno, literal=None if has_folder else literal)
 
 
 def _text(node: ast.AST | None) -> str | None:

@@ -87,6 +87,7 @@ class Asserts:
             )
             return list(map(ast.copy_location, calls, operands))
 
+        has_star = isinstance(test, ast.Call) and any(isinstance(each, ast.Starred) for each in test.args)
         match test:
             case ast.BoolOp(ast.And()):
                 test.values = [self._probed(each, filename, lines) for each in test.values]
@@ -99,17 +100,12 @@ class Asserts:
                 test.left, *test.comparators = probe(_EQUAL if is_equality else None, test.left, *test.comparators)
             case ast.Call(ast.Attribute(ast.Compare() as inner, "all")) | ast.Call(args=[ast.Compare() as inner]):
                 self._probed(inner, filename, lines)
-            case ast.Call(ast.Attribute(frame, "equals") as method, [other]) if not isinstance(other, ast.Starred):
+            case ast.Call(ast.Attribute(frame, "equals") as method, [other]) if not has_star:
                 method.value, test.args[0] = probe(_EQUAL, frame, other)
-            case ast.Call(function, [first, second, *_rest]) if not any(
-                isinstance(each, ast.Starred) for each in test.args
-            ):
-                if template := _CALLS.get(ast.unparse(function).rpartition(".")[2]):
-                    test.args[:2] = probe(template, first, second)
-                elif ast.unparse(function) == "isinstance":
-                    test.args[:1] = probe(None, first)
-                else:
-                    return probe(None, test)[0]
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [_, _, *_]) if name in _CALLS and not has_star:
+                test.args[:2] = probe(_CALLS[name], *test.args[:2])
+            case ast.Call(ast.Name("isinstance"), [first, _, *_]) if not has_star:
+                test.args[:1] = probe(None, first)
             case _:
                 return probe(None, test)[0]
         return test
@@ -129,13 +125,9 @@ class Asserts:
                 if not _is_literal(ast.parse(f"({probe.codes[side]})", mode="eval").body)
             ]
             if probe.template and len(values) == 2:
-                summary = _(probe.template).format(
-                    code=probe.codes[0], value=_shown(values[0]), expected=_shown(values[1])
-                )
-                lines = [
-                    summary,
-                    _difference(values[0], values[1], "", probe.template == _CLOSE, iter(range(_MAX_ITEMS))),
-                ]
+                actual, expected = values[0], values[1]
+                summary = _(probe.template).format(code=probe.codes[0], value=_shown(actual), expected=_shown(expected))
+                lines = [summary, _difference(actual, expected, "", probe.template == _CLOSE, iter(range(_MAX_ITEMS)))]
             return Violation("Notice", "tests", "assert", "", lines[0], "\n".join(lines[1:]))
         return None
 
@@ -165,7 +157,8 @@ def _plain(value: Any) -> Any:
 def _difference(actual: Any, expected: Any, path: str, is_approximate: bool, steps: Iterator[int]) -> str:
     """Describes the first difference inside two collections, or returns nothing."""
     actual, expected = _plain(actual), _plain(expected)
-    if isinstance(actual, dict | set) and type(actual) is type(expected):
+    is_same_type = type(actual) is type(expected)
+    if is_same_type and isinstance(actual, dict | set):
         for one, other, template in (
             (expected, actual, _("{item} is missing.")),
             (actual, expected, _("{item} should not be there.")),
@@ -173,11 +166,7 @@ def _difference(actual: Any, expected: Any, path: str, is_approximate: bool, ste
             for key in (key for key in one if key not in other):
                 return template.format(item=f"{path}[{_shown(key)}]" if path else _shown(key))
         keys = list(expected) if isinstance(expected, dict) else []
-    elif (
-        isinstance(actual, list | tuple | str)
-        and type(actual) is type(expected)
-        and not (path and isinstance(actual, str))
-    ):
+    elif is_same_type and (isinstance(actual, list | tuple) or (isinstance(actual, str) and not path)):
         keys = list(range(min(len(actual), len(expected), _MAX_ITEMS)))
     else:
         are_floats = all(isinstance(each, int | float) for each in (actual, expected))

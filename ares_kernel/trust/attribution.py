@@ -24,10 +24,9 @@ from typing import NamedTuple, ParamSpec, Self, TypeVar
 
 from ares_kernel.violations.record import Place
 
-# Lets an Ares function replace one of Python's without affecting ordinary code.
-
 P = ParamSpec("P")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., object])
 
 
 class BuiltinStandIn(staticmethod):  # type: ignore[type-arg]
@@ -41,18 +40,14 @@ class BuiltinStandIn(staticmethod):  # type: ignore[type-arg]
 
 
 def stand_in_for(original: Callable[..., object]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Lets an Ares function replace one of Python's without affecting ordinary code."""
+
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         functools.update_wrapper(function, original, updated=())
         del vars(function)["__wrapped__"]  # it would let code bypass the guard
         return BuiltinStandIn(function) if inspect.isbuiltin(original) or type(original) is BuiltinStandIn else function
 
     return decorate
-
-
-# Decides whether the student or the instructor is responsible for what the running code does.
-
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., object])
 
 
 class Kind(Enum):
@@ -112,7 +107,14 @@ def mark(code: CodeType, kind: Kind) -> None:
                 mark(constant, kind)
 
 
-def call_as_student(function: Callable[..., T], args: Sequence[object], options: Mapping[str, object]) -> T:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield constant
+            yield from nested_code(constant)
+
+
+def call_as_student(function: Callable[..., R], args: Sequence[object], options: Mapping[str, object]) -> R:
     """While this frame is on the stack, the guard applies the student's rights."""
     return function(*args, **options)
 
@@ -218,6 +220,17 @@ def callback(function: F) -> F:
 # Finds the notebook line that a stack or a traceback points to.
 
 
+def cache_source(source: str, filename: str) -> None:
+    """Caches the source, so that tracebacks and `inspect` show the code that runs and need no access to the file."""
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+
+
+def cached_lines(filename: str) -> list[str]:
+    """Unlike `linecache.getlines`, this never opens a file."""
+    entry = linecache.cache.get(filename, ())
+    return entry[2] if len(entry) == 4 else []
+
+
 class Places:
     """Maps frames to lines of cells and modules. Each kernel has one instance, and any thread may call it."""
 
@@ -231,8 +244,7 @@ class Places:
         return f"Cell {number}" if number is not None else filename.removeprefix(self._folder + os.sep)
 
     def at(self, filename: str, line: int, function: str = "", trusted: bool = False) -> Place:
-        entry = linecache.cache.get(filename, ())
-        lines = entry[2] if len(entry) == 4 else []
+        lines = cached_lines(filename)
         source = lines[line - 1].strip() if 0 < line <= len(lines) else ""
         if "get_ipython()." in source and filename in self.typed:
             source = "".join(self.typed[filename].lstrip("\n").splitlines()[line - 1 : line]).strip()

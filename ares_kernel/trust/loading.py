@@ -2,11 +2,10 @@
 
 import contextlib
 import gc
-import linecache
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
@@ -17,10 +16,12 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reserved_files import ReservedNames
 from ares_kernel.hosts.ipython import PATCH_CLASS, PATCHER
 from ares_kernel.policy.matching import covers
-from ares_kernel.trust.attribution import Kind, TrustedTop, kind_of, mark, responsible
+from ares_kernel.trust.attribution import Kind, TrustedTop, cache_source, kind_of, mark, nested_code, responsible
+
+log = logging.getLogger(__name__)
 
 
-def renumber(module: CodeType) -> None:
+def _renumber(module: CodeType) -> None:
     """Gives a module's functions the line numbers of its new source. `module` is that source, compiled but not run.
 
     IPython's `%autoreload` compiles each changed function alone, as if it began on line 1, and leaves the others at
@@ -28,7 +29,7 @@ def renumber(module: CodeType) -> None:
     `module` is not changed.
     """
     mark(module, Kind.STUDENT)
-    definitions = list(_definitions(module))
+    definitions = list(nested_code(module))
     for function in gc.get_objects():
         if type(function) is not FunctionType or function.__code__.co_filename != module.co_filename:
             continue
@@ -39,24 +40,9 @@ def renumber(module: CodeType) -> None:
             function.__code__ = matches[0]
 
 
-def _definitions(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _definitions(constant)
-
-
 def _names(code: CodeType) -> object:
     """Returns the names that the code uses, which distinguish a property's getter from its setter."""
     return code.co_varnames, code.co_freevars, set(code.co_names)
-
-
-log = logging.getLogger(__name__)
-
-
-def _remember_text(source: str, path: str) -> None:
-    """Caches the source, so that tracebacks and `inspect` show the code that runs and need no access to the file."""
-    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
 
 
 def _version_of(path: str) -> tuple[int, int]:
@@ -65,7 +51,7 @@ def _version_of(path: str) -> tuple[int, int]:
 
 
 def _compile(source: str, path: str) -> CodeType:
-    _remember_text(source, path)
+    cache_source(source, path)
     return compile(source, path, "exec", dont_inherit=True)
 
 
@@ -128,10 +114,7 @@ class Modules(MetaPathFinder):
         if spec is None:
             return False
         locations = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
-        return any(place and self._is_local(os.path.realpath(place)) for place in locations) and top != "ares"
-
-    def _is_local(self, path: str) -> bool:
-        return not self.is_installed(path)
+        return any(place and not self.is_installed(os.path.realpath(place)) for place in locations) and top != "ares"
 
     def read(self, path: str) -> str:
         try:
@@ -153,7 +136,7 @@ class Modules(MetaPathFinder):
         try:
             if path in self._versions and self._versions[path] != _version_of(path):
                 source = self._read_own(path)
-                _remember_text(source, path)
+                cache_source(source, path)
                 if by_module.startswith(PATCHER):
                     self._patched[path] = source
         except (OSError, SyntaxError, ValueError):
@@ -164,7 +147,7 @@ class Modules(MetaPathFinder):
         while self._patched:
             path, source = self._patched.popitem()
             try:
-                renumber(compile(source, path, "exec", dont_inherit=True))
+                _renumber(compile(source, path, "exec", dont_inherit=True))
             except (SyntaxError, ValueError):
                 log.debug("The new text of %s does not compile", path, exc_info=True)
 
@@ -222,8 +205,7 @@ class _TrustedLoader(SourceFileLoader):
         module = self._modules._config.modules[self.name]
         code = _compile(module.source, self.path)
         if module.is_private:
-            blank = ["\n"] * (module.source.count("\n") + 1)
-            linecache.cache[self.path] = (len(blank), None, blank, self.path)
+            cache_source("\n" * (module.source.count("\n") + 1), self.path)
         return code
 
     def exec_module(self, module: ModuleType) -> None:

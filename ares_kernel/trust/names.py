@@ -19,39 +19,25 @@ from ares_kernel.trust.asserts import Asserts
 from ares_kernel.trust.attribution import is_students
 from ares_kernel.trust.pristine import PRISTINE
 
-# Rewrites a trusted cell's tree, so that some of its global names are attributes of the pins.
-
 PLACEHOLDER = "\0pins"  # a tree can hold only plain constants, so this stands for the pins until it is compiled
-
-
-def through_pins(tree: ast.Module, routes: Callable[[str], bool]) -> ast.Module:
-    """Changes the tree in place. `routes` says which global names go through the pins."""
-    _Rewriter(routes, _unroutable_names(tree)).visit(tree)
-    return ast.fix_missing_locations(tree)
+_PLAIN_BINDINGS = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping)
+# Tests patch these for the length of a call, and the shell swaps some.
+_LIVE_BUILTINS = ("input", "print", "open", "exit", "quit", "get_ipython", "display")
 
 
 def _pin(name: str, context: ast.expr_context) -> ast.Attribute:
     return ast.Attribute(ast.Constant(PLACEHOLDER), name, context)
 
 
-def _unroutable_names(tree: ast.Module) -> set[str | None]:
-    """Returns the names bound where Python's grammar allows no attribute. They are not rewritten in this cell."""
-    plain = (ast.ExceptHandler, ast.MatchAs, ast.MatchStar, ast.MatchMapping)
-    nodes = list(ast.walk(tree))
-    names = {bound_by(node) for node in nodes if isinstance(node, plain)}
-    return names | {node.target.id for node in nodes if isinstance(node, ast.NamedExpr)}
-
-
 class _Rewriter(ScopedTransformer):
     """Routes names through the pins, and pins what a definition or an import has just bound."""
 
-    def __init__(self, routes: Callable[[str], bool], plain: set[str | None]) -> None:
+    def __init__(self, routes: Callable[[str], bool]) -> None:
         super().__init__()
         self._routes = routes
-        self._plain = plain
 
     def _is_routed(self, name: str) -> bool:
-        return name not in self._plain and self._routes(name) and self.scope_of(name) is None
+        return self._routes(name) and self.scope_of(name) is None
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if not self._is_routed(node.id):
@@ -96,20 +82,11 @@ class _Rewriter(ScopedTransformer):
         return self._then_pin(node, [bound_by(node.target)])
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
-        pattern = node.pattern
-        node.pattern = ast.MatchAs()
-        self.generic_visit(node)
-        node.pattern = pattern
+        self._visit_fields(node, ["guard", "body"])
         return node
 
     def _visit_fields(self, node: ast.AST, names: list[str]) -> None:
         super()._visit_fields(node, [name for name in names if name != "returns"])
-
-
-# Protects the instructor's names. All cells share one namespace, but trusted code sees the instructor's bindings.
-
-# Tests patch these for the length of a call, and the shell swaps some.
-_LIVE_BUILTINS = ("input", "print", "open", "exit", "quit", "get_ipython", "display")
 
 
 class Pins:
@@ -198,15 +175,17 @@ class Names:
         for name in getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")]):
             self.store(name, self.namespace[name])
 
-    def routes(self, tree: ast.Module) -> Callable[[str], bool]:
+    def _routed_names(self, tree: ast.Module) -> Callable[[str], bool]:
         """Returns a predicate that says which of a cell's global names are accessed through the pins."""
         nodes = list(ast.walk(tree))
         defined = {bound_by(node) for node in nodes if isinstance(node, (*DEFINITIONS, ast.alias))}
+        # These names are bound where Python's grammar allows no attribute, so they are not rewritten in this cell.
+        plain = {bound_by(node) for node in nodes if isinstance(node, _PLAIN_BINDINGS)}
+        plain |= {node.target.id for node in nodes if isinstance(node, ast.NamedExpr)}
 
         def is_routed(name: str) -> bool:
-            return self._may_pin(name) and (
-                name in defined or "*" in defined or name in self.pinned or name in self._live
-            )
+            is_pinned = name in defined or "*" in defined or self.is_kept(name)
+            return is_pinned and self._may_pin(name) and name not in plain
 
         return is_routed
 
@@ -221,7 +200,8 @@ class Names:
     def before_cell(self, tree: ast.Module) -> ast.Module:
         self.watch_imports(tree)
         self.modules.put_back()
-        return through_pins(tree, self.routes(tree))
+        _Rewriter(self._routed_names(tree)).visit(tree)
+        return ast.fix_missing_locations(tree)
 
     def after_cell(self, tree: ast.Module, text: str, finished: bool) -> None:
         """Pins plain assignments too, such as `check = np.testing.assert_allclose`."""
@@ -236,14 +216,10 @@ class Names:
         for value in code.co_consts:
             if type(value) is CodeType:
                 value = self.bind(value)
-            elif _is_placeholder(value):
+            elif type(value) is str and value == PLACEHOLDER:
                 value = self.pins
             constants.append(value)
         return code.replace(co_consts=tuple(constants))
-
-
-def _is_placeholder(value: object) -> bool:
-    return type(value) is str and value == PLACEHOLDER
 
 
 def _home(value: object) -> str:

@@ -64,7 +64,7 @@ class PristineModules:
                 members = copy if only is None else {key: copy[key] for key in copy.keys() & only}
                 # The keys whose value is another object now, found with no Python loop over NumPy's thousands.
                 for key in compress(members, map(is_not, map(vars(module).get, members), members.values())):
-                    if _is_protected_member(module, key, copy[key]) and key not in _SHELLS_OWN.get(name, ()):
+                    if _is_protected_member(name, module, key, copy[key]):
                         replaced.append((module, copy, key))
         return replaced
 
@@ -73,11 +73,7 @@ class PristineModules:
         for package in self._copies.values():
             for name, (module, copy) in package.items():
                 for key in words:
-                    if (
-                        key in copy
-                        and key not in _SHELLS_OWN.get(name, ())
-                        and _is_protected_member(module, key, copy[key])
-                    ):
+                    if key in copy and _is_protected_member(name, module, key, copy[key]):
                         yield (name, key), copy[key]
 
     def put_back(self) -> None:
@@ -96,8 +92,10 @@ def _is_public_module(name: str) -> bool:
     return name.count(".") <= 2 and "._" not in name and ".core" not in name
 
 
-def _is_protected_member(module: ModuleType, key: str, value: object) -> bool:
+def _is_protected_member(name: str, module: ModuleType, key: str, value: object) -> bool:
     """Whether a member should never change: a function, class, module or constant such as pi, but not mutable state."""
+    if key in _SHELLS_OWN.get(name, ()):
+        return False
     if key.startswith("_"):
         return module is builtins
     constant = type(value) is float and module.__name__ in ("math", "cmath", "numpy")
