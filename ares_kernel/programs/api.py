@@ -1,9 +1,8 @@
-"""`run_cell` and its result."""
+"""`run_cell`, its result, and the card that a failed test shows about the run."""
 
 import difflib
 import functools
 import io
-import linecache
 import os
 import re
 import reprlib
@@ -23,11 +22,10 @@ from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.language import _, ngettext
 from ares_kernel.programs.execution import MAX_OUTPUT, Execution, execute
 from ares_kernel.rules import host
-from ares_kernel.trust.attribution import stack
+from ares_kernel.trust.attribution import cached_lines, module_of, stack
 from ares_kernel.violations.record import Violation, as_notice
 
-# Finds the numbers in a program's output. docs/reference/run-cell.md lists the rules.
-
+_MAX_SHOWN_LINES = 40
 _EXPONENT = r"(?:[eE][-+]?\d{1,3}(?!\d))?"
 # A sign counts unless it stands between two operands, as in 3-5. Digits inside a word, as in x2, are not a number.
 _RUN = re.compile(rf"(?:(?<![\w)\]%.])([-+]))?[$€£]?(?<!\w)((?:\d+(?:[.,]\d+)*|(?<!\.)\.\d+){_EXPONENT})", re.ASCII)
@@ -38,6 +36,7 @@ _MAX_DIGITS = 4000  # Python refuses to convert more
 
 
 def numbers_in(text: str) -> list[int | float]:
+    """Finds the numbers in a program's output. docs/reference/run-cell.md lists the rules."""
     text = text.replace("\N{MINUS SIGN}", "-")
     found: list[int | float] = []
     for match in _RUN.finditer(text):
@@ -58,11 +57,6 @@ def _parts(digits: str, is_in_list: bool) -> Iterator[str]:
     else:
         for part in digits.split(","):
             yield from part.split(".") if part.count(".") > 1 else [part]  # a date or a version
-
-
-# `run_cell` and its result.
-
-_MAX_SHOWN_LINES = 40
 
 
 class MissingVariable(KeyError):
@@ -126,7 +120,9 @@ def run_cell(
 
     `name` is the cell's nbgrader id or one of its tags. By default, it is the answer cell above the test.
     """
-    notebook = _notebook()
+    follow_notebook()
+    if (notebook := _current) is None:
+        raise RuntimeError("run_cell works only in a notebook")
     text, count = _find(name, notebook.index())
     lines = input.splitlines() if isinstance(input, str) else [str(line) for line in input]
     arguments = (text, count, tuple(lines), dict(given))
@@ -155,17 +151,15 @@ def run_cell(
 def _find(name: str | None, index: CellIndex) -> tuple[str, int]:
     cells = index.get(ABOVE if name is None else name, [])
     if not cells and name is None:
-        raise AnswerNotFound(
-            _("The answer cell above this test was not found. Save the notebook, and run the test again.")
-        )
+        message = _("The answer cell above this test was not found. Save the notebook, and run the test again.")
+        raise AnswerNotFound(message)
     if not cells:
         message = _("No cell has the id or tag {name}. If you have deleted that cell, restore it from the assignment.")
         raise AnswerNotFound(message.format(name=repr(name)))
     answers = {text: count for text, count in cells if text is None or _has_answer(text)} or dict(cells[:1])
     if len(answers) > 1:
-        raise AnswerNotFound(
-            _("Several cells could be the answer to this test. Delete the copies, and save the notebook.")
-        )
+        message = _("Several cells could be the answer to this test. Delete the copies, and save the notebook.")
+        raise AnswerNotFound(message)
     ((text, count),) = answers.items()
     if text is None:
         raise LookupError(_("Run your answer cell first, and then run this test again."))
@@ -178,11 +172,10 @@ def _has_answer(text: str) -> bool:
 
 def _is_in_hidden_test() -> bool:
     for frame in stack(sys._getframe()):
-        entry = linecache.cache.get(frame.f_code.co_filename, ())
-        if len(entry) == 4 and not frame.f_globals.get("__name__", "").startswith("ares_kernel"):
-            above = "".join(entry[2][: frame.f_lineno])
-            if above.count("BEGIN HIDDEN TESTS") > above.count("END HIDDEN TESTS"):
-                return True
+        above = "".join(cached_lines(frame.f_code.co_filename)[: frame.f_lineno])
+        is_hidden = above.count("BEGIN HIDDEN TESTS") > above.count("END HIDDEN TESTS")
+        if is_hidden and not module_of(frame).startswith("ares_kernel"):
+            return True
     return False
 
 
@@ -265,10 +258,3 @@ def follow_notebook(read: Callable[[Path], bytes] = Path.read_bytes) -> None:
     global _current
     if _current is None and (shell := get_ipython()):
         _current = _Notebook(shell, read)
-
-
-def _notebook() -> _Notebook:
-    follow_notebook()
-    if _current is None:
-        raise RuntimeError("run_cell works only in a notebook")
-    return _current

@@ -50,10 +50,10 @@ class _Stop(BaseException):
 class _Terminal:
     """Supplies the input, and records the output."""
 
-    def __init__(self, lines: Sequence[str], relentless: Relentless) -> None:
+    def __init__(self, lines: Sequence[str], dialogue: io.StringIO, relentless: Relentless) -> None:
         self.lines = deque(lines)
         self.output = io.StringIO()
-        self.dialogue = io.StringIO()
+        self.dialogue = dialogue
         self.prompts: list[str] = []
         self.stopped_for = ""
         self._relentless = relentless
@@ -137,8 +137,7 @@ def execute(
         return kind_of(frame.f_code) is Kind.STUDENT and base in stack(frame.f_back)
 
     relentless = Relentless(threading.get_ident(), _Stop(), is_of_cell)
-    terminal = _Terminal(lines, relentless)
-    terminal.dialogue = dialogue or terminal.dialogue
+    terminal = _Terminal(lines, dialogue or io.StringIO(), relentless)
     figures: list[object] = []
     value = error = None
     trace = sys.gettrace()
@@ -191,8 +190,8 @@ def _run_statements(shell: Any, text: str, count: int, given: Mapping[str, objec
             if not is_skipped_block(error) and not (isinstance(error, NameError) and error.name in missing):
                 raise
             value = None
-            missing |= bound_names([node])
             for name in bound_names([node]):
+                missing.add(name)
                 namespace.pop(name, None)  # its value from the first run must not pass a test
         if untouched:
             if _assigns_literal(node):
@@ -253,10 +252,9 @@ def _collecting_displays(shell: Any, terminal: _Terminal, figures: list[object])
         yield
     finally:
         del vars(formatter)["format"]
-        figures += [
-            each.canvas.figure for _, each in sorted(_open_figures().items()) if each.canvas.figure not in figures
-        ]
-        if _open_figures():
+        left_open = [manager.canvas.figure for _, manager in sorted(_open_figures().items())]
+        figures += [figure for figure in left_open if figure not in figures]
+        if left_open:
             sys.modules["matplotlib.pyplot"].close("all")
         _open_figures().update(earlier)
 

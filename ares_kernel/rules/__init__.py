@@ -2,11 +2,10 @@
 
 Read the package in this order:
 
-1. `vocabulary` and `names` define what a rule can refer to.
-2. `syntax` finds the constructs and names in a piece of code. `bytecode` does so when there is no source.
-3. `host` and `authors` decide which code is the student's.
-4. `tracing` checks a block, `statements` checks a variable, and `verdict` builds the error message.
-5. `api` contains the functions that tests call. In isolated mode, they use `remote`.
+1. `names` defines what a rule can refer to, and `syntax` finds the constructs and names in a piece of code.
+2. `host` and `authors` decide which code is the student's.
+3. `tracing` checks a block, and `verdict` builds the error message.
+4. `api` contains the functions that tests call. It also checks a variable, and serves the examiner in isolated mode.
 
 A kernel imports only `host` until a test uses a rule.
 """

@@ -1,4 +1,4 @@
-"""The functions that tests call: `code_rules` and `check_rules`."""
+"""`code_rules` and `check_rules`, which tests call, and the code that answers them in the student's process."""
 
 import ast
 import builtins
@@ -13,9 +13,9 @@ from typing import get_args
 from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, global_reads, own_nodes
 from ares_kernel.rules import host
 from ares_kernel.rules.authors import Authors, source_of
-from ares_kernel.rules.names import CONSTRUCTS, MISSING, CodeRules, MisspeltRule, target_for
+from ares_kernel.rules.names import CONSTRUCTS, MISSING, CodeRules, MisspeltRule, refuse_misspelt, target_for
 from ares_kernel.rules.syntax import contents_of, parse, path_of
-from ares_kernel.rules.tracing import Recording, refuse_misspelt
+from ares_kernel.rules.tracing import Recording
 from ares_kernel.rules.verdict import Action, Breach, Seen, Verdict
 from ares_kernel.violations.record import Place
 
@@ -38,24 +38,18 @@ def _top_level(source: str) -> Iterator[ast.stmt]:
                 yield node
 
 
-def _changes(statement: ast.stmt, name: str) -> bool:
-    for node in own_nodes([statement]):
-        match node:
-            case (
-                ast.Subscript(owner, ctx=ast.Store() | ast.Del())
-                | ast.Attribute(owner, ctx=ast.Store())
-                | ast.AugAssign(owner)
-            ):
-                pass
-            case ast.Call(ast.Attribute(owner, method)) if method in _CHANGING_METHODS:
-                pass
-            case _:
-                continue
-        while isinstance(owner, ast.Subscript | ast.Attribute):
-            owner = owner.value
-        if path_of(owner) == (name,):
-            return True
-    return False
+def _changes(node: ast.AST, name: str) -> bool:
+    """Whether the node modifies the variable's object in place."""
+    match node:
+        case ast.Subscript(owner, ctx=ast.Store() | ast.Del()) | ast.Attribute(owner, ctx=ast.Store()):
+            pass
+        case ast.Call(ast.Attribute(owner, method)) if method in _CHANGING_METHODS:
+            pass
+        case _:
+            return False
+    while isinstance(owner, ast.Subscript | ast.Attribute):
+        owner = owner.value
+    return path_of(owner) == (name,)
 
 
 def makers_of(name: str, cells: list[tuple[str, str]]) -> list[tuple[str, ast.stmt]]:
@@ -67,7 +61,7 @@ def makers_of(name: str, cells: list[tuple[str, str]]) -> list[tuple[str, ast.st
     for filename, source in cells:
         for node in _top_level(source):
             binds = name in bound_names([node])
-            if _changes(node, name):
+            if any(_changes(each, name) for each in own_nodes([node])):
                 found.append((filename, node))
             elif binds and (isinstance(node, DEFINITIONS) or name not in global_reads(ast.Module([node], []))):
                 found = [(filename, node)]
@@ -90,14 +84,13 @@ def judge_name(name: str, rules: CodeRules, authors: Authors) -> Verdict:
         local = {name: authors.namespace[name]} if name in contents.bound else {}
         for word, line in contents.uses(targets, local, outer):
             if word in rules.forbid:
-                return Verdict(Breach("forbid", word, authors.place(filename, line)))
+                return Verdict(Breach("forbid", word, authors.places.at(filename, line)))
             missing.discard(word)
         # In `line.strip().split()` the receiver's type is unknown, so the student gets the benefit of the doubt.
-        unknown = {
-            path[-1] for path in contents.callees if path[1:] and contents.values(path, {}, outer)[-1] is MISSING
-        }
+        methods = [path for path in contents.callees if len(path) > 1]
+        unknown = {path[-1] for path in methods if contents.values(path, {}, outer)[-1] is MISSING}
         missing -= {target.word for target in targets if "." in target.word and target.last_name in unknown}
-    place = authors.place(makers[0][0], makers[0][1].lineno) if makers else None
+    place = authors.places.at(makers[0][0], makers[0][1].lineno) if makers else None
     return Verdict(next((Breach("require", word, place) for word in rules.require if word in missing), None))
 
 
@@ -152,9 +145,10 @@ class RuleServer:
             self._blocks.pop().end()
 
 
-def read_answer(answer: object) -> Verdict:
-    """Validates the answer of the student's process and converts it to a verdict. It runs in the examiner."""
-    match answer:
+def _ask(verb: str, rules: CodeRules, name: str = "") -> Verdict:
+    """Asks the student's process for a verdict, and validates its answer. It runs in the examiner."""
+    assert host.ask_student
+    match host.ask_student("rules", verb, rules.forbid, rules.require, rules.max_steps, name):
         case str(text):
             raise MisspeltRule(text)
         case (None, int(steps), int(depth)):
@@ -171,7 +165,7 @@ def _read_place(parts: object) -> Place | None:
     return None
 
 
-# The functions that tests call: `code_rules` and `check_rules`.
+# The functions that tests call.
 
 
 class code_rules:
@@ -236,8 +230,3 @@ def check_rules(name: str, *, forbid: Iterable[str] = (), require: Iterable[str]
 def refuse_recursion(rules: CodeRules) -> None:
     if "recursion" in (*rules.forbid, *rules.require):
         raise MisspeltRule("recursion shows only while code runs; call the function under `with code_rules(...):`")
-
-
-def _ask(verb: str, rules: CodeRules, name: str = "") -> Verdict:
-    assert host.ask_student
-    return read_answer(host.ask_student("rules", verb, rules.forbid, rules.require, rules.max_steps, name))

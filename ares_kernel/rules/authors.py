@@ -15,8 +15,7 @@ from types import CodeType, FrameType, ModuleType
 from ares_kernel.hosts import ipython
 from ares_kernel.rules import host
 from ares_kernel.rules.names import code_of, is_a
-from ares_kernel.trust.attribution import Kind, Places, kind_of, module_of, stack
-from ares_kernel.violations.record import Place
+from ares_kernel.trust.attribution import Kind, Places, kind_of, module_of, nested_code, stack
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +45,11 @@ class Authors:
         self._is_sealed: Callable[[str], object]
         if self._host:
             self.namespace = self._host.namespace
-            self._places = self._host.places
+            self.places = self._host.places
             self._is_sealed = self._host.is_sealed
         else:
             self.namespace = self._shell.user_global_ns if self._shell else test.f_globals if test else {}
-            self._places = Places(self._folder, self._cell_number)
+            self.places = Places(self._folder, self._cell_number)
             self._is_sealed = _sealed_in(Path(self._folder))
 
     def _cell_number(self, filename: str) -> int | None:
@@ -62,17 +61,15 @@ class Authors:
         return [name for name in sorted(numbers, key=numbers.__getitem__) if not self._is_instructors(name)]
 
     def _is_instructors(self, filename: str) -> bool:
-        return filename in self._tests or bool(self._is_sealed(self._places.typed.get(filename) or source_of(filename)))
-
-    def place(self, filename: str, line: int, function: str = "") -> Place:
-        return self._places.at(filename, line, function)
+        return filename in self._tests or bool(self._is_sealed(self.places.typed.get(filename) or source_of(filename)))
 
     def is_students_frame(self, frame: FrameType) -> bool:
         code = frame.f_code
         if code.co_filename not in _TEXTS:
             return self.is_students_code(code)
         if code.co_name == "<module>":
-            self._note_text(code, frame.f_back is not None and self.is_students_frame(frame.f_back))
+            is_students = frame.f_back is not None and self.is_students_frame(frame.f_back)
+            self._texts |= {id(each): (each, is_students) for each in (code, *nested_code(code))}
         if id(code) in self._texts:
             return self._texts[id(code)][1]
         # The code was compiled before the block. Dataclasses and named tuples also compile methods from strings.
@@ -80,18 +77,10 @@ class Authors:
             return False
         return frame.f_globals is self.namespace or not module_of(frame)
 
-    def _note_text(self, code: CodeType, is_students: bool) -> None:
-        self._texts[id(code)] = code, is_students
-        for constant in code.co_consts:
-            if type(constant) is CodeType:
-                self._note_text(constant, is_students)
-
     def is_students_code(self, code: CodeType) -> bool:
+        filename = code.co_filename
         if self._host:
-            return kind_of(code) is Kind.STUDENT and code.co_filename not in self._tests
-        return self._is_students_file(code.co_filename)
-
-    def _is_students_file(self, filename: str) -> bool:
+            return kind_of(code) is Kind.STUDENT and filename not in self._tests
         is_written_here = self._cell_number(filename) is not None or self._is_in_folder(filename)
         return is_written_here and not self._is_instructors(filename)
 
@@ -106,9 +95,8 @@ class Authors:
         if code := code_of(value):
             return self.is_students_code(code)
         if is_a(value, type):
-            return value.__module__ == self.namespace.get("__name__") or self.is_students_value(
-                sys.modules.get(value.__module__)
-            )
+            module = value.__module__
+            return module == self.namespace.get("__name__") or self.is_students_value(sys.modules.get(module))
         return is_a(value, ModuleType) and self._is_in_folder(str(vars(value).get("__file__")))
 
 

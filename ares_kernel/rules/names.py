@@ -1,4 +1,4 @@
-"""Resolves the name in a rule, and matches values against it, without running any of the student's code."""
+"""The words that rules may use. A name is resolved, and matched against values, without running any student's code."""
 
 import ast
 import builtins
@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TypeGuard, TypeVar
 
-# The words that rules may use, and the error for a misspelt one.
-
+T = TypeVar("T")
+MISSING = object()
+_MAX_WRAPPERS = 20
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -76,13 +77,10 @@ def _words(key: str, given: Iterable[str]) -> tuple[str, ...]:
     for word in words:
         if not isinstance(word, str):
             raise MisspeltRule(f'{key} takes names in quotes, as in {key}=["sorted"], not {word!r}')
-        if word not in CONSTRUCTS and not is_name(word):
+        is_name = all(part.isidentifier() and not keyword.iskeyword(part) for part in word.split("."))
+        if word not in CONSTRUCTS and not is_name:
             raise misspelt(word, known_words())
     return words
-
-
-def is_name(word: str) -> bool:
-    return all(part.isidentifier() and not keyword.iskeyword(part) for part in word.split("."))
 
 
 def known_words() -> list[str]:
@@ -90,21 +88,10 @@ def known_words() -> list[str]:
     return [*CONSTRUCTS, *vars(builtins), *methods, *sys.stdlib_module_names, "numpy", "pandas", "scipy"]
 
 
-def is_near_a_known_word(word: str) -> bool:
-    return bool(difflib.get_close_matches(word, known_words(), 1, 0.8))
-
-
 def misspelt(word: str, choices: Iterable[str]) -> MisspeltRule:
     nearest = difflib.get_close_matches(word, list(choices), 1, 0)
     advice = f"; did you mean {nearest[0]!r}?" if nearest else ""
     return MisspeltRule(f"the rule {word!r} names no construct, builtin, package or function{advice}")
-
-
-# Resolves the name in a rule, and matches values against it, without running any of the student's code.
-
-T = TypeVar("T")
-MISSING = object()
-_MAX_WRAPPERS = 20
 
 
 def is_a(value: object, kind: type[T]) -> TypeGuard[T]:
@@ -198,6 +185,14 @@ def target_for(word: str, namespace: Mapping[str, object], is_own: Callable[[obj
         return _follow(word, bound, first, rest)
     value = unbound(functools.reduce(member, rest, bound))
     return RuleTarget(word, is_own=True, value=value if callable(value) else MISSING, code=code_of(value))
+
+
+def refuse_misspelt(targets: list[RuleTarget], words: tuple[str, ...]) -> None:
+    """Raises MisspeltRule for a name that the student has not defined and that is close to a known word."""
+    for target in targets:
+        is_undefined = target.word in words and target.is_own and target.value is MISSING
+        if is_undefined and difflib.get_close_matches(target.word, known_words(), 1, 0.8):
+            raise misspelt(target.word, known_words())
 
 
 def _is_importable(name: str) -> bool:

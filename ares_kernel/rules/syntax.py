@@ -1,4 +1,4 @@
-"""Finds the constructs and names that a piece of source code uses."""
+"""Finds the constructs and names that a piece of code uses, from its source or else from its bytecode."""
 
 import ast
 import dis
@@ -8,11 +8,10 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from types import CodeType
-from typing import NamedTuple
 
-from ares_kernel.assignment.scopes import COMPREHENSIONS, FUNCTIONS, bound_by
+from ares_kernel.assignment.scopes import COMPREHENSIONS, DEFINITIONS, FUNCTIONS, bound_by, first_line
 from ares_kernel.rules.names import CONSTRUCTS, LOOPS, MISSING, OPERATORS, RuleTarget, member
 
 _CONSTRUCTS: dict[type[ast.AST], str] = {
@@ -38,13 +37,7 @@ UNNAMED: dict[str, type[ast.expr]] = {
     "<genexpr>": ast.GeneratorExp,
 }
 Path = tuple[str, ...]  # np.linalg.norm is three names
-
-
-class NameUse(NamedTuple):
-    """A construct or name from a rule, and a line on which it is used."""
-
-    word: str
-    line: int
+NameUse = tuple[str, int]  # a construct or name from a rule, and a line on which it is used
 
 
 @dataclass
@@ -59,9 +52,9 @@ class Contents:
     callees: list[Path] = field(default_factory=list)  # a path that starts at an expression begins with ""
 
     def add(self, construct: str, line: int) -> None:
-        self.constructs.append(NameUse(construct, line))
+        self.constructs.append((construct, line))
         if construct in LOOPS:
-            self.constructs.append(NameUse("loop", line))
+            self.constructs.append(("loop", line))
 
     def values(self, path: Path, local: Mapping[str, object], outer: Mapping[str, object]) -> list[object]:
         """Returns the current value of each prefix of a dotted path."""
@@ -69,7 +62,7 @@ class Contents:
         if first in self.aliases:
             return _imported((*self.aliases[first], *rest))
         value = local.get(first, MISSING if first in self.bound else outer.get(first, MISSING))
-        return _steps(value, rest)
+        return list(accumulate(rest, member, initial=value))
 
     def uses(
         self, targets: Sequence[RuleTarget], local: Mapping[str, object], outer: Mapping[str, object]
@@ -78,21 +71,14 @@ class Contents:
         for target in targets:
             for path, line in self.imports:
                 if target.covers_module(".".join(path)) or any(map(target.is_value, _imported(path))):
-                    yield NameUse(target.word, line)
+                    yield target.word, line
             for path, line in self.mentions:
                 if any(map(target.is_value, self.values(path, local, outer))):
-                    yield NameUse(target.word, line)
+                    yield target.word, line
 
 
 def _imported(path: Path) -> list[object]:
-    return _steps(sys.modules.get(path[0], MISSING), path[1:])
-
-
-def _steps(value: object, names: Iterable[str]) -> list[object]:
-    values = [value]
-    for name in names:
-        values.append(member(values[-1], name))
-    return values
+    return list(accumulate(path[1:], member, initial=sys.modules.get(path[0], MISSING)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -113,22 +99,21 @@ def path_of(node: ast.AST) -> Path:
     return ("",)
 
 
-def _children(node: ast.AST, with_bodies: bool) -> Iterator[ast.AST]:
-    """Yields the child nodes, except annotations and the types in type checks, which do not count as uses."""
+def _children(node: ast.AST, with_bodies: bool) -> list[ast.AST]:
+    """Returns the child nodes, except annotations and the types in type checks, which do not count as uses."""
     match node:
         case ast.Call(ast.Name("isinstance" | "issubclass"), [value, _]):
-            yield from (node.func, value)
-            return
+            return [node.func, value]
         case ast.Compare(ast.Call(ast.Name("type")) as left):
-            yield left
-            return
+            return [left]
         case ast.MatchClass():
-            yield from (*node.patterns, *node.kwd_patterns)
-            return
+            return [*node.patterns, *node.kwd_patterns]
+    children = []
     for name, part in ast.iter_fields(node):
         is_body = name == "body" and isinstance(node, (*FUNCTIONS, ast.ClassDef))
         if name not in ("annotation", "returns") and (with_bodies or not is_body):
-            yield from (child for child in (part if isinstance(part, list) else [part]) if isinstance(child, ast.AST))
+            children += part if isinstance(part, list) else [part]
+    return [child for child in children if isinstance(child, ast.AST)]
 
 
 def contents_of(roots: Iterable[ast.AST], with_bodies: bool = False) -> Contents:
@@ -136,7 +121,7 @@ def contents_of(roots: Iterable[ast.AST], with_bodies: bool = False) -> Contents
     pending = list(roots)[::-1]
     while pending:
         node = pending.pop()
-        pending += list(_children(node, with_bodies))[::-1]
+        pending += reversed(_children(node, with_bodies))
         _note(node, contents)
     return contents
 
@@ -153,9 +138,7 @@ def _note(node: ast.AST, contents: Contents) -> None:
         case ast.BinOp(op=operator) | ast.AugAssign(op=operator) | ast.UnaryOp(op=ast.Invert() as operator):
             contents.add(OPERATORS[type(operator)], line)
         case ast.Compare(ops=comparisons):
-            contents.constructs += [
-                NameUse(OPERATORS[type(each)], line) for each in comparisons if type(each) in OPERATORS
-            ]
+            contents.constructs += [(OPERATORS[type(each)], line) for each in comparisons if type(each) in OPERATORS]
         case ast.arg(name):
             contents.bound.add(name)
         case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
@@ -195,10 +178,8 @@ def roots_of(code: CodeType, tree: ast.Module) -> Sequence[ast.AST] | None:
         best = max(parts[::-1], key=lambda part: sum(_contains(part, *start) for start in starts), default=None)
         return None if best is None else [best]
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and node.name == code.co_name:
-            first = node.decorator_list[0] if node.decorator_list else node
-            if first.lineno == code.co_firstlineno:
-                return node.body
+        if isinstance(node, DEFINITIONS) and node.name == code.co_name and first_line(node) == code.co_firstlineno:
+            return node.body
     return None
 
 
@@ -233,7 +214,7 @@ def contents_of_code(code: CodeType) -> Contents:
         elif name == "FOR_ITER":
             contents.add("comprehension" if is_comprehension or inlined else "for", line)
         elif name == "LOAD_FAST_AND_CLEAR":
-            inlined = _end_of_loop(steps[index:])
+            inlined = next((later.argval for later in steps[index:] if later.opname == "FOR_ITER"), 0)
         elif name in ("BINARY_OP", "COMPARE_OP"):
             sign = step.argrepr.removesuffix("=") if name == "BINARY_OP" else step.argval
             if sign in CONSTRUCTS:
@@ -280,10 +261,6 @@ def _first_line_under(handler: dis.Instruction, code: CodeType) -> int | None:
     table = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     starts = [entry.start for entry in table if entry.target == handler.offset]
     return next((line for first, end, line in code.co_lines() if starts and first <= starts[0] < end), None)
-
-
-def _end_of_loop(steps: list[dis.Instruction]) -> int:
-    return next((int(step.argval) for step in steps if step.opname == "FOR_ITER"), 0)
 
 
 def _closes_a_while(step: dis.Instruction, steps: list[dis.Instruction]) -> bool:

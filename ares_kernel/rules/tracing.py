@@ -23,26 +23,9 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
 
+from ares_kernel.rules import syntax
 from ares_kernel.rules.authors import Authors, is_dataclass_method, source_of
-from ares_kernel.rules.names import (
-    CONSTRUCTS,
-    MISSING,
-    CodeRules,
-    RuleTarget,
-    is_near_a_known_word,
-    known_words,
-    misspelt,
-    target_for,
-)
-from ares_kernel.rules.syntax import (
-    Contents,
-    contents_of,
-    contents_of_code,
-    is_annotation_scope,
-    parse,
-    roots_of,
-    silent_jumps,
-)
+from ares_kernel.rules.names import CONSTRUCTS, MISSING, CodeRules, RuleTarget, refuse_misspelt, target_for
 from ares_kernel.rules.verdict import Action, Breach, Verdict
 from ares_kernel.trust.attribution import module_of, stack
 from ares_kernel.violations.record import Place
@@ -196,13 +179,13 @@ class Recording:
     def _analyse(self, frame: FrameType) -> _Function | None:
         """Analyses a code object on its first call. Returns None if it is not to be traced."""
         code = frame.f_code
-        if not self._is_open or not self._authors.is_students_frame(frame) or is_annotation_scope(code):
+        if not self._is_open or not self._authors.is_students_frame(frame) or syntax.is_annotation_scope(code):
             self._others[id(code)] = code
             if is_dataclass_method(code) and frame.f_globals is self._authors.namespace:
                 self._missing.discard("class")
             return None
-        roots = roots_of(code, parse(source_of(code.co_filename)))
-        contents = contents_of_code(code) if roots is None else contents_of(roots)
+        roots = syntax.roots_of(code, syntax.parse(source_of(code.co_filename)))
+        contents = syntax.contents_of_code(code) if roots is None else syntax.contents_of(roots)
         contents.bound.update(code.co_varnames, code.co_cellvars, code.co_freevars)
         local = dict(frame.f_locals) if code.co_flags & inspect.CO_OPTIMIZED or roots is None else {}
         outer = ChainMap(frame.f_globals, frame.f_builtins)
@@ -213,15 +196,15 @@ class Recording:
             self._found(word, frame, code.co_firstlineno)
         required: dict[int, list[str]] = {}
         called = {target.word for target in self._targets if target.is_own and target.code}
-        for word, line in sorted(contents.uses(self._targets, local, outer), key=lambda use: use.line):
+        for word, line in sorted(contents.uses(self._targets, local, outer), key=lambda use: use[1]):
             if word in self._rules.forbid or word == "global":  # a declaration never gets a line event
                 self._found(word, frame, line)
             elif word in self._missing and word not in called:
                 required.setdefault(line, []).append(word)
         is_call = code.co_name == "<lambda>" or not code.co_name.startswith("<")
-        function = _Function(code, int(is_call), required, self._hides_callees(contents, outer), silent_jumps(code))
-        self._functions[id(code)] = function
-        return function
+        hides_callees = self._hides_callees(contents, outer)
+        self._functions[id(code)] = _Function(code, int(is_call), required, hides_callees, syntax.silent_jumps(code))
+        return self._functions[id(code)]
 
     def _words_matching_function(self, code: CodeType) -> list[str]:
         """Returns the rule words that match the function itself, such as its name or `lambda`, and not its body."""
@@ -234,7 +217,7 @@ class Recording:
             words.append("class")
         return words
 
-    def _hides_callees(self, contents: Contents, outer: Mapping[str, object]) -> bool:
+    def _hides_callees(self, contents: syntax.Contents, outer: Mapping[str, object]) -> bool:
         """Whether the code may call a native function from a rule in a way that its source does not show."""
         if not self._foreign:
             return False
@@ -286,8 +269,8 @@ class Recording:
         for each in stack(frame):
             if (each is frame or id(each.f_code) in self._functions) and source_of(each.f_code.co_filename):
                 line = line if each is frame else each.f_lineno
-                return self._authors.place(each.f_code.co_filename, line, each.f_code.co_name)
-        return self._authors.place(frame.f_code.co_filename, line, frame.f_code.co_name)
+                return self._authors.places.at(each.f_code.co_filename, line, each.f_code.co_name)
+        return self._authors.places.at(frame.f_code.co_filename, line, frame.f_code.co_name)
 
     def _stop(self, frame: FrameType) -> None:
         if not self._is_open:
@@ -299,13 +282,6 @@ class Recording:
         self._stops.append(stop)
         stop.arm()
         raise stop.error
-
-
-def refuse_misspelt(targets: list[RuleTarget], words: tuple[str, ...]) -> None:
-    """Raises MisspeltRule for a name that the student has not defined and that is close to a known word."""
-    for target in targets:
-        if target.word in words and target.is_own and target.value is MISSING and is_near_a_known_word(target.word):
-            raise misspelt(target.word, known_words())
 
 
 def _is_module(word: str, code: CodeType) -> bool:
