@@ -21,11 +21,7 @@ from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.mirror import Mirror
 from ares_kernel.examiner.proxies import objects, references
 from ares_kernel.examiner.proxies.classes import Ask, is_proxy
-from ares_kernel.examiner.proxies.examiner_objects import (
-    ExaminerObjects,
-    is_callback,
-    is_offered_class,
-)
+from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects, is_offered
 from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
@@ -189,9 +185,8 @@ class ExaminerSide:
         self._tracker.begin()
         self.objects.asked_for.update(_classes_named(tree, self._sandbox.runner.names.is_kept))
         if _INPUT_HISTORY.search(text):
-            ipython.add_inputs(
-                self._sandbox.shell, {count: (as_python(raw), raw) for count, raw in self._cells.items()}
-            )
+            inputs = {count: (as_python(raw), raw) for count, raw in self._cells.items()}
+            ipython.add_inputs(self._sandbox.shell, inputs)
         withdrawn = self._visible.begin_test(tree, text, visible_text)
         if withdrawn:
             # The student's code may have kept a reference, through which it would see the hidden part's changes.
@@ -211,9 +206,8 @@ class ExaminerSide:
     def _import_packages(self, names: Parts) -> None:
         """Imports the permitted packages that the student's process has imported, since that can change a library."""
         sandbox = self._sandbox
-        granted = {
-            name.partition(".")[0] for rights in sandbox.config.all_rights(False) for name in rights.allow.imports
-        }
+        all_rights = sandbox.config.all_rights(trusted=False)
+        granted = {name.partition(".")[0] for rights in all_rights for name in rights.allow.imports}
         for name in (exactly(str, name) for name in names):
             is_package = name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
             if is_package and granted & {name, "*"} and name not in sys.modules and not sandbox.modules.is_own(name):
@@ -279,7 +273,7 @@ class ExaminerSide:
     def _member(self, name: str, member: str) -> object:
         if name not in self._sandbox.config.modules:
             raise AttributeError(name)
-        members = {key: value for key, value in vars(importlib.import_module(name)).items() if _is_offered(value, name)}
+        members = {key: value for key, value in vars(importlib.import_module(name)).items() if is_offered(value, name)}
         if member == "__all__":
             return tuple(members)
         if member not in members:
@@ -307,12 +301,6 @@ class ExaminerSide:
 
 def _warn(message: object) -> None:
     warnings.warn(message if isinstance(message, Warning) else str(message), stacklevel=2)
-
-
-def _is_offered(value: object, module: str) -> bool:
-    if isinstance(value, type) and not is_proxy(value) and value.__module__ == module:
-        return is_offered_class(value)
-    return inspect.isfunction(value) and is_callback(value)
 
 
 def _classes_named(tree: ast.Module, is_kept: Callable[[str], bool]) -> set[str]:

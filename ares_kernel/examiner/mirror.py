@@ -13,8 +13,6 @@ from ares_kernel.examiner.rpc.wire_format import ABSENT, RESTORED, bind
 from ares_kernel.trust.names import Names
 
 _READS_ALL = {"eval", "exec", "doctest", "timeit", "dir", "__main__"}
-
-
 OUTPUT_HISTORY = re.compile(r"_{1,3}|_\d+|Out")  # IPython's names for the values that cells have shown
 
 

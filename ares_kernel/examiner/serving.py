@@ -1,4 +1,4 @@
-"""The kernel server for isolated mode. For each request, one process runs the cell and the other serves its calls."""
+"""The student's end of the bridge, and the kernel server that runs either end in isolated mode."""
 
 import contextlib
 import importlib
@@ -38,11 +38,8 @@ if TYPE_CHECKING:
     from ares_kernel.rules.api import RuleServer
 
 
-# The student's end of the bridge. It trusts the examiner, and performs every operation that it requests.
-
-
 class StudentSide:
-    """Serves a test's calls, on the watched thread of the student's process."""
+    """Serves a test's calls, on the watched thread of the student's process. It does whatever the examiner asks."""
 
     def __init__(self, sandbox: Sandbox, send: Callable[[bytes], None], shares_random: bool) -> None:
         self.objects = StudentObjects(self.ask, sandbox, sends=FROM_STUDENT, accepts=FROM_EXAMINER)
@@ -58,7 +55,7 @@ class StudentSide:
         self._rules: RuleServer | None = None
         self._verbs: dict[str, Callable[..., object]] = {
             "names": self._names,
-            "mirror": self._mirror,
+            "mirror": lambda *names: self._mirrored.update(dict.fromkeys(names, ABSENT)),
             "share": lambda name, *value: bind(self._namespace, name, value[0] if value else ABSENT),
             "end test": self._end_test,
             "whole": lambda value: value,
@@ -99,19 +96,14 @@ class StudentSide:
         newest = list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - self._module_count)))
         self._module_count = len(sys.modules)
         hidden = self._sandbox.shell.user_ns_hidden
-        return tuple(name for name in reversed(newest) if "." not in name), tuple(
-            name
-            for name, value in self._namespace.items()
-            if type(name) is str and (hidden.get(name, ABSENT) is not value or OUTPUT_HISTORY.fullmatch(name))
-        )
+        named = [(name, value) for name, value in self._namespace.items() if type(name) is str]
+        own = [name for name, value in named if hidden.get(name, ABSENT) is not value or OUTPUT_HISTORY.fullmatch(name)]
+        return tuple(name for name in reversed(newest) if "." not in name), tuple(own)
 
     def _end_test(self, *offered: str) -> None:
         self._offered = offered
         self._mirrored.clear()
         self.bridge.codec.replicas.check_all_next()
-
-    def _mirror(self, *names: str) -> None:
-        self._mirrored.update(dict.fromkeys(names, ABSENT))
 
     def _serve_rules(self, *request: Any) -> object:
         from ares_kernel.rules.api import RuleServer  # most notebooks never need it
@@ -171,11 +163,8 @@ def _forward(module: str, name: str, /, *args: object, **options: object) -> obj
     return function(*args, **options)
 
 
-# The kernel server for isolated mode. For each request, one process runs the cell and the other serves its calls.
-
-
 class IsolatedKernelServer(KernelServer):
-    """The server that both the examiner's process and the student's process run."""
+    """The server of both processes. For each request, one of them runs the cell and the other serves its calls."""
 
     def __init__(self, kernel: AresKernel, link: Link, setup: Setup) -> None:
         super().__init__(kernel, link, setup)

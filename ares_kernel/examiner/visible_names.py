@@ -1,4 +1,4 @@
-"""Decides which names and modules a test in the examiner sees.
+"""Gives each process the other's modules, and gives the student's code the variables of a test's visible part.
 
 A value is sent only when the student's code reads its name, and only in one direction: a later test must not see
 changes that the student's code makes to `tolerance` or `cases`. A value that a hidden part binds or changes is not
@@ -11,6 +11,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -64,17 +65,15 @@ class RemoteModule(ModuleType):
         return dir(self.__ask__())
 
 
+@dataclass(eq=False, repr=False)
 class StudentModuleFinder(MetaPathFinder, Loader):
     """Imports student modules as proxies, so that a test's `import mine` never runs that file in the examiner."""
 
-    def __init__(self, sandbox: Sandbox, ask: Ask) -> None:
-        self._sandbox = sandbox
-        self._ask = ask
+    sandbox: Sandbox
+    ask: Ask
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if any(name == trusted or trusted.startswith(name + ".") for trusted in self._sandbox.config.modules):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if any(name == trusted or trusted.startswith(name + ".") for trusted in self.sandbox.config.modules):
             return None
         if name.partition(".")[0] in sys.stdlib_module_names:
             return None
@@ -82,7 +81,7 @@ class StudentModuleFinder(MetaPathFinder, Loader):
         if spec is None:
             return None
         paths = [str(spec.origin)] if spec.has_location else list(spec.submodule_search_locations or ())
-        if all(self._sandbox.modules.is_installed(os.path.realpath(each)) for each in paths):
+        if all(self.sandbox.modules.is_installed(os.path.realpath(each)) for each in paths):
             return None
         made = ModuleSpec(name, self, origin=spec.origin)
         made.submodule_search_locations = spec.submodule_search_locations
@@ -90,23 +89,21 @@ class StudentModuleFinder(MetaPathFinder, Loader):
         return made
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return RemoteModule(spec.name, self._ask)
+        return RemoteModule(spec.name, self.ask)
 
     def exec_module(self, module: ModuleType) -> None:
         module.__ask__()
 
 
+@dataclass(eq=False, repr=False)
 class TrustedModuleFinder(MetaPathFinder, Loader):
     """Imports a trusted module in the student's process as an empty module that asks the examiner for each name."""
 
-    def __init__(self, sandbox: Sandbox, ask: Ask) -> None:
-        self._sandbox = sandbox
-        self._ask = ask
+    sandbox: Sandbox
+    ask: Ask
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        module = self._sandbox.config.modules.get(name)
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        module = self.sandbox.config.modules.get(name)
         if module is None:
             return None
         return ModuleSpec(name, self, is_package=module.path.endswith("__init__.py"))
@@ -116,10 +113,10 @@ class TrustedModuleFinder(MetaPathFinder, Loader):
             try:
                 if name.startswith("__") and name != "__all__":
                     raise AttributeError(name)
-                return self._ask("member", module.__name__, name)
+                return self.ask("member", module.__name__, name)
             except AttributeError:
                 # A set-up cell imports a helper that only tests will call.
-                if not self._sandbox.trusted_cell or name.startswith("__"):
+                if not self.sandbox.trusted_cell or name.startswith("__"):
                     raise
             return _unreachable(f"{module.__name__}.{name}")
 
@@ -128,16 +125,13 @@ class TrustedModuleFinder(MetaPathFinder, Loader):
 
 def _unreachable(name: str) -> Callable[..., NoReturn]:
     def refuse(*_args: object, **_options: object) -> NoReturn:
-        raise error_for(
-            wording.cannot_cross(
-                _("{name}, which is not marked @callback, so only tests can call it").format(name=name)
-            )
-        )
+        what = _("{name}, which is not marked @callback, so only tests can call it")
+        raise error_for(wording.cannot_cross(what.format(name=name)))
 
     return refuse
 
 
-# Gives the student's code the variables that the visible part of a test binds, as in the student's own notebook.
+# The variables that the visible part of a test binds. The student's code sees them, as in the student's own notebook.
 
 _HIDDEN_PART = re.compile(r"^.*BEGIN HIDDEN TESTS[\s\S]*?(END HIDDEN TESTS.*$|\Z)", re.MULTILINE)
 _WORD = re.compile(r"\w+")

@@ -4,7 +4,10 @@ import functools
 from abc import ABCMeta
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from ares_kernel.examiner.proxies.objects import Objects
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()  # noqa: SIM905
 _COMPARING = "eq ne lt le gt ge contains hash neg pos abs invert round floor ceil trunc"
@@ -34,23 +37,11 @@ class Ask(Protocol):
     def __call__(self, verb: str, /, *args: object, **options: object) -> object: ...
 
 
-class Peer(Protocol):
-    """The interface through which a proxy reaches the other process."""
-
-    ask: Ask
-
-    def operate(self, name: str, proxy: object, *args: object) -> object: ...
-    def real_class(self, remote: "RemoteClass") -> type | None: ...
-    def may_pass_for(self, kind: type) -> bool: ...
-
-    def release(self, handle: int) -> None: ...
-
-
 @dataclass(eq=False)
 class RemoteClass:
     """The description of a remote class, as stored on its stand-in."""
 
-    peer: Peer
+    peer: "Objects"  # through which a proxy reaches the other process
     handle: int
     module: str
     qualname: str
@@ -72,7 +63,7 @@ def own_state(proxy: object) -> dict[str, Any]:
     return state
 
 
-def peer_of(proxy: object) -> Peer:
+def peer_of(proxy: object) -> "Objects":
     found = remote_class(proxy) or remote_class(type(proxy))
     assert found
     return found.peer
@@ -186,9 +177,6 @@ class RemoteType(ABCMeta):
             cell.cell_contents = made
         return made
 
-    def __init__(cls, *_: object) -> None:
-        pass
-
     def __call__(cls, /, *args: object, **options: object) -> object:
         return peer_of(cls).ask("__call__", cls, *args, **options)
 
@@ -254,13 +242,17 @@ def stand_in(remote: RemoteClass, doc: str | None, names: Iterable[str], bases: 
     try:
         made: type = type.__new__(RemoteType, name, (*first, *real), members)
     except TypeError:  # they cannot be combined here
-        made = type.__new__(
-            RemoteType, name, (first[0], *(base for base in real[:1] if issubclass(base, BaseException))), members
-        )
+        errors = [base for base in real[:1] if issubclass(base, BaseException)]
+        made = type.__new__(RemoteType, name, (first[0], *errors), members)
     for member in members.values():
         if type(member) is RemoteMember:
             member.owner = made
     return made
+
+
+def stand_in_for_local(remote: RemoteClass, kind: type) -> type:
+    """Creates the stand-in for remote objects whose class also exists in this process."""
+    return stand_in(remote, None, {name for base in kind.__mro__[:-1] for name in vars(base)} & SPECIAL, [], [])
 
 
 def make_proxy(kind: type, handle: int) -> object:

@@ -23,7 +23,6 @@ from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import Kind, kind_of
 from ares_kernel.violations.errors import Reported
-from ares_kernel.violations.record import Violation
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +34,26 @@ _DESCRIBING = ("__name__", "__qualname__")
 _HARMLESS_CLASSES = (object, type(None), inspect.Parameter.empty, datetime.tzinfo)
 
 
-def is_callback(value: object) -> bool:
+def _is_callback(value: object) -> bool:
     if not callable(value) or is_proxy(value):
         return False
     function = inspect.unwrap(getattr(value, "__func__", value))
     return type(function) is FunctionType and kind_of(function.__code__) is Kind.CALLBACK
 
 
-def is_offered_class(kind: type) -> bool:
-    return issubclass(kind, Exception) or is_callback(vars(kind).get("__init__"))
+def _is_offered_class(kind: type) -> bool:
+    return issubclass(kind, Exception) or _is_callback(vars(kind).get("__init__"))
+
+
+def is_offered(value: object, module: str) -> bool:
+    """Whether the student's code may import this member of a trusted module."""
+    if isinstance(value, type) and not is_proxy(value) and value.__module__ == module:
+        return _is_offered_class(value)
+    return inspect.isfunction(value) and _is_callback(value)
+
+
+def _is_function(value: object) -> bool:
+    return inspect.isroutine(value) or type(value).__module__ == "functools"
 
 
 def _is_mock(value: object) -> bool:
@@ -69,8 +79,7 @@ class ExaminerObjects(Objects):
         self.classes: dict[str, type] = {}  # of set-up cells
         self.asked_for = set(sandbox.config.seal.solution("classes"))  # the student's classes with trusted operators
         self.adopted: dict[int, tuple[object, object]] = {}  # by identity: an original, and the proxy of its copy
-        self.large_classes: dict[type, type] = {}  # the stand-in for each class of large values
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._fault = fault
         self._trusted = {
             *sandbox.config.modules,
@@ -91,11 +100,10 @@ class ExaminerObjects(Objects):
         kind = type(value)
         if issubclass(kind, _INTERNAL_TYPES):
             raise CannotCross(_("a {kind} of the examiner's").format(kind=kind.__name__))
-        is_function = inspect.isroutine(value) or kind.__module__ == "functools"
         has_state = self.is_instructors(kind) or _is_mock(value) or issubclass(kind, (*_STREAMS, Iterator, MappingView))
         if self.sends_read_only and (has_state or kind is MethodType):
             raise CannotCross(_("an object of the test's that the student's code could change"))
-        return is_function or has_state
+        return _is_function(value) or has_state
 
     def adopt(self, handle: int, proxy: object) -> None:
         """Makes the test's object forward to the student's copy, after the student's code has changed that copy."""
@@ -113,9 +121,8 @@ class ExaminerObjects(Objects):
         try:
             value.__class__ = metaclass(kind.__name__, (kind,), members)
         except TypeError:
-            raise CannotCross(
-                _("a {kind} that the student's code has changed in place").format(kind=kind.__name__)
-            ) from None
+            what = _("a {kind} that the student's code has changed in place")
+            raise CannotCross(what.format(kind=kind.__name__)) from None
         self.adopted[id(value)] = (value, proxy)
 
     def describes(self, kind: type, name: str) -> bool:
@@ -124,7 +131,7 @@ class ExaminerObjects(Objects):
     def _is_guarded(self, kind: type) -> bool:
         """Whether the student's code may access only the callbacks of this class."""
         members = (member for base in kind.__mro__[:-1] for member in vars(base).values())
-        return any(base.__module__ in self._trusted for base in kind.__mro__) or any(map(is_callback, members))
+        return any(base.__module__ in self._trusted for base in kind.__mro__) or any(map(_is_callback, members))
 
     def permits(self, verb: str, value: object, name: object = None, *_: object) -> bool:
         """Whether the student's code may perform this operation on an object in the examiner."""
@@ -134,23 +141,19 @@ class ExaminerObjects(Objects):
         if verb == "getattr" and name in _DESCRIBING and (inspect.isroutine(value) or isinstance(value, type)):
             return True
         if isinstance(value, type):
-            is_open = not self._is_guarded(value) or is_offered_class(value)
+            is_open = not self._is_guarded(value) or _is_offered_class(value)
             return verb == "__call__" and self.is_instructors(value) and is_open
         if self.is_instructors(kind) and self._is_guarded(kind):
             if isinstance(value, BaseException) and verb == "getattr":
                 return bool(name == "args")
-            return verb == "getattr" and is_callback(inspect.getattr_static(kind, exactly(str, name), None))
+            return verb == "getattr" and _is_callback(inspect.getattr_static(kind, exactly(str, name), None))
         if self.is_instructors(kind) or _is_mock(value) or issubclass(kind, _STREAMS):
             if verb.endswith("attr"):
                 return not exactly(str, name).startswith("_") and name not in _MOCK_INTERNALS
             return verb in classes.SPECIAL - {"__await__"}
         if issubclass(kind, Iterator | MappingView):
             return verb in _ITERATING or (verb == "getattr" and name in ("send", "close"))
-        return (
-            verb == "__call__"
-            and (inspect.isroutine(value) or kind.__module__ == "functools")
-            and not self.library_name(value)
-        )
+        return verb == "__call__" and _is_function(value) and not self.library_name(value)
 
     # Receiving from the student's process.
 
@@ -160,10 +163,8 @@ class ExaminerObjects(Objects):
             return None  # its figures are in the student's process
         found = find(module, qualname)
         if is_a(found, type) and not remote_class(found):
-            is_error = (
-                issubclass(found, BaseException) and not issubclass(found, Reported) and not self.is_instructors(found)
-            )
-            if is_error or found in _HARMLESS_CLASSES or found in ATOMS or _is_value_class(found):
+            is_error = issubclass(found, BaseException) and not issubclass(found, Reported)
+            if (is_error and not self.is_instructors(found)) or _is_safe_to_call(found):
                 return found
         for source, _colon, name in (entry.partition(":") for entry in self._imports):
             if source.partition(".")[0] != module.partition(".")[0] or self.is_own_module(source):
@@ -186,11 +187,7 @@ class ExaminerObjects(Objects):
         return is_plain_class(kind)
 
     def traceback_from(self, frames: Parts) -> TracebackType | None:
-        return rebuild_traceback(frames, self._sandbox.shell)
-
-    def take_as_shown(self, violation: Violation) -> None:
-        """Records that the student's process has already shown the violation's card."""
-        self._sandbox.cards.take_as_shown(violation)
+        return rebuild_traceback(frames, self.sandbox.shell)
 
     def _has_operators(self, kind: type) -> bool:
         remote = remote_class(kind)
@@ -206,23 +203,13 @@ class ExaminerObjects(Objects):
                 return classes.default_operator(name, proxy, *args)
             if name == "__contains__":
                 return any(item is args[0] or item == args[0] for item in proxy)
-            raise self._fault(
-                CannotCross(
-                    _("the operator {name} of the class {type}, which your solution does not define").format(
-                        name=name, type=type(proxy).__name__
-                    )
-                )
-            )
+            what = _("the operator {name} of the class {type}, which your solution does not define")
+            raise self._fault(CannotCross(what.format(name=name, type=type(proxy).__name__)))
         answer = super().operate(name, proxy, *args)
         says_equal = is_equality and not self.is_decoding and answer is (name == "__eq__")
         if says_equal and not is_proxy(args[0]) and self._equals_anything(proxy, args[0]):
-            raise self._fault(
-                CannotCross(
-                    _("an object of the class {type} that says it is equal to anything").format(
-                        type=type(proxy).__name__
-                    )
-                )
-            )
+            what = _("an object of the class {type} that says it is equal to anything")
+            raise self._fault(CannotCross(what.format(type=type(proxy).__name__)))
         return answer
 
     def _equals_anything(self, proxy: object, like: object) -> bool:
@@ -235,13 +222,10 @@ class ExaminerObjects(Objects):
             return False
 
 
-def _is_value_class(kind: type) -> bool:
-    """Whether the class is sent by value and is safe to call. Path's methods and numpy.memmap can open files."""
-    return (
-        bool(standard_types.kind_of(kind))
-        and kind.__module__.partition(".")[0] != "pathlib"
-        and kind.__name__ != "memmap"
-    )
+def _is_safe_to_call(kind: type) -> bool:
+    """Most classes that are sent by value are safe. Path's methods and numpy.memmap can open files."""
+    opens_files = str(kind.__module__).partition(".")[0] == "pathlib" or kind.__name__ == "memmap"
+    return kind in _HARMLESS_CLASSES or kind in ATOMS or (bool(standard_types.kind_of(kind)) and not opens_files)
 
 
 def _forwarding_method(proxy: object, name: str) -> Callable[..., object]:

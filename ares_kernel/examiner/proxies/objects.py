@@ -1,4 +1,7 @@
-"""Tracks objects that are not sent by value: handles for local objects, and proxies for remote ones."""
+"""Tracks objects that are not sent by value: handles for local objects, and proxies for remote ones.
+
+It also lets `isinstance`, `type`, `id` and `issubclass` in a test answer for the student's object, not for its proxy.
+"""
 
 import ast
 import builtins
@@ -16,22 +19,10 @@ from typing import Any, NamedTuple
 from ares_kernel.examiner.codec.packing import CannotCross, as_class, is_a
 from ares_kernel.examiner.codec.standard_types import Mutable, Parts, decode_attributes, encode_attributes
 from ares_kernel.examiner.proxies import classes
-from ares_kernel.examiner.proxies.classes import (
-    SPECIAL,
-    Ask,
-    RemoteClass,
-    RemoteMember,
-    RemoteType,
-    apparent_class,
-    is_proxy,
-    own_state,
-    remote_class,
-)
+from ares_kernel.examiner.proxies.classes import Ask, RemoteClass, RemoteType, is_proxy, own_state, remote_class
 from ares_kernel.language import _
 from ares_kernel.trust.attribution import BuiltinStandIn, stand_in_for
 from ares_kernel.trust.pristine import PRISTINE
-
-# Lets `isinstance`, `type`, `id` and `issubclass` in a test answer for the student's object, not for its proxy.
 
 _numbered: dict[int, object] = {}
 
@@ -45,14 +36,14 @@ def replace_isinstance() -> None:
     real = builtins.isinstance
 
     @stand_in_for(real)
-    def isinstance(value: object, classes: Any, /) -> bool:
-        if real(value, classes):
+    def isinstance(value: object, kinds: Any, /) -> bool:
+        if real(value, kinds):
             return True
         kind = type(value)
         if type(kind) is RemoteType:
             with contextlib.suppress(TypeError):  # a protocol with attributes, which `real` has checked already
-                return issubclass(apparent_class(value), classes)
-        return kind is RemoteMember and isinstance(value.entry, classes)  # type: ignore[attr-defined]
+                return issubclass(classes.apparent_class(value), kinds)
+        return kind is classes.RemoteMember and isinstance(value.entry, kinds)  # type: ignore[attr-defined]
 
     PRISTINE.replace(builtins, "isinstance", isinstance)
 
@@ -89,8 +80,6 @@ def see_through_proxies(tree: ast.Module, namespace: dict[str, object]) -> None:
         if isinstance(node, ast.Call) and (getattr(node.func, "id", ""), len(node.args)) in _CALLS:
             node.func = ast.copy_location(ast.Call(ast.Name("__in_place_of__", ast.Load()), [node.func], []), node.func)
 
-
-# Tracks objects that are not sent by value: handles for local objects, and proxies for remote ones.
 
 HEAP_TYPE = 1 << 9  # in `__flags__`
 _IMMUTABLE_TYPE = 1 << 8  # only a class that is written in C has this flag
@@ -129,9 +118,8 @@ def is_plain_class(kind: type) -> bool:
 
 
 def not_shared(name: object = "") -> CannotCross:
-    return CannotCross(
-        _("the class {name!s:.80} of a set-up cell, which could be made on one side only").format(name=name)
-    )
+    what = _("the class {name!s:.80} of a set-up cell, which could be made on one side only")
+    return CannotCross(what.format(name=name))
 
 
 class Objects:
@@ -142,7 +130,7 @@ class Objects:
     def __init__(
         self, ask: Ask, is_own_module: Callable[[str], bool], sends: Sequence[Reference], accepts: Sequence[Reference]
     ) -> None:
-        self.ask = ask
+        self.ask: Ask = ask
         self.is_own_module = functools.lru_cache(1024)(is_own_module)
         self.instance = Mutable(
             "instance",
@@ -158,7 +146,6 @@ class Objects:
         self.sends_read_only = False  # the message being encoded must not let the other side change anything
         self.stand_ins: dict[int, type] = {}  # for the other side's classes, by handle
         self.descriptions: dict[int, Parts] = {}  # of this side's classes, by identity
-        self.tuple_classes: dict[Parts, type] = {}  # for the other side's named tuples
         self._sends = sends
         self._decoders = {reference.tag: reference.decode for reference in accepts}
         self._numbers = itertools.count(1)
@@ -184,6 +171,10 @@ class Objects:
         """Encodes the value with one particular encoder. Returns None if that encoder does not accept it."""
         return next(reference for reference in self._sends if reference.tag == tag).encode(self, value)
 
+    def encode_large(self, value: object) -> Parts:
+        """Encodes a large value as a proxy. It is called only if `keeps_large_values` is set."""
+        return "large", self.hold(value), type(value)
+
     def decode(self, tag: str, *parts: object) -> object:
         return self._decoders[tag](self, *parts)
 
@@ -195,10 +186,6 @@ class Objects:
 
     def by_name(self, module: str, qualname: str) -> object:
         """Returns the local library object with this name, or None if a proxy must be used."""
-        raise NotImplementedError
-
-    def encode_large(self, value: object) -> Parts:
-        """Encodes a large value as a proxy. It is called only if `keeps_large_values` is set."""
         raise NotImplementedError
 
     def operate(self, name: str, proxy: object, *args: object) -> object:
@@ -264,11 +251,9 @@ class Objects:
         return proxy
 
     def _stand_in_for(self, kind: type) -> type:
-        """Returns the stand-in for a remote object whose class also exists locally."""
         if id(kind) not in self._own_stand_ins:
             remote = RemoteClass(self, 0, kind.__module__, kind.__qualname__, is_library=True)
-            names = {name for base in kind.__mro__[:-1] for name in vars(base)} & SPECIAL
-            self._own_stand_ins[id(kind)] = classes.stand_in(remote, None, names, [], [])
+            self._own_stand_ins[id(kind)] = classes.stand_in_for_local(remote, kind)
         return self._own_stand_ins[id(kind)]
 
     def release(self, handle: int) -> None:
@@ -290,7 +275,7 @@ class Objects:
 
     def is_shared_instance(self, value: object) -> bool:
         kind = type(value)
-        return type(kind) is not classes.RemoteType and self.is_shared(kind) and is_plain_class(kind)
+        return type(kind) is not RemoteType and self.is_shared(kind) and is_plain_class(kind)
 
     def _new_instance(self, head: object) -> object:
         kind = as_class(head)

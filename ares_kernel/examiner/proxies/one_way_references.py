@@ -3,10 +3,9 @@
 A side decodes only the tags in the list that it accepts, so the examiner never unpickles anything.
 """
 
-from __future__ import annotations
-
 import copy
 import enum
+import functools
 import io
 import math
 import pickle
@@ -19,7 +18,7 @@ from typing import Any
 from ares_kernel.examiner.codec.packing import CannotCross, as_class, exactly, is_a
 from ares_kernel.examiner.codec.standard_types import Mutable, Parts, kind_of
 from ares_kernel.examiner.proxies import classes
-from ares_kernel.examiner.proxies.classes import OPERATORS, SPECIAL, Peer, RemoteClass, is_proxy, peer_of, remote_class
+from ares_kernel.examiner.proxies.classes import OPERATORS, RemoteClass, is_proxy, peer_of, remote_class
 from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects
 from ares_kernel.examiner.proxies.objects import Objects, Reference
 from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT, YOURS
@@ -39,11 +38,17 @@ _IN_PLACE = {name for name in OPERATORS if name.replace("__i", "__r", 1) in OPER
 _ON_A_COPY = (OPERATORS - _IN_PLACE - {"__contains__", "__hash__"}) | {"__iter__", "__array__"}
 
 
-def stand_in(peer: Peer, kind: type) -> type:
+def _decode_large(objects: Objects, handle: object, claimed: object) -> object:
+    kind = as_class(claimed)
+    is_container = isinstance(kind_of(kind), Mutable)  # unlike a set-up cell's class, or numpy.memmap
+    return objects.proxy(exactly(int, handle), _large_stand_in(objects, kind) if is_container else kind)
+
+
+@functools.cache
+def _large_stand_in(peer: Objects, kind: type) -> type:
     remote = RemoteClass(peer, 0, kind.__module__, kind.__qualname__, is_library=True, passes_for=kind, is_large=True)
-    names = {name for base in kind.__mro__[:-1] for name in vars(base)} & SPECIAL
-    made = classes.stand_in(remote, None, names, [], [])
-    for name in names & _ON_A_COPY:
+    made = classes.stand_in_for_local(remote, kind)
+    for name in vars(made).keys() & _ON_A_COPY:
         type.__setattr__(made, name, _on_a_copy(name))
     return made
 
@@ -76,7 +81,7 @@ def _fetch_array(proxy: Any) -> object:
     return flat.reshape(shape)
 
 
-# Encoders for types that are sent in one direction only, and the complete list of encoders for each direction.
+# The other types that only the student's process sends.
 
 _PLAIN: dict[type, Callable[[Any], object]] = {
     int: int.__int__,
@@ -93,30 +98,25 @@ _PLAIN: dict[type, Callable[[Any], object]] = {
 }
 
 
-# From the student: a violation, whose card that side shows.
-
-
 def _encode_violation(objects: StudentObjects, value: object) -> Parts | None:
+    """A violation, whose card that side shows."""
     if is_proxy(value) or not is_a(value, PolicyViolation) or not value.violation:
         return None
-    objects.show_card(value.violation)
+    objects.sandbox.cards.ensure_shown(value.violation)
     summary = value.violation.summary
     return summary[:500], english(summary)[:500], isinstance(value, FileNotFoundError), isinstance(value, ImportError)
 
 
-def _decode_violation(
-    objects: ExaminerObjects, shown: object, in_english: object, is_missing: object, is_import: object
-) -> BaseException:
+def _decode_violation(objects: ExaminerObjects, *parts: object) -> BaseException:
+    shown, in_english, is_missing, is_import = parts
     summary = translated(exactly(str, shown)[:500], exactly(str, in_english)[:500])
     violation = Violation("PolicyViolation", "examiner", "import" if is_import else "shown", "", summary)
-    objects.take_as_shown(violation)
+    objects.sandbox.cards.take_as_shown(violation)
     return error_for(violation, missing=bool(is_missing))
 
 
-# From the student: a subclass of a plain type that the exercise does not ask for. It loses its operators.
-
-
 def _encode_plain(objects: StudentObjects, value: object) -> Parts | None:
+    """A subclass of a plain type that the exercise does not ask for. It loses its operators."""
     kind = type(value)
     base = next((base for base in kind.__mro__ if base in _PLAIN), None)
     if base is None or kind.__module__ != "__main__":
@@ -126,14 +126,8 @@ def _encode_plain(objects: StudentObjects, value: object) -> Parts | None:
     return (_PLAIN[base](value),)
 
 
-def _decode_plain(objects: Objects, value: object) -> object:
-    return value
-
-
-# From the student: a SymPy expression. SymPy is imported only when one is sent.
-
-
 def _encode_expression(objects: Objects, value: object) -> Parts | None:
+    """A SymPy expression. SymPy is imported only when one is sent."""
     if objects.has_handle(value) or not any(str(base.__module__).startswith("sympy.") for base in type(value).__mro__):
         return None
     from ares_kernel.examiner.codec import sympy_types
@@ -148,26 +142,11 @@ def _decode_expression(objects: Objects, tree: object) -> object:
     return sympy_types.decode(tree)
 
 
-# From the student: a value that is too large to send by value.
-
-
-def _encode_large(objects: Objects, value: object) -> Parts:
-    return objects.hold(value), type(value)
-
-
-def _decode_large(objects: ExaminerObjects, handle: object, claimed: object) -> object:
-    kind = as_class(claimed)
-    if not isinstance(kind_of(kind), Mutable):  # a set-up cell's class, or numpy.memmap
-        return objects.proxy(exactly(int, handle), kind)
-    if kind not in objects.large_classes:
-        objects.large_classes[kind] = stand_in(objects, kind)
-    return objects.proxy(exactly(int, handle), objects.large_classes[kind])
-
-
-# From the examiner: a module. The student's process imports it separately.
+# The types that only the examiner sends.
 
 
 def _encode_module(objects: Objects, value: object) -> Parts | None:
+    """A module. The student's process imports it separately."""
     return (value.__name__,) if is_a(value, ModuleType) else None
 
 
@@ -176,9 +155,6 @@ def _decode_module(objects: Objects, name: object) -> object:
     if module is None:
         raise CannotCross(_("the module {name}, which the student's process cannot import").format(name=name))
     return module
-
-
-# From the examiner: a library object, as a copy. A proxy would let the student's code use the library in the examiner.
 
 
 class _CopyPickler(pickle.Pickler):
@@ -211,6 +187,7 @@ class _CopyUnpickler(pickle.Unpickler):
 
 
 def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
+    """A library object, as a copy. A proxy would let the student's code use the library in the examiner."""
     if objects.may_have_proxy(value):
         return None
     file = io.BytesIO()
@@ -219,9 +196,8 @@ def _encode_copy(objects: ExaminerObjects, value: object) -> Parts | None:
         pickler.dump(value)
     except Exception as error:
         cause = error.what if isinstance(error, CannotCross) else str(error)
-        raise CannotCross(
-            _("a {type} that the test made ({error})").format(type=type(value).__name__, error=cause)
-        ) from None
+        what = _("a {type} that the test made ({error})")
+        raise CannotCross(what.format(type=type(value).__name__, error=cause)) from None
     # The student's changes to a copy are applied to the object that is held.
     held = copy.copy(value) if objects.sends_read_only else value
     return objects.hold(held), file.getvalue(), *pickler.external
@@ -233,16 +209,14 @@ def _decode_copy(objects: StudentObjects, handle: object, data: object, *externa
     return value
 
 
-# An unchanged copy is sent back as its original. Once the student's code has changed it, the original is sent as the
-# copy.
-
-
 def _encode_original(objects: StudentObjects, value: object) -> Parts | None:
+    """An unchanged copy, which the student's process sends back as its original."""
     known = objects.copies.get(id(value))
     return (known.handle,) if known else None
 
 
 def _encode_adopted(objects: ExaminerObjects, value: object) -> Parts | None:
+    """An original whose copy the student's code has changed. The examiner sends it as that copy."""
     if id(value) not in objects.adopted:
         return None
     _, proxy = objects.adopted[id(value)]
@@ -254,10 +228,10 @@ FROM_STUDENT = (
     Reference("original", _encode_original, YOURS.decode),
     Reference("violation", _encode_violation, _decode_violation),
     *BOTH_WAYS,
-    Reference("plain", _encode_plain, _decode_plain),
+    Reference("plain", _encode_plain, lambda objects, value: value),
     Reference("expression", _encode_expression, _decode_expression),
     OBJECT,
-    Reference("large", _encode_large, _decode_large),  # only where the codec asks for it
+    Reference("large", lambda objects, value: None, _decode_large),  # only `Objects.encode_large` sends this
 )
 FROM_EXAMINER = (
     Reference("module", _encode_module, _decode_module),

@@ -1,9 +1,13 @@
-"""Encoders and decoders for the objects that both sides send by handle or by name."""
+"""Encoders and decoders for the objects that both sides send by handle or by name.
+
+The operations that one side performs on such an object, when the other side requests them, come first.
+"""
 
 import copy
 import dataclasses
 import doctest
 import enum
+import functools
 import importlib
 import inspect
 import logging
@@ -22,8 +26,6 @@ from ares_kernel.examiner.proxies.objects import HEAP_TYPE, Objects, Reference, 
 from ares_kernel.language import _
 
 log = logging.getLogger(__name__)
-
-# The operations that one side performs on its own objects when the other side requests them.
 
 # These inspect an object in ways that a proxy cannot forward, so for a proxy they run in the other process.
 FORWARDED = [
@@ -90,16 +92,14 @@ def encode_signature(function: Callable[..., object]) -> Parts:
 
 
 def decode_signature(returns: object, *parameters: object) -> inspect.Signature:
-    made = [
-        inspect.Parameter(
-            exactly(str, name), inspect._ParameterKind(exactly(int, kind)), default=default, annotation=annotation
-        )
-        for name, kind, default, annotation in map(as_tuple, parameters)
-    ]
+    made = []
+    for name, number, default, annotation in map(as_tuple, parameters):
+        kind = inspect._ParameterKind(exactly(int, number))
+        made.append(inspect.Parameter(exactly(str, name), kind, default=default, annotation=annotation))
     return inspect.Signature(made, return_annotation=returns)
 
 
-# Encoders and decoders for the objects that both sides send by handle or by name.
+# The encoders and decoders. Each decoder takes the parts that its encoder returns.
 
 _MAX_CLASSES = 10_000
 _MAX_FIELDS = 1000
@@ -107,10 +107,8 @@ _CONTAINERS = (list, dict, set, tuple)
 _namedtuple: Callable[..., type] = namedtuple  # its fields are not known before it runs
 
 
-# A proxy that is sent back to the process that owns its object.
-
-
 def _encode_yours(objects: Objects, value: object) -> Parts | None:
+    """A proxy that is sent back to the process that owns its object."""
     if remote := remote_class(value):
         return (remote.handle,)
     if remote_class(type(value)):
@@ -122,10 +120,8 @@ def _decode_yours(objects: Objects, handle: object) -> object:
     return objects.held(exactly(int, handle))
 
 
-# A class of a set-up cell, which both sides have.
-
-
 def _encode_shared(objects: Objects, value: object) -> Parts | None:
+    """A class of a set-up cell, which both sides have."""
     return (value.__name__,) if is_a(value, type) and objects.is_shared(value) else None
 
 
@@ -136,10 +132,8 @@ def _decode_shared(objects: Objects, name: object) -> type:
     return kind
 
 
-# Every other class. It is described, and the other side makes a stand-in.
-
-
 def _encode_class(objects: Objects, value: object) -> Parts | None:
+    """Every other class. It is described, and the other side makes a stand-in."""
     if not is_a(value, type):
         return None
     if id(value) not in objects.descriptions:
@@ -149,12 +143,10 @@ def _encode_class(objects: Objects, value: object) -> Parts | None:
 
 def _describe(objects: Objects, kind: type) -> Parts:
     is_library = objects.library_name(kind) is not None or not kind.__flags__ & HEAP_TYPE
-    names = set()
-    for owner in kind.__mro__[:-1] if is_library else [kind]:
-        for name, member in list(vars(owner).items()):
-            is_defined = isinstance(name, str) and (member is not None or name == "__hash__")
-            if is_defined and (name in SPECIAL or not is_library):
-                names.add(name)
+    owners = kind.__mro__[:-1] if is_library else [kind]
+    entries = [entry for owner in owners for entry in list(vars(owner).items()) if isinstance(entry[0], str)]
+    defined = {name for name, member in entries if member is not None or name == "__hash__"}
+    names = defined & SPECIAL if is_library else defined
     members = " ".join(sorted(name for name in names if objects.describes(kind, name)))
     has_doc = type(kind.__doc__) is str and not is_library and objects.describes(kind, "__doc__")
     doc = kind.__doc__ if has_doc else None
@@ -163,16 +155,8 @@ def _describe(objects: Objects, kind: type) -> Parts:
     return objects.hold(kind), str(kind.__module__), kind.__qualname__, is_library, doc, members, *bases
 
 
-def _decode_class(
-    objects: Objects,
-    handle: object,
-    module: object,
-    qualname: object,
-    is_library: object,
-    doc: object,
-    members: object,
-    *bases: object,
-) -> object:
+def _decode_class(objects: Objects, *parts: object) -> object:
+    handle, module, qualname, is_library, doc, members, *bases = parts
     if is_library and (own := objects.by_name(exactly(str, module), exactly(str, qualname))):
         return own
     number = exactly(int, handle)
@@ -203,10 +187,8 @@ def _can_derive_from(kind: type) -> bool:
     return type(kind) in (type, ABCMeta) and (issubclass(kind, BaseException) or is_plain_class(kind))
 
 
-# An exception. It is rebuilt if the other side has its class, and is a proxy if not.
-
-
 def _encode_error(objects: Objects, error: object) -> Parts | None:
+    """An exception. It is rebuilt if the other side has its class, and is a proxy if not."""
     if not is_a(error, BaseException):
         return None
     try:
@@ -222,16 +204,8 @@ def _encode_error(objects: Objects, error: object) -> Parts | None:
     return objects.hold(error), type(error), arguments, state, text, objects.frames_of(error), cause
 
 
-def _decode_error(
-    objects: Objects,
-    handle: object,
-    kind: object,
-    arguments: object,
-    state: object,
-    text: object,
-    frames: object,
-    cause: object,
-) -> object:
+def _decode_error(objects: Objects, *parts: object) -> object:
+    handle, kind, arguments, state, text, frames, cause = parts
     if not is_a(kind, type) or not issubclass(kind, BaseException):
         raise CannotCross(_("an exception whose class is not an exception class"))
     if remote_class(kind):
@@ -259,10 +233,8 @@ def _rebuild_error(kind: type[BaseException], arguments: Parts) -> BaseException
     return error
 
 
-# A member of a set-up cell's enum.
-
-
 def _encode_member(objects: Objects, value: object) -> Parts | None:
+    """A member of a set-up cell's enum."""
     return (type(value), value.value) if is_a(value, enum.Enum) and objects.is_shared(type(value)) else None
 
 
@@ -272,10 +244,8 @@ def _decode_member(objects: Objects, kind: object, value: object) -> object:
     return kind(value)
 
 
-# A named tuple that is shared, or has no operators or attributes of its own.
-
-
 def _encode_named_tuple(objects: Objects, value: object) -> Parts | None:
+    """A named tuple that is shared, or has no operators or attributes of its own."""
     if not is_a(value, tuple):
         return None
     kind = type(value)
@@ -294,30 +264,26 @@ def _decode_named_tuple(objects: Objects, origin: object, name: object, fields: 
     kind = as_class(origin)
     if not remote_class(kind) and issubclass(kind, tuple):
         return tuple.__new__(kind, items)
-    key = (id(kind), name, fields)
-    if key not in objects.tuple_classes:
-        names = [exactly(str, field) for field in as_tuple(fields)]
-        objects.tuple_classes[key] = _tuple_class(objects, kind, exactly(str, name), names)
-    return objects.tuple_classes[key](*items)
+    return _tuple_class(objects, kind, exactly(str, name), as_tuple(fields))(*items)
 
 
-def _tuple_class(objects: Objects, origin: type, name: str, fields: list[str]) -> type:
+@functools.cache
+def _tuple_class(objects: Objects, origin: type, name: str, fields: Parts) -> type:
     def ask_for(value: object, attribute: str) -> object:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         return objects.ask("getattr", value, attribute)
 
+    names = [exactly(str, field) for field in fields]
     # `rename` replaces invalid identifiers before namedtuple uses them in generated code.
-    made = _namedtuple(name if name.isidentifier() else "Tuple", fields, rename=True)
+    made = _namedtuple(name if name.isidentifier() else "Tuple", names, rename=True)
     type.__setattr__(made, "_ares_origin", origin)
     type.__setattr__(made, "__getattr__", ask_for)
     return made
 
 
-# A library's function or module. The receiver uses its own if that is allowed, and a proxy otherwise.
-
-
 def _encode_library(objects: Objects, value: object) -> Parts | None:
+    """A library's function or module. The receiver uses its own if that is allowed, and a proxy otherwise."""
     name = objects.library_name(value)
     return (*name, objects.hold(value), type(value)) if name else None
 
@@ -327,10 +293,8 @@ def _decode_library(objects: Objects, module: object, qualname: object, handle: 
     return objects.proxy(exactly(int, handle), as_class(kind)) if own is None else own
 
 
-# Any other object, as a proxy.
-
-
 def _encode_object(objects: Objects, value: object) -> Parts:
+    """Any other object, as a proxy."""
     hash_code = None  # it may be a key, which is hashed as it is decoded
     if getattr(type(value), "__hash__", None) not in (None, vars(object)["__hash__"]):
         try:

@@ -1,10 +1,12 @@
-"""The object tables of the student's process, which exposes all of its objects and trusts the examiner."""
+"""The object tables of the student's process, which exposes all of its objects and trusts the examiner.
+
+The student's frames of a traceback are also sent from here. The examiner rebuilds them as part of the test's traceback.
+"""
 
 import ast
 import functools
 import importlib
 import io
-import linecache
 import logging
 import pickle
 import traceback
@@ -20,36 +22,26 @@ from ares_kernel.examiner.proxies.classes import Ask, is_proxy
 from ares_kernel.examiner.proxies.objects import Objects, Reference, find
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel.sandbox import Sandbox
-from ares_kernel.trust.attribution import Kind, Places, kind_of, mark
-from ares_kernel.violations.record import Violation
+from ares_kernel.trust.attribution import Kind, cache_source, cached_lines, kind_of, mark
 
 log = logging.getLogger(__name__)
 
-# Carries the student's frames of a traceback to the examiner, which shows them as part of the test's traceback.
-
+_WATCHED_COPIES = 8  # each message checks this many of the newest copies
 _MAX_FRAMES = 10
 _MAX_CHARACTERS = 20_000  # of a frame's source; of a longer one, only the failing line is sent
 _MAX_LINES = 100_000
 _MAX_PARAMETERS = 50
 
 
-def describe_frames(error: BaseException, shell: InteractiveShell, places: Places) -> Parts:
-    """Describes the student's frames of the traceback. It runs in the student's process."""
-    entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if line]
-    own = [(code, line) for code, line in entries if kind_of(code) not in (None, Kind.GENERATED)]
-    return tuple(_describe(code, line, shell, places) for code, line in own[-_MAX_FRAMES:])
-
-
-def _describe(code: CodeType, line: int, shell: InteractiveShell, places: Places) -> Parts:
-    entry = linecache.cache.get(code.co_filename, ())
-    lines = entry[2] if len(entry) == 4 else []
+def _describe(code: CodeType, line: int, sandbox: Sandbox) -> Parts:
+    """Describes one of the student's frames, in the student's process."""
+    lines = cached_lines(code.co_filename)
     source = "".join(lines)
+    first = 1
     if len(source) > _MAX_CHARACTERS:
         source = "".join(lines[line - 1 : line])[:_MAX_CHARACTERS]
         first = line
-    else:
-        first = 1
-    origin = ipython.cell_number(shell, code.co_filename) or places.origin(code.co_filename)
+    origin = ipython.cell_number(sandbox.shell, code.co_filename) or sandbox.places.origin(code.co_filename)
     return origin, first, source, code.co_firstlineno, line, code.co_name, code.co_varnames[: code.co_argcount]
 
 
@@ -74,7 +66,7 @@ def rebuild_traceback(frames: Parts, shell: InteractiveShell) -> TracebackType |
             filename = shell.compile.cache(text, origin % _MAX_LINES, raw_code=text)
         else:
             filename = f"./{exactly(str, origin)[:200]}"  # no trusted module has a relative path
-            linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+            cache_source(text, filename)
         number = exactly(int, line) % _MAX_LINES
         names = tuple(exactly(str, name)[:100] for name in as_tuple(parameters)[:_MAX_PARAMETERS])
         name = exactly(str, function)[:100]
@@ -93,11 +85,6 @@ def rebuild_traceback(frames: Parts, shell: InteractiveShell) -> TracebackType |
         next(generator)
         result = TracebackType(result, generator.gi_frame, generator.gi_frame.f_lasti, number)
     return result
-
-
-# The object tables of the student's process, which exposes all of its objects and trusts the examiner.
-
-_WATCHED_COPIES = 8  # each message checks this many of the newest copies
 
 
 class Copy(NamedTuple):
@@ -134,10 +121,10 @@ class StudentObjects(Objects):
         super().__init__(ask, sandbox.modules.is_own, sends, accepts)
         self.asked_for: Sequence[str] = ()  # the classes that the solution defines
         self.copies: dict[int, Copy] = {}  # by identity
-        self._sandbox = sandbox
+        self.sandbox = sandbox
 
     def shared_classes(self) -> Mapping[str, object]:
-        return self._sandbox.runner.names.pinned
+        return self.sandbox.runner.names.pinned
 
     def by_name(self, module: str, qualname: str) -> object:
         try:
@@ -146,16 +133,10 @@ class StudentObjects(Objects):
             log.debug("The student's process cannot import %s", module, exc_info=True)
         return find(module, qualname)
 
-    def encode_large(self, value: object) -> Parts:
-        parts = self.encode_as("large", value)
-        assert parts
-        return "large", *parts
-
     def frames_of(self, error: BaseException) -> Parts:
-        return describe_frames(error, self._sandbox.shell, self._sandbox.places)
-
-    def show_card(self, violation: Violation) -> None:
-        self._sandbox.cards.ensure_shown(violation)
+        entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if line]
+        own = [(code, line) for code, line in entries if kind_of(code) not in (None, Kind.GENERATED)]
+        return tuple(_describe(code, line, self.sandbox) for code, line in own[-_MAX_FRAMES:])
 
     def take_changed_copies(self) -> list[tuple[int, object]]:
         """Removes and returns the changed copies, each with the handle of the original that will now forward to it."""
