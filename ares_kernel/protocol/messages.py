@@ -5,17 +5,25 @@ shape. Embedded JSON stays `bytes` until the supervisor has parsed and checked t
 """
 
 from dataclasses import dataclass, fields
-from typing import TypeVar, get_args, get_origin
+from typing import TypeVar, dataclass_transform, get_args, get_origin
 
 from msgpack import packb, unpackb
 
 from ares_kernel.protocol.link import Malformed
 
+
+@dataclass_transform(frozen_default=True)
+class _Message:
+    """Each subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
 # From the supervisor.
 
 
-@dataclass(frozen=True)
-class RunRequest:
+class RunRequest(_Message):
     """Runs a Jupyter request. With `is_server`, the kernel only answers the other side's bridge calls."""
 
     is_server: bool
@@ -30,38 +38,32 @@ class RunRequest:
     end_at: str | None
 
 
-@dataclass(frozen=True)
-class CloseFiles:
+class CloseFiles(_Message):
     """Tells the kernel to flush and close the notebook's open files, because the run is over."""
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(_Message):
     """Stops the running request."""
 
     violation: bytes  # JSON
 
 
-@dataclass(frozen=True)
-class Interrupt:
+class Interrupt(_Message):
     """The user has pressed Interrupt."""
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(_Message):
     """The answer to the kernel's question with this number."""
 
     number: bytes
     value: bytes | str | float | None
 
 
-@dataclass(frozen=True)
-class BridgeClosed:
+class BridgeClosed(_Message):
     """The other side's part in the request is over."""
 
 
-@dataclass(frozen=True)
-class DebugSettings:
+class DebugSettings(_Message):
     """Tells the kernel where to pause the student's code from now on."""
 
     is_on: bool
@@ -71,28 +73,24 @@ class DebugSettings:
     cell_prefix: str  # the start of each cell's path
 
 
-@dataclass(frozen=True)
-class GetRandomState:
+class GetRandomState(_Message):
     """Asks for the states of the random generators. The kernel sends `RandomState`, then `Done`."""
 
 
-@dataclass(frozen=True)
-class SetRandomState:
+class SetRandomState(_Message):
     """Sets the random generators to states that an earlier kernel reported."""
 
     states: str
 
 
-@dataclass(frozen=True)
-class DropFileCaches:
+class DropFileCaches(_Message):
     """Tells the kernel that a restore has replaced files, so SQLite must drop its cached pages."""
 
 
 # In both directions.
 
 
-@dataclass(frozen=True)
-class BridgeData:
+class BridgeData(_Message):
     """Data between the examiner and the student's process. The supervisor forwards it unread."""
 
     data: bytes
@@ -101,15 +99,13 @@ class BridgeData:
 # From a kernel.
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(_Message):
     """The sandbox is in place."""
 
     kernel_info: bytes  # JSON
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(_Message):
     """Text for stdout or stderr."""
 
     is_stderr: bool
@@ -117,15 +113,13 @@ class Write:
     text: bytes
 
 
-@dataclass(frozen=True)
-class Flush:
+class Flush(_Message):
     """Asks the supervisor to show the stream's buffered text now."""
 
     is_stderr: bool
 
 
-@dataclass(frozen=True)
-class Publish:
+class Publish(_Message):
     """A message of the Jupyter protocol: an output, or the reply."""
 
     kind: str
@@ -135,49 +129,43 @@ class Publish:
     buffers: tuple[bytes, ...]
 
 
-@dataclass(frozen=True)
-class CellFile:
+class CellFile(_Message):
     """The file name of the running cell in stack traces."""
 
     filename: str
 
 
-@dataclass(frozen=True)
-class StatementEvent:
+class StatementEvent(_Message):
     """Reports the progress of a statement. See kernel/execution/statement_runner.py."""
 
     event: str
     key: str
 
 
-@dataclass(frozen=True)
-class RandomState:
+class RandomState(_Message):
     """The reply to `GetRandomState`. The supervisor stores it without parsing it."""
 
     states: str
 
 
-@dataclass(frozen=True)
-class Log:
+class Log(_Message):
     """A line for `--debug`."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Done:
-    """The request is over."""
+class Done(_Message):
+    """The request is over. The fields after `failure` describe a trusted cell."""
 
     ending: str  # an Ending
     failure: str | None = None  # an internal error of Ares
-    finished: bool = False  # the remaining fields describe a trusted cell
-    has_value: bool = False
-    number: str | None = None
-    is_false: bool = False
+    finished: bool = False  # it ran to its end
+    has_value: bool = False  # its last expression was shown
+    number: str | None = None  # that value, where it can be partial credit
+    is_false: bool = False  # that value is the result of a comparison that has failed
 
 
-@dataclass(frozen=True)
-class AskInput:
+class AskInput(_Message):
     """Asks for a line of input from the user. The answer is a `str`, or None at the end of input."""
 
     number: bytes
@@ -185,81 +173,61 @@ class AskInput:
     password: bool
 
 
-@dataclass(frozen=True)
-class AskModule:
+class AskModule(_Message):
     """Asks for a student module created after the room. The answer is `bytes`, or None if refused."""
 
     number: bytes
     path: str
 
 
-@dataclass(frozen=True)
-class AskCards:
+class AskCards(_Message):
     """Asks for the text of all cards so far, including those of earlier kernels."""
 
     number: bytes
 
 
-@dataclass(frozen=True)
-class AskWaited:
+class AskWaited(_Message):
     """Asks how many seconds the kernel has waited for a core or at breakpoints since a `time.monotonic` value."""
 
     number: bytes
     since: float
 
 
-@dataclass(frozen=True)
-class Paused:
+class Paused(_Message):
     """The code has paused at a breakpoint or after a step."""
 
     reason: str
     text: str
 
 
-@dataclass(frozen=True)
-class AskDebugRequest:
+class AskDebugRequest(_Message):
     """Asks for the next debugger request during a pause. The answer is JSON as `bytes`, or None to resume."""
 
     number: bytes
 
 
-@dataclass(frozen=True)
-class DebugOutcome:
+class DebugOutcome(_Message):
     """The result of the debugger request that `AskDebugRequest` received."""
 
     outcome: bytes  # JSON
 
 
-@dataclass(frozen=True)
-class Resumed:
+class Resumed(_Message):
     """The pause is over."""
 
 
-@dataclass(frozen=True)
-class Oversized:
+class Oversized(_Message):
     """A placeholder for a frame that was too large to read."""
 
 
+Printed = Write | Flush | Publish | Log | Oversized
+Report = Ready | CellFile | StatementEvent | RandomState | Done
 Question = AskInput | AskModule | AskCards | AskWaited | AskDebugRequest
 FromDebuggee = Paused | DebugOutcome | Resumed
 RestoreCommand = GetRandomState | SetRandomState | DropFileCaches
 Work = RunRequest | CloseFiles | RestoreCommand  # the kernel ends each of these with `Done`
 Command = Work | Stop | Interrupt | Answer | BridgeClosed | BridgeData | DebugSettings
-Untrusted = (
-    Ready
-    | Write
-    | Flush
-    | Publish
-    | CellFile
-    | StatementEvent
-    | RandomState
-    | Log
-    | Done
-    | BridgeData
-    | Question
-    | FromDebuggee
-    | Oversized
-)
+Untrusted = Printed | Report | BridgeData | Question | FromDebuggee
 
 M = TypeVar("M")
 COMMANDS: dict[str, type[Command]] = {kind.__name__: kind for kind in get_args(Command)}

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from ares_kernel.assignment.config import SandboxConfig
 
-# What the supervisor tells a new kernel.
+if TYPE_CHECKING:
+    from ares_kernel.watch.watcher import WatchedJob
 
 WHERE_ARE_YOU = getattr(signal, "SIGXCPU", None)  # dumps each thread's stack, without needing the GIL
 
@@ -28,12 +29,6 @@ class Setup:
     learning: bool
     debug: bool = False
     guard: bool  # False only in tests of the room alone; no user setting disables it
-
-
-# How a cell ended.
-
-if TYPE_CHECKING:
-    from ares_kernel.watch.watcher import WatchedJob
 
 
 class Ending(StrEnum):

@@ -1,16 +1,13 @@
-"""What one room permits, as plain data. Paths are absolute and resolved.
+"""What one room permits, as plain data, and the pure matching of paths and hosts. Paths are absolute and resolved.
 
 Memory and disk limits are not included. They are passed to the meter for each cell.
+A `place` is the resolved path of a secret file or folder. If it ends in `*`, it matches every name with that prefix.
 """
 
 import ipaddress
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-
-# Matches paths and hosts, without accessing the disk or the network.
-#
-# A `place` is the resolved path of a secret file or folder. If it ends in `*`, it matches every name with that prefix.
 
 
 def covers(root: str, path: str) -> bool:
@@ -42,9 +39,6 @@ def plain_host(host: str) -> str:
     except ValueError:
         return host.lower().rstrip(".")
     return str(getattr(address, "ipv4_mapped", None) or address)
-
-
-# What one room permits, as plain data. Paths are absolute and resolved.
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,14 @@ from ares_kernel.room import file_rules, landlock, seccomp
 from ares_kernel.room.description import RoomDescription
 from ares_kernel.room.seccomp import libc
 
-# Drops the capabilities of the calling thread. Threads and processes that it starts later inherit the result.
-
+_MAX_DESCRIPTORS = 4096  # each can keep memory in a pipe buffer, which is not counted for any process
 TRACE = 1 << 19  # CAP_SYS_PTRACE
 _VERSION_3 = 0x20080522
 _SETS = struct.Struct("6I")  # effective, permitted and inheritable, for the low and then the high 32 capabilities
 
 
 def drop(keep: int = 0) -> None:
-    """`keep` is a mask of the capabilities that remain, if the thread has them."""
+    """Drops the capabilities of the calling thread and of all that it starts later, except those in the mask `keep`."""
     header = struct.pack("Ii", _VERSION_3, 0)
     current = ctypes.create_string_buffer(_SETS.size)
     if keep and libc.capget(header, current):
@@ -52,13 +51,6 @@ class _UnnamedSemaphore(_multiprocessing.SemLock):  # type: ignore[misc]
         return self
 
 
-def _use_unnamed_semaphores() -> None:
-    vars(_multiprocessing).update(SemLock=_UnnamedSemaphore, sem_unlink=lambda name: None)
-
-
-_MAX_DESCRIPTORS = 4096  # each can keep memory in a pipe buffer, which is not counted for any process
-
-
 def enter(description: RoomDescription, scratch: str, abi: int, link: socket.socket) -> None:
     """Enters the room. If any step fails, the supervisor receives no listener over `link` and ends the process."""
     if len(os.listdir("/proc/self/task")) > 1:
@@ -69,7 +61,7 @@ def enter(description: RoomDescription, scratch: str, abi: int, link: socket.soc
     _lower(resource.RLIMIT_FSIZE, description.largest_file)
     _lower(resource.RLIMIT_NOFILE, _MAX_DESCRIPTORS)
     if not description.has_workers:
-        _use_unnamed_semaphores()
+        vars(_multiprocessing).update(SemLock=_UnnamedSemaphore, sem_unlink=lambda name: None)
     os.environ["RES_OPTIONS"] = "use-vc"  # see broker/sockets.py
     landlock.restrict(rules, abi)
     drop()

@@ -26,11 +26,7 @@ def all_rules(description: RoomDescription, scratch_folders: Collection[str]) ->
 
 
 def granted_rules(description: RoomDescription) -> list[PathRule]:
-    rules = []
-    for grant in description.grants:
-        if path := held_at(description, grant):
-            rules.append(PathRule(path, grant.access))
-    return rules
+    return [PathRule(path, grant.access) for grant in description.grants if (path := held_at(description, grant))]
 
 
 def held_at(description: RoomDescription, grant: PathRule) -> str | None:

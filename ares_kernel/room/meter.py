@@ -28,14 +28,19 @@ from ares_kernel.room.lifecycle.rooms import Process
 
 log = logging.getLogger(__name__)
 
-# Reads a process's figures through a thread that is still running.
-#
-# A process can outlive its main thread. Its own entry in /proc then shows no memory and no descriptors, but the entry
-# of any other thread still shows those of the whole process.
-
 T = TypeVar("T")
 _ATTEMPTS = 20
 _GONE = (FileNotFoundError, ProcessLookupError)
+_CPUCLOCK_SCHED = 2
+_MIN_FOR_A_FILE = 4096
+_SLACK_AFTER_A_STOP = 2**16  # bytes
+_WALKING_SHARE = 0.05  # of the time, at most, goes to walking folders
+_COUNTS_WRITES = hasattr(psutil.Process, "io_counters")  # not on macOS
+_MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*?^Pss: +(\d+) kB", re.MULTILINE | re.DOTALL)
+
+Breach = Literal["memory", "processes", "disk", "unmeasured"]
+Clocks = dict[int, int]  # nanoseconds of CPU time, by process id
+Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts once however many hold it
 
 
 class Unmeasurable(Exception):
@@ -60,7 +65,11 @@ def _is_live(thread: int) -> bool:
 
 
 def measured(pid: int, read: Callable[[int], T]) -> T | None:
-    """Calls `read` with the id of a live thread. Returns None if the process has ended, or raises Unmeasurable."""
+    """Calls `read` with the id of a live thread. Returns None if the process has ended, or raises Unmeasurable.
+
+    A process can outlive its main thread. Its own entry in /proc then shows no memory and no descriptors, but the entry
+    of any other thread still shows those of the whole process.
+    """
     thread = pid
     for _ in range(_ATTEMPTS):
         try:
@@ -79,20 +88,6 @@ def measured(pid: int, read: Callable[[int], T]) -> T | None:
             raise Unmeasurable(pid) from error
         thread = thread or pid
     raise Unmeasurable(pid)
-
-
-# Measures a kernel's process tree from outside: memory, disk, threads and processor time.
-
-_CPUCLOCK_SCHED = 2
-_MIN_FOR_A_FILE = 4096
-_SLACK_AFTER_A_STOP = 2**16  # bytes
-_WALKING_SHARE = 0.05  # of the time, at most, goes to walking folders
-_COUNTS_WRITES = hasattr(psutil.Process, "io_counters")  # not on macOS
-_MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*?^Pss: +(\d+) kB", re.MULTILINE | re.DOTALL)
-
-Breach = Literal["memory", "processes", "disk", "unmeasured"]
-Clocks = dict[int, int]  # nanoseconds of CPU time, by process id
-Sizes = dict[tuple[int, int], int]  # by device and inode, so that a file counts once however many hold it
 
 
 class MeterLimits(Protocol):

@@ -1,4 +1,16 @@
-"""Compiles the rules for system calls into a seccomp filter, and loads it."""
+"""The system calls that a room may make, why each other call is refused, and the filter that enforces this.
+
+Landlock restricts paths, but it does not cover hosts, process counts or chmod, and older versions cover even less. A
+deny list would miss the next call that Linux adds, so the default answer is ENOSYS, which makes libraries fall back
+as they would on an old kernel. A filter cannot follow a pointer, and checking memory that the caller can still change
+proves nothing. Calls that name an address or a path therefore go to the broker, which makes them itself with its own
+copy of the arguments.
+
+Known limits: `stat` and `readlink` reveal whether any path exists. /proc is readable because libraries need it, and
+it shows the command lines of other processes. If a thread ends just as its CPU affinity or priority is set, and
+another process of the same user reuses its id at that moment, the change applies to that process. A call that waits
+for the broker fails with EINTR if a signal other than SIGCHLD arrives first, and its handler does not restart calls.
+"""
 
 import ctypes
 import errno
@@ -16,19 +28,6 @@ from dataclasses import dataclass
 
 import pyseccomp
 from pyseccomp import ALLOW, ERRNO, NOTIFY
-
-# The system calls that a room may make, and the reason why each other call is refused.
-#
-# Landlock restricts paths, but it does not cover hosts, process counts or chmod, and older versions cover even less. A
-# deny list would miss the next call that Linux adds, so the default answer is ENOSYS, which makes libraries fall back
-# as they would on an old kernel. A filter cannot follow a pointer, and checking memory that the caller can still change
-# proves nothing. Calls that name an address or a path therefore go to the broker, which makes them itself with its own
-# copy of the arguments.
-#
-# Known limits: `stat` and `readlink` reveal whether any path exists. /proc is readable because libraries need it, and
-# it shows the command lines of other processes. If a thread ends just as its CPU affinity or priority is set, and
-# another process of the same user reuses its id at that moment, the change applies to that process. A call that waits
-# for the broker fails with EINTR if a signal other than SIGCHLD arrives first, and its handler does not restart calls.
 
 # Each table maps a reason to the calls that it applies to.
 
@@ -165,27 +164,23 @@ class Argument:
     mask: int = 0xFFFFFFFF
 
 
-@dataclass(frozen=True)
 class Rule:
     """The action for these calls when all conditions are true. NOTIFY passes a call to the broker."""
 
-    action: int
-    names: str
-    conditions: tuple[Argument, ...] = ()
-
-
-def _rule(action: int, names: str, *conditions: Argument) -> Rule:
-    return Rule(action, names, conditions)
+    def __init__(self, action: int, names: str, *conditions: Argument) -> None:
+        self.action = action
+        self.names = names
+        self.conditions = conditions
 
 
 def rules(abi: int, has_workers: bool) -> Iterator[Rule]:
     """Yields all rules of the filter. A call that matches no rule gets ENOSYS."""
     for names in FREE.values():
-        yield _rule(ALLOW, names)
+        yield Rule(ALLOW, names)
     for names in BROKERED.values():
-        yield _rule(NOTIFY, names)
+        yield Rule(NOTIFY, names)
     for error, names in ANSWERED.values():
-        yield _rule(ERRNO(error), names)
+        yield Rule(ERRNO(error), names)
     yield from _process_rules(abi)
     yield from _control_rules()
     yield from _socket_rules()
@@ -194,58 +189,58 @@ def rules(abi: int, has_workers: bool) -> Iterator[Rule]:
 
 def _process_rules(abi: int) -> Iterator[Rule]:
     # A signal to an outside process gets EPERM: from Landlock with ABI 6 or later, otherwise from the broker.
-    yield _rule(ALLOW if abi >= 6 else NOTIFY, " ".join(SIGNALS))
+    yield Rule(ALLOW if abi >= 6 else NOTIFY, " ".join(SIGNALS))
     # A handler for SIGCHLD is never refused, but the broker adjusts it (broker/forks.py).
     for number in range(signal.NSIG):
-        yield _rule(NOTIFY if number == signal.SIGCHLD else ALLOW, "rt_sigaction", Argument(0, number))
+        yield Rule(NOTIFY if number == signal.SIGCHLD else ALLOW, "rt_sigaction", Argument(0, number))
     # The broker counts processes and threads. Neither may be created in a new namespace.
-    yield _rule(NOTIFY, "clone", Argument(0, 0, NEW_THREAD | _NEW_NAMESPACES))
+    yield Rule(NOTIFY, "clone", Argument(0, 0, NEW_THREAD | _NEW_NAMESPACES))
     # The meter reads one descriptor table for each process, so no thread may have its own.
     thread = NEW_THREAD | _SHARED_DESCRIPTORS
-    yield _rule(NOTIFY, "clone", Argument(0, thread, thread | _NEW_NAMESPACES))
-    yield _rule(ALLOW, "close_range", Argument(2, 0, _UNSHARE_DESCRIPTORS))
+    yield Rule(NOTIFY, "clone", Argument(0, thread, thread | _NEW_NAMESPACES))
+    yield Rule(ALLOW, "close_range", Argument(2, 0, _UNSHARE_DESCRIPTORS))
     # Only the id 0, which means the caller, is allowed. Other ids could reach any process of the user.
-    yield _rule(ALLOW, "prlimit64", Argument(0, 0))
+    yield Rule(ALLOW, "prlimit64", Argument(0, 0))
     # These calls could too, but OpenMP and psutil pass their own thread ids. The broker answers EPERM for an id outside
     # the room.
-    yield _rule(NOTIFY, "sched_setaffinity")
-    yield _rule(NOTIFY, "setpriority", Argument(0, os.PRIO_PROCESS))
+    yield Rule(NOTIFY, "sched_setaffinity")
+    yield Rule(NOTIFY, "setpriority", Argument(0, os.PRIO_PROCESS))
 
 
 def _control_rules() -> Iterator[Rule]:
     for request in _IOCTLS.values():
-        yield _rule(ALLOW, "ioctl", Argument(1, request))
+        yield Rule(ALLOW, "ioctl", Argument(1, request))
     for commands in _FCNTLS.values():
         for command in commands:
-            yield _rule(ALLOW, "fcntl", Argument(1, command))
+            yield Rule(ALLOW, "fcntl", Argument(1, command))
     for option in _PRCTLS.values():
-        yield _rule(ALLOW, "prctl", Argument(0, option))
+        yield Rule(ALLOW, "prctl", Argument(0, option))
 
 
 def _socket_rules() -> Iterator[Rule]:
     # Only Unix streams and plain TCP are allowed. Datagram and raw sockets can send without `connect`, and MPTCP can
     # add addresses.
     stream = Argument(1, socket.SOCK_STREAM, 0xF)
-    yield _rule(ALLOW, "socket socketpair", Argument(0, socket.AF_UNIX), stream)
+    yield Rule(ALLOW, "socket socketpair", Argument(0, socket.AF_UNIX), stream)
     for family in (socket.AF_INET, socket.AF_INET6):
         for protocol in (0, socket.IPPROTO_TCP):
-            yield _rule(ALLOW, "socket", Argument(0, family), stream, Argument(2, protocol))
+            yield Rule(ALLOW, "socket", Argument(0, family), stream, Argument(2, protocol))
     # Netlink talks to Linux itself. It gets this particular error because libzmq aborts on any other.
-    yield _rule(ERRNO(errno.EOPNOTSUPP), "socket", Argument(0, socket.AF_NETLINK))
+    yield Rule(ERRNO(errno.EOPNOTSUPP), "socket", Argument(0, socket.AF_NETLINK))
     # Fast Open would let TCP send without `connect` too.
-    yield _rule(ALLOW, "sendto sendmmsg", Argument(3, 0, socket.MSG_FASTOPEN))
-    yield _rule(ALLOW, "sendmsg", Argument(2, 0, socket.MSG_FASTOPEN))
+    yield Rule(ALLOW, "sendto sendmmsg", Argument(3, 0, socket.MSG_FASTOPEN))
+    yield Rule(ALLOW, "sendmsg", Argument(2, 0, socket.MSG_FASTOPEN))
 
 
 def _file_rules(abi: int, has_workers: bool) -> Iterator[Rule]:
     """Landlock checks all these calls. Some go to the broker first, for /dev/shm (broker/file_calls.py)."""
     maybe_shared_memory = NOTIFY if has_workers else ALLOW
-    yield _rule(maybe_shared_memory, "link linkat unlink")
-    yield _rule(maybe_shared_memory, "unlinkat", Argument(2, 0, REMOVE_FOLDER))
-    yield _rule(NOTIFY, "unlinkat", Argument(2, REMOVE_FOLDER, REMOVE_FOLDER))  # equivalent to rmdir
+    yield Rule(maybe_shared_memory, "link linkat unlink")
+    yield Rule(maybe_shared_memory, "unlinkat", Argument(2, 0, REMOVE_FOLDER))
+    yield Rule(NOTIFY, "unlinkat", Argument(2, REMOVE_FOLDER, REMOVE_FOLDER))  # equivalent to rmdir
 
     if abi >= 3:
-        yield _rule(ALLOW, "truncate")
+        yield Rule(ALLOW, "truncate")
         permitted = [(0, 0)]  # pairs of flags and their mask; this pair matches any flags
     else:  # Landlock before ABI 3 does not check truncation, and O_TRUNC would empty a file opened for reading
         permitted = [(0, os.O_TRUNC), (os.O_WRONLY, os.O_ACCMODE), (os.O_RDWR, os.O_ACCMODE)]
@@ -256,10 +251,10 @@ def _file_rules(abi: int, has_workers: bool) -> Iterator[Rule]:
         for flags in (0, os.O_NOFOLLOW, os.O_EXCL, both):
             action = maybe_shared_memory if flags else ALLOW
             for value, mask in permitted:
-                yield _rule(action, name, Argument(index, flags | value, both | mask))
+                yield Rule(action, name, Argument(index, flags | value, both | mask))
 
 
-# Compiles the rules for system calls into a seccomp filter, and loads it.
+# Compiling and loading the filter.
 
 _PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER = 1

@@ -37,12 +37,8 @@ def _follow_notebook(connection_file: Path) -> None:
     notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
     launcher = os.environ.get("JPY_PARENT_PID", "") if os.name == "posix" else "*"  # on Windows, it is a handle
     is_from_server = any(connection_file.parent.glob(f"jpserver-{launcher}.json"))
-    if (
-        is_from_server
-        and "NBGRADER_EXECUTION" not in os.environ
-        and notebook.is_absolute()
-        and os.path.isfile(notebook)
-    ):
+    is_grading = "NBGRADER_EXECUTION" in os.environ
+    if is_from_server and not is_grading and notebook.is_absolute() and os.path.isfile(notebook):
         os.chdir(notebook.parent)
 
 

@@ -1,4 +1,4 @@
-"""Answers JupyterLab's debugger requests. Breakpoints are stored here, so they survive a kernel crash."""
+"""Answers JupyterLab's debugger, or forwards to a paused kernel. Breakpoints are kept here, to survive a crash."""
 
 import json
 import math
@@ -13,10 +13,13 @@ from ares_kernel.protocol.messages import Answer, DebugSettings
 from ares_kernel.supervisor.outputs import parse
 from ares_kernel.supervisor.process.kernel_process import KernelProcess
 
-# Forwards debugger requests to a kernel that is paused at a breakpoint, and tracks the time paused.
-
 _OFF = DebugSettings(is_on=False, breakpoints=b"{}", pauses_on_errors=False, pauses_now=False, cell_prefix="")
 _MAX_CHARACTERS = 100
+_NEED_A_PAUSE = (*STEPS, "stackTrace", "scopes")
+_NEED_THE_KERNEL = (
+    *("variables", "inspectVariables", "richInspectVariables", "copyToGlobals"),
+    *("evaluate", "source", "modules"),
+)
 
 
 @dataclass
@@ -28,7 +31,7 @@ class _Pause:
 
 
 class Pauses:
-    """Tracks the pauses of one student kernel. Without a debugger, the kernel never pauses."""
+    """Serves one student kernel while it is paused, and times the pauses. Without a debugger, it never pauses."""
 
     def __init__(self, debugger: "Debugger | None", student: KernelProcess) -> None:
         self.working_since: float | None = None  # when the kernel began the current debugger request
@@ -124,15 +127,6 @@ class Pauses:
             self._debugger.note_resumption()
 
 
-# Answers JupyterLab's debugger requests. Breakpoints are stored here, so they survive a kernel crash.
-
-_NEED_A_PAUSE = (*STEPS, "stackTrace", "scopes")
-_NEED_THE_KERNEL = (
-    *("variables", "inspectVariables", "richInspectVariables", "copyToGlobals"),
-    *("evaluate", "source", "modules"),
-)
-
-
 @dataclass(frozen=True)
 class Pending:
     """A request that only the student's kernel can answer, at a breakpoint or between two cells."""
@@ -190,11 +184,7 @@ class Debugger:
             return
         pending = Pending(request, [])
         # JupyterLab asks for the variables anew after each output of a running cell.
-        if (
-            request.command == "inspectVariables"
-            and self.waiting
-            and self.waiting[-1].request.command == request.command
-        ):
+        if self.waiting and self.waiting[-1].request.command == request.command == "inspectVariables":
             pending = self.waiting.pop()
         pending.replies.append(lambda outcome: reply(request.response(outcome)))
         self.waiting.append(pending)
@@ -205,10 +195,9 @@ class Debugger:
         self._announce("stopped", {"reason": reason, "text": text, "threadId": THREAD, "allThreadsStopped": True})
 
     def note_resumption(self) -> None:
-        if self.is_paused:
-            self.is_paused = False
-            self._announce("continued", {"threadId": THREAD, "allThreadsContinued": True})
-            self._settle_waiting()
+        self.is_paused = False
+        self._announce("continued", {"threadId": THREAD, "allThreadsContinued": True})
+        self._settle_waiting()
 
     def _announce(self, event: str, body: Json) -> None:
         self._publish({"type": "event", "seq": 0, "event": event, "body": body})

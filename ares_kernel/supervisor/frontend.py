@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ares_kernel.assignment.seal import SealedCell
-from ares_kernel.protocol.messages import RestoreCommand
+from ares_kernel.protocol.messages import Done, RestoreCommand
 from ares_kernel.protocol.state import Ending, Resumption
 from ares_kernel.violations.record import Violation
 
 if TYPE_CHECKING:
     from ares_kernel.supervisor.debugger import Debugger
 
-
-# Tracks which statements of a cell have run. kernel/execution/statement_runner.py explains the keys.
-
+# kernel/execution/statement_runner.py explains the keys of statements.
+WHOLE_CELL = ""  # in place of a statement's key
 _MAX_KEYS = 100_000
 _MAX_KEY_LENGTH = 500
 _MAX_PATHS = 10_000
@@ -99,11 +98,6 @@ class Progress:
         return self.open if self.open_at_stop is None else self.open_at_stop
 
 
-# The interface between the supervisor and its client: a Jupyter front end, or a notebook run.
-
-WHOLE_CELL = ""  # in place of a statement's key
-
-
 @dataclass(frozen=True)
 class Output:
     """A message of the Jupyter protocol that has passed the supervisor's checks."""
@@ -162,20 +156,14 @@ class Request:
         return str(self.content.get("code", ""))
 
     @property
+    def is_cell(self) -> bool:
+        """Whether the user ran this code. Editors keep their own requests out of the history, and hide the output."""
+        is_stored = not self.content.get("silent") and self.content.get("store_history", True)
+        return self.kind == "execute_request" and bool(is_stored)
+
+    @property
     def policy(self) -> str | None:
         return self.sealed.policy if self.sealed else None
-
-
-@dataclass(frozen=True)
-class TestReport:
-    """The report of the process that ran a trusted cell. It is reliable only if the examiner sent it."""
-
-    __test__ = False  # for pytest
-
-    finished: bool  # it ran to its end
-    has_value: bool  # its last expression was shown
-    number: str | None  # that value, where it can be partial credit
-    is_false: bool = False  # that value is the result of a comparison that has failed
 
 
 @dataclass
@@ -188,7 +176,7 @@ class RequestResult:
     stop: Violation | None = None  # set if the supervisor stopped the request
     is_stop_shown: bool = False  # the kernel obeyed the stop and has already shown it
     failure: str | None = None  # an internal error of Ares in the kernel
-    test: TestReport | None = None
+    test: Done | None = None  # the report on a trusted cell, which is reliable only if the examiner sent it
     seconds: float = 0  # run time, excluding waits for a CPU core
     waited: float = 0  # seconds spent waiting for a CPU core
     output: int = 0

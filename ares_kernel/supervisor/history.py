@@ -1,4 +1,4 @@
-"""Records the cells of a session, to replay them and to locate the line of a crash."""
+"""Decides how a stopped cell continues, and records a session's cells to replay them and to locate a crash."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,10 +9,10 @@ from ares_kernel.supervisor.restore.timeline import TimelineStep
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Place, Violation
 
-# Decides whether and how a stopped cell continues. kernel/execution/statement_runner.py explains the approach.
-
 MAX_RESTARTS = 10  # per session; after that, a killed cell is not continued
 MAX_TRIES = 100  # of one cell
+_MAX_FILENAME_LENGTH = 1000
+_FIRST = "0"  # the key of a cell's first statement
 
 
 def needs_restart(request: Request, result: RequestResult) -> bool:
@@ -21,7 +21,10 @@ def needs_restart(request: Request, result: RequestResult) -> bool:
 
 
 def next_try(request: Request, result: RequestResult, restarts: int) -> Request | None:
-    """Returns the same request with the stopped statement skipped, or None if the cell cannot continue."""
+    """Returns the same request with the stopped statement skipped, or None if the cell cannot continue.
+
+    kernel/execution/statement_runner.py explains the approach.
+    """
     seconds_left = request.seconds_left - result.seconds
     is_stopped = result.ending in (Ending.STOPPED, Ending.RETIRED, Ending.KILLED)
     if not is_stopped or result.error == "GraderFault" or seconds_left <= 0:
@@ -41,12 +44,6 @@ def next_try(request: Request, result: RequestResult, restarts: int) -> Request 
         return None
     content = request.content | {"store_history": is_afresh}
     return replace(request, content=content, seconds_left=seconds_left, resumption=resumption)
-
-
-# Records the cells of a session, to replay them and to locate the line of a crash.
-
-_MAX_FILENAME_LENGTH = 1000
-_FIRST = "0"  # the key of a cell's first statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +76,7 @@ class History:
 
     def remember(self, request: Request, result: RequestResult) -> None:
         """Records a cell that the kernel survived. For other student cells, records the finished statements."""
-        if result.ending in (Ending.FINISHED, Ending.FAILED) or (result.ending is Ending.STOPPED and result.seconds):
+        if not result.ending.is_cut_short or (result.ending is Ending.STOPPED and result.seconds):
             self.entries.append(HistoryEntry(request, result.error))
         elif request.sealed is None and result.progress.stopped_in:
             resumption = replace(request.resumption, end_at=result.progress.stopped_in[0])

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import secrets
 import signal
 import tempfile
 from dataclasses import replace
@@ -37,7 +38,6 @@ class Kernels:
         config: SandboxConfig,
         launcher: Launcher,
         mode: RunMode,
-        seed: int,
         front: Frontend,
         outputs: Outputs,
         history: History,
@@ -45,7 +45,7 @@ class Kernels:
         self._config = config
         self._launcher = launcher
         self._mode = mode
-        self._seed = seed
+        self._seed = secrets.randbits(64) if mode.seed is None else mode.seed
         self._front = front
         self._outputs = outputs
         self._history = history

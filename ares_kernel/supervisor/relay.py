@@ -19,7 +19,7 @@ from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor.cpu_waits import CpuWaits, usable_cores
 from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
 from ares_kernel.supervisor.debugger import Pauses
-from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, TestReport
+from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult
 from ares_kernel.supervisor.history import History
 from ares_kernel.supervisor.outputs import Outputs, parse
 from ares_kernel.supervisor.process.kernel_process import MAX_OVER_THE_BRIDGE, KernelLost, KernelPoller, KernelProcess
@@ -30,7 +30,12 @@ from ares_kernel.violations.record import Violation, visible
 
 log = logging.getLogger(__name__)
 
-# The state of one request while the kernels work on it.
+_TICK = 0.05
+_IDLE_TICK = 0.2
+_REST_TICK = 1  # while no process of the kernels uses CPU time
+_IDLE_FLOOD = 2**20  # bytes past twice the limit, which threads may print after their cell
+_MAX_UNREAD_ANSWERS = 2**20  # bytes
+_EVENT_BYTES = 200  # each debugger pause counts as this much output
 
 
 @dataclass
@@ -49,9 +54,19 @@ class Exchange:
     question: tuple[KernelProcess, bytes] | None = None  # the kernel that waits for input, and its question's number
     interrupts: int = 0
 
-    @property
-    def reply_kind(self) -> str:
-        return self.request.kind.removesuffix("_request") + "_reply"
+    def take_over_report(self) -> None:
+        """Copies the leader's report into the result. A retired thread or a supervisor's stop overrides the ending."""
+        result = self.result
+        done = self.done[self.leader]
+        result.ending = Ending(done.ending)
+        result.failure = done.failure
+        if result.stop:
+            result.is_stop_shown = result.ending.is_cut_short and result.error == result.stop.kind
+            result.ending = Ending.STOPPED
+        if any(each.ending == Ending.RETIRED for each in self.done.values()):
+            result.ending = Ending.RETIRED
+        if self.request.sealed:
+            result.test = done
 
 
 def run_message(request: Request, content: dict[str, object], is_server: bool) -> messages.RunRequest:
@@ -74,31 +89,6 @@ def run_message(request: Request, content: dict[str, object], is_server: bool) -
         finished=request.resumption.finished,
         end_at=request.resumption.end_at,
     )
-
-
-def take_over_report(exchange: Exchange) -> None:
-    """Copies the leader's report into the result. A retired thread or a supervisor's stop overrides the ending."""
-    result = exchange.result
-    done = exchange.done[exchange.leader]
-    result.ending = Ending(done.ending)
-    result.failure = done.failure
-    result.is_stop_shown = result.stop is not None and result.ending.is_cut_short and result.error == result.stop.kind
-    if any(each.ending == Ending.RETIRED for each in exchange.done.values()):
-        result.ending = Ending.RETIRED
-    elif result.stop:
-        result.ending = Ending.STOPPED
-    if exchange.request.sealed:
-        result.test = TestReport(done.finished, done.has_value, done.number, done.is_false)
-
-
-# Forwards requests to the kernels and their output back, and enforces the hard limits meanwhile.
-
-_TICK = 0.05
-_IDLE_TICK = 0.2
-_REST_TICK = 1  # while no process of the kernels uses CPU time
-_IDLE_FLOOD = 2**20  # bytes past twice the limit, which threads may print after their cell
-_MAX_UNREAD_ANSWERS = 2**20  # bytes
-_EVENT_BYTES = 200  # each debugger pause counts as this much output
 
 
 class Relay:
@@ -210,14 +200,12 @@ class Relay:
             self._enforce_limits(now)
             self._serve_user()
             self._pauses.serve(now)
-            if not self._waits_only_for_user():
-                self._has_just_measured = False
+            if not self._waits_for_person() or self._pauses.working_since or self._exchange.deadlines.is_in_grace:
+                self._has_just_measured = False  # a deadline is running
         return self._finish()
 
-    def _waits_only_for_user(self) -> bool:
-        """Whether no deadline is running."""
-        is_waiting = self._exchange.question is not None or self._pauses.is_paused
-        return is_waiting and not self._pauses.working_since and not self._exchange.deadlines.is_in_grace
+    def _waits_for_person(self) -> bool:
+        return self._exchange.question is not None or self._pauses.is_paused
 
     # The limits.
 
@@ -225,7 +213,7 @@ class Relay:
         exchange = self._exchange
         deadlines = exchange.deadlines
         working_since = self._pauses.working_since
-        waits_for_person = exchange.question is not None or self._pauses.is_paused
+        waits_for_person = self._waits_for_person()
         deadlines.advance(now, waits_for_person)
         is_time_to_poll = now > self._next_poll
         if is_time_to_poll:
@@ -300,7 +288,7 @@ class Relay:
         if result.stop and result.stop.action == "disk":
             for child in self.children:
                 child.meter.forgive_disk()
-        take_over_report(exchange)
+        exchange.take_over_report()
         result.output = self._outputs.budget.used
         self._outputs.flush()
         if self._outputs.is_lenient:
@@ -342,6 +330,9 @@ class Relay:
     # Messages from the kernels.
 
     def _on_message(self, child: KernelProcess, message: Untrusted) -> None:
+        most_unread = MAX_OVER_THE_BRIDGE if len(self.children) > 1 else _MAX_UNREAD_ANSWERS
+        if len(child.unsent) > most_unread and isinstance(message, messages.Question):
+            return  # the kernel has stopped reading, and unread answers would fill this process
         exchange = self._exchange
         others = [other for other in exchange.busy if other is not child]
         match message:
@@ -372,10 +363,19 @@ class Relay:
                         other.send(messages.BridgeClosed())
             case messages.Ready(kernel_info):
                 child.info = parse(kernel_info) if child.info is None else child.info
-            case messages.AskInput() | messages.AskModule() | messages.AskCards() | messages.AskWaited():
-                self._answer(child, message)
+            case messages.AskInput():
+                self._ask_user(child, message)
+            case messages.AskModule(number, path):
+                child.send(Answer(number, _students_module(self._config, path)))
+            case messages.AskCards(number):
+                child.send(Answer(number, "\n\n".join(self._outputs.cards.values())))
+            case messages.AskWaited(number, since):
+                waits = exchange.deadlines.waits
+                now = time.monotonic()
+                waits.look(now)
+                child.send(Answer(number, float(waits.since(since) + self._pauses.seconds_since(since, now))))
             case messages.AskDebugRequest():
-                self._answer(child, message)
+                self._pauses.on_message(child, message, time.monotonic())
             case messages.Paused() | messages.DebugOutcome() | messages.Resumed():
                 self._on_debuggee(child, message)
             case messages.RandomState(states):
@@ -391,7 +391,11 @@ class Relay:
     def _on_publish(self, child: KernelProcess, message: messages.Publish) -> None:
         exchange = self._exchange
         leads = child is exchange.leader
-        if leads and child in exchange.busy and message.kind == exchange.reply_kind:
+        if (
+            leads
+            and child in exchange.busy
+            and message.kind == exchange.request.kind.removesuffix("_request") + "_reply"
+        ):
             exchange.result.reply = parse(message.content)
             exchange.result.metadata = parse(message.metadata)
         elif leads or message.kind not in ("error", "execute_result"):
@@ -413,27 +417,6 @@ class Relay:
             self._outputs.reach(key)
         elif event == "begins" and self._outputs.is_lenient:
             self._exchange.deadlines.begin_statement(key)
-
-    def _answer(self, child: KernelProcess, question: messages.Question) -> None:
-        """Answers a question, unless the kernel has stopped reading: unread answers would fill this process."""
-        if len(child.unsent) > (MAX_OVER_THE_BRIDGE if len(self.children) > 1 else _MAX_UNREAD_ANSWERS):
-            return
-        match question:
-            case messages.AskInput():
-                self._ask_user(child, question)
-            case messages.AskModule(number, path):
-                child.send(Answer(number, _students_module(self._config, path)))
-            case messages.AskCards(number):
-                child.send(Answer(number, "\n\n".join(self._outputs.cards.values())))
-            case messages.AskWaited(number, since):
-                waits = self._exchange.deadlines.waits
-                now = time.monotonic()
-                waits.look(now)
-                child.send(Answer(number, float(waits.since(since) + self._pauses.seconds_since(since, now))))
-            case messages.AskDebugRequest():
-                self._pauses.on_message(child, question, time.monotonic())
-            case _:
-                assert_never(question)
 
 
 def _students_module(config: SandboxConfig, path: str) -> bytes | None:

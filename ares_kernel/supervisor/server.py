@@ -1,4 +1,4 @@
-"""Serves the Jupyter protocol to the front end."""
+"""The process that Jupyter starts. It serves the Jupyter protocol to the front end, until the server exits."""
 
 import logging
 import os
@@ -26,15 +26,25 @@ from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestRe
 from ares_kernel.supervisor.process.launchers import Launcher, launcher, require_room
 from ares_kernel.supervisor.process.spawning import ForkServerProcess
 from ares_kernel.supervisor.restore.live_session import LiveSession
-from ares_kernel.supervisor.session import Session
+from ares_kernel.supervisor.session import Session, error_reply
 from ares_kernel.supervisor.sockets import PROTOCOL_VERSION, Received, Sockets
 from ares_kernel.supervisor.startup import StartupSettings
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
-from ares_kernel.violations.errors import error_content
-from ares_kernel.violations.record import as_notice
+from ares_kernel.violations.record import Violation, as_notice
 
 log = logging.getLogger(__name__)
+
+_RELAYED = ("execute", "complete", "inspect", "history", "is_complete", "comm_info")
+_COMMS = ("comm_open", "comm_msg", "comm_close")
+_REMEMBERED_PARENTS = 200
+_INFO_WITH_NO_KERNEL = {
+    "protocol_version": PROTOCOL_VERSION,
+    "implementation": "ares",
+    "implementation_version": "",
+    "language_info": {"name": "python", "mimetype": "text/x-python", "file_extension": ".py"},
+    "banner": "",
+}
 
 # Detects that the Jupyter server which started this kernel has exited.
 #
@@ -60,10 +70,10 @@ def watch_parents() -> list[int]:
     if _is_orphan(server):
         raise SystemExit("Ares: the server that started this kernel has ended")
     try:
-        descriptors = [_open_pidfd(pid) for pid in parents]
+        descriptors = [os.pidfd_open(pid) for pid in parents]
         if _parents_up_to(server) == parents:  # otherwise an id may have been reused
             return descriptors
-    except OSError:
+    except (OSError, AttributeError):
         log.debug("There is no pidfd, so a thread polls for the server", exc_info=True)
     readable, writable = os.pipe()
     threading.Thread(target=_poll_until_changed, args=[server, parents, writable], daemon=True).start()
@@ -96,41 +106,11 @@ def _may_be_in_container() -> bool:
         return sys.platform == "linux"
 
 
-def _open_pidfd(pid: int) -> int:
-    if not hasattr(os, "pidfd_open"):
-        raise OSError("this Python has no pidfd_open")
-    return os.pidfd_open(pid)
-
-
 def _poll_until_changed(server: int, parents: list[int], writable: int) -> None:
     """Polls the ancestors. A process gets a new parent as soon as the old one exits."""
     while _parents_up_to(server) == parents:
         time.sleep(_POLL_SECONDS)
     os.write(writable, b".")
-
-
-# Serves the Jupyter protocol to the front end.
-
-_RELAYED = ("execute", "complete", "inspect", "history", "is_complete", "comm_info")
-_COMMS = ("comm_open", "comm_msg", "comm_close")
-_REMEMBERED_PARENTS = 200
-_INFO_WITH_NO_KERNEL = {
-    "protocol_version": PROTOCOL_VERSION,
-    "implementation": "ares",
-    "implementation_version": "",
-    "language_info": {"name": "python", "mimetype": "text/x-python", "file_extension": ".py"},
-    "banner": "",
-}
-
-
-def _read_notebook(path: Path) -> bytes:
-    return read_bounded(path, cell_index.MAX_NOTEBOOK_BYTES, through_links=False)
-
-
-def _is_cell(received: Received) -> bool:
-    """Whether the user ran this code. Editors keep their own requests out of the history, and hide the output."""
-    content = received.content
-    return received.kind == "execute_request" and not content.get("silent") and bool(content.get("store_history", True))
 
 
 class Server(Frontend):
@@ -150,7 +130,8 @@ class Server(Frontend):
         self._parents: dict[str, Received] = {}
         self._current: Received | None = None
         self._answer: str | None = None
-        self._cells = cell_index.CellLog(config.folder, _read_notebook)
+        read_notebook = partial(read_bounded, most=cell_index.MAX_NOTEBOOK_BYTES, through_links=False)
+        self._cells = cell_index.CellLog(config.folder, read_notebook)
         self._may_run_cells = any(cell_index.FUNCTION in module.source for module in config.modules.values())
         self._hidden_request: str | None = None  # the id of a request whose output is dropped
         self._info: Mapping[str, object] = _INFO_WITH_NO_KERNEL
@@ -159,7 +140,11 @@ class Server(Frontend):
         signal.signal(signal.SIGINT, lambda *_args: setattr(self, "interrupts", self.interrupts + 1))
         signal.signal(signal.SIGTERM, lambda *_args: sys.exit())
         try:
-            self._start_kernel()
+            # Each cell will show the error, which would be lost if this process exited.
+            try:
+                self._info = self._session.children[0].info or {}
+            except SetupError:
+                log.debug("The kernel did not start", exc_info=True)
             while True:
                 if self._wait() and (received := self._sockets.receive(self._sockets.shell)):
                     self._dispatch(received)
@@ -171,12 +156,6 @@ class Server(Frontend):
             self._session.close()
             self._sockets.close()
             self._signals.close()
-
-    def _start_kernel(self) -> None:
-        try:
-            self._info = self._session.children[0].info or {}
-        except SetupError:  # each cell will show the error, which would be lost if this process exited
-            log.debug("The kernel did not start", exc_info=True)
 
     def _wait(self) -> bool:
         """Waits for activity, and returns whether a shell request has arrived."""
@@ -196,23 +175,26 @@ class Server(Frontend):
         self._parents[received.id] = received
         if len(self._parents) > _REMEMBERED_PARENTS:
             del self._parents[next(iter(self._parents))]
-        self._sockets.announce("busy", received)
         if received.kind not in _COMMS and received.kind.removesuffix("_request") not in _RELAYED:
             self._answer_here(received)
             return
-        result = self._relay(received)
-        self._note_changed_policy(received, result)
-        aborted = self._take_aborted(received, result)
-        if received.kind not in _COMMS:
-            reply = result.reply or {"status": "error", **error_content("CellCrashed", _("the kernel gave no answer"))}
-            self._sockets.reply(received, reply, result.metadata | {"status": reply.get("status")})
-        self._sockets.announce("idle", received)
+        header = {key: str(received.header.get(key, "")) for key in ("msg_id", "session", "username", "version")}
+        request = Request(received.kind, received.content, header, received.metadata, received.buffers)
+        with self._sockets.busy_with(received):
+            result = self._relay(request)
+            if request.is_cell and self._changes:
+                self._show_notice(self._changes.notice_after(result.error), request)
+            aborted = self._take_aborted(received, result)
+            if received.kind not in _COMMS:
+                reply = result.reply or error_reply("CellCrashed", _("the kernel gave no answer"))
+                self._sockets.reply(received, reply, result.metadata | {"status": reply.get("status")})
         payload = result.reply.get("payload")
         if isinstance(payload, list) and {"source": "ask_exit", "keepkernel": False} in payload:
             sys.exit()
         for each in aborted:
             if each.kind == "execute_request":
-                self._abort(each)
+                with self._sockets.busy_with(each):
+                    self._sockets.reply(each, {"status": "aborted"}, {"status": "aborted"})
             else:
                 self._dispatch(each)
 
@@ -225,28 +207,23 @@ class Server(Frontend):
                 queued.append(each)
         return queued
 
-    def _abort(self, received: Received) -> None:
-        self._sockets.announce("busy", received)
-        self._sockets.reply(received, {"status": "aborted"}, {"status": "aborted"})
-        self._sockets.announce("idle", received)
-
-    def _relay(self, received: Received) -> RequestResult:
-        header = {key: str(received.header.get(key, "")) for key in ("msg_id", "session", "username", "version")}
-        request = Request(received.kind, received.content, header, received.metadata, received.buffers)
+    def _relay(self, request: Request) -> RequestResult:
         if request.kind == "execute_request":
             request.sealed = self._session.config.trust_of(request.code)
             if not request.content.get("silent"):
-                self._announce_input(request)
-            if _is_cell(received):
-                self._show_first_notice(request)
+                content = {"code": request.code, "execution_count": self._session.count}
+                self.publish(Output("execute_input", content, request.id))
+            if request.is_cell:
+                self._show_notice(self._notice, request)
+                self._notice = None
                 self._index_cells(request)
         outputs = self._session.outputs
         try:
             return self._session.ask(request)
         except SetupError as error:
             outputs.begin(request.id, 0)
-            content = outputs.fail(wording.refusal(str(error)))
-            return RequestResult({"status": "error", "execution_count": request.count, **content})
+            shown = outputs.fail(wording.refusal(str(error)))
+            return RequestResult({"status": "error", "execution_count": request.count, **shown})
 
     def _index_cells(self, request: Request) -> None:
         """The kernel may not read the notebook file, so it is told here which cells `run_cell` can refer to."""
@@ -270,34 +247,24 @@ class Server(Frontend):
             self._session.outputs.card(result.stop)
         pending.finish(result.reply)
 
-    def _announce_input(self, request: Request) -> None:
-        self.publish(
-            Output("execute_input", {"code": request.code, "execution_count": self._session.count}, request.id)
-        )
-
-    def _show_first_notice(self, request: Request) -> None:
-        if notice := self._notice:
-            self._notice = None
+    def _show_notice(self, notice: Violation | None, request: Request) -> None:
+        if notice:
             self.publish(Output("display_data", {"data": as_notice(notice), "metadata": {}}, request.id))
-
-    def _note_changed_policy(self, received: Received, result: RequestResult) -> None:
-        if _is_cell(received) and self._changes and (notice := self._changes.notice_after(result.error)):
-            self.publish(Output("display_data", {"data": as_notice(notice), "metadata": {}}, received.id))
 
     def _answer_here(self, received: Received) -> None:
         content: dict[str, object] = {"status": "ok"}
-        if received.kind == "kernel_info_request":
-            content |= self._info
-        elif received.kind == "interrupt_request":
-            self.interrupts += 1
-        elif received.kind == "shutdown_request":
-            content["restart"] = bool(received.content.get("restart"))
-            self._sockets.publish(Output("shutdown_reply", content, received.id), received)
-        else:
-            content = {"status": "error", **error_content("NotImplementedError", f"this kernel has no {received.kind}")}
-        if received.kind.endswith("_request"):
-            self._sockets.reply(received, content)
-        self._sockets.announce("idle", received)
+        with self._sockets.busy_with(received):
+            if received.kind == "kernel_info_request":
+                content |= self._info
+            elif received.kind == "interrupt_request":
+                self.interrupts += 1
+            elif received.kind == "shutdown_request":
+                content["restart"] = bool(received.content.get("restart"))
+                self._sockets.publish(Output("shutdown_reply", content, received.id), received)
+            else:
+                content = error_reply("NotImplementedError", f"this kernel has no {received.kind}")
+            if received.kind.endswith("_request"):
+                self._sockets.reply(received, content)
         if received.kind == "shutdown_request":
             sys.exit()
 
@@ -306,17 +273,15 @@ class Server(Frontend):
         if received and received.kind == "debug_request":
             self.debugger.take(received.content, partial(self._reply_to_debugger, received))
         elif received:
-            self._sockets.announce("busy", received)
             self._answer_here(received)
 
     def _reply_to_debugger(self, received: Received, content: Mapping[str, object]) -> None:
-        self._sockets.announce("busy", received)
-        try:
-            self._sockets.reply(received, content)
-        except (ValueError, RecursionError):
-            log.debug("The debugger's answer cannot be written as JSON again", exc_info=True)
-            self._sockets.reply(received, DebugRequest(received.content).response(failure("unreadable")))
-        self._sockets.announce("idle", received)
+        with self._sockets.busy_with(received):
+            try:
+                self._sockets.reply(received, content)
+            except (ValueError, RecursionError):
+                log.debug("The debugger's answer cannot be written as JSON again", exc_info=True)
+                self._sockets.reply(received, DebugRequest(received.content).response(failure("unreadable")))
 
     def _publish_debug_event(self, content: Mapping[str, object]) -> None:
         self._sockets.publish(Output("debug_event", content, ""), None)
@@ -350,9 +315,6 @@ class Server(Frontend):
         answer = self._answer
         self._answer = None
         return answer
-
-
-# The process that Jupyter starts, once its settings are read.
 
 
 def main(start: StartupSettings, fork_server: ForkServerProcess | None) -> None:

@@ -1,8 +1,7 @@
 """Runs one notebook's requests, replies in place of kernels that die, and replays lost work."""
 
-import secrets
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.protocol.state import Ending, Resumption
@@ -13,7 +12,6 @@ from ares_kernel.supervisor.outputs import Outputs
 from ares_kernel.supervisor.process.kernel_process import KernelProcess
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.supervisor.restore import variables
-from ares_kernel.supervisor.restore.restorer import RestoreReport, asks_for_restore
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_content
 from ares_kernel.violations.record import Violation
@@ -22,6 +20,24 @@ _REPLAY_BUDGET = 5  # times the notebook's limit, for all replays together
 _MAX_PRINTED = 50_000  # bytes
 _CROWDED_SECONDS = 0.1
 _CROWDED_SHARE = 0.5
+
+
+def asks_for_restore(code: str) -> bool:
+    """Whether the cell contains only `%ares restore`, apart from comments."""
+    return [word for line in code.splitlines() for word in line.partition("#")[0].split()] == ["%ares", "restore"]
+
+
+def error_reply(name: str, text: str) -> dict[str, object]:
+    return {"status": "error", **error_content(name, text)}
+
+
+@dataclass
+class RestoreReport:
+    """The result of one restore."""
+
+    is_complete: bool = False
+    notices: dict[int, Violation] = field(default_factory=dict)  # by the cell's number
+    lines: list[str] = field(default_factory=list)
 
 
 class Session:
@@ -46,8 +62,7 @@ class Session:
         self._front = front
         self._before_restart = before_restart
         self._history = History()
-        seed = secrets.randbits(64) if mode.seed is None else mode.seed
-        self._kernels = Kernels(config, launcher, mode, seed, front, self.outputs, self._history)
+        self._kernels = Kernels(config, launcher, mode, front, self.outputs, self._history)
         self._is_lost = False  # the kernel has lost the state that the history built
         self._replay_seconds = 0.0
 
@@ -85,24 +100,20 @@ class Session:
                 self.outputs.card(result.stop)
             return result
         request.count = self.count
-        counts = bool(not request.content.get("silent") and request.content.get("store_history", True))
-        if counts:
+        if request.is_cell:
             self.count += 1
-        if asks_for_restore(request.code):
-            result = self._restore_on_request(request)
-        else:
-            result = self._run_cell(request, remember=counts)
+        result = self._restore_on_request(request) if asks_for_restore(request.code) else self._run_cell(request)
         result.reply["execution_count"] = self.count - 1
         return result
 
     def _after_other_request(self, result: RequestResult) -> None:
         """Called after a request that a replay does not repeat, such as a widget's callback."""
 
-    def _run_cell(self, request: Request, remember: bool) -> RequestResult:
+    def _run_cell(self, request: Request) -> RequestResult:
         attempt, result = self._keep_trying(request, self._try)
         self.outputs.muted_until = None
         self.outputs.send_late_errors()
-        if remember:
+        if request.is_cell:
             self._history.remember(replace(request, resumption=Resumption.without(attempt.resumption.killed)), result)
         return result
 
@@ -161,15 +172,12 @@ class Session:
             self.outputs.parent = request.id
             result.reply = {"status": "error", "user_expressions": {}, "payload": [], **self.outputs.fail(result.stop)}
             result.test = None
-        self._note_machine(result)
-        return result
-
-    def _note_machine(self, result: RequestResult) -> None:
         if result.stop and result.stop.action in ("killed", "busy"):
             self.machine_fault = result.stop.summary
         # On a busy machine a core is also slower, and a test may read the wall clock.
         if result.error and result.waited > max(_CROWDED_SECONDS, _CROWDED_SHARE * result.seconds):
             self.was_crowded = True
+        return result
 
     def _publish(self, output: Output) -> None:
         self._front.publish(output)
@@ -178,14 +186,12 @@ class Session:
         return RestoreReport(True, dict(enumerate(self._replay())), [variables.ran(len(self._history.entries))])
 
     def _restore_on_request(self, request: Request) -> RequestResult:
-        report = (
-            self._restore(request) if self._is_lost else RestoreReport(True, lines=[variables.nothing_to_restore()])
-        )
+        report = self._restore(request) if self._is_lost else RestoreReport(True, {}, [variables.nothing_to_restore()])
         self._print(request, report.lines)
         for notice in report.notices.values():
             self.outputs.card(notice)
         if not report.is_complete:  # so that the cells in the queue do not run without their variables
-            return RequestResult({"status": "error", **error_content("KeyboardInterrupt", report.lines[0])})
+            return RequestResult(error_reply("KeyboardInterrupt", report.lines[0]))
         return RequestResult({"status": "ok", "user_expressions": {}, "payload": []})
 
     def _print(self, request: Request, lines: list[str]) -> None:

@@ -1,4 +1,8 @@
-"""The five ZeroMQ sockets of a Jupyter kernel. Only this process has the connection key."""
+"""The five ZeroMQ sockets of a Jupyter kernel. Only this process has the connection key.
+
+A message is four JSON documents under one signature. jupyter_client implements that format too, but importing it would
+double the memory of a supervisor.
+"""
 
 import contextlib
 import hmac
@@ -7,7 +11,7 @@ import json
 import logging
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,9 +20,7 @@ import zmq
 
 from ares_kernel.supervisor.frontend import Output
 
-# Jupyter's wire format: four JSON documents under one signature.
-#
-# jupyter_client has this too, but importing it would double the memory of a supervisor.
+log = logging.getLogger(__name__)
 
 PROTOCOL_VERSION = "5.3"
 _DELIMITER = b"<IDS|MSG>"
@@ -96,9 +98,6 @@ def _as_json(document: Mapping[str, object]) -> bytes:
     return text.encode()
 
 
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True)
 class Received(Message):
     """A message, together with the socket for its reply."""
@@ -111,8 +110,7 @@ class Sockets:
 
     def __init__(self, connection_file: Path) -> None:
         self._info = json.loads(connection_file.read_bytes())
-        scheme = self._info.get("signature_scheme", "hmac-sha256")
-        self._signer = Signer(self._info["key"], scheme)
+        self._signer = Signer(self._info["key"], self._info.get("signature_scheme", "hmac-sha256"))
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self.shell = self._bind("shell", zmq.ROUTER)
         self.control = self._bind("control", zmq.ROUTER)
@@ -145,8 +143,12 @@ class Sockets:
             return None
         return Received(**vars(message), socket=socket)
 
-    def announce(self, state: str, parent: Received) -> None:
-        self.publish(Output("status", {"execution_state": state}, parent.id), parent)
+    @contextlib.contextmanager
+    def busy_with(self, parent: Received) -> Iterator[None]:
+        """Announces the status `busy`, and then `idle` unless an exception ends the process."""
+        self.publish(Output("status", {"execution_state": "busy"}, parent.id), parent)
+        yield
+        self.publish(Output("status", {"execution_state": "idle"}, parent.id), parent)
 
     def reply(self, parent: Received, content: Mapping[str, object], metadata: dict[str, object] | None = None) -> None:
         frames = self._signer.pack(parent.kind.replace("_request", "_reply"), parent.header, metadata or {}, content)

@@ -11,7 +11,6 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 from ares_kernel.assignment.config import SandboxConfig
 
@@ -33,7 +32,13 @@ def begin_reading(arguments: list[str]) -> Callable[[], StartupSettings]:
     reader, writer = os.pipe()
     pid = os.fork()
     if pid == 0:
-        _read_and_end(arguments, writer)
+        try:
+            with open(writer, "wb") as pipe:
+                pipe.write(pickle.dumps(_read(arguments)))
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
     os.close(writer)
 
     def result() -> StartupSettings:
@@ -53,13 +58,3 @@ def _read(arguments: list[str]) -> StartupSettings:
 
     options, config = command_line.read(arguments)
     return StartupSettings(Path(options.connection_file), options.room, options.debug, config)
-
-
-def _read_and_end(arguments: list[str], writer: int) -> NoReturn:
-    try:
-        with open(writer, "wb") as pipe:
-            pipe.write(pickle.dumps(_read(arguments)))
-    except Exception:
-        traceback.print_exc()
-    finally:
-        os._exit(0)

@@ -1,4 +1,4 @@
-"""The broker's handlers for file modes, file times, and removing or recreating a granted folder."""
+"""The broker's handlers for /dev/shm, file modes, file times, and removing or recreating a granted folder."""
 
 import contextlib
 import ctypes
@@ -16,6 +16,9 @@ from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 from ares_kernel.room.seccomp import libc
 
 log = logging.getLogger(__name__)
+
+_DO_NOT_FOLLOW = 0x100  # AT_SYMLINK_NOFOLLOW
+_TWO_TIMESPECS = 32  # bytes
 
 # A private /dev/shm for a room, shared only with its examiner's room.
 #
@@ -90,12 +93,6 @@ class SharedMemoryCalls:
             return name
         access = "read" if os.path.lexists(path) else "create"
         return None if self._description.may_file(path, access) else name
-
-
-# The broker's handlers for file modes, file times, and removing or recreating a granted folder.
-
-_DO_NOT_FOLLOW = 0x100  # AT_SYMLINK_NOFOLLOW
-_TWO_TIMESPECS = 32  # bytes
 
 
 @contextlib.contextmanager

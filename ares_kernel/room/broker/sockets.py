@@ -19,7 +19,6 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from ares_kernel.room import landlock
 from ares_kernel.room.broker.calls import Syscall, as_int
@@ -113,8 +112,6 @@ class Resolver:
         return query[:2] + head + question + b"".join(records)
 
 
-# The broker's handlers for sockets. The broker connects its own socket and substitutes it for the caller's.
-
 # The broker's sockets are not confined. These options need no privilege, and none of them changes where packets go.
 _NAMES = {
     socket.SOL_SOCKET: """
@@ -134,22 +131,12 @@ _CARRIED = {
 _MAX_VALUE_LENGTH = 16  # a timeval
 _MAX_SOCKETS = 4096
 _MAX_SETTINGS = 64  # per socket
-
-
-@dataclass(frozen=True)
-class _Setting:
-    """One call of `setsockopt`."""
-
-    level: int
-    option: int
-    value: bytes
+_MAX_ADDRESS_LENGTH = 128  # bytes of a sockaddr_storage
+_Setting = tuple[int, int, bytes]  # the level, the option and the value of one `setsockopt`
 
 
 class SocketOptions:
-    """The latest options set on the room's sockets.
-
-    The broker's main thread writes them; its other threads read them.
-    """
+    """The latest options set on the room's sockets. The broker's main thread writes them, and its others read them."""
 
     def __init__(self) -> None:
         self._settings: dict[int, deque[_Setting]] = {}  # by inode, the oldest first
@@ -167,7 +154,7 @@ class SocketOptions:
             log.debug("A socket option cannot be read: %s", error)
             return
         with self._lock:
-            self._settings.setdefault(inode, deque(maxlen=_MAX_SETTINGS)).append(_Setting(level, option, value))
+            self._settings.setdefault(inode, deque(maxlen=_MAX_SETTINGS)).append((level, option, value))
             if len(self._settings) > _MAX_SOCKETS:
                 del self._settings[next(iter(self._settings))]
 
@@ -176,12 +163,9 @@ class SocketOptions:
             settings = list(self._settings.get(inode, ()))
         for setting in settings:
             try:
-                to.setsockopt(setting.level, setting.option, setting.value)
+                to.setsockopt(*setting)
             except OSError as error:  # the caller's own call failed in the same way
                 log.debug("%s is refused: %s", setting, error)
-
-
-_MAX_ADDRESS_LENGTH = 128  # bytes of a sockaddr_storage
 
 
 def _address(call: Syscall) -> tuple[int, str | tuple[str, int]]:

@@ -2,6 +2,13 @@
 
 It never sees a policy, a notebook or a secret, so a fork carries nothing from one kernel to the next. For many kernels
 it is warm: it has imported all that they need. For one interactive kernel it stays small, and the fork imports.
+
+Each message is one packet with a JSON array. Both ends are trusted: a kernel closes its copy of the socket before it
+enters its room. The requests and their answers are:
+
+   ["preload", MODULES]   no answer             Later kernels begin with these modules imported.
+   ["fork"]               ["forked", PID]       The link, stdout, stderr and the pipe for faults come as descriptors.
+   ["end", PID]           ["ended", STATUS]     Ends the process group. A negative status is a signal.
 """
 
 import contextlib
@@ -18,88 +25,22 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import NoReturn, Protocol, assert_never
+from collections.abc import Iterable
+from typing import NoReturn, Protocol
 
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.reaper import Reaper, SignalPipe
 
 log = logging.getLogger(__name__)
 
-# The messages between the supervisor and the fork server. Each is sent as one packet.
-#
-# Both ends are trusted: a kernel closes its copy of the socket before it enters its room.
-
-MAX_BYTES = 2**16
-
-
-@dataclass(frozen=True)
-class Preload:
-    """Asks that later kernels begin with these modules imported. It gets no answer."""
-
-    modules: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Fork:
-    """Asks for a kernel. Its link, stdout, stderr and the pipe for faults come along as descriptors."""
-
-
-@dataclass(frozen=True)
-class End:
-    """Asks to end a kernel, and all that it has started."""
-
-    pid: int
-
-
-@dataclass(frozen=True)
-class Forked:
-    """The answer to `Fork`. The id is also that of the kernel's process group."""
-
-    pid: int
-
-
-@dataclass(frozen=True)
-class Ended:
-    """The answer to `End`. A negative status is the signal that ended the kernel."""
-
-    status: int
-
-
-ForkServerRequest = Preload | Fork | End
-ForkServerReply = Forked | Ended
-
-
-def encode(message: ForkServerRequest | ForkServerReply) -> bytes:
-    return json.dumps({"kind": type(message).__name__, **asdict(message)}).encode()
-
-
-def decode_request(packet: bytes) -> ForkServerRequest:
-    match json.loads(packet):
-        case {"kind": "Preload", "modules": list(modules)} if all(isinstance(name, str) for name in modules):
-            return Preload(tuple(modules))
-        case {"kind": "Fork"}:
-            return Fork()
-        case {"kind": "End", "pid": int(pid)} if pid > 1:
-            return End(pid)
-    raise ValueError(f"not a request to the fork server: {packet[:100]!r}")
-
-
-def decode_answer(packet: bytes) -> ForkServerReply:
-    match json.loads(packet):
-        case {"kind": "Forked", "pid": int(pid)} if pid > 1:
-            return Forked(pid)
-        case {"kind": "Ended", "status": int(status)}:
-            return Ended(status)
-    raise ValueError(f"not an answer of the fork server: {packet[:100]!r}")
-
-
-# The fork server forks kernels, and ends all of them when its supervisor is gone.
-
+MAX_BYTES = 2**16  # of a packet
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _DESCRIPTORS_OF_A_FORK = 4
+
+
+def encode(*message: object) -> bytes:
+    return json.dumps(message).encode()
 
 
 class Program(Protocol):
@@ -115,13 +56,11 @@ class Program(Protocol):
 class ForkServer:
     """The main loop of the fork server, which is single-threaded and not confined."""
 
-    def __init__(
-        self, control: socket.socket, program: Callable[[], Program], reaper: Reaper, prctl: Callable[..., int]
-    ) -> None:
+    def __init__(self, control: socket.socket, program: str, reaper: Reaper) -> None:
         self._control = control
         self._program = program
         self._reaper = reaper
-        self._prctl = prctl
+        self._prctl = ctypes.CDLL(None).prctl
 
     def serve(self) -> None:
         """Returns when the supervisor has closed its end."""
@@ -131,7 +70,7 @@ class ForkServer:
             packet, descriptors, _, _ = socket.recv_fds(self._control, MAX_BYTES, _DESCRIPTORS_OF_A_FORK)
             if not packet:
                 return
-            self._handle(decode_request(packet), descriptors)
+            self._handle(packet, descriptors)
 
     def _collect_until_asked(self) -> None:
         with contextlib.closing(SignalPipe([signal.SIGCHLD])) as signals:  # closed before a fork, so no kernel has it
@@ -142,16 +81,16 @@ class ForkServer:
                     return
                 signals.drain()
 
-    def _handle(self, request: ForkServerRequest, descriptors: list[int]) -> None:
-        match request:
-            case Preload(modules):
+    def _handle(self, packet: bytes, descriptors: list[int]) -> None:
+        match json.loads(packet):
+            case ["preload", list(modules)] if all(isinstance(name, str) for name in modules):
                 self._preload(modules)
-            case Fork():
-                self._control.send(encode(Forked(self._fork(descriptors))))
-            case End(pid):
-                self._control.send(encode(Ended(self._reaper.end(pid))))
+            case ["fork"]:
+                self._control.send(encode("forked", self._fork(descriptors)))
+            case ["end", int(pid)] if pid > 1:
+                self._control.send(encode("ended", self._reaper.end(pid)))
             case _:
-                assert_never(request)
+                raise ValueError(f"not a request to the fork server: {packet[:100]!r}")
 
     def _preload(self, modules: Iterable[str]) -> None:
         cores = os.sched_getaffinity(0)
@@ -163,7 +102,7 @@ class ForkServer:
                 log.debug("%s cannot be preloaded", name, exc_info=True)
             # Under OMP_PROC_BIND, OpenMP binds the thread that loads it. Every kernel would begin on that one core.
             os.sched_setaffinity(0, cores)
-        self._program().after_preload()
+        _load_program(self._program).after_preload()
 
     def _fork(self, descriptors: list[int]) -> int:
         sys.path_importer_cache.clear()  # otherwise each kernel would clear it, at a higher cost
@@ -185,7 +124,7 @@ class ForkServer:
         self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         self._control.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        program = self._program()
+        program = _load_program(self._program)
         gc.enable()
         for descriptor, number in ((stdout, 1), (stderr, 2)):
             os.dup2(descriptor, number)
@@ -193,10 +132,6 @@ class ForkServer:
         for descriptor in (link, faults):
             os.set_inheritable(descriptor, False)
         program.run(socket.socket(fileno=link), faults)
-
-
-def _exit_on_signal(number: int, frame: object) -> NoReturn:
-    raise SystemExit
 
 
 @functools.cache
@@ -226,12 +161,12 @@ def start(descriptor: str, root: str, program: str, warmth: str) -> NoReturn:
     gc.disable()  # until a kernel is built: collecting during the imports would take a tenth of its start-up time
     control = socket.socket(fileno=int(descriptor))
     reaper = Reaper(root, in_rooms=True)
-    signal.signal(signal.SIGTERM, _exit_on_signal)
+    signal.signal(signal.SIGTERM, lambda *_args: sys.exit())
     try:
         scratch_folders.move_in(os.path.join(root, scratch_folders.OF_FORK_SERVER))
         if warmth == "warm":
             _warm_up(program)
-        ForkServer(control, functools.partial(_load_program, program), reaper, ctypes.CDLL(None).prctl).serve()
+        ForkServer(control, program, reaper).serve()
     except ConnectionError:
         log.debug("The supervisor has gone", exc_info=True)
     finally:

@@ -4,20 +4,19 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Iterable
 
 from ares_kernel.room.lifecycle import scratch_folders
 
 log = logging.getLogger(__name__)
 
-# Lets a signal end a `select` or `poll`, which Python would otherwise resume after running the handler.
-
 
 class SignalPipe:
-    """A descriptor that becomes readable when a signal arrives. Only the main thread may create one."""
+    """A descriptor that a signal makes readable, to end a `select` or `poll` that Python would otherwise resume."""
 
     def __init__(self, signals: Iterable[int]) -> None:
-        """It reacts to `signals`, and to every other signal that has a handler."""
+        """It reacts to `signals`, and to every other signal that has a handler. Call it on the main thread."""
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
         self._descriptor_before = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
@@ -36,9 +35,6 @@ class SignalPipe:
         signal.set_wakeup_fd(self._descriptor_before)
         self._reader.close()
         self._writer.close()
-
-
-# Ends kernels and all their descendants. It also handles kernels without a room, on any platform.
 
 
 def tree(pid: int) -> list[int]:
@@ -113,3 +109,14 @@ class Reaper:
                 return
             if pid in self._statuses:
                 self._statuses[pid] = status
+
+
+def start(root: str) -> None:
+    """The entry point of the janitor. It reads `+ID` when a kernel has started, and `-ID` when it has ended."""
+    reaper = Reaper(root, in_rooms=False)
+    for line in sys.stdin:
+        if line.startswith("+"):
+            reaper.watch(int(line[1:]))
+        else:
+            reaper.forget(int(line[1:]))
+    reaper.close()

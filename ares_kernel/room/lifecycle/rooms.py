@@ -3,6 +3,7 @@
 import contextlib
 import hmac
 import io
+import json
 import logging
 import os
 import secrets
@@ -10,17 +11,15 @@ import socket
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from ares_kernel.room.description import RoomDescription
-from ares_kernel.room.lifecycle import fork_server, scratch_folders
-from ares_kernel.room.lifecycle.fork_server import End, Ended, Fork, Forked, Preload
+from ares_kernel.room.lifecycle import scratch_folders
+from ares_kernel.room.lifecycle.fork_server import MAX_BYTES, encode
 
 log = logging.getLogger(__name__)
 
 PIPES = ("stdout", "stderr", "faults")
 START_SECONDS = 120
-_Answer = TypeVar("_Answer", Forked, Ended)
 
 
 class ForkServerGone(Exception):
@@ -28,11 +27,7 @@ class ForkServerGone(Exception):
 
 
 class NotConfined(Exception):
-    """A kernel could not enter its room or get a broker, and has been ended. `stderr` says why."""
-
-    def __init__(self, stderr: bytes | None) -> None:
-        super().__init__(stderr)
-        self.stderr = stderr
+    """A kernel could not enter its room or get a broker, and has been ended. The argument is its stderr, as bytes."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ class Rooms:
         self._ahead: tuple[socket.socket, dict[str, io.RawIOBase]] | None = None
 
     def preload(self, modules: Iterable[str]) -> None:
-        self._control.send(fork_server.encode(Preload(tuple(modules))))
+        self._control.send(encode("preload", list(modules)))
 
     def open(self, description: RoomDescription, scratch: str, abi: int, setup: bytes) -> Process:
         """Starts a confined kernel. `setup` is the first frame that it reads, with the arguments for `enter`."""
@@ -116,7 +111,7 @@ class Rooms:
     def _fork(self) -> tuple[int, socket.socket, dict[str, io.RawIOBase]]:
         link, pipes = self._ahead or self._ask_for_fork()
         self._ahead = None
-        return self._answer(Forked).pid, link, pipes
+        return self._answer("forked"), link, pipes
 
     def _ask_for_fork(self) -> tuple[socket.socket, dict[str, io.RawIOBase]]:
         link, their_link = socket.socketpair()
@@ -128,30 +123,33 @@ class Rooms:
                 theirs.append(writer)
                 os.set_blocking(reader, False)
                 pipes[name] = io.FileIO(reader)
-            self._ask(Fork(), theirs)
+            self._ask(encode("fork"), theirs)
             return link, pipes
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
 
     def _end(self, pid: int) -> int:
-        self._ask(End(pid))
-        return self._answer(Ended).status
+        self._ask(encode("end", pid))
+        return self._answer("ended")
 
-    def _ask(self, request: Fork | End, descriptors: Sequence[int] = ()) -> None:
+    def _ask(self, request: bytes, descriptors: Sequence[int] = ()) -> None:
         try:
-            socket.send_fds(self._control, [fork_server.encode(request)], descriptors)
+            socket.send_fds(self._control, [request], descriptors)
         except OSError as error:
             raise ForkServerGone from error
 
-    def _answer(self, expected: type[_Answer]) -> _Answer:
+    def _answer(self, expected: str) -> int:
         try:
-            answer = fork_server.decode_answer(self._control.recv(fork_server.MAX_BYTES))
+            answer = json.loads(self._control.recv(MAX_BYTES))
         except (OSError, ValueError) as error:
             raise ForkServerGone from error
-        if not isinstance(answer, expected):
-            raise ForkServerGone(f"{answer} is not {expected.__name__}")
-        return answer
+        match answer:
+            case ["forked", int(pid)] if expected == "forked" and pid > 1:
+                return pid
+            case ["ended", int(status)] if expected == "ended":
+                return status
+        raise ForkServerGone(f"{answer} is not {expected}")
 
     def _name_for_blocks(self, scratch: str) -> str:
         """Returns a name that the student's process and its examiner share, and that other users cannot guess."""

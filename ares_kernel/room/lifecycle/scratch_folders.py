@@ -16,25 +16,20 @@ SCRATCH_PREFIX = "ares-scratch-"  # of a root, in the temp folder
 SHARED_MEMORY = "/dev/shm"
 OF_FORK_SERVER = "fork-server"  # its scratch folder in the root
 _LEAD_TO_THE_REAL_HOME = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "MPLCONFIGDIR", "SHELL")
-_CACHED = ("matplotlib/fontlist-*.json",)  # copied from the user's cache, so that no kernel builds them again
+_CACHED = "matplotlib/fontlist-*.json"  # copied from the user's cache, so that no kernel builds them again
 
 
 def make(scratch: str) -> None:
     for name in ("home", "tmp"):
         os.makedirs(os.path.join(scratch, name), exist_ok=True)
     try:
-        _copy_cached(scratch)
-    except OSError:
-        log.debug("The user's cache cannot be copied, so the kernel does without", exc_info=True)
-
-
-def _copy_cached(scratch: str) -> None:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    for pattern in _CACHED:
-        for file in cache.glob(pattern):
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        for file in cache.glob(_CACHED):
             copy = Path(scratch, "home/.cache", file.relative_to(cache))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+    except OSError:
+        log.debug("The user's cache cannot be copied, so the kernel does without", exc_info=True)
 
 
 def user_base() -> dict[str, str]:

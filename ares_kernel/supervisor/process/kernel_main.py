@@ -70,9 +70,8 @@ def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
     setup = set_up(link, faults)
     sys.argv[:] = ["ipykernel_launcher.py"]
     if setup.config.policy.is_isolated:
-        from ares_kernel.examiner.serving import (
-            IsolatedKernelServer,  # after `build`: doctest must meet IPython's debugger
-        )
+        # This is imported after `build`, because doctest must meet IPython's debugger.
+        from ares_kernel.examiner.serving import IsolatedKernelServer
 
         IsolatedKernelServer(kernel, link, setup).run()
     else:

@@ -1,4 +1,4 @@
-"""The supervisor's handle on one kernel process. Reads and writes never block."""
+"""The supervisor's handle on one kernel process, and a poller for all of them. Reads and writes never block."""
 
 import codecs
 import logging
@@ -25,11 +25,17 @@ from ares_kernel.violations.record import Violation
 log = logging.getLogger(__name__)
 
 MAX_OVER_THE_BRIDGE = 256 * 10**6
+_MAX_QUEUED = 2**20  # bytes for one kernel; past it, the other is not read from
+_STREAMS = ("stdout", "stderr")
 _STACK_LINE = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
-class LinkClosed(Exception):
-    """The kernel's end of the link is closed."""
+class KernelLost(Exception):
+    """The kernel must be ended. If `violation` is None, it has exited by itself."""
+
+    def __init__(self, violation: Violation | None, child: "KernelProcess | None" = None) -> None:
+        self.violation = violation
+        self.child = child
 
 
 class KernelProcess:
@@ -70,9 +76,9 @@ class KernelProcess:
         except BlockingIOError:
             return
         except OSError:
-            raise LinkClosed from None
+            raise KernelLost(None, self) from None
         if not chunk:
-            raise LinkClosed
+            raise KernelLost(None, self)
         for body in self._unpacker.feed(chunk):
             yield Oversized() if body is None else decode(body, UNTRUSTED)
 
@@ -109,22 +115,8 @@ class KernelProcess:
             scratch_folders.remove(self._scratch)
 
 
-# Waits on the links and pipes of a session's kernels, and on the front end's sockets.
-
-_MAX_QUEUED = 2**20  # bytes for one kernel; past it, the other is not read from
-_STREAMS = ("stdout", "stderr")
-
-
-class KernelLost(Exception):
-    """The kernel must be ended. If `violation` is None, it has exited by itself."""
-
-    def __init__(self, violation: Violation | None, child: KernelProcess | None = None) -> None:
-        self.violation = violation
-        self.child = child
-
-
 class KernelPoller:
-    """Reads and writes without blocking, on the supervisor's thread."""
+    """Waits on the kernels' links and pipes, and on the front end's sockets, on the supervisor's thread."""
 
     def __init__(
         self,
@@ -189,7 +181,5 @@ class KernelPoller:
         try:
             for message in child.messages():
                 self._on_message(child, message)
-        except LinkClosed:
-            raise KernelLost(None, child) from None
         except Malformed as error:
             raise KernelLost(wording.crashed(_("the kernel sent a message that cannot be read")), child) from error

@@ -26,16 +26,14 @@ from ares_kernel.room.support import Support
 from ares_kernel.supervisor.process.spawning import ForkServerProcess, new_root, spawn
 from ares_kernel.util.errors import SetupError
 
-# Grading never runs without a room by accident.
+log = logging.getLogger(__name__)
 
 
 def require_room(room: Support) -> None:
+    """Ensures that grading never runs without a room by accident."""
     if not room.abi:
         remedy = "To grade without it, pass `--no-room` or set c.Ares.room = False in nbgrader_config.py"
         raise SetupError(f"grading requires the OS sandbox, which is not available here: {room.why_not}. {remedy}")
-
-
-log = logging.getLogger(__name__)
 
 
 class Launcher(ABC):
@@ -83,7 +81,7 @@ def _explained() -> Iterator[None]:
         log.debug("The fork server does not answer", exc_info=True)
         raise SetupError(_("the process that starts kernels has ended; restart the kernel")) from None
     except NotConfined as error:
-        raise _not_confined(_last_line(error.stderr)) from None
+        raise _not_confined(_last_line(*error.args)) from None
 
 
 def _not_confined(cause: str) -> SetupError:
@@ -97,18 +95,17 @@ class RoomLauncher(Launcher):
     def __init__(self, room: Support, fork_server: ForkServerProcess) -> None:
         super().__init__(room, fork_server.root)
         self._fork_server = fork_server
-        self._rooms = fork_server.rooms
         self._preloaded: set[str] = set()
 
     def warm(self, modules: Iterable[str]) -> None:
         if new := [name for name in modules if name not in self._preloaded]:
             self._preloaded.update(new)
-            self._rooms.preload(new)
+            self._fork_server.rooms.preload(new)
 
     def start(self, setup: Setup) -> Process:
         description = RoomPlan.of(setup.config, setup.side == "examiner").description
         with _explained():
-            process = self._rooms.open(description, setup.scratch, setup.abi, _setup_frame(setup))
+            process = self._fork_server.rooms.open(description, setup.scratch, setup.abi, _setup_frame(setup))
 
         def end() -> int:
             with _explained():
@@ -125,7 +122,7 @@ class PlainLauncher(Launcher):
 
     def __init__(self, room: Support) -> None:
         super().__init__(room, new_root())
-        self._janitor = spawn("ares_kernel.supervisor.process.janitor", self.root, stdin=subprocess.PIPE)
+        self._janitor = spawn(reaper.__name__, self.root, stdin=subprocess.PIPE)
 
     def _tell_janitor(self, line: str) -> None:
         assert self._janitor.stdin
@@ -154,9 +151,8 @@ class PlainLauncher(Launcher):
             link, faults = _accept(child.stdin)
         except OSError:
             end()
-            raise SetupError(
-                _("the kernel did not start: {cause}").format(cause=_last_line(child.stderr.read(2**16)))
-            ) from None
+            cause = _last_line(child.stderr.read(2**16))
+            raise SetupError(_("the kernel did not start: {cause}").format(cause=cause)) from None
         link.sendall(_setup_frame(setup))
         pipes = {
             "stdout": _reader(_as_socket(child.stdout)),

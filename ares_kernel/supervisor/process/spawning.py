@@ -1,4 +1,4 @@
-"""Starts the helper processes. It imports little, so that the fork server can warm up while the supervisor does."""
+"""Starts the helper processes and their folder. It imports little, so that the fork server can start early."""
 
 import logging
 import os
@@ -16,8 +16,6 @@ from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 
 log = logging.getLogger(__name__)
 
-# Removes scratch folders that remain when a supervisor is killed together with its cleanup process.
-
 _OWNER = "owner"  # a file in the root
 
 
@@ -27,12 +25,15 @@ def _process_table() -> str:
     return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else 0}"
 
 
-def claim(root: str) -> None:
+def new_root() -> str:
+    """Creates the folder that contains all scratch folders of one supervisor."""
+    root = os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
     Path(root, _OWNER).write_text(f"{os.getpid()}\n{_process_table()}")
+    return root
 
 
 def remove_abandoned() -> None:
-    """Removes this user's scratch roots whose owner is known to have exited."""
+    """Removes this user's scratch roots whose supervisor was killed together with its cleanup process."""
     for root in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
         try:
             if _is_abandoned(root):
@@ -50,19 +51,6 @@ def _is_abandoned(root: Path) -> bool:
     return table == _process_table() and not psutil.pid_exists(int(pid))
 
 
-# Starts the helper processes. It imports little, so that the fork server can warm up while the supervisor does.
-
-_START = "import sys; from {} import start; start(*sys.argv[1:])"
-_KERNEL_PROGRAM = "ares_kernel.supervisor.process.kernel_main:KernelProgram"
-
-
-def new_root() -> str:
-    """Creates the folder that contains all scratch folders of one supervisor."""
-    root = os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
-    claim(root)
-    return root
-
-
 def spawn(
     module: str,
     *arguments: str,
@@ -74,7 +62,7 @@ def spawn(
 ) -> "subprocess.Popen[bytes]":
     """Runs the module's `start` in a session of its own, and with no working folder on its path."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _START.format(module), *arguments],
+        [sys.executable, "-P", "-c", f"import sys; from {module} import start; start(*sys.argv[1:])", *arguments],
         bufsize=0,
         stdin=stdin,
         stdout=stdout,
@@ -110,7 +98,7 @@ class ForkServerProcess:
                 "ares_kernel.room.lifecycle.fork_server",
                 str(theirs.fileno()),
                 self.root,
-                _KERNEL_PROGRAM,
+                "ares_kernel.supervisor.process.kernel_main:KernelProgram",
                 "warm" if is_warm else "small",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

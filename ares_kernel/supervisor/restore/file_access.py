@@ -16,8 +16,8 @@ from ares_kernel.room.description import covers, is_closed
 
 log = logging.getLogger(__name__)
 
-IS_SUPPORTED = os.name == "posix"
 MAX_ENTRIES = 2000  # of one scan
+_PIECE = 2**20
 _SKIPPED = {".git", ".venv", ".ipynb_checkpoints", "__pycache__"}
 
 
@@ -182,13 +182,8 @@ class FileAccessor:
             os.close(folder)
 
 
-# Stores copies of file versions, named by their digest.
-
-_PIECE = 2**20
-
-
 class Copies:
-    """A store of file copies, in a folder that no kernel can open."""
+    """A store of file copies, named by their digest, in a folder that no kernel can open."""
 
     def __init__(self, access: FileAccessor, folder: Path) -> None:
         self.size = 0

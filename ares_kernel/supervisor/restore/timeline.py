@@ -1,7 +1,8 @@
-"""Records the contents of the writable files before each cell, and which files the cells have written."""
+"""Records the writable files around each cell, and gives each replayed cell the versions that it first saw."""
 
 import codecs
 import logging
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,22 +11,16 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.room.description import covers
 from ares_kernel.supervisor.frontend import Progress
-from ares_kernel.supervisor.restore.file_access import (
-    IS_SUPPORTED,
-    MAX_ENTRIES,
-    UNKNOWN,
-    Copies,
-    FileAccessor,
-    Scan,
-    Version,
-)
+from ares_kernel.supervisor.restore.file_access import MAX_ENTRIES, UNKNOWN, Copies, FileAccessor, Scan, Version
 from ares_kernel.supervisor.restore.journal import Journal
 
 log = logging.getLogger(__name__)
 
+IS_SUPPORTED = os.name == "posix"
 LARGEST_COPY = 32 * 10**6
 MAX_AT_FIRST = 64 * 10**6  # most of the files that are there at the start never change
 MAX_COPIED = 256 * 10**6
+MAX_WRITTEN = 2 * 10**9  # bytes of the files that cells have written
 _WRITING = {"create", "overwrite", "delete"}
 _OF_SQLITE = ("-journal", "-wal", "-shm")
 
@@ -72,11 +67,9 @@ class Timeline:
         self._named |= named
         step.changed = self._note_changes(step.number + 1)
         for path in step.changed:
-            is_by_cell = progress.has_started_program or is_named(path, self._named) or self._is_binary(path)
-            if is_by_cell and not path.endswith(".ipynb"):
-                self.written.add(path)
-            elif not path.endswith(".ipynb"):
-                self.in_doubt.add(path)
+            if not path.endswith(".ipynb"):
+                is_by_cell = progress.has_started_program or is_named(path, self._named) or self._is_binary(path)
+                (self.written if is_by_cell else self.in_doubt).add(path)
         assert self._scan
         unseen = [path for path in named if self._scan.at(path) == UNKNOWN and not path.endswith(".ipynb")]
         step.changed.update(unseen)
@@ -111,11 +104,6 @@ class Timeline:
         except OSError:
             log.debug("%r is not a readable file", path, exc_info=True)
             return False
-
-
-# Gives each replayed cell the file versions that it first saw, and puts the current ones back afterwards.
-
-MAX_WRITTEN = 2 * 10**9  # bytes of the files that cells have written
 
 
 class Rewind:

@@ -1,9 +1,9 @@
-"""Compares the variables after a restore with those before it, by the checksums that the kernels have reported."""
+"""Compares the variables before and after a restore by their checksums, and words what the restore has found."""
 
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ares_kernel.language import _, ngettext
@@ -13,6 +13,7 @@ from ares_kernel.supervisor.restore.timeline import Rewind
 from ares_kernel.violations.record import visible
 
 _MAX_VARIABLES = 100_000
+_MAX_NAMED = 8  # files in one message
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,6 @@ class _Value:
 
 
 _ABSENT = _Value(DELETED, None)
-
-
-@dataclass
-class Differences:
-    """The variables that a restore must name, each with the number of the cell that last changed it."""
-
-    changed: dict[str, int | None] = field(default_factory=dict)
-    unchecked: dict[str, int | None] = field(default_factory=dict)
 
 
 class Variables:
@@ -59,16 +52,23 @@ class Variables:
             self._unchecked |= {name for name in names if original._values.get(name) is before.get(name)}
         self.note(changes, cell)
 
-    def differences_from(self, original: "Variables") -> Differences:
-        found = Differences()
+    def differences_from(self, original: "Variables") -> Iterator[str]:
+        """Yields the messages that name each doubtful variable, with the number of the cell that last changed it."""
+        changed: list[str] = []
+        unchecked: list[str] = []
         for name in sorted(self._values.keys() | original._values.keys()):
             old, new = original._get(name), self._get(name)
             checksums = {old.checksum, new.checksum}
             is_unchecked = name in self._unchecked or (NO_CHECKSUM in checksums and DELETED not in checksums)
             cell = (new.cell or old.cell) if is_unchecked or old is _ABSENT else old.cell
             if is_unchecked or len(checksums) > 1:
-                (found.unchecked if is_unchecked else found.changed)[name] = cell.count if cell else None
-        return found
+                (unchecked if is_unchecked else changed).append(_with_cell(visible(name), cell))
+        if changed:
+            text = _("These variables are missing or may have other values than before, so compute them again: {names}")
+            yield text.format(names=", ".join(changed))
+        if unchecked:
+            text = _("These variables could not be compared with their earlier values, so check them: {names}")
+            yield text.format(names=", ".join(unchecked))
 
     def as_original(self) -> "Variables":
         """Returns these values as the ones that the next restore is compared with."""
@@ -90,18 +90,9 @@ class Variables:
         return names
 
 
-# The messages that `%ares restore` shows.
-
-_MAX_NAMED = 8
-
-
-def _listed(items: Collection[object]) -> str:
-    names = [visible(str(item)) for item in items]
-    return ", ".join(names[:_MAX_NAMED]) + (", …" if len(names) > _MAX_NAMED else "")
-
-
 def _names(paths: Collection[str], folder: str) -> str:
-    return _listed(sorted(os.path.relpath(path, folder) for path in paths))
+    names = sorted(os.path.relpath(path, folder) for path in paths)
+    return ", ".join(map(visible, names[:_MAX_NAMED])) + (", …" if len(names) > _MAX_NAMED else "")
 
 
 def nothing_to_restore() -> str:
@@ -115,41 +106,8 @@ def ran(cells: int) -> str:
     return ngettext("Ran {count} earlier cell again.", "Ran {count} earlier cells again.", cells).format(count=cells)
 
 
-def interrupted() -> str:
-    return _("The restore did not finish. Your earlier cells are still recorded. Run %ares restore again.")
-
-
-def no_space(error: OSError) -> str:
-    return _("Nothing was run, because no safe copy of your files can be made: {error}").format(error=error)
-
-
-def in_part(cells: Collection[int]) -> str:
-    text = _("These cells ran only up to the statement that was stopped or failed, so the rest is missing: {cells}")
-    return text.format(cells=", ".join(map(str, cells)))
-
-
-def of_variables(differences: Differences) -> Iterator[str]:
-    if differences.changed:
-        text = _("These variables are missing or may have other values than before, so compute them again: {names}")
-        yield text.format(names=_with_cells(differences.changed))
-    if differences.unchecked:
-        text = _("These variables could not be compared with their earlier values, so check them: {names}")
-        yield text.format(names=_with_cells(differences.unchecked))
-
-
-def _with_cells(variables: Mapping[str, int | None]) -> str:
-    labelled = _("{name} (cell {number})")
-    return ", ".join(
-        labelled.format(name=visible(name), number=cell) if cell else visible(name) for name, cell in variables.items()
-    )
-
-
-def widgets(cells: Collection[int]) -> str:
-    return _("Widgets do not answer until you run these cells again: {cells}").format(cells=", ".join(map(str, cells)))
-
-
-def files_written_again() -> str:
-    return _("On this system, the cells have also written their files again.")
+def _with_cell(name: str, cell: Request | None) -> str:
+    return _("{name} (cell {number})").format(name=name, number=cell.count) if cell else name
 
 
 def kept_aside(kept: Mapping[str, Path], folder: str) -> Iterator[str]:

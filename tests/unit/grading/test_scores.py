@@ -11,14 +11,15 @@ from submissions import notebook_of
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.jobs import ExecutedNotebook, JobOutcome
 from ares_kernel.grading.scores import after_scoring, score
-from ares_kernel.supervisor.frontend import RequestResult, TestReport
+from ares_kernel.protocol.messages import Done
+from ares_kernel.supervisor.frontend import RequestResult
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.record import Violation
 
 
 def ended(error=None, finished=True, has_value=False, number=None):
     reply = {"status": "error", "ename": error} if error else {"status": "ok"}
-    return RequestResult(reply=reply, test=TestReport(finished, has_value, number))
+    return RequestResult(reply=reply, test=Done("finished", None, finished, has_value, number))
 
 
 def executed(result, values=(), cell=None, cards=(), replays=0):

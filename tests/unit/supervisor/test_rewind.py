@@ -7,8 +7,8 @@ import pytest
 from ares_kernel.supervisor.frontend import Progress
 from ares_kernel.supervisor.restore import file_access, timeline
 from ares_kernel.supervisor.restore.journal import Journal
-from ares_kernel.supervisor.restore.restorer import asks_for_restore
 from ares_kernel.supervisor.restore.timeline import Rewind
+from ares_kernel.supervisor.session import asks_for_restore
 
 
 class Desk:
