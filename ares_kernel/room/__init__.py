@@ -58,4 +58,6 @@ Read the modules in this order:
    folder_walk.py           finds the files that count as disk usage
 6. Whether this machine supports a room
    support.py               tests each required feature
+
+suppression.py only logs the errors that these modules ignore.
 """

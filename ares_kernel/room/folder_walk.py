@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ares_kernel.room.suppression import suppress_and_log
+
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -40,23 +42,19 @@ class _Level:
 def files_below(roots: Iterable[str], changed_since: float = 0) -> Iterator[os.stat_result]:
     """Includes the roots. Permissions are added only to folders that changed after `changed_since`."""
     for root in roots:
-        try:
+        with suppress_and_log(OSError, "%s has gone, or is not a folder", root):
             yield os.lstat(root)
             if sys.platform == "linux":
                 yield from _Walk(changed_since).below(root)
             else:
                 yield from _by_path(root)
-        except OSError:
-            log.debug("%s has gone, or is not a folder", root, exc_info=True)
 
 
 def _by_path(root: str) -> Iterator[os.stat_result]:
     for folder, folders, files in os.walk(root):
         for name in [*folders, *files]:
-            try:
+            with suppress_and_log(OSError, "%r has gone", name):
                 yield os.lstat(os.path.join(folder, name))
-            except OSError:
-                log.debug("%r has gone", name, exc_info=True)
 
 
 def _open(path: str) -> int:
@@ -86,13 +84,11 @@ class _Walk:
             yield from self._enter(_open(root))
             while self._trail:
                 level = self._trail[-1]
-                try:
+                with suppress_and_log(OSError, "A folder below %s has gone, or is another user's", root):
                     if level.pending and level.handle is not None:
                         yield from self._enter(self._open_in(level.handle, level.pending.pop()))
                     else:
                         self._leave()
-                except OSError:
-                    log.debug("A folder below %s has gone, or is another user's", root, exc_info=True)
         finally:
             for level in self._trail:
                 level.close()

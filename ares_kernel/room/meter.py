@@ -25,6 +25,7 @@ from ares_kernel.room.description import RoomDescription, covers
 from ares_kernel.room.file_rules import granted_rules
 from ares_kernel.room.folder_walk import files_below
 from ares_kernel.room.lifecycle.rooms import Process
+from ares_kernel.room.suppression import suppress_and_log
 
 log = logging.getLogger(__name__)
 
@@ -181,10 +182,8 @@ class Meter:
     def _find_members(self) -> None:
         members = {}
         for pid in self._process.members():
-            try:
+            with suppress_and_log(psutil.Error, "Process %d has ended", pid):
                 members[pid] = self._members.get(pid) or psutil.Process(pid)
-            except psutil.Error:
-                log.debug("Process %d has ended", pid, exc_info=True)
         self._members = members
 
     def _each(self, measure: Callable[[psutil.Process], T]) -> Iterator[T]:

@@ -6,7 +6,6 @@ time divided by the usable cores. Threads that are bound to the same core also w
 """
 
 import bisect
-import logging
 import os
 import threading
 from collections import defaultdict
@@ -14,9 +13,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import psutil
 
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.watch.clock import ThreadTimes, thread_times
-
-log = logging.getLogger(__name__)
 
 _MAX_CARRIED = 0.25  # Linux records a wait when it ends, which can be a poll or two after it began
 _MIN_POLL_SECONDS = 0.005
@@ -30,11 +28,9 @@ def usable_cores() -> int:
 
 def _cores_of(thread: str) -> frozenset[int] | None:
     """Returns the cores that a thread may use, or None if it has ended."""
-    try:
+    with suppress_and_log(OSError, "Thread %s has ended", thread):
         return frozenset(os.sched_getaffinity(int(thread)))
-    except OSError:
-        log.debug("Thread %s has ended", thread, exc_info=True)
-        return None
+    return None
 
 
 def _needed_where_bound(running: Mapping[str, float]) -> float:
@@ -83,8 +79,6 @@ class CpuWaits:
     def _read(self) -> dict[str, ThreadTimes]:
         threads = [(os.getpid(), str(threading.get_native_id()))]
         for process in self._processes():
-            try:
+            with suppress_and_log(OSError, "Process %d has ended, or this is not Linux", process):
                 threads += [(process, thread) for thread in os.listdir(f"/proc/{process}/task")]
-            except OSError:
-                log.debug("Process %d has ended, or this is not Linux", process, exc_info=True)
         return {thread: times for process, thread in threads if (times := thread_times(process, thread))}

@@ -87,18 +87,17 @@ class History:
     ) -> None:
         """Records a cell for `%ares restore`. `is_lost` says that the kernel lacked the earlier cells' variables."""
         progress = result.progress
-        error = None
+        error = result.error
         if result.ending.is_cut_short:
             request = _up_to(request, progress.first_unfinished if request.sealed is None else None)
-        elif not is_lost or result.ending is Ending.FINISHED:
-            error = result.error
-        # The error may be due to a lost variable. The replay must not go on to statements that never ran.
-        elif not progress.variables and (progress.failed_in or _FIRST) == _FIRST:
-            return
-        elif request.sealed is None:
-            request = _up_to(request, progress.failed_in)
-        else:  # a trusted cell only runs as a whole
-            error = result.error
+            error = None
+        elif is_lost and result.ending is Ending.FAILED:
+            # The error may be due to a lost variable. The replay must not go on to statements that never ran.
+            if not progress.variables and (progress.failed_in or _FIRST) == _FIRST:
+                return
+            if request.sealed is None:  # a trusted cell only runs as a whole
+                request = _up_to(request, progress.failed_in)
+                error = None
         self.entries.append(HistoryEntry(request, error, step, generators))
 
     def replay(
@@ -129,8 +128,9 @@ class History:
         position = self.entries.index(entry)
         end_at = result.progress.first_unfinished
         if end_at and result.progress.stopped_in and entry.request.sealed is None and not entry.is_shortened:
-            request = replace(entry.request, resumption=Resumption(end_at=end_at))
-            self.entries[position] = replace(entry, request=request, error=None, is_shortened=True)
+            self.entries[position] = replace(
+                entry, request=_up_to(entry.request, end_at), error=None, is_shortened=True
+            )
         else:
             del self.entries[position]
 

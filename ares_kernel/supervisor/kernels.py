@@ -13,6 +13,7 @@ from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.language import _, joined
 from ares_kernel.protocol.state import Ending, Setup
 from ares_kernel.room.lifecycle import scratch_folders
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import History
 from ares_kernel.supervisor.outputs import Outputs
@@ -26,7 +27,6 @@ from ares_kernel.violations.record import Violation
 log = logging.getLogger(__name__)
 
 Side = Literal["student", "examiner"]
-_CLOSING_SECONDS = 5
 _FROM_OUTSIDE = (-signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
@@ -143,14 +143,9 @@ class Kernels:
             return self._end_for(fatal, relay)
 
     def close_files(self) -> None:
-        """Lets idle kernels flush the files that the notebook left open, as Python does at exit."""
-        if self._relay and self._relay.is_idle:
-            try:
-                with self._outputs.silence():
-                    for child in self._children:
-                        self._relay.close_files(child, _CLOSING_SECONDS)
-            except KernelLost:
-                log.debug("A kernel has ended before it had closed its files", exc_info=True)
+        if self._relay:
+            with suppress_and_log(KernelLost, "A kernel has ended before it had closed its files"):
+                self._relay.close_files()
 
     def close(self) -> list[int]:
         """Ends the kernels, and returns their exit statuses."""

@@ -1,6 +1,5 @@
 """Runs a notebook under a supervisor in this process."""
 
-import logging
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
@@ -14,13 +13,12 @@ from ares_kernel.assignment.cells import CHECK_NAME, CONTINUATION
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import SealedCell
 from ares_kernel.language import speaking
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
 from ares_kernel.supervisor.outputs import card_in
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.supervisor.session import Session
 from ares_kernel.violations.record import MIME, Violation
-
-log = logging.getLogger(__name__)
 
 # Where nbclient keeps a cell's times.
 _STARTS = ("iopub.status.busy", "iopub.execute_input")
@@ -106,10 +104,8 @@ class NotebookRun(Frontend):
                     asked = [by_name[name] for name in run.result.progress.checks if name in by_name and not is_test]
                     if asked:
                         waiting = deque([*asked, *(each for each in waiting if each not in asked)])
-            try:
+            with suppress_and_log(Exception, "The widget state cannot be saved"):  # a cell can send anything
                 self._client.set_widgets_metadata()
-            except Exception:  # a cell can send anything
-                log.debug("The widget state cannot be saved", exc_info=True)
             self.session.close_files()
         finally:
             self.session.close()
@@ -151,10 +147,9 @@ class NotebookRun(Frontend):
             "metadata": output.metadata,
             "buffers": list(output.buffers),
         }
-        try:
+        # A cell can send anything.
+        with suppress_and_log(Exception, "Skipping a message that cannot be converted to an output"):
             self._client.process_message(message, self.notebook.cells[self._cell.index], self._cell.index)
-        except Exception:  # a cell can send anything
-            log.debug("Skipping a message that cannot be converted to an output", exc_info=True)
 
 
 def _now() -> str:

@@ -65,11 +65,11 @@ class Outputs:
         self.cards: dict[str, str] = {}  # for `%ares violations`
         self.parent = ""
         self.budget = OutputBudget(0)
+        self.late_errors: list[Output] = []  # held back until the cell is known not to continue
         self._reserve = RESERVE
         self._publish = publish
         self._held: dict[tuple[str, str], list[str]] = {}  # by stream and parent
         self._held_since = 0.0
-        self._late_errors: list[Output] = []
         self._fold = Fold()
 
     @property
@@ -114,9 +114,8 @@ class Outputs:
     def _pass_on_text(self, name: str | None = None) -> None:
         for stream, parent in sorted(self._held, reverse=True):  # stdout first
             if name in (None, stream):
-                self._send(
-                    Output("stream", {"name": stream, "text": "".join(self._held.pop((stream, parent)))}, parent)
-                )
+                text = "".join(self._held.pop((stream, parent)))
+                self._send(Output("stream", {"name": stream, "text": text}, parent))
 
     def tick(self, now: float) -> None:
         if self._held and now - self._held_since > _HOLD_SECONDS:
@@ -175,12 +174,9 @@ class Outputs:
             self.flush()
             self.muted_until = None
 
-    def drop_late_errors(self) -> None:
-        self._late_errors.clear()
-
     def send_late_errors(self) -> None:
-        while self._late_errors:
-            self._publish(self._late_errors.pop(0))
+        while self.late_errors:
+            self._publish(self.late_errors.pop(0))
 
     def _display(self, data: Mapping[str, object]) -> None:
         self._pass_on_text()
@@ -193,7 +189,7 @@ class Outputs:
         # A stop's error is delayed until the cell is known not to continue. After a flood, errors follow the tail.
         is_late = output.kind == "error" and (output.content["ename"] in _STOP_ERRORS or self.budget.is_exceeded)
         if is_late and self.is_lenient:
-            self._late_errors.append(output)
+            self.late_errors.append(output)
             return
         if card := card_in(output):
             key = str(output.content.get("transient") or time.time_ns())

@@ -16,6 +16,7 @@ from ares_kernel.protocol import messages
 from ares_kernel.protocol.link import Malformed
 from ares_kernel.protocol.messages import Answer, Done, Untrusted
 from ares_kernel.protocol.state import Ending
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.cpu_waits import CpuWaits, usable_cores
 from ares_kernel.supervisor.deadlines import BackgroundUse, Deadlines
 from ares_kernel.supervisor.debugger import Pauses
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.05
 _IDLE_TICK = 0.2
 _REST_TICK = 1  # while no process of the kernels uses CPU time
+_CLOSING_SECONDS = 5
 _IDLE_FLOOD = 2**20  # bytes past twice the limit, which threads may print after their cell
 _MAX_UNREAD_ANSWERS = 2**20  # bytes
 _EVENT_BYTES = 200  # each debugger pause counts as this much output
@@ -124,10 +126,6 @@ class Relay:
         """The result so far of the current request."""
         return self._exchange.result
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._exchange.busy
-
     def exchange(self, request: Request, leader: KernelProcess, server: KernelProcess | None = None) -> RequestResult:
         """`leader` carries out the request. `server` answers its calls over the bridge meanwhile."""
         self._exchange = self._begin(request, leader)
@@ -144,10 +142,14 @@ class Relay:
         finally:
             self._pauses.end_request(time.monotonic())
 
-    def close_files(self, child: KernelProcess, seconds: float) -> None:
-        self._exchange = self._begin(Request("", {}, seconds_left=seconds), child)
-        self._give(child, messages.CloseFiles())
-        self._wait()
+    def close_files(self) -> None:
+        """Lets idle kernels flush the files that the notebook left open, as Python does at exit."""
+        if not self._exchange.busy:
+            with self._outputs.silence():
+                for child in self.children:
+                    self._exchange = self._begin(Request("", {}, seconds_left=_CLOSING_SECONDS), child)
+                    self._give(child, messages.CloseFiles())
+                    self._wait()
 
     def idle(self, until: object) -> bool:
         """Waits between requests, for a moment or until something happens. True when the socket `until` can be read."""
@@ -422,10 +424,8 @@ class Relay:
 def _students_module(config: SandboxConfig, path: str) -> bytes | None:
     """Reads a student module that was created after the room, and so has no Landlock rule."""
     trusted = {os.path.realpath(module.path) for module in config.modules.values()}
-    try:
+    with suppress_and_log((SetupError, ValueError), "A kernel has asked for a module that cannot be read"):
         real = os.path.realpath(path)
         if real.endswith(".py") and real not in trusted and config.is_in_sources(real):
             return read_bounded(Path(real), MAX_BYTES, through_links=False)
-    except (SetupError, ValueError):
-        log.debug("A kernel has asked for a module that cannot be read", exc_info=True)
     return None

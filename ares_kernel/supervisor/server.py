@@ -21,6 +21,7 @@ from ares_kernel.kernel.debugger.protocol import DebugRequest, failure
 from ares_kernel.language import _, use_language
 from ares_kernel.protocol.state import Ending
 from ares_kernel.room.lifecycle.reaper import SignalPipe
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.debugger import Debugger, Pending
 from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
 from ares_kernel.supervisor.process.launchers import Launcher, launcher, require_room
@@ -69,12 +70,10 @@ def watch_parents() -> list[int]:
     parents = _parents_up_to(server)
     if _is_orphan(server):
         raise SystemExit("Ares: the server that started this kernel has ended")
-    try:
+    with suppress_and_log((OSError, AttributeError), "There is no pidfd, so a thread polls for the server"):
         descriptors = [os.pidfd_open(pid) for pid in parents]
         if _parents_up_to(server) == parents:  # otherwise an id may have been reused
             return descriptors
-    except (OSError, AttributeError):
-        log.debug("There is no pidfd, so a thread polls for the server", exc_info=True)
     readable, writable = os.pipe()
     threading.Thread(target=_poll_until_changed, args=[server, parents, writable], daemon=True).start()
     return [readable]
@@ -86,11 +85,9 @@ def _parents_up_to(server: int) -> list[int]:
     if not parent:  # it is outside of this container
         return []
     line = [parent]
-    try:
+    with suppress_and_log(psutil.Error, "An ancestor is hidden, or has ended"):
         while line[-1] not in (server, _INIT, 0):
             line.append(psutil.Process(line[-1]).ppid())
-    except psutil.Error:
-        log.debug("Process %d is hidden, or has ended", line[-1], exc_info=True)
     return line if line[-1] == server else [parent]
 
 
@@ -141,10 +138,8 @@ class Server(Frontend):
         signal.signal(signal.SIGTERM, lambda *_args: sys.exit())
         try:
             # Each cell will show the error, which would be lost if this process exited.
-            try:
+            with suppress_and_log(SetupError, "The kernel did not start"):
                 self._info = self._session.children[0].info or {}
-            except SetupError:
-                log.debug("The kernel did not start", exc_info=True)
             while True:
                 if self._wait() and (received := self._sockets.receive(self._sockets.shell)):
                     self._dispatch(received)
@@ -325,9 +320,8 @@ def main(start: StartupSettings, fork_server: ForkServerProcess | None) -> None:
     try:
         if os.environ.get("NBGRADER_EXECUTION") == "autograde" and start.room:
             require_room(starter.room)
-        Server(
-            start.connection_file, start.config, starter, RunMode(unattended="NBGRADER_EXECUTION" in os.environ)
-        ).serve()
+        mode = RunMode(unattended="NBGRADER_EXECUTION" in os.environ)
+        Server(start.connection_file, start.config, starter, mode).serve()
     except SetupError as error:
         raise SystemExit(f"Ares: {error}") from None
     finally:

@@ -94,7 +94,6 @@ class Session:
         """Runs a request, and returns a result even if the kernel dies. Raises SetupError if none can start."""
         if request.kind != "execute_request":
             result = self._kernels.exchange(replace(request, count=self.count))
-            self._after_other_request(result)
             if result.ending is Ending.KILLED and result.stop:
                 self._is_lost = True
                 self.outputs.card(result.stop)
@@ -105,9 +104,6 @@ class Session:
         result = self._restore_on_request(request) if asks_for_restore(request.code) else self._run_cell(request)
         result.reply["execution_count"] = self.count - 1
         return result
-
-    def _after_other_request(self, result: RequestResult) -> None:
-        """Called after a request that a replay does not repeat, such as a widget's callback."""
 
     def _run_cell(self, request: Request) -> RequestResult:
         attempt, result = self._keep_trying(request, self._try)
@@ -147,7 +143,7 @@ class Session:
 
     def _try(self, request: Request) -> RequestResult:
         notices = self._replay() if self._mode.unattended else []
-        self.outputs.drop_late_errors()
+        self.outputs.late_errors.clear()
         self.outputs.begin(request.id, 0)
         for notice in notices:
             self.outputs.card(notice)

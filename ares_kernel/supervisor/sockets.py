@@ -8,7 +8,6 @@ import contextlib
 import hmac
 import itertools
 import json
-import logging
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,9 +17,8 @@ from pathlib import Path
 
 import zmq
 
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.frontend import Output
-
-log = logging.getLogger(__name__)
 
 PROTOCOL_VERSION = "5.3"
 _DELIMITER = b"<IDS|MSG>"
@@ -134,14 +132,10 @@ class Sockets:
         return socket
 
     def receive(self, socket: "zmq.Socket[bytes]") -> Received | None:
-        try:
+        with suppress_and_log((zmq.Again, ValueError, RecursionError), "No valid, signed message has arrived"):
             message = self._signer.unpack(socket.recv_multipart(zmq.NOBLOCK))
-        except zmq.Again:
-            return None
-        except (ValueError, RecursionError):
-            log.debug("A message is malformed or has a wrong signature", exc_info=True)
-            return None
-        return Received(**vars(message), socket=socket)
+            return Received(**vars(message), socket=socket)
+        return None
 
     @contextlib.contextmanager
     def busy_with(self, parent: Received) -> Iterator[None]:
@@ -155,12 +149,9 @@ class Sockets:
         parent.socket.send_multipart([*parent.identities, *frames])
 
     def publish(self, output: Output, parent: Received | None) -> None:
-        try:
+        with suppress_and_log((ValueError, RecursionError), "An output cannot be written as JSON again"):
             frames = self._signer.pack(output.kind, parent.header if parent else {}, output.metadata, output.content)
-        except (ValueError, RecursionError):
-            log.debug("An output cannot be written as JSON again", exc_info=True)
-            return
-        self._iopub.send_multipart([output.kind.encode(), *frames, *output.buffers])
+            self._iopub.send_multipart([output.kind.encode(), *frames, *output.buffers])
 
     def ask_for_input(self, parent: Received, prompt: str, password: bool) -> None:
         frames = self._signer.pack("input_request", parent.header, {}, {"prompt": prompt, "password": password})

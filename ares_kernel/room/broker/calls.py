@@ -2,15 +2,13 @@
 
 import contextlib
 import fcntl
-import logging
 import os
 import socket
 import struct
 from collections.abc import Iterator
 
 from ares_kernel.room import seccomp
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 # SECCOMP_IOCTL_NOTIF_*, and their flags.
 _RECEIVE = 0xC0502100
@@ -88,8 +86,6 @@ class Syscall:
     def answer(self, error: int | None) -> None:
         """Answers with an error number, or 0 for success. None lets Linux continue the call, subject to Landlock."""
         flags = _CONTINUE if error is None else 0
-        try:
+        with suppress_and_log(OSError, "The caller of %s has been killed", self.name):
             fcntl.ioctl(self._listener, _SEND, struct.pack("QqiI", self._id, self._value, -(error or 0), flags))
-        except OSError:
-            log.debug("The caller of %s has been killed", self.name, exc_info=True)
         os.close(self._listener)

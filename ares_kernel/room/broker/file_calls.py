@@ -14,6 +14,7 @@ from ares_kernel.room.description import RoomDescription, covers
 from ares_kernel.room.folder_walk import MODES
 from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
 from ares_kernel.room.seccomp import libc
+from ares_kernel.room.suppression import suppress_and_log
 
 log = logging.getLogger(__name__)
 
@@ -194,8 +195,6 @@ class FileCalls:
 
     def close(self) -> None:
         for parent, aside in self._set_aside.values():
-            try:
+            with suppress_and_log(OSError, "%s cannot be removed", aside):
                 os.rmdir(aside, dir_fd=parent)
-            except OSError:
-                log.debug("%s cannot be removed", aside, exc_info=True)
             os.close(parent)

@@ -5,7 +5,6 @@ other threads fork. So each fork reserves a slot until its thread is seen to hav
 """
 
 import errno
-import logging
 import os
 import struct
 from dataclasses import dataclass
@@ -15,8 +14,7 @@ from ares_kernel.room import seccomp
 from ares_kernel.room.broker.calls import Syscall
 from ares_kernel.room.meter import threads_of
 from ares_kernel.room.seccomp import NEW_THREAD
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 FORKS = ("fork", "vfork", "clone")
 _NUMBERS = {str(number) for number in map(seccomp.number_of, FORKS) if number >= 0}
@@ -27,11 +25,9 @@ _SA_RESTART = 0x10000000
 
 def _read(thread: int, name: str) -> str:
     """Reads a thread's file in /proc. Returns an empty string if it is unavailable."""
-    try:
+    with suppress_and_log(OSError, "The %s of thread %d cannot be read", name, thread):
         return Path(f"/proc/{thread}/task/{thread}/{name}").read_text(errors="replace")
-    except OSError:
-        log.debug("The %s of thread %d cannot be read", name, thread, exc_info=True)
-        return ""
+    return ""
 
 
 def _processor_seconds(thread: int) -> float | None:
@@ -133,8 +129,6 @@ def restart_after_sigchld(call: Syscall) -> None:
     room. Without the flag, dash reports "Cannot fork" when one program of a pipeline ends while it starts the next.
     """
     if address := call.arguments[1]:
-        try:
+        with suppress_and_log((OSError, struct.error), "The handler of thread %d stays as it is", call.thread):
             handler, flags = _HANDLER_AND_FLAGS.unpack(call.read(address, _HANDLER_AND_FLAGS.size))
             call.write(address, _HANDLER_AND_FLAGS.pack(handler, flags | _SA_RESTART))
-        except (OSError, struct.error):
-            log.debug("The handler of thread %d stays as it is", call.thread, exc_info=True)

@@ -25,6 +25,7 @@ from ares_kernel.room.broker.calls import Syscall, as_int
 from ares_kernel.room.broker.file_calls import pinned
 from ares_kernel.room.description import PathRule, RoomDescription, covers, plain_host
 from ares_kernel.room.file_rules import SCRATCH_ACCESS
+from ares_kernel.room.suppression import suppress_and_log
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +61,8 @@ class Resolver:
 
     def _look_up(self, name: str) -> set[str]:
         found: set[str] = set()
-        try:
+        with suppress_and_log((OSError, UnicodeError), "%r cannot be looked up", name):
             found = {plain_host(str(answer[4][0])) for answer in socket.getaddrinfo(name, None, 0, socket.SOCK_STREAM)}
-        except (OSError, UnicodeError):
-            log.debug("%r cannot be looked up", name, exc_info=True)
         if name in self._granted:
             self._known.setdefault(name, set()).update(found)
         return found

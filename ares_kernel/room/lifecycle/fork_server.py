@@ -30,6 +30,7 @@ from typing import NoReturn, Protocol
 
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.reaper import Reaper, SignalPipe
+from ares_kernel.room.suppression import suppress_and_log
 
 log = logging.getLogger(__name__)
 
@@ -96,10 +97,8 @@ class ForkServer:
         cores = os.sched_getaffinity(0)
         for name in modules:
             module, *member = name.split(":")
-            try:
+            with suppress_and_log((Exception, SystemExit), "%s cannot be preloaded", name):  # its cell will show why
                 __import__(module, fromlist=member)
-            except (Exception, SystemExit):  # the cell that imports it will show why
-                log.debug("%s cannot be preloaded", name, exc_info=True)
             # Under OMP_PROC_BIND, OpenMP binds the thread that loads it. Every kernel would begin on that one core.
             os.sched_setaffinity(0, cores)
         _load_program(self._program).after_preload()
@@ -136,10 +135,9 @@ class ForkServer:
 
 @functools.cache
 def _load_program(program: str) -> Program:
-    try:  # import now: finding libseccomp can run a program, and no student folder or variable is in place yet
+    # Import now: finding libseccomp can run a program, and no student folder or variable is in place yet.
+    with suppress_and_log((RuntimeError, OSError), "No room can be entered, which the supervisor finds too"):
         importlib.import_module("ares_kernel.room.enter")
-    except (RuntimeError, OSError):
-        log.debug("No room can be entered, which the supervisor finds too", exc_info=True)
     made: Program = pkgutil.resolve_name(program)()
     gc.freeze()
     return made

@@ -1,6 +1,5 @@
 """Ends kernels and all their descendants. It also handles kernels without a room, on any platform."""
 
-import logging
 import os
 import signal
 import socket
@@ -8,8 +7,7 @@ import sys
 from collections.abc import Iterable
 
 from ares_kernel.room.lifecycle import scratch_folders
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 
 class SignalPipe:
@@ -41,11 +39,9 @@ def tree(pid: int) -> list[int]:
     """A process and its descendants."""
     import psutil  # not in a fork server, which stays small
 
-    try:
+    with suppress_and_log(psutil.Error, "Process %d has ended", pid):
         return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
-    except psutil.Error:
-        log.debug("Process %d has ended", pid, exc_info=True)
-        return []
+    return []
 
 
 def kill_tree(pid: int, in_room: bool) -> None:
@@ -54,15 +50,11 @@ def kill_tree(pid: int, in_room: bool) -> None:
         import psutil
 
         for member in tree(pid):
-            try:
+            with suppress_and_log(psutil.Error, "Process %d cannot be killed", member):
                 psutil.Process(member).kill()
-            except psutil.Error:
-                log.debug("Process %d cannot be killed", member, exc_info=True)
     if os.name == "posix":  # the group also contains orphaned processes
-        try:
+        with suppress_and_log(OSError, "Process group %d cannot be killed", pid):
             os.killpg(pid, signal.SIGKILL)
-        except OSError:
-            log.debug("Process group %d cannot be killed", pid, exc_info=True)
 
 
 class Reaper:

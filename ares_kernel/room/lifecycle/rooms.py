@@ -4,7 +4,6 @@ import contextlib
 import hmac
 import io
 import json
-import logging
 import os
 import secrets
 import socket
@@ -15,8 +14,7 @@ from pathlib import Path
 from ares_kernel.room.description import RoomDescription
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.fork_server import MAX_BYTES, encode
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 PIPES = ("stdout", "stderr", "faults")
 START_SECONDS = 120
@@ -160,10 +158,8 @@ class Rooms:
 def _await_listener(link: socket.socket, setup: bytes) -> int | None:
     """Returns the seccomp notification descriptor, which the kernel sends as the last step of `enter`."""
     link.settimeout(START_SECONDS)
-    try:
+    descriptors: list[int] = []
+    with suppress_and_log(OSError, "The kernel sent no listener"):
         link.sendall(setup)
         _, descriptors, _, _ = socket.recv_fds(link, 1, 1)
-    except OSError:
-        log.debug("The kernel sent no listener", exc_info=True)
-        return None
     return descriptors[0] if descriptors else None

@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import logging
 import os
 import shutil
 import site
@@ -10,7 +9,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 SCRATCH_PREFIX = "ares-scratch-"  # of a root, in the temp folder
 SHARED_MEMORY = "/dev/shm"
@@ -22,14 +21,12 @@ _CACHED = "matplotlib/fontlist-*.json"  # copied from the user's cache, so that 
 def make(scratch: str) -> None:
     for name in ("home", "tmp"):
         os.makedirs(os.path.join(scratch, name), exist_ok=True)
-    try:
+    with suppress_and_log(OSError, "The user's cache cannot be copied, so the kernel does without"):
         cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         for file in cache.glob(_CACHED):
             copy = Path(scratch, "home/.cache", file.relative_to(cache))
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-    except OSError:
-        log.debug("The user's cache cannot be copied, so the kernel does without", exc_info=True)
 
 
 def user_base() -> dict[str, str]:
@@ -54,7 +51,7 @@ def remove(scratch: str) -> None:
     pending = [scratch]
     while pending:
         folder = pending.pop()
-        try:
+        with suppress_and_log(OSError, "%s cannot be emptied", folder):
             os.chmod(folder, stat.S_IRWXU)
             for entry in list(os.scandir(folder)):
                 if not entry.is_dir(follow_symlinks=False):
@@ -65,20 +62,16 @@ def remove(scratch: str) -> None:
                 pending.append(at_top)
                 os.chmod(entry, stat.S_IRWXU)
                 os.rename(entry, at_top)
-        except OSError:
-            log.debug("%s cannot be emptied", folder, exc_info=True)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
 def make_shared_memory(root: str, name: str) -> str | None:
     """Creates the folder that replaces a room's /dev/shm. Returns None if shared memory is unavailable."""
     folder = _shared_memory_prefix(root) + name
-    try:
+    with suppress_and_log(OSError, "%s cannot be made", folder):
         os.makedirs(folder, 0o700, exist_ok=True)
-    except OSError:
-        log.debug("%s cannot be made", folder, exc_info=True)
-        return None
-    return folder
+        return folder
+    return None
 
 
 def remove_shared_memory(folder: str) -> None:

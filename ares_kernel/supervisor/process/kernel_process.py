@@ -17,6 +17,7 @@ from ares_kernel.protocol.messages import UNTRUSTED, Command, Oversized, Untrust
 from ares_kernel.protocol.state import WHERE_ARE_YOU, Setup
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.meter import Meter
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.outputs import RESERVE
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.violations import wording
@@ -90,11 +91,9 @@ class KernelProcess:
     def stack(self, ask: bool) -> list[tuple[str, int, str]]:
         """Returns (file, line, function) for each frame, innermost first. After a crash, `ask` is not needed."""
         if ask and WHERE_ARE_YOU:
-            try:
+            with suppress_and_log(OSError, "The kernel cannot be asked for its stack"):
                 os.kill(self.process.pid, WHERE_ARE_YOU)
                 time.sleep(0.03)
-            except OSError:
-                log.debug("The kernel cannot be asked for its stack", exc_info=True)
         return [(file, int(line), name) for file, line, name in _STACK_LINE.findall(self.read("faults") or "")]
 
     def why_not_started(self, output: str) -> str:

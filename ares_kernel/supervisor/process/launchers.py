@@ -23,6 +23,7 @@ from ares_kernel.room.lifecycle import reaper, scratch_folders
 from ares_kernel.room.lifecycle.rooms import START_SECONDS as START_SECONDS
 from ares_kernel.room.lifecycle.rooms import ForkServerGone, NotConfined, Process
 from ares_kernel.room.support import Support
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.process.spawning import ForkServerProcess, new_root, spawn
 from ares_kernel.util.errors import SetupError
 
@@ -187,12 +188,9 @@ def _as_socket(pipe: IO[bytes]) -> socket.socket:
     ours, theirs = socket.socketpair()
 
     def pump() -> None:
-        try:
-            with pipe, theirs:
-                while chunk := pipe.read(2**16):
-                    theirs.sendall(chunk)
-        except OSError:
-            log.debug("A kernel's output is no longer read", exc_info=True)
+        with suppress_and_log(OSError, "A kernel's output is no longer read"), pipe, theirs:
+            while chunk := pipe.read(2**16):
+                theirs.sendall(chunk)
 
     threading.Thread(target=pump, daemon=True).start()
     return ours

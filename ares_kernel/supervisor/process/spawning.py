@@ -1,6 +1,5 @@
 """Starts the helper processes and their folder. It imports little, so that the fork server can start early."""
 
-import logging
 import os
 import socket
 import subprocess
@@ -13,8 +12,7 @@ from ares_kernel import debug_log
 from ares_kernel.policy.essentials import essential_environment
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 _OWNER = "owner"  # a file in the root
 
@@ -35,11 +33,9 @@ def new_root() -> str:
 def remove_abandoned() -> None:
     """Removes this user's scratch roots whose supervisor was killed together with its cleanup process."""
     for root in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
-        try:
+        with suppress_and_log((OSError, ValueError), "The owner of %s is not known, so it stays", root):
             if _is_abandoned(root):
                 scratch_folders.remove_root(str(root))
-        except (OSError, ValueError):
-            log.debug("The owner of %s is not known, so it stays", root, exc_info=True)
 
 
 def _is_abandoned(root: Path) -> bool:

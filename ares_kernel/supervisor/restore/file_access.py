@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from ares_kernel.room.description import covers, is_closed
+from ares_kernel.room.suppression import suppress_and_log
 
 log = logging.getLogger(__name__)
 
@@ -95,10 +96,8 @@ class FileAccessor:
         scan = Scan({root: self.look(root) for root in self.roots})
         folders = deque(root for root in self.roots if scan.versions[root].kind == "folder")
         while folders and len(scan.versions) < MAX_ENTRIES:
-            try:
+            with suppress_and_log(OSError, "A folder cannot be listed"):
                 folders += self._list(folders.popleft(), scan)
-            except OSError:
-                log.debug("A folder cannot be listed", exc_info=True)
         return scan
 
     def _list(self, path: str, scan: Scan) -> list[str]:
@@ -216,10 +215,8 @@ class Copies:
         kept = dict(versions)
         for path, version in sorted(versions.items(), key=lambda item: item[1].size):
             if version.size <= min(largest, most - self.size):
-                try:
+                with suppress_and_log(OSError, "%r cannot be copied", path):
                     kept[path] = self.keep(path, version)
-                except OSError:
-                    log.debug("%r cannot be copied", path, exc_info=True)
         return kept
 
     def place_of(self, version: Version) -> Path:

@@ -6,8 +6,8 @@ does the recovery.
 
 import hashlib
 import json
-import logging
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -19,9 +19,8 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_runtime_dir
 
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.restore.file_access import ABSENT, Copies, FileAccessor, Version
-
-log = logging.getLogger(__name__)
 
 _KERNEL_ENDS_SECONDS = 0.3  # the time that a kernel may outlive its supervisor
 
@@ -65,7 +64,7 @@ class Journal:
         command = [sys.executable, "-P", "-m", __name__, str(self._place)]
         self._watcher = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=os.sep, start_new_session=True)
         assert self._watcher.stdin
-        self._watcher.stdin.write(json.dumps(asdict(self._access), default=list).encode())
+        self._watcher.stdin.write(pickle.dumps(self._access))
         self._watcher.stdin.flush()
 
     def save(self) -> None:
@@ -85,12 +84,10 @@ class Journal:
         for path, present in wanted.items():
             version = self._access.look(path)
             if version.kind == "file" and version.size and version != present and present.can_be_made:
-                try:
+                with suppress_and_log(OSError, "%r cannot be kept aside", path):
                     version = self.copies.keep(path, version)
                     if version.digest != present.digest and version.digest not in known.get(path, ()):
                         self.keep_aside(path, version)
-                except OSError:
-                    log.debug("%r cannot be kept aside", path, exc_info=True)
         failed = self.copies.put(wanted)
         for path in failed:
             if wanted[path].digest:
@@ -131,12 +128,10 @@ class Journal:
 
 
 def _outlive(place: Path) -> None:
-    fields = json.loads(sys.stdin.read())  # blocks until the supervisor exits
+    access = pickle.loads(sys.stdin.buffer.read())  # blocks until the supervisor exits
     time.sleep(_KERNEL_ENDS_SECONDS)
     if place.exists():
-        journal = Journal(
-            FileAccessor(tuple(fields["roots"]), tuple(fields["secret"]), frozenset(fields["protected"])), place
-        )
+        journal = Journal(access, place)
         if journal._take_lock(wait=True) and (place / "index.json").exists():
             journal.recover(float("inf"))
 

@@ -54,14 +54,15 @@ class LiveSession(Session):
             self._with_widgets.add(self.outputs.parent)
         super()._publish(output)
 
-    def _after_other_request(self, result: RequestResult) -> None:
-        self._variables.note(result.progress.variables, None)
+    def ask(self, request: Request) -> RequestResult:
+        result = super().ask(request)
+        if not request.is_cell:  # a replay does not repeat it, but it can change variables, as a widget's callback does
+            self._variables.note(result.progress.variables, None)
+        return result
 
     def _run_cell(self, request: Request) -> RequestResult:
         if not request.is_cell:
-            result = super()._run_cell(request)
-            self._after_other_request(result)
-            return result
+            return super()._run_cell(request)
         if self._pending_lines:
             self._print(request, self._pending_lines)
             self._pending_lines = []
@@ -111,7 +112,7 @@ class LiveSession(Session):
             if self._timeline.written:
                 self._send(request, DropFileCaches())
             report.lines = [*self._summary(), *self._replayed.differences_from(self._variables)]
-            self._variables = self._replayed.as_original()
+            self._variables = self._replayed  # the next restore is compared with these
         else:
             text = _("The restore did not finish. Your earlier cells are still recorded. Run %ares restore again.")
             report.lines = [text]

@@ -70,12 +70,6 @@ class Variables:
             text = _("These variables could not be compared with their earlier values, so check them: {names}")
             yield text.format(names=", ".join(unchecked))
 
-    def as_original(self) -> "Variables":
-        """Returns these values as the ones that the next restore is compared with."""
-        original = Variables()
-        original._values = self._values
-        return original
-
     def _get(self, name: str) -> _Value:
         return self._values.get(name, _ABSENT)
 
