@@ -8,6 +8,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TypedDict
 from unittest.mock import patch
 
@@ -23,7 +24,8 @@ from nbgrader.validator import Validator
 from sqlalchemy.engine import Connection
 from sqlalchemy.orm import scoped_session, sessionmaker
 
-Preprocessor = Callable[[NotebookNode, ResourcesDict], tuple[NotebookNode, ResourcesDict]]
+Processed = tuple[NotebookNode, ResourcesDict]
+Preprocessor = Callable[[NotebookNode, ResourcesDict], Processed]
 
 
 class FailedCell(TypedDict):
@@ -55,18 +57,18 @@ stock_validate: Callable[[Validator, str], Validation] = Validator.validate
 stock_validate_and_print: Callable[[Validator, str], None] = Validator.validate_and_print
 
 
-def input_folder(converter: BaseConverter, assignment: str, student: str) -> str:
-    return str(converter._format_source(assignment, student))
+def input_folder(converter: BaseConverter, assignment: str, student: str) -> Path:
+    return Path(converter._format_source(assignment, student))
 
 
-def output_folder(converter: BaseConverter, assignment: str, student: str) -> str:
-    return str(converter._format_dest(assignment, student))
+def output_folder(converter: BaseConverter, assignment: str, student: str) -> Path:
+    return Path(converter._format_dest(assignment, student))
 
 
-def mix_into(converter: BaseConverter, before: tuple[type, ...], after: tuple[type, ...]) -> None:
+def mix_into(converter: BaseConverter, before: type, after: tuple[type, ...]) -> None:
     """Adds mixins around a converter's class. nbgrader's applications and its API have no setting for that class."""
     own = type(converter)
-    converter.__class__ = type(own.__name__, (*before, own, *after), {})
+    converter.__class__ = type(own.__name__, (before, own, *after), {})
 
 
 def skip_notebook_search(when: Callable[[BaseConverter], bool]) -> None:

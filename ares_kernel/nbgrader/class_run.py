@@ -49,7 +49,7 @@ def grade_class(
         pool.check_room()
     else:
         converter.log.warning(NO_ROOM)
-    converter.exporter.optimistic_validation = True
+    converter.exporter.optimistic_validation = bool(steps.after)  # with no step, this option breaks nbconvert
 
     graded = []
     written = [] if options.is_dry else [Path(course.root, ".ares")]
@@ -143,10 +143,10 @@ def _grade_assignment(
     if warning := outdated_release(converter, context.name):
         graded.warnings.append(warning)
     results = CourseResults(converter, context.gradebook, context.name, one_of_several)
-    count_open_work(graded, results.rows(), context.options.is_dry)
     if not context.options.is_dry:
         graded.report, notes = results.update_files()
         graded.warnings += notes + (export(context, output, results) if output else [])
+    count_open_work(graded, results.rows() if context.options.is_dry else results.written_rows, context.options.is_dry)
     return graded
 
 

@@ -43,10 +43,10 @@ class CourseContext(GradingContext):
         host.set_preprocessors(self.converter.exporter, map(self._stock_steps.ready, steps))
 
     def submitted(self, student: str) -> Path:
-        return Path(host.input_folder(self.converter, self.name, student))
+        return host.input_folder(self.converter, self.name, student)
 
     def autograded(self, student: str) -> Path:
-        return Path(host.output_folder(self.converter, self.name, student))
+        return host.output_folder(self.converter, self.name, student)
 
     def digest(self, student: str) -> str:
         return submission_digest(self.submitted(student), self.converter.coursedir.ignore)

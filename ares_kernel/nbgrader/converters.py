@@ -1,8 +1,7 @@
 """Changes that all three converters share: file permissions in a group's course, and the Formgrader's dialog."""
 
-import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from nbgrader.converters.base import BaseConverter, NbGraderException
@@ -29,16 +28,14 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
         error: Exception = NbGraderException(message)
         return error
 
-    @contextlib.contextmanager
-    def checking_first(self) -> Iterator[None]:
-        """Wraps checks that must run first, because nbgrader removes the earlier result before it converts."""
+    def check_first(self, check: Callable[[str], object]) -> None:
+        """Calls `check` with each assignment's name, because nbgrader removes the earlier result before it converts."""
+        resources = (self.init_single_notebook_resources(notebooks[0]) for notebooks in self.assignments.values())
         try:
-            yield
+            for assignment in dict.fromkeys(each["nbgrader"]["assignment"] for each in resources):
+                check(assignment)
         except SetupError as error:
             raise self.refusal(f"{error}\nNothing was changed.") from None
-
-    def assignment_of(self, notebook: str) -> str:
-        return str(self.init_single_notebook_resources(notebook)["nbgrader"]["assignment"])
 
     def tell_of(self, records: list[Record], warnings: list[str]) -> None:
         """Logs each submission that was blocked, stopped or flagged, and then the warnings."""
@@ -55,7 +52,7 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
             super().set_permissions(assignment_id, student_id)
             return
         course = course_from(self.coursedir)
-        dest = Path(host.output_folder(self, assignment_id, student_id))
+        dest = host.output_folder(self, assignment_id, student_id)
         share(course, dest)
         for path in (Path(top, name) for top, _, files in os.walk(dest) for name in files):
             if is_own(path) and not path.is_symlink():
@@ -66,12 +63,9 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
 
 def _finding(record: Record) -> str:
     status = f"{record.status}, and needs review" if record.review else record.status
-    details = [
-        *(f"{incident.cause} ({incident.cell})" for incident in record.violations),
-        *record.notes,
-        *record.doubts,
-    ]
-    return "\n  ".join(visible(line, 500) for line in [f"{record.student}: {status}", *details])
+    causes = [f"{incident.cause} ({incident.cell})" for incident in record.violations]
+    lines = [f"{record.student}: {status}", *causes, *record.notes, *record.doubts]
+    return "\n  ".join(visible(line, 500) for line in lines)
 
 
 def for_the_dialog(converter: object, answer: host.ApiResponse) -> host.ApiResponse:

@@ -11,7 +11,6 @@ from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 from nbgrader.api import Gradebook
-from nbgrader.converters import Autograde
 
 from ares_kernel.assignment.cells import cell_id, spec_of
 from ares_kernel.assignment.notebook_file import read_notebook
@@ -24,8 +23,9 @@ from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.gradebook.report import students_without_grade
 from ares_kernel.nbgrader.gradebook.scoring import EARLIER_ID, is_placeholder
 from ares_kernel.nbgrader.preprocessors import no_other_kernels
-from ares_kernel.nbgrader.settings import Ares, course_from
+from ares_kernel.nbgrader.settings import Ares, course_from, source_folder
 from ares_kernel.nbgrader.source import feedback_notebook, remove_hidden_tests, remove_private, source_policy
+from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import language_in, read_policy
 from ares_kernel.report.rows import Column, Mark, TestMark
 from ares_kernel.report.student_results import result_word
@@ -49,32 +49,23 @@ class FeedbackWithoutHiddenTests(CourseConverter):
     """A mixin that goes before GenerateFeedback in the method resolution order."""
 
     def convert_notebooks(self) -> None:
-        with self.checking_first():
-            for assignment in {self.assignment_of(notebooks[0]) for notebooks in self.assignments.values()}:
-                if policy_file := source_policy(self._source_folder(assignment), self.log):
-                    read_policy(policy_file)
+        self.check_first(self._policy)
         self._hiding: dict[str, bool] = {}  # by assignment
         self._ungraded: dict[str, set[str]] = {}  # the students, by assignment
         steps = [self._as_the_student_sees_it, *host.preprocessors_of(self.exporter), self._without_false_zeros]
         host.set_preprocessors(self.exporter, steps)
         self._backups = Backups()
         try:
-            with no_other_kernels(), self._backups.restoring():
-                self._convert_until_stopped()
-        except CannotWrite as error:
+            for folder in course_from(self.coursedir).folders("feedback"):
+                require_writable(folder)
+            with no_other_kernels(), self._backups.restoring(_Stop):  # type: ignore[arg-type]
+                super().convert_notebooks()
+        except (CannotWrite, _Stop) as error:
             raise self.refusal(str(error)) from None
-
-    def _convert_until_stopped(self) -> None:
-        for folder in course_from(self.coursedir).folders("feedback"):
-            require_writable(folder)
-        try:
-            super().convert_notebooks()
-        except _Stop as stop:
-            raise CannotWrite(*stop.args) from None
 
     def init_destination(self, assignment_id: str, student_id: str) -> bool:
         self._backups.drop_all()  # the previous student is done
-        self._dest = Path(host.output_folder(self, assignment_id, student_id))
+        self._dest = host.output_folder(self, assignment_id, student_id)
         with _stopping_if_unwritable(self._dest):
             self._backups.keep(self._dest)
             return bool(super().init_destination(assignment_id, student_id))
@@ -87,17 +78,13 @@ class FeedbackWithoutHiddenTests(CourseConverter):
                 output = output.replace("Score: nan /", f"Score: {_('not graded')} /")
             super().write_single_notebook(output, resources)
 
-    def _without_false_zeros(
-        self, notebook: NotebookNode, resources: ResourcesDict
-    ) -> tuple[NotebookNode, ResourcesDict]:
+    def _without_false_zeros(self, notebook: NotebookNode, resources: ResourcesDict) -> host.Processed:
         """nbgrader's template turns a missing score into 0. It keeps NaN, which is then replaced by words."""
         names = resources["nbgrader"]
         assignment, student = names["assignment"], names["student"]
         with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as book:
             if assignment not in self._ungraded:
-                self._ungraded[assignment] = students_without_grade(
-                    Autograde(coursedir=self.coursedir, parent=self), book, assignment
-                )
+                self._ungraded[assignment] = students_without_grade(self, book, assignment)
             if student in self._ungraded[assignment]:
                 names["score"] = math.nan
                 for cell in (cell for cell in notebook.cells if spec_of(cell).points is not None):
@@ -106,15 +93,19 @@ class FeedbackWithoutHiddenTests(CourseConverter):
                         cell.metadata.nbgrader["score"] = math.nan
         return notebook, resources
 
+    def _policy(self, assignment: str) -> Policy | None:
+        file = source_policy(source_folder(self.coursedir, assignment), self.log)
+        return read_policy(file).policy if file else None
+
     def _language(self, assignment: str) -> str:
-        source = self._source_folder(assignment)
+        source = source_folder(self.coursedir, assignment)
         return language_in(source, source_policy(source, self.log))
 
     def _hides_tests(self, assignment: str, student: str) -> bool:
         """Work that had no hidden tests when it was graded has no feedback run, and needs none."""
         if not self._is_hiding_on(assignment):
             return False
-        graded = Path(host.input_folder(self, assignment, student)).glob("*.ipynb")
+        graded = host.input_folder(self, assignment, student).glob("*.ipynb")
         has_hidden_tests = (remove_hidden_tests(read_notebook(path), self) for path in graded)
         return StudentView(self.coursedir.root, assignment, student).folder.exists() or any(has_hidden_tests)
 
@@ -135,31 +126,22 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         return datetime.now(UTC) > last.replace(tzinfo=UTC)
 
     def init_assignment(self, assignment_id: str, student_id: str) -> None:
+        view = StudentView(self.coursedir.root, assignment_id, student_id)
         with _stopping_if_unwritable(self._dest):
-            self._copy_files(assignment_id, student_id)
+            if not self._hides_tests(assignment_id, student_id):
+                super().init_assignment(assignment_id, student_id)
+            elif view.folder.exists():
+                write_files(regular_files(view.folder, [*self.coursedir.ignore, "*.ipynb"])[0], self._dest)
+            else:
+                message = "%s has no run without hidden tests, so the page has no output; grade again with --force"
+                self.log.warning(message, student_id)
+                graded = regular_files(host.input_folder(self, assignment_id, student_id))[0]
+                write_files({name: path for name, path in graded.items() if name in EXCHANGE_FILES}, self._dest)
+            # Private files are present if the submission was graded before they were made private.
+            if policy := self._policy(assignment_id):
+                remove_private(self._dest, policy)
 
-    def _copy_files(self, assignment_id: str, student_id: str) -> None:
-        course = self.coursedir
-        dest = Path(host.output_folder(self, assignment_id, student_id))
-        view = StudentView(course.root, assignment_id, student_id)
-        if not self._hides_tests(assignment_id, student_id):
-            super().init_assignment(assignment_id, student_id)
-        elif view.folder.exists():
-            write_files(regular_files(view.folder, [*course.ignore, "*.ipynb"])[0], dest)
-        else:
-            self.log.warning(
-                "%s has no run without hidden tests, so the page has no output; grade again with --force", student_id
-            )
-            graded = regular_files(Path(host.input_folder(self, assignment_id, student_id)))[0]
-            write_files({name: path for name, path in graded.items() if name in EXCHANGE_FILES}, dest)
-        # Private files are present if the submission was graded before they were made private.
-        source = self._source_folder(assignment_id)
-        if policy_file := source_policy(source, self.log):
-            remove_private(dest, read_policy(policy_file).policy)
-
-    def _as_the_student_sees_it(
-        self, graded: NotebookNode, resources: ResourcesDict
-    ) -> tuple[NotebookNode, ResourcesDict]:
+    def _as_the_student_sees_it(self, graded: NotebookNode, resources: ResourcesDict) -> host.Processed:
         names = resources["nbgrader"]
         if not self._hides_tests(names["assignment"], names["student"]):
             return graded, resources
@@ -197,9 +179,6 @@ class FeedbackWithoutHiddenTests(CourseConverter):
                 stored = TestResult(notebook=notebook, cell=name, outcome="failed" if _has_error(cell) else "passed")
                 result = results.get((notebook, name), stored)
                 yield index, TestMark(Column(notebook, name, grade.max_score), mark, result)
-
-    def _source_folder(self, assignment: str) -> Path:
-        return Path(self.coursedir.format_path(self.coursedir.source_directory, ".", assignment)).resolve()
 
 
 def _has_error(cell: NotebookNode) -> bool:

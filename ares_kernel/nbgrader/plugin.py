@@ -1,4 +1,4 @@
-"""Hooks Ares into nbgrader.
+"""Hooks Ares into nbgrader, and loads a course's configuration.
 
 The usual hook would be nbgrader's lists of preprocessors. But a course can reassign them later in its config, which
 would silently disable the sandbox. Also, a link or a corrupt notebook does its harm before any preprocessor runs.
@@ -7,9 +7,7 @@ So the hook is the exporter: each converter creates one first, and our exporter 
 
 import contextlib
 import logging
-import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -34,31 +32,28 @@ from ares_kernel.nbgrader.gradebook.report import students_without_grade
 from ares_kernel.nbgrader.release import SealedRelease
 from ares_kernel.nbgrader.settings import course_from
 from ares_kernel.nbgrader.submissions import submissions
-from ares_kernel.nbgrader.validate import validate_course
+from ares_kernel.nbgrader.validate import extend_validator
 from ares_kernel.util.errors import SetupError
-
-# Extends `nbgrader export`, which would write 0 for work that has no grade.
 
 _SCORES = 4  # the last columns are raw_score, late_submission_penalty, score and max_score
 
 
 class ExportWithoutFalseZeros(ExportPlugin):  # type: ignore[misc]
-    """A mixin for the course's export plug-in. Only nbgrader's own format is known, so others get just the warning."""
+    """A mixin for the plug-in of `nbgrader export`, which would write 0 for work that has no grade."""
 
     def export(self, gradebook: Gradebook) -> None:
         super().export(gradebook)
-        converter = Autograde(coursedir=self.parent.coursedir, parent=self.parent)
         assignments, students = (set(map(str, chosen)) for chosen in (self.assignment, self.student))
         ungraded = {
             (each.name, student)
             for each in gradebook.assignments
             if each.name in (assignments or {each.name})
-            for student in students_without_grade(converter, gradebook, each.name)
+            for student in students_without_grade(self.parent, gradebook, each.name)
             if student in (students or {student})
         }
         if not ungraded:
             return
-        is_known_format = type(self).__bases__[-1] is CsvExportPlugin
+        is_known_format = type(self).__bases__[-1] is CsvExportPlugin  # other formats get only the warning
         if is_known_format:
             _empty_scores(Path(self.to or "grades.csv"), ungraded)
         self.log.warning(
@@ -81,11 +76,8 @@ def _empty_scores(path: Path, ungraded: set[tuple[str, str]]) -> None:
     path.write_text("\n".join(lines))
 
 
-# Changes nbgrader's Autograde converter to grade with `class_run.py`.
-
-
 class SandboxedGrading(CourseConverter):
-    """A mixin that comes before Autograde in the method resolution order."""
+    """A mixin that comes before Autograde in the method resolution order, and grades with `class_run.py`."""
 
     def convert_notebooks(self) -> None:
         try:
@@ -102,18 +94,6 @@ class SandboxedGrading(CourseConverter):
         if any(record.status in ("unreadable", "grader fault") for record in records):
             raise self.refusal("Some submissions could not be graded; grade them by hand under Manual Grading.")
 
-    def init_assignment(self, assignment_id: str, student_id: str) -> None:
-        """nbgrader gives 0 for a notebook that Ares found under another name. This resets its grades."""
-        super().init_assignment(assignment_id, student_id)
-        for path in self.notebooks:
-            if os.path.exists(path):
-                continue
-            with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as book:
-                for grade in book.find_submission_notebook(Path(path).stem, assignment_id, student_id).grades:
-                    grade.auto_score = None
-                    grade.needs_manual_grade = grade.manual_score is None
-                book.db.commit()
-
 
 class NoCopying(BaseConverter):  # type: ignore[misc]
     """A mixin that comes between Autograde and its base class."""
@@ -122,35 +102,24 @@ class NoCopying(BaseConverter):  # type: ignore[misc]
         """Does nothing, because nbgrader's own copy would follow the links in a submission."""
 
 
-# Hooks Ares into nbgrader.
-
-
-@dataclass(frozen=True)
-class Extension:
-    """What Ares adds to one of nbgrader's converters."""
-
-    default_exporter: type
-    mixin: type  # comes before the converter's class in the method resolution order
-    bases: tuple[type, ...] = ()  # these come after the converter's class
-
-
-_EXTENSIONS = {
-    "Autograde": Extension(NotebookExporter, SandboxedGrading, (NoCopying,)),
-    "GenerateAssignment": Extension(NotebookExporter, SealedRelease),
-    "GenerateFeedback": Extension(HTMLExporter, FeedbackWithoutHiddenTests),
-}
-
-
 class HookedExporter:
     """A mixin for a course's exporter. It extends the converter that creates the exporter."""
 
-    extension: ClassVar[Extension]
+    ares_mixin: ClassVar[type]  # comes before the converter's class in the method resolution order
+    ares_bases: ClassVar[tuple[type, ...]]  # these come after the converter's class
 
     def __init__(self, *args: object, **options: object) -> None:
         super().__init__(*args, **options)
         converter = options["parent"]
-        if not isinstance(converter, self.extension.mixin):
-            host.mix_into(converter, before=(self.extension.mixin,), after=self.extension.bases)
+        if not isinstance(converter, self.ares_mixin):
+            host.mix_into(converter, self.ares_mixin, self.ares_bases)
+
+
+def _hook_exporter(section: Config, default: type, mixin: type, *bases: type) -> None:
+    exporter = _class_in(section.get("exporter_class"), default)
+    if not issubclass(exporter, HookedExporter):
+        members = {"ares_mixin": mixin, "ares_bases": bases}
+        section.exporter_class = type(exporter.__name__, (HookedExporter, exporter), members)
 
 
 def _finds_its_own_notebooks(converter: BaseConverter) -> bool:
@@ -164,10 +133,9 @@ def _class_in(setting: object, default: type) -> type:
 
 
 def plug_in(c: Config) -> None:
-    for name, extension in _EXTENSIONS.items():
-        exporter = _class_in(c[name].get("exporter_class"), extension.default_exporter)
-        if not issubclass(exporter, HookedExporter):
-            c[name].exporter_class = type(exporter.__name__, (HookedExporter, exporter), {"extension": extension})
+    _hook_exporter(c.Autograde, NotebookExporter, SandboxedGrading, NoCopying)
+    _hook_exporter(c.GenerateAssignment, NotebookExporter, SealedRelease)
+    _hook_exporter(c.GenerateFeedback, HTMLExporter, FeedbackWithoutHiddenTests)
     plugin = _class_in(c.ExportApp.get("plugin_class"), CsvExportPlugin)
     if not issubclass(plugin, ExportWithoutFalseZeros):
         c.ExportApp.plugin_class = type(plugin.__name__, (ExportWithoutFalseZeros, plugin), {})
@@ -180,7 +148,8 @@ def plug_in(c: Config) -> None:
     if c.Execute.get("timeout") is not None:  # saved for `ares check`, in a section that Execute overrides
         c.ExecutePreprocessor.timeout = c.Execute.timeout
     c.Execute.timeout = None
-    validate_course(c)
+    c.AresCourse.active = True  # Validate then sandboxes the course's source notebooks, even if they have no policy
+    extend_validator()
 
 
 # A course's configuration, loaded as `nbgrader autograde` loads it.
@@ -224,13 +193,6 @@ def app_for(folder: Path) -> AutogradeApp:
     return app
 
 
-def config_file(app: AutogradeApp) -> Path:
-    """Returns the config file that takes precedence."""
-    loaded = [Path(file) for file in app.loaded_config_files if Path(file).name == CONFIG_NAME]
-    own = Path(app.coursedir.root, CONFIG_NAME)
-    return loaded[-1] if loaded and not own.is_file() else own
-
-
 def ready_converter(app: AutogradeApp) -> Autograde:
     """Returns a converter in the state that its `start` method would reach just before converting."""
     converter = Autograde(coursedir=app.coursedir, parent=app)
@@ -242,7 +204,10 @@ def ready_converter(app: AutogradeApp) -> Autograde:
 def inactive_because(app: AutogradeApp) -> str | None:
     if issubclass(Autograde(coursedir=app.coursedir, parent=app).exporter_class, HookedExporter):
         return None
+    loaded = [Path(file) for file in app.loaded_config_files if Path(file).name == CONFIG_NAME]
+    own = Path(app.coursedir.root, CONFIG_NAME)
+    config_file = loaded[-1] if loaded and not own.is_file() else own  # the one that takes precedence
     return (
-        f"{config_file(app)}: Ares is not active, so nbgrader would grade with no sandbox; "
+        f"{config_file}: Ares is not active, so nbgrader would grade with no sandbox; "
         "run `ares init` in the course, which adds the lines that switch it on"
     )

@@ -1,4 +1,7 @@
-"""Splits a course's preprocessors into those before and after the sandboxed run. None may run a notebook itself."""
+"""Splits a course's preprocessors into those before and after the sandboxed run. None may run a notebook itself.
+
+Ares replaces nbgrader's Execute. Each setting of that class is honoured, ignored with a warning, or refused.
+"""
 
 import inspect
 import os
@@ -20,13 +23,11 @@ from nbgrader.preprocessors import CheckCellMetadata, Execute, OverwriteCells
 from traitlets.config import Configurable
 from traitlets.utils.importstring import import_item
 
-from ares_kernel.hosts.nbgrader import Preprocessor, kernels_refused
+from ares_kernel.hosts.nbgrader import Preprocessor, Processed, kernels_refused
 from ares_kernel.nbgrader.gradebook.preprocessors import is_stock
 from ares_kernel.nbgrader.server_extension import KERNEL
 from ares_kernel.supervisor.notebook_run import RunOptions
 from ares_kernel.util.errors import SetupError
-
-# Ares replaces nbgrader's Execute. Each setting of that class is honoured, ignored with a warning, or refused.
 
 _OWN_STEP = "move that code into a separate preprocessor, before or after Execute in autograde_preprocessors"
 _NO_HOOKS = f"Ares does not run a course's hooks during execution; {_OWN_STEP}"
@@ -123,8 +124,6 @@ def _arguments(executor: ExecutePreprocessor) -> list[str]:
     return [option for option in options if option and not _IDLE_ARGUMENT.match(option)]
 
 
-# Splits a course's preprocessors into those before and after the sandboxed run. None may run a notebook itself.
-
 _NO_EXECUTE = (
     "--no-execute (Execute.enabled = False) is not supported: Ares scores only what it has run, since a student can"
     " edit the outputs that a notebook has saved; grade without it"
@@ -153,9 +152,10 @@ class Steps:
 
 
 def steps_of(converter: Autograde) -> Steps:
-    """Raises SetupError for settings that is not supported."""
-    sanitizing = _imported(converter.sanitize_preprocessors)
-    steps = sanitizing + _imported(converter.autograde_preprocessors)
+    """Raises SetupError for settings that are not supported."""
+    sanitizing = converter.sanitize_preprocessors
+    listed = [*sanitizing, *converter.autograde_preprocessors]
+    steps: list[object] = [import_item(step) if isinstance(step, str) else step for step in listed]
     executors = {i: configured_executor(step, converter.exporter) for i, step in enumerate(steps) if _is_executor(step)}
     if not executors:
         raise SetupError(_NO_EXECUTOR)
@@ -170,8 +170,12 @@ def steps_of(converter: Autograde) -> Steps:
     warnings = [*warnings_of(executor), *_rebuilding_warnings(converter, steps)]
     if len(executors) > 1:
         warnings.append(no_effect("a second executor among the preprocessors", "each notebook runs once"))
+    inits = [vars(each).get("init_assignment") for each in type(converter).__mro__ if issubclass(each, Autograde)]
     first_at = min(len(sanitizing), run_at)
-    needless = _needless(steps)
+    needless: list[object] = [OverwriteCells]  # the notebook is rebuilt
+    # The metadata is the instructor's, and was checked once. Only a course's own steps can have changed it since.
+    if all(map(is_stock, steps)):
+        needless.append(CheckCellMetadata)
 
     def needed(part: list[object]) -> list[object]:
         return [step for step in part if step not in needless and not _is_executor(step)]
@@ -182,21 +186,8 @@ def steps_of(converter: Autograde) -> Steps:
         options=RunOptions(executor.skip_cells_with_tag, executor.record_timing),
         after=[*_as_steps(executor.on_notebook_complete), *needed(steps[run_at:])],
         warnings=warnings,
-        has_own_init_assignment=_has_own_init_assignment(converter),
+        has_own_init_assignment=not all(map(is_stock, filter(None, inits))),
     )
-
-
-def _has_own_init_assignment(converter: Autograde) -> bool:
-    methods = [vars(each).get("init_assignment") for each in type(converter).__mro__ if issubclass(each, Autograde)]
-    return not all(map(is_stock, filter(None, methods)))
-
-
-def _needless(steps: list[object]) -> list[object]:
-    needless: list[object] = [OverwriteCells]  # the notebook is rebuilt
-    # The metadata is the instructor's, and was checked once. Only a course's own steps can have changed it since.
-    if all(map(is_stock, steps)):
-        needless.append(CheckCellMetadata)
-    return needless
 
 
 def _rebuilding_warnings(converter: Autograde, steps: list[object]) -> Iterator[str]:
@@ -212,15 +203,11 @@ def _rebuilding_warnings(converter: Autograde, steps: list[object]) -> Iterator[
 def _as_steps(hook: Callable[..., object] | None) -> list[Preprocessor]:
     """Turns one of nbclient's notebook hooks, which may be a coroutine, into a preprocessor."""
 
-    def step(notebook: NotebookNode, resources: ResourcesDict) -> tuple[NotebookNode, ResourcesDict]:
+    def step(notebook: NotebookNode, resources: ResourcesDict) -> Processed:
         run_sync(run_hook)(hook, notebook=notebook)
         return notebook, resources
 
     return [step] if hook else []
-
-
-def _imported(steps: list[object]) -> list[object]:
-    return [import_item(step) if isinstance(step, str) else step for step in steps]
 
 
 def _is_executor(step: object) -> bool:

@@ -1,13 +1,15 @@
-"""Extends `generate_assignment`: the release gets the policy, and a seal that covers only the released text."""
+"""Extends `generate_assignment`: the release gets the policy, and a seal that covers only the released text.
 
-import functools
+An instructor may also add cells to an assignment that has been graded, or remove them, which nbgrader alone refuses.
+"""
+
+import glob
 import json
 import os
 import re
 import shlex
 import shutil
 from dataclasses import replace
-from logging import Logger
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -32,6 +34,7 @@ from ares_kernel.grading.records import Records
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.converters import CourseConverter
 from ares_kernel.nbgrader.server_extension import mark_released
+from ares_kernel.nbgrader.settings import source_folder
 from ares_kernel.nbgrader.source import remove_private, source_config
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME, find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
@@ -39,32 +42,9 @@ from ares_kernel.policy.reading import read_policy
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 
-# Lets an instructor add cells to an assignment that has been graded, or remove them, which nbgrader alone refuses.
 
-
-def enter_changed_cells(
-    root: str, log: Logger, notebook: NotebookNode, resources: ResourcesDict
-) -> tuple[NotebookNode, ResourcesDict]:
-    """A preprocessor that runs before nbgrader's SaveCells, which then finds no difference."""
-    names = resources["nbgrader"]
-    with Gradebook(names["db_url"]) as book:
-        try:
-            stored = book.find_notebook(names["notebook"], names["assignment"])
-        except MissingEntry:
-            return notebook, resources
-        if stored.submissions:
-            if removed := _update(book, stored, notebook):
-                file = Records(root, names["assignment"]).folder / "removed-marks.jsonl"
-                file.parent.mkdir(parents=True, exist_ok=True)
-                with file.open("a") as kept:
-                    kept.writelines(json.dumps(mark) + "\n" for mark in removed)
-                log.warning("The manual grades and comments of the removed cells are kept in %s", file)
-            book.db.commit()
-    return notebook, resources
-
-
-def _update(book: Gradebook, stored: Notebook, notebook: NotebookNode) -> list[dict[str, Any]]:
-    """Returns the manual marks of the cells that it removes."""
+def _update_cells(book: Gradebook, stored: Notebook, notebook: NotebookNode) -> list[dict[str, Any]]:
+    """Gives the gradebook this notebook's cells. Returns the manual marks of those that it removes."""
     place = (stored.name, stored.assignment.name)
     kinds = [
         (stored.grade_cells, utils.is_grade, book.add_grade_cell, [Grade]),
@@ -85,60 +65,69 @@ def _update(book: Gradebook, stored: Notebook, notebook: NotebookNode) -> list[d
     for (known, _, _, tables), cells in zip(kinds, wanted, strict=True):
         for gone in (each for each in known if each.name not in cells):
             for row in [*gone.grades, *gone.comments] if tables else []:
-                if any(
-                    getattr(row, key, None) is not None for key in ("manual_score", "extra_credit", "manual_comment")
-                ):
+                marks = (getattr(row, key, None) for key in ("manual_score", "extra_credit", "manual_comment"))
+                if any(mark is not None for mark in marks):
                     removed.append(row.to_dict())
                 book.db.delete(row)
             book.db.delete(gone)
     return removed
 
 
-# Extends `generate_assignment`: the release gets the policy, and a seal that covers only the released text.
-
-
 class SealedRelease(CourseConverter):
     """A mixin that goes before GenerateAssignment in the method resolution order."""
 
     def convert_notebooks(self) -> None:
-        with self.checking_first():
-            for notebooks in self.assignments.values():
-                self._check(self.assignment_of(notebooks[0]), notebooks)
+        self.check_first(self._check)
         steps = host.preprocessors_of(self.exporter)
         steps = [_on_stock_kernel(step) if isinstance(step, InstantiateTests) else step for step in steps]
         for position in [at for at, step in enumerate(steps) if isinstance(step, SaveCells) and step.enabled][:1]:
-            steps.insert(position, functools.partial(enter_changed_cells, self.coursedir.root, self.log))
+            steps.insert(position, self._enter_changed_cells)
         host.set_preprocessors(self.exporter, steps)
         self._backups = Backups()
         with self._backups.restoring(Exception):  # nbgrader deletes a release that it cannot replace
             super().convert_notebooks()
 
+    def _enter_changed_cells(self, notebook: NotebookNode, resources: ResourcesDict) -> host.Processed:
+        """A preprocessor that runs before nbgrader's SaveCells, which then finds no difference."""
+        names = resources["nbgrader"]
+        with Gradebook(names["db_url"]) as book:
+            try:
+                stored = book.find_notebook(names["notebook"], names["assignment"])
+            except MissingEntry:
+                return notebook, resources
+            if stored.submissions:
+                if removed := _update_cells(book, stored, notebook):
+                    file = Records(self.coursedir.root, names["assignment"]).folder / "removed-marks.jsonl"
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    with file.open("a") as kept:
+                        kept.writelines(json.dumps(mark) + "\n" for mark in removed)
+                    self.log.warning("The manual grades and comments of the removed cells are kept in %s", file)
+                book.db.commit()
+        return notebook, resources
+
     def init_destination(self, assignment_id: str, student_id: str) -> bool:
-        self._backups.keep(Path(host.output_folder(self, assignment_id, student_id)))
+        self._backups.keep(host.output_folder(self, assignment_id, student_id))
         return bool(super().init_destination(assignment_id, student_id))
 
-    def _check(self, assignment_id: str, notebooks: list[str]) -> None:
-        source = Path(host.input_folder(self, assignment_id, ".")).resolve()
+    def _check(self, assignment_id: str) -> None:
+        source = host.input_folder(self, assignment_id, ".").resolve()
         config = source_config(source, self)
         find_shared(config, self.coursedir.ignore, ())  # fail now on errors that would stop grading
-        released = Path(host.output_folder(self, assignment_id, ".")).glob("*.ipynb")
-        for path in sorted({source / notebook.name for notebook in [*map(Path, notebooks), *released]}):
+        released = host.output_folder(self, assignment_id, ".").glob("*.ipynb")
+        chosen = map(Path, glob.glob(f"{self.coursedir.notebook_id}.ipynb", root_dir=source))
+        for path in sorted({source / notebook.name for notebook in [*chosen, *released]}):
             if path.exists():
                 seal_notebook(read_notebook(path).cells, config.policy, str(path))
 
     def init_assignment(self, assignment_id: str, student_id: str) -> None:
-        source = Path(host.input_folder(self, assignment_id, student_id)).resolve()
-        config = source_config(source, self)
+        config = source_config(host.input_folder(self, assignment_id, student_id).resolve(), self)
         super().init_assignment(assignment_id, student_id)
-        remove_private(Path(host.output_folder(self, assignment_id, student_id)), config.policy)
+        remove_private(host.output_folder(self, assignment_id, student_id), config.policy)
 
     def set_permissions(self, assignment_id: str, student_id: str) -> None:
-        """Adds the policy and the seal.
-
-        This is an assignment's last step, and unlike the hooks it propagates errors.
-        """
-        source = Path(host.input_folder(self, assignment_id, student_id)).resolve()
-        release = Path(host.output_folder(self, assignment_id, student_id))
+        """Adds the policy and the seal. This is an assignment's last step, and unlike a hook it propagates errors."""
+        source = host.input_folder(self, assignment_id, student_id).resolve()
+        release = host.output_folder(self, assignment_id, student_id)
         config = source_config(source, self)
         _copy_rules(config, source, release)
         notebooks = {}
@@ -167,7 +156,7 @@ def _copy_rules(config: SandboxConfig, source: Path, release: Path) -> None:
 def outdated_release(owner: BaseConverter | NbGrader, assignment: str) -> str | None:
     """Returns a warning if release/ or the exchange has another policy than the source. Comments do not count."""
     course = owner.coursedir
-    source = Path(course.format_path(course.source_directory, ".", assignment)).resolve()
+    source = source_folder(course, assignment)
     release = Path(course.format_path(course.release_directory, ".", assignment))
     exchange = ExchangeReleaseAssignment(coursedir=course, parent=owner).root
     outbound = Path(course.root, exchange, course.course_id, "outbound", assignment)
@@ -217,7 +206,7 @@ def _on_stock_kernel(step: host.Preprocessor) -> host.Preprocessor:
     AUTOTEST runs the solution on the notebook's kernel, but only recognises the standard kernel's name.
     """
 
-    def expand(notebook: NotebookNode, resources: ResourcesDict) -> tuple[NotebookNode, ResourcesDict]:
+    def expand(notebook: NotebookNode, resources: ResourcesDict) -> host.Processed:
         spec = notebook.metadata.get("kernelspec", {})
         stock = {"name": "python3"} if spec.get("name", "").startswith("ares") else {}
         with mock.patch.dict(os.environ, PYTHONHASHSEED="0"), mock.patch.dict(spec, stock):

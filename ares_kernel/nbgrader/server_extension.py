@@ -1,6 +1,7 @@
 """A Jupyter Server extension that opens and validates a course's notebooks in the sandbox.
 
-It also saves released notebooks in a portable form.
+A released notebook is saved with the standard kernel's name, because nbgrader fails on a kernel that is not installed.
+Ares selects its own kernel when the notebook is opened or validated. This module does not need nbgrader.
 """
 
 import asyncio
@@ -27,11 +28,6 @@ if TYPE_CHECKING:
     from jupyter_server.serverapp import ServerApp
 
 log = logging.getLogger(__name__)
-
-# Decides which notebooks run in the sandbox, and on which kernel.
-#
-# A released notebook names the standard kernel, because nbgrader fails on a kernel that is not installed. If Ares is
-# installed, it selects its own kernel when the notebook is opened or validated. This module does not need nbgrader.
 
 KERNEL = "ares"
 _STOCK = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -60,12 +56,11 @@ def is_released(notebook: Notebook, folder: Path) -> bool:
         return False
     if is_marked(notebook):
         return True
-    if _section(notebook, "otter") or any(
-        "otter.Notebook(" in str(cell.get("source")) for cell in notebook.get("cells", ())
-    ):
+    cells = notebook.get("cells", ())
+    if _section(notebook, "otter") or any("otter.Notebook(" in str(cell.get("source")) for cell in cells):
         return has_rules(folder)
     # Earlier versions released notebooks without the `ares` metadata.
-    return (folder / SEAL_NAME).exists() and any(_section(cell, "nbgrader") for cell in notebook.get("cells", ()))
+    return (folder / SEAL_NAME).exists() and any(_section(cell, "nbgrader") for cell in cells)
 
 
 def is_submission(folder: Path) -> bool:
@@ -129,9 +124,6 @@ def readable_notebook(path: Path) -> Notebook:
     except SetupError:
         log.debug("%s cannot be read", path, exc_info=True)
         return {}
-
-
-# A Jupyter Server extension that opens and validates a course's notebooks in the sandbox.
 
 
 class ReleasedNotebooks:

@@ -1,4 +1,4 @@
-"""The settings of `nbgrader_config.py`, as in `c.Ares.hide_hidden_tests = False`."""
+"""Reads `nbgrader_config.py`: settings such as `c.Ares.hide_hidden_tests`, and the locations of a course's files."""
 
 from pathlib import Path
 
@@ -35,15 +35,17 @@ def course_timeout(config: Config) -> float | None:
     return next((value for value in values if isinstance(value, int | float)), None)
 
 
-# Finds the course's protected files and folders, wherever its configuration has put them.
-
-
 def course_from(directory: CourseDirectory) -> Course:
     settings = {name: getattr(directory, name) for name in directory.trait_names(config=True)}
     return Course(Path(directory.root), settings)
 
 
+def source_folder(course: CourseDirectory, assignment: str) -> Path:
+    return Path(course.format_path(course.source_directory, ".", assignment)).resolve()
+
+
 def course_places(owner: BaseConverter | NbGrader) -> list[str]:
+    """Returns the course's protected files and folders, wherever its configuration has put them."""
     course = course_from(owner.coursedir)
     places: list[str | Path] = [*own_places(course), *_exchange_places(owner)]
     if report := Ares(parent=owner).report:

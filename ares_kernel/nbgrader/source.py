@@ -1,4 +1,4 @@
-"""Reads an assignment from source/ and from the gradebook: its policy, its files and its notebooks."""
+"""Reads an assignment from source/ and from the gradebook: its policy, files, notebooks and hidden tests."""
 
 import copy
 from logging import Logger
@@ -14,32 +14,33 @@ from nbgrader.converters import Autograde, GenerateAssignment
 from nbgrader.converters.base import BaseConverter
 from nbgrader.preprocessors import ClearHiddenTests, InstantiateTests, SaveCells
 
+from ares_kernel.assignment.cells import cell_id, is_answer, spec_of
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import is_marked, make_seal, seal_notebook
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, grading_config, notebook_preloads, stored_seed
+from ares_kernel.grading.backups import remove
 from ares_kernel.grading.files import Files, find_shared, regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import Records
 from ares_kernel.grading.submission.recognition import RELEASED_STUB, content
 from ares_kernel.hosts import nbgrader as host
-from ares_kernel.hosts.nbgrader import remove_hidden_test_region
-from ares_kernel.nbgrader.settings import Ares, course_places
+from ares_kernel.nbgrader.settings import Ares, course_places, source_folder
 from ares_kernel.policy.discovery import find_policy, nearest_policy
 from ares_kernel.policy.model import Policy
 from ares_kernel.util.errors import SetupError
 
-# Removes the hidden tests from a notebook, using the course's own delimiters.
+_REGENERATE = "run `nbgrader generate_assignment --force` first"
 
 
 def remove_hidden_tests(notebook: NotebookNode, converter: BaseConverter) -> list[int]:
-    """Returns the indexes of the cells that had some."""
+    """Uses the course's own delimiters. Returns the indexes of the cells that had some."""
     clearer = ClearHiddenTests(parent=converter)
     indexes = []
     for index, cell in enumerate(notebook.cells):
         is_instructors = is_marked(cell) or (utils.is_locked(cell) and not utils.is_solution(cell))
-        if is_instructors and remove_hidden_test_region(clearer, cell):
+        if is_instructors and host.remove_hidden_test_region(clearer, cell):
             indexes.append(index)
     return indexes
 
@@ -64,11 +65,6 @@ def visible_texts(notebook: NotebookNode, converter: BaseConverter) -> dict[int,
     return {index: cleared.cells[index].source for index in remove_hidden_tests(cleared, converter)}
 
 
-# Reads an assignment from source/ and from the gradebook: its policy, its files and its notebooks.
-
-_REGENERATE = "run `nbgrader generate_assignment --force` first"
-
-
 def source_policy(source: Path, log: Logger) -> Path | None:
     """Finds the assignment's policy. The course's own takes precedence over one that a hub has pinned."""
     own = nearest_policy(source)
@@ -85,16 +81,13 @@ def source_config(source: Path, owner: BaseConverter | NbGrader, policy_file: Pa
 
 
 def remove_private(folder: Path, policy: Policy) -> None:
-    for path in (folder / name for name in policy.grading.private):
-        if path.is_dir() and not path.is_symlink():
-            utils.rmtree(str(path))
-        else:
-            path.unlink(missing_ok=True)
+    for name in policy.grading.private:
+        remove(folder / name)
 
 
 def read_source(converter: Autograde, book: Gradebook, assignment: str, options: GradingOptions) -> Assignment:
     course = converter.coursedir
-    source = Path(course.format_path(course.source_directory, ".", assignment)).resolve()
+    source = source_folder(course, assignment)
     try:
         stored = book.find_assignment(assignment).notebooks
     except MissingEntry:
@@ -128,7 +121,7 @@ def read_source(converter: Autograde, book: Gradebook, assignment: str, options:
         imports=sorted(imports),
         seed=stored_seed(Records(course.root, assignment).folder, keep=not options.is_dry) if seed is None else seed,
         shared=shared,
-        place=host.output_folder(converter, assignment, "student"),
+        place=str(host.output_folder(converter, assignment, "student")),
         solution_digest=digest(repr(solutions)),
         has_hidden_tests=any(visible_texts(template, converter) for template in templates.values()),
         policy_files={name: files[name] for name in NEVER_COPIED if name in files and name not in students_own},
@@ -172,13 +165,9 @@ def _as_generated(notebook: NotebookNode, generator: GenerateAssignment, stored:
 def _match_gradebook(notebook: NotebookNode, generator: GenerateAssignment, stored: Notebook, path: Path) -> None:
     """Fills in what was fixed at release: the points, the tests that AUTOTEST made, and the stubs' checksums."""
     directive = InstantiateTests(parent=generator).autotest_delimiter
-    cells = {
-        flags["grade_id"]: cell for cell in notebook.cells if "grade_id" in (flags := cell.metadata.get("nbgrader", {}))
-    }
+    cells = {name: cell for cell in notebook.cells if (name := cell_id(cell)) is not None}
     points = {cell.name: cell.max_score for cell in [*stored.grade_cells, *stored.task_cells]}
-    scored = {
-        name for name, cell in cells.items() if utils.is_grade(cell) or utils.is_solution(cell) or utils.is_task(cell)
-    }
+    scored = {name for name, cell in cells.items() if is_answer(cell) or spec_of(cell).points is not None}
     if changed := scored ^ {*points, *(cell.name for cell in stored.solution_cells)}:
         raise SetupError.at(
             path, None, f"the cell {min(changed)!r} was added or removed after the release; {_REGENERATE}"

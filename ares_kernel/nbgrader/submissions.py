@@ -8,10 +8,10 @@ import re
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nbconvert.exporters.exporter import ResourcesDict
 from nbformat import NotebookNode
+from nbgrader.converters import Autograde
 
 from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.adapter import Submissions
@@ -24,35 +24,30 @@ from ares_kernel.grading.submission.rebuild import rebuild
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.preprocessors import autograding
+from ares_kernel.nbgrader.settings import source_folder
 from ares_kernel.nbgrader.source import visible_texts
 from ares_kernel.util.errors import SetupError
-
-if TYPE_CHECKING:
-    from nbgrader.converters import Autograde
-
-
-# Lists the folders that were handed in, whatever their names.
 
 # A path cannot contain a null, so these placeholders survive the escaping.
 _ASSIGNMENT = "\0assignment\0"
 _STUDENT = "\0student\0"
 _NO_STUDENTS = (".git", ".ipynb_checkpoints")
+_SOLUTION = "solution"  # the student id that the course's preprocessors see for the instructor's solution
 
 
-def submissions(converter: "Autograde", assignment: str = "", student: str = "") -> list[tuple[str, str]]:
+def submissions(converter: Autograde, assignment: str = "", student: str = "") -> list[tuple[str, str]]:
     """Lists the assignment and the student of each folder, even one without a notebook, which nbgrader ignores."""
-    from ares_kernel.hosts.nbgrader import input_folder  # importing nbgrader takes seconds
-
     course = converter.coursedir
-    place = functools.partial(input_folder, converter)
+    place = functools.partial(host.input_folder, converter)
     return submitted_folders(place, assignment or course.assignment_id, student or course.student_id)
 
 
-def submitted_folders(place: Callable[[str, str], str], assignment: str, student: str) -> list[tuple[str, str]]:
+def submitted_folders(place: Callable[[str, str], Path | str], assignment: str, student: str) -> list[tuple[str, str]]:
     """Lists the assignment and the student of each folder. An id is a glob pattern unless a folder has that name."""
     shape = str(Path(place(_ASSIGNMENT, _STUDENT)))
     ids = re.escape(shape).replace(_ASSIGNMENT, "(?P<assignment>[^/]*)").replace(_STUDENT, "(?P<student>[^/]*)")
-    for assignments, students in itertools.product(_readings(assignment), _readings(student)):
+    readings = ([name] if name == "*" else dict.fromkeys([glob.escape(name), name]) for name in (assignment, student))
+    for assignments, students in itertools.product(*readings):
         pattern = glob.escape(shape).replace(_ASSIGNMENT, assignments).replace(_STUDENT, students)
         folders = sorted(filter(os.path.isdir, glob.glob(pattern, include_hidden=True)))
         matches = filter(None, (re.fullmatch(ids, folder) for folder in folders))
@@ -67,25 +62,19 @@ def submitted_folders(place: Callable[[str, str], str], assignment: str, student
     return []
 
 
-def _readings(name: str) -> list[str]:
-    return [name] if name == "*" else list(dict.fromkeys([glob.escape(name), name]))
-
-
-def overlooked_work(converter: "Autograde", assignment: str, assignments: Collection[str]) -> list[str]:
+def overlooked_work(converter: Autograde, assignment: str, assignments: Collection[str]) -> list[str]:
     """Returns warnings about the entries that no assignment would grade. `assignments` are all of the course's."""
-    from ares_kernel.hosts.nbgrader import input_folder
-
     course = converter.coursedir
     if course.student_id != "*":
         return []
-    sources = Path(course.format_path(course.source_directory, ".", assignment)).resolve().parent
+    sources = source_folder(course, assignment).parent
     known = {*assignments, *(path.name for path in _visible(sources))}
-    strays = stray_entries(functools.partial(input_folder, converter), assignment, known)
-    expected = os.path.relpath(input_folder(converter, assignment, "STUDENT"), course.root)
+    strays = stray_entries(functools.partial(host.input_folder, converter), assignment, known)
+    expected = os.path.relpath(host.input_folder(converter, assignment, "STUDENT"), course.root)
     return [f"{os.path.relpath(path, course.root)} was not graded, because it is not in {expected}/" for path in strays]
 
 
-def stray_entries(place: Callable[[str, str], str], assignment: str, assignments: Collection[str]) -> list[Path]:
+def stray_entries(place: Callable[[str, str], Path | str], assignment: str, assignments: Collection[str]) -> list[Path]:
     """Lists the files that are in no assignment's folder, and the unknown folders of students without a submission."""
     shape = Path(place(assignment, _STUDENT))
     level = next((path for path in (shape, shape.parent) if path.name == _STUDENT), None)
@@ -127,12 +116,6 @@ def check_student_id(student: str) -> None:
         raise SetupError("the folder's name has a line break, which nbgrader cannot read; rename the folder")
 
 
-# The submissions of an nbgrader course: from a folder in submitted/ to a job that can run anywhere.
-
-_SOLUTION = "solution"  # the student id that the course's preprocessors see for the instructor's solution
-_Processed = tuple[NotebookNode, ResourcesDict]
-
-
 class CourseSubmissions(Submissions):
     """Reads submitted/, and runs the course's hook and preprocessors that come before the execution."""
 
@@ -158,15 +141,13 @@ class CourseSubmissions(Submissions):
         return {"submission": context.digest(student), "due date": f"{lateness:.0f}"}
 
     def read(self, student: str) -> Submission:
-        folder = self._context.submitted(student)
-        self._context.timestamp_in(folder)
+        context, assignment = self._context, self._assignment
+        folder = context.submitted(student)
+        context.timestamp_in(folder)
         check_student_id(student)
         ignore = self._converter.coursedir.ignore
-        assignment = self._assignment
-        choices = self._context.choices.get(student)
-        return read_submission(
-            folder, assignment.templates, self._context.notebooks, ignore, assignment.shared, choices
-        )
+        choices = context.choices.get(student)
+        return read_submission(folder, assignment.templates, context.notebooks, ignore, assignment.shared, choices)
 
     def run_hook(self, record: Record, submission: Submission, clear: Callable[[Submission], None]) -> Submission:
         folder = self._context.submitted(record.student)
@@ -241,13 +222,13 @@ class CourseSubmissions(Submissions):
             self._assignment.add_notebook(job, name, notebook, visible_texts(notebook, self._converter))
         return job
 
-    def _apply(self, steps: list[object], notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+    def _apply(self, steps: list[object], notebook: NotebookNode, resources: ResourcesDict) -> host.Processed:
         self._context.use_steps(steps)
         for step in host.preprocessors_of(self._converter.exporter):
             notebook, resources = step(notebook, resources)
         return notebook, resources
 
-    def _apply_in_copy(self, job: GradingJob, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+    def _apply_in_copy(self, job: GradingJob, notebook: NotebookNode, resources: ResourcesDict) -> host.Processed:
         """In nbgrader, the steps before the executor get the run's folder, so the files that they write there count."""
         given = self._assignment.files
         with tempfile.TemporaryDirectory() as name, autograding():

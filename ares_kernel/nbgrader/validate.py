@@ -33,6 +33,7 @@ from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import N_, _, speaking
 from ares_kernel.nbgrader import server_extension
 from ares_kernel.nbgrader.preprocessors import configured_executor, refusals_of
+from ares_kernel.nbgrader.settings import source_folder
 from ares_kernel.policy.reading import language_in
 from ares_kernel.supervisor.frontend import RequestResult
 from ares_kernel.supervisor.notebook_run import CellRun
@@ -150,7 +151,7 @@ def _expects_cards(cell: NotebookNode) -> bool:
 def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[ValidationNote]]:
     """Returns a copy of the validator for this notebook, and the list that its run will fill with findings.
 
-    Raises SetupError for settings that grading refuses.
+    Raises SetupError, with a text for the student, for a damaged notebook and for settings that grading refuses.
     """
     fitted = copy.copy(validator)
     fitted.validate = functools.partial(host.stock_validate, fitted)
@@ -159,13 +160,20 @@ def _fitted(validator: Validator, path: Path) -> tuple[Validator, list[Validatio
     try:
         notebook = read_notebook(path)
     except SetupError as error:
-        raise _Damaged(*error.args) from None
+        lead = _("Not checked: this notebook cannot be read. Look for an earlier version in .ipynb_checkpoints.")
+        raise SetupError(f"{lead}\n{error}") from None
     has_course = validator.config.AresCourse.get("active", False)
-    has_rules = server_extension.has_rules(folder) or (has_course and _is_source(validator, folder))
+    is_source = has_course and source_folder(CourseDirectory(parent=validator), folder.name) == folder
+    has_rules = is_source or server_extension.has_rules(folder)
     is_submission = server_extension.is_submission(folder)
     if is_submission or (has_rules and server_extension.is_python(notebook)):
-        if refusals := list(refusals_of(configured_executor(Execute, validator))):
-            raise SetupError("\n".join(refusals))
+        try:
+            refusals = list(refusals_of(configured_executor(Execute, validator)))
+        except SetupError as error:
+            refusals = [str(error)]
+        if refusals:
+            lead = _("Not checked: a setting of nbgrader does not work in the sandbox. Show this to your instructor.")
+            raise SetupError("\n".join([lead, *refusals]))
         specs = KernelSpecManager(parent=validator).get_all_specs()
         sandbox = server_extension.KERNEL if is_submission else server_extension.sandbox_for(notebook, specs)
         execute = functools.partial(SandboxedExecute, sandbox, findings)
@@ -188,23 +196,6 @@ def _no_rules(path: Path) -> str:
     return "\n  ".join(lines)
 
 
-class _Damaged(SetupError):
-    """The notebook cannot be read."""
-
-
-def _refused(error: SetupError) -> str:
-    if isinstance(error, _Damaged):
-        lead = _("Not checked: this notebook cannot be read. Look for an earlier version in .ipynb_checkpoints.")
-        return f"{lead}\n{error}"
-    lead = _("Not checked: a setting of nbgrader does not work in the sandbox. Show this to your instructor.")
-    return f"{lead}\n{error}"
-
-
-def _is_source(validator: Validator, folder: Path) -> bool:
-    course = CourseDirectory(parent=validator)
-    return Path(course.format_path(course.source_directory, ".", folder.name)).resolve() == folder
-
-
 def _without_course_kernel(config: Config) -> Config:
     """Undoes the kernel settings that `configure` makes, for a notebook that is not part of the course."""
     config = copy.deepcopy(config)
@@ -224,7 +215,7 @@ def _validate(validator: Validator, filename: str) -> host.Validation:
         fitted, findings = _fitted(validator, Path(filename))
     except SetupError as error:
         refusal: host.FailedCell = {"source": "", "error": "", "raw_error": ""}
-        _put_first(_refused(error), refusal)
+        _put_first(str(error), refusal)
         return {"failed": [refusal]}
     results = host.stock_validate(fitted, filename)
     if not findings or validator.invert or results.keys() - {"failed"}:
@@ -256,7 +247,7 @@ def _validate_and_print(validator: Validator, filename: str) -> None:
     try:
         fitted, findings = _fitted(validator, Path(filename))
     except SetupError as error:
-        validator.stream.write(_refused(error) + "\n")
+        validator.stream.write(f"{error}\n")
         return
     host.stock_validate_and_print(fitted, filename)
     for finding in findings:
@@ -279,9 +270,3 @@ def _in_its_language(method: Callable[[Validator, str], T]) -> Callable[[Validat
 
 def extend_validator() -> None:
     host.replace_validation(_in_its_language(_validate), _in_its_language(_validate_and_print))
-
-
-def validate_course(c: Config) -> None:
-    """Validates a course's source notebooks in the sandbox, even if they have no policy. The plugin calls this."""
-    c.AresCourse.active = True
-    extend_validator()

@@ -1,7 +1,10 @@
-"""The one writer of the gradebook.
+"""The one writer of the gradebook, and its queries for one submission's rows.
 
 nbgrader opens the gradebook anew at each step, and commits after each grade. That is slow, and a kill would leave half
 a submission. So all steps share one connection, and a transaction holds one or more whole submissions.
+
+nbgrader's objects make several queries for each grade, and some of those read the grades of the whole class. Here,
+plain statements reach each row through a unique index, so a submission costs the same in a class of any size.
 """
 
 import contextlib
@@ -20,10 +23,8 @@ from sqlalchemy.exc import OperationalError
 from ares_kernel.hosts.nbgrader import gradebooks_sharing
 from ares_kernel.util.file_writing import CannotWrite
 
-# One submission's rows in the gradebook, read and written with plain statements on nbgrader's own tables.
-#
-# nbgrader's objects make several queries for each grade, and some of those read the grades of the whole class. Here
-# each row is reached through one of the tables' unique indexes, so a submission costs the same in a class of any size.
+T = TypeVar("T")
+_UNWRITABLE = ("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_IOERR")
 
 _assignments = api.Assignment.__table__
 _notebooks = api.Notebook.__table__
@@ -85,10 +86,8 @@ _SHEET = (
     )
     .where(_is_assignment, _submissions.c.student_id == bindparam("student"))
 )
-_CELL_KINDS = {
-    _grades: ("GradeCell", "TaskCell"),
-    _comments: ("SolutionCell", "TaskCell"),
-}  # the kinds of cell that have a row in each table
+# The kinds of cell that have a row in each table.
+_CELL_KINDS = {_grades: ("GradeCell", "TaskCell"), _comments: ("SolutionCell", "TaskCell")}
 _TABLES = (_students, _submissions, _submitted, _grades, _comments)
 _INSERT = {table: table.insert() for table in _TABLES}
 _UPDATE = {table: table.update().where(table.c.id == bindparam("row")) for table in _TABLES}
@@ -228,12 +227,6 @@ def _seconds_late(timestamp: datetime | None, due: datetime | None, extension: t
     return max(0, (timestamp - due - (extension or timedelta())).total_seconds())
 
 
-# The one writer of the gradebook.
-
-T = TypeVar("T")
-_UNWRITABLE = ("SQLITE_FULL", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_IOERR")
-
-
 class GradebookWriter:
     """Makes transactions on the shared connection, for the thread that opened it."""
 
@@ -245,7 +238,7 @@ class GradebookWriter:
     @contextlib.contextmanager
     def transaction(self, keep: bool = True) -> Iterator[Gradebook]:
         """If `keep` is false, the transaction is rolled back at the end."""
-        with _naming_the_obstacle(self._url), self._connection.begin() as transaction:
+        with self._connection.begin() as transaction:
             with Gradebook(self._url, self._course) as book:
                 yield book
             if not keep:
@@ -285,15 +278,6 @@ class GradebookWriter:
                 self._connection.exec_driver_sql("BEGIN EXCLUSIVE")
 
 
-@contextlib.contextmanager
-def _naming_the_obstacle(url: str) -> Iterator[None]:
-    try:
-        yield
-    except OperationalError as error:
-        _raise_if_obstacle(url, error.orig)
-        raise
-
-
 def _raise_if_obstacle(url: str, error: BaseException | None) -> None:
     code = getattr(error, "sqlite_errorname", "")
     place = f"the gradebook {make_url(url).database}"
@@ -308,14 +292,18 @@ def _raise_if_obstacle(url: str, error: BaseException | None) -> None:
 
 @contextlib.contextmanager
 def open_gradebook(url: str, course: str) -> Iterator[GradebookWriter]:
-    with (
-        _naming_the_obstacle(url),
-        Gradebook(url, course) as book,
-        book.engine.connect() as connection,
-        warnings.catch_warnings(),
-        gradebooks_sharing(connection, url),
-    ):
-        warnings.filterwarnings("ignore", "Object of type <Submitted")  # nbgrader adds it to the session a line later
-        # At once, because nbgrader's own methods would log a traceback, and call it an invalid entry.
-        event.listen(book.engine, "handle_error", lambda context: _raise_if_obstacle(url, context.original_exception))
-        yield GradebookWriter(connection, url, course)
+    try:
+        with (
+            Gradebook(url, course) as book,
+            book.engine.connect() as connection,
+            warnings.catch_warnings(),
+            gradebooks_sharing(connection, url),
+        ):
+            # nbgrader adds such an object to the session a line later.
+            warnings.filterwarnings("ignore", "Object of type <Submitted")
+            # At once, because nbgrader's own methods would log a traceback, and call it an invalid entry.
+            event.listen(book.engine, "handle_error", lambda failed: _raise_if_obstacle(url, failed.original_exception))
+            yield GradebookWriter(connection, url, course)
+    except OperationalError as error:  # from opening the gradebook, or from another connection
+        _raise_if_obstacle(url, error.orig)
+        raise

@@ -10,9 +10,8 @@ from nbformat import NotebookNode
 from nbgrader import utils
 from nbgrader.preprocessors import AssignLatePenalties, OverwriteKernelspec, SaveAutoGrades
 
+from ares_kernel.hosts.nbgrader import Processed
 from ares_kernel.nbgrader.gradebook.connection import GradebookQueries
-
-_Processed = tuple[NotebookNode, ResourcesDict]
 
 
 class _OverwriteKernelspec(OverwriteKernelspec):  # type: ignore[misc]
@@ -20,7 +19,7 @@ class _OverwriteKernelspec(OverwriteKernelspec):  # type: ignore[misc]
 
     queries: GradebookQueries
 
-    def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+    def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> Processed:
         if kernelspec := json.loads(self.queries.kernelspec(resources["nbgrader"]["notebook"]) or "null"):
             notebook.metadata["kernelspec"] = kernelspec
         return notebook, resources
@@ -31,7 +30,7 @@ class _SaveAutoGrades(SaveAutoGrades):  # type: ignore[misc]
 
     queries: GradebookQueries
 
-    def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+    def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> Processed:
         rows = self.queries.read(resources["nbgrader"]["student"])
         grades = []
         comments = {}
@@ -56,7 +55,7 @@ class _AssignLatePenalties(AssignLatePenalties):  # type: ignore[misc]
 
     queries: GradebookQueries
 
-    def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> _Processed:
+    def preprocess(self, notebook: NotebookNode, resources: ResourcesDict) -> Processed:
         student = resources["nbgrader"]["student"]
         name = resources["nbgrader"]["notebook"]
         rows = self.queries.read(student)
@@ -89,7 +88,7 @@ class StockSteps:
 
     def __init__(self, exporter: Exporter, queries: GradebookQueries) -> None:
         self._exporter = exporter
-        self._sheets = queries
+        self._queries = queries
         self._made: dict[type, object] = {}
 
     def ready(self, step: object) -> object:
@@ -99,6 +98,6 @@ class StockSteps:
         if step not in self._made:
             made = _QUICK.get(step, step)(parent=self._exporter)
             if step in _QUICK:
-                made.queries = self._sheets
+                made.queries = self._queries
             self._made[step] = made
         return self._made[step]

@@ -1,4 +1,4 @@
-"""Reads the gradebook for the class report, and writes the files of `--output`."""
+"""Connects the gradebook to the class report and to `ares review`, and writes the files of `ares grade --output`."""
 
 import contextlib
 import copy
@@ -21,7 +21,8 @@ from nbgrader.api import (
     SubmittedAssignment,
     SubmittedNotebook,
 )
-from nbgrader.converters import Autograde, GenerateFeedback
+from nbgrader.apps.baseapp import NbGrader
+from nbgrader.converters import Autograde, BaseConverter, GenerateFeedback
 
 from ares_kernel.assignment.cells import cell_id, spec_of
 from ares_kernel.assignment.notebook_file import read_notebook
@@ -32,7 +33,7 @@ from ares_kernel.hosts import nbgrader as host
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.gradebook.connection import GradebookWriter
-from ares_kernel.nbgrader.settings import Ares, course_from
+from ares_kernel.nbgrader.settings import Ares, course_from, source_folder
 from ares_kernel.nbgrader.source import feedback_notebook, remove_hidden_tests, source_config
 from ares_kernel.nbgrader.submissions import submissions
 from ares_kernel.report.grades import final_grade, has_usable_run, write_grades
@@ -56,7 +57,8 @@ class CourseResults(Results):
         course = converter.coursedir
         super().__init__(Records(course.root, name), Path(course.root))
         self._converter, self._gradebook, self._name = converter, gradebook, name
-        self._source = Path(course.format_path(course.source_directory, ".", name)).resolve()
+        self._source = source_folder(course, name)
+        self.written_rows: list[Row] = []  # from the last call of `write_files`
         self.watched += filter(None, [course_from(course).gradebook])
         chosen = Ares(parent=converter).report  # several reports in one chosen folder get a subfolder each
         self._report_folder = (
@@ -77,7 +79,7 @@ class CourseResults(Results):
     def columns(self) -> list[Column]:
         with self._gradebook.transaction(keep=False) as book:
             columns = _columns(book.find_assignment(self._name)).values()
-            folders = [Path(host.output_folder(self._converter, self._name, each)) for each in self._students(book)]
+            folders = [host.output_folder(self._converter, self._name, each) for each in self._students(book)]
         files = {column.notebook: [folder / f"{column.notebook}.ipynb" for folder in folders] for column in columns}
         indexes = {name: _input_indexes(filter(Path.exists, each)) for name, each in files.items()}
         return [replace(column, input_index=indexes[column.notebook].get(column.cell)) for column in columns]
@@ -85,7 +87,7 @@ class CourseResults(Results):
     def rows(self, records: Mapping[str, Record] | None = None) -> list[Row]:
         with self._gradebook.transaction(keep=False) as book:
             students = self._students(book) if records is None else list(records)
-            marks = _read_marks(self._converter, book, book.find_assignment(self._name), records)
+            marks = _read_marks(self._converter, book, self._name, records)
         stored = self.book.marks(records)
         rows = []
         for student in students:
@@ -100,7 +102,7 @@ class CourseResults(Results):
         return read_notebook(self._source / f"{notebook}.ipynb")
 
     def submitted(self, student: str) -> Path:
-        return Path(host.input_folder(self._converter, self._name, student))
+        return host.input_folder(self._converter, self._name, student)
 
     def regrade_command(self, student: str) -> tuple[list[str], Path]:
         has_no_room = any("not active" in row.layers.get("room", "") for row in self.rows())
@@ -147,7 +149,7 @@ class CourseResults(Results):
         course = self._converter.coursedir
         output = OutputFolder(self._report_folder, self.root / ".ares" / ".reports" / self._name)
         files = [output.path / f"report.{ending}" for ending in ("html", "csv", "json")]
-        rows = self.rows()
+        rows = self.written_rows = self.rows()
         with writing_for_group(course_from(course), *files, output.state, self.book.path.parent):
             page = write_report(output, self.heading(), rows, self.columns())
         self._converter.log.info("Wrote the class report %s", page)
@@ -159,16 +161,15 @@ class CourseResults(Results):
 
 
 def _record(records: Records, student: str, marks: ClassMarks) -> Record | None:
-    is_known = student in marks.entries
-    return records.read(student) or (
-        Record(student=student, notes=["graded before Ares was set up"]) if is_known else None
-    )
+    if record := records.read(student):
+        return record
+    return Record(student=student, notes=["graded before Ares was set up"]) if student in marks.entries else None
 
 
-def students_without_grade(converter: Autograde, book: Gradebook, assignment: str) -> set[str]:
+def students_without_grade(owner: BaseConverter | NbGrader, book: Gradebook, assignment: str) -> set[str]:
     """Returns those whose work is unreadable, disputed, outdated or hit by a fault, or waits to be graded by hand."""
-    marks = _read_marks(converter, book, book.find_assignment(assignment))
-    records = Records(converter.coursedir.root, assignment)
+    marks = _read_marks(Autograde(coursedir=owner.coursedir, parent=owner), book, assignment)
+    records = Records(owner.coursedir.root, assignment)
     found = filter(None, (_record(records, student, marks) for student in marks.entries))
     rows = (row_of(record, marks.entries[record.student], marks.columns) for record in found)
     return {row.student for row in rows if final_grade(row) is None}
@@ -201,18 +202,15 @@ def _columns(assignment: Assignment) -> dict[str, Column]:
     return columns
 
 
-def _read_marks(
-    converter: Autograde, book: Gradebook, assignment: Assignment, students: Collection[str] | None = None
-) -> ClassMarks:
+def _read_marks(converter: Autograde, book: Gradebook, name: str, only: Collection[str] | None = None) -> ClassMarks:
     """Asks for plain columns, since nbgrader's objects make several queries for each grade."""
+    assignment = book.find_assignment(name)
     columns = _columns(assignment)
     names = {notebook.id: notebook.name for notebook in assignment.notebooks}
-    chosen = [] if students is None else [SubmittedAssignment.student_id.in_(list(map(as_text, students)))]
-    notebooks = (
-        book.db.query(SubmittedAssignment.student_id)
-        .join(SubmittedNotebook, SubmittedNotebook.assignment_id == SubmittedAssignment.id)
-        .filter(SubmittedAssignment.assignment_id == assignment.id, *chosen)
-    )
+    submitted = book.db.query(SubmittedAssignment.student_id).filter(SubmittedAssignment.assignment_id == assignment.id)
+    if only is not None:
+        submitted = submitted.filter(SubmittedAssignment.student_id.in_(list(map(as_text, only))))
+    notebooks = submitted.join(SubmittedNotebook, SubmittedNotebook.assignment_id == SubmittedAssignment.id)
     commented = notebooks.join(Comment, Comment.notebook_id == SubmittedNotebook.id).join(
         BaseCell, BaseCell.id == Comment.cell_id
     )
@@ -227,25 +225,20 @@ def _read_marks(
         Grade.cell_id, Grade.auto_score, Grade.manual_score, Grade.extra_credit, Grade.needs_manual_grade
     ):
         if column := columns.get(cell):
-            marks[student][column] = replace(
-                Mark(*values), comment=comments.get((student, column.notebook, column.cell), "")
-            )
+            comment = comments.get((student, column.notebook, column.cell), "")
+            marks[student][column] = replace(Mark(*values), comment=comment)
     penalties: dict[str, float] = defaultdict(float)
     links: dict[str, dict[str, Links]] = defaultdict(dict)
     for student, submitted_id, notebook, penalty in notebooks.add_columns(
         SubmittedNotebook.id, SubmittedNotebook.notebook_id, SubmittedNotebook.late_submission_penalty
     ):
         penalties[student] += penalty or 0
-        path = Path(host.output_folder(converter, assignment.name, student), f"{names[notebook]}.ipynb")
+        path = host.output_folder(converter, name, student) / f"{names[notebook]}.ipynb"
         links[student][names[notebook]] = Links(path.absolute() if path.exists() else None, submitted_id)
-    people = (
-        book.db.query(Student.id, Student.first_name, Student.last_name)
-        .join(SubmittedAssignment, SubmittedAssignment.student_id == Student.id)
-        .filter(SubmittedAssignment.assignment_id == assignment.id, *chosen)
-    )
+    people = submitted.join(Student, Student.id == SubmittedAssignment.student_id)
     entries = {
-        student: StudentMarks(marks[student], penalties[student], " ".join(filter(None, name)), links[student])
-        for student, *name in people
+        student: StudentMarks(marks[student], penalties[student], " ".join(filter(None, full_name)), links[student])
+        for student, *full_name in people.add_columns(Student.first_name, Student.last_name)
     }
     return ClassMarks(list(columns.values()), entries)
 
@@ -263,14 +256,12 @@ def _input_indexes(files: Iterable[Path]) -> dict[str | None, int]:
     return {name: index for index, name in enumerate(fields)}
 
 
-# Writes the files of `ares grade --output` for a course: the grades, the report and a folder for each student.
-
 _CellIds = set[tuple[str, str | None]]  # each with its notebook's name
 
 
-def export(context: CourseContext, output: OutputFolder, results: Results) -> list[str]:
-    """Covers every student, including those who were up to date. Returns the warnings for the instructor."""
-    config, rows, columns = context.assignment.config, results.rows(), results.columns()
+def export(context: CourseContext, output: OutputFolder, results: CourseResults) -> list[str]:
+    """Writes the grades, the report and every student's folder, after `results.update_files`. Returns the warnings."""
+    config, rows, columns = context.assignment.config, results.written_rows, results.columns()
     hidden = _remove_hidden(context, copy.deepcopy(context.assignment.templates))
     with writing_for_group(course_from(context.converter.coursedir), output.path):
         write_grades(output, rows, columns)
@@ -288,16 +279,6 @@ def export(context: CourseContext, output: OutputFolder, results: Results) -> li
 
 
 def _export_student(context: CourseContext, output: OutputFolder, row: Row, hidden_in_source: _CellIds) -> None:
-    notebooks = _graded_notebooks(row)
-    hidden = hidden_in_source | _remove_hidden(context, notebooks)  # the source may have changed since the run
-    if hidden:
-        view = StudentView(context.root, context.name, row.student)
-        notebooks = {name: feedback_notebook(bare, view.read(name)) for name, bare in notebooks.items()}
-    columns = [test.column for test in row.tests if (test.column.notebook, test.column.cell) in hidden]
-    write_student_files(output, row.student, context.name, row, notebooks, columns)
-
-
-def _graded_notebooks(row: Row) -> dict[str, NotebookNode]:
     notebooks = {}
     for name, links in sorted(row.entry.links.items()):
         if links.file and has_usable_run(row):
@@ -305,7 +286,12 @@ def _graded_notebooks(row: Row) -> dict[str, NotebookNode]:
                 notebooks[name] = read_notebook(links.file)
             except SetupError:
                 log.warning("%s cannot be read, so it is left out of the feedback", links.file)
-    return notebooks
+    hidden = hidden_in_source | _remove_hidden(context, notebooks)  # the source may have changed since the run
+    if hidden:
+        view = StudentView(context.root, context.name, row.student)
+        notebooks = {name: feedback_notebook(bare, view.read(name)) for name, bare in notebooks.items()}
+    columns = [test.column for test in row.tests if (test.column.notebook, test.column.cell) in hidden]
+    write_student_files(output, row.student, context.name, row, notebooks, columns)
 
 
 def _remove_hidden(context: CourseContext, notebooks: dict[str, NotebookNode]) -> _CellIds:

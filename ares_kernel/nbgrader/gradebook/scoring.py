@@ -1,8 +1,12 @@
-"""Turns a run into rows of the gradebook. A dry run does the same in a transaction that is rolled back."""
+"""Turns a run into rows of the gradebook. A dry run does the same in a transaction that is rolled back.
+
+A notebook that could not be graded gets a placeholder in autograded/, which states the cause. The Formgrader and
+`generate_feedback` need a file with the assignment's cells. A placeholder never counts as a result.
+"""
 
 import html
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -25,10 +29,6 @@ from ares_kernel.nbgrader.source import remove_private
 from ares_kernel.report.rows import Column, Mark, below_automatic
 from ares_kernel.util.errors import SetupError
 from ares_kernel.violations.record import visible
-
-# A placeholder stands in autograded/ for a notebook that could not be graded, and states the cause.
-#
-# The Formgrader and `generate_feedback` need a file with the assignment's cells. It never counts as a result.
 
 EARLIER_ID = "ares-earlier-version"
 _NOTICE_ID = "ares-placeholder"  # no student's cell has this id, because a rebuilt notebook's cells are numbered
@@ -74,9 +74,6 @@ def is_result(path: Path) -> bool:
         return f'"id": "{_NOTICE_ID}"'.encode() not in file.read(200)
 
 
-# Turns a run into rows of the gradebook. A dry run does the same in a transaction that is rolled back.
-
-
 @dataclass(frozen=True)
 class Scored:
     """A submission's final points, and the text of its notebooks for autograded/."""
@@ -92,7 +89,7 @@ def score(context: CourseContext, run: FinishedRun) -> Scored:
     resources = context.resources.pop(record.student)
     earlier = context.queries.find(record.student)
     enter_submission(context, record.student, earlier, context.timestamp_in(context.submitted(record.student)))
-    _zero_missing_notebooks(context, run)
+    _reset_missing_notebooks(context, run, context.assignment.templates)
     context.name_notebooks(record.student, outcome.notebooks)
     if context.steps.has_own_init_assignment and not context.options.is_dry:
         _run_own_init_assignment(context, run)
@@ -137,6 +134,7 @@ def _run_own_init_assignment(context: CourseContext, run: FinishedRun) -> None:
     not_copied = [*converter.exclude_overwriting.get(context.name, []), *context.assignment.shared]
     with utils.temp_attrs(converter, exclude_overwriting={context.name: not_copied}):
         converter.init_assignment(context.name, run.pending.student)
+    _reset_missing_notebooks(context, run, run.outcome.notebooks)  # nbgrader has given 0 for the renamed ones
     finish_folder(context, run)  # again, because nbgrader copies all of source/
 
 
@@ -155,11 +153,11 @@ def enter_submission(
         queries.set_timestamp(earlier, timestamp)
 
 
-def _zero_missing_notebooks(context: CourseContext, run: FinishedRun) -> None:
+def _reset_missing_notebooks(context: CourseContext, run: FinishedRun, names: Iterable[str]) -> None:
     """nbgrader gives 0 for a missing notebook. One that Ares has found under another name starts ungraded instead."""
     student = run.pending.student
     folder = context.submitted(student)
-    missing = {name for name in context.assignment.templates if not os.path.exists(folder / f"{name}.ipynb")}
+    missing = {name for name in names if not os.path.exists(folder / f"{name}.ipynb")}
     if not missing:
         return
     grades = [grade for grade in context.queries.read(student).grades.values() if grade.notebook in missing]

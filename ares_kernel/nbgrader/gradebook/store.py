@@ -29,6 +29,7 @@ from ares_kernel.grading.records import Record, StudentView
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.nbgrader.context import CourseContext
+from ares_kernel.nbgrader.gradebook.connection import SubmissionRows
 from ares_kernel.nbgrader.gradebook.scoring import (
     Scored,
     enter_submission,
@@ -50,8 +51,6 @@ LOCK_SECONDS = 0.1  # after this time, a batch takes no further submission
 
 class GradebookStore(GradeStore):
     """Writes the same rows and files as `nbgrader autograde`."""
-
-    _commits = True
 
     def __init__(self, context: CourseContext) -> None:
         self._context = context
@@ -97,8 +96,7 @@ class GradebookStore(GradeStore):
         except SetupError:
             log.debug("The gradebook cannot store the id %r", record.student, exc_info=True)
             return None
-        with self._context.gradebook.transaction(keep=False):
-            rows = self._context.queries.find(record.student)
+        rows = self._stored_rows(record.student)
         has_run = rows is not None and any(grade.auto_score is not None for grade in rows.grades.values())
         try:
             with writing_to(self._context.autograded(record.student)):
@@ -195,7 +193,7 @@ class GradebookStore(GradeStore):
         taken = [waiting.popleft()]
         batch = {}
         try:
-            with context.gradebook.batch(keep=self._commits), autograding():
+            with context.gradebook.batch(keep=not context.options.is_dry), autograding():
                 end = time.monotonic() + seconds
                 while True:
                     batch[taken[-1]] = context.gradebook.attempt(functools.partial(score, context, taken[-1]))
@@ -219,7 +217,8 @@ class GradebookStore(GradeStore):
             return scored.change
         self._context.name_notebooks(record.student, run.outcome.notebooks)
         self._context.run_hook("post_convert_hook", record, record.remarks)
-        return replace(scored.change, after=self._points(record.student))  # the hook may have changed them
+        rows = self._stored_rows(record.student)  # the hook may have changed them
+        return replace(scored.change, after=rows.final_points if rows else None)
 
     def _write_student_view(self, run: FinishedRun) -> None:
         context = self._context
@@ -230,16 +229,13 @@ class GradebookStore(GradeStore):
                 written = {name: file for name, file in shown.written.items() if name not in NEVER_COPIED}
                 view.write(shown, merged(run.job.files, context.assignment.public_files, written))
 
-    def _points(self, student: str) -> float | None:
+    def _stored_rows(self, student: str) -> SubmissionRows | None:
         with self._context.gradebook.transaction(keep=False):
-            rows = self._context.queries.find(student)
-        return rows.final_points if rows else None
+            return self._context.queries.find(student)
 
 
 class DryGradebookStore(GradebookStore):
     """Scores in a transaction that it rolls back, and writes no file."""
-
-    _commits = False
 
     def clear(self, student: str, submission: Submission) -> None:
         pass
