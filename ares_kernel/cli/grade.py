@@ -1,6 +1,7 @@
-"""`ares grade`, and what it prints at its end."""
+"""`ares grade`: the number of workers, the run for a course or a download, and the summary at its end."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections import Counter
@@ -27,13 +28,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Decides how many workers this machine can run. A container sees all of its host's cores and memory.
-
 _BYTES_PER_WORKER = 512 * 2**20  # an allowance for a worker, its kernel and its examiner
 
 
 def default_workers(root: Path = Path("/")) -> int:
-    """Rounds down, because Linux pauses all workers when they exceed a CPU quota."""
+    """A container sees its host's cores and memory. Rounds down, as Linux pauses all workers at the CPU quota."""
     bounds = [usable_cores(), psutil.virtual_memory().total // _BYTES_PER_WORKER]
     for group in _control_groups(root):
         match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
@@ -142,7 +141,7 @@ def _show_changes(results: list["SubmissionResult"]) -> None:
     say(f"{len(changes)} graded again: {gained} gained, {lost} lost, {len(changes) - len(rows)} unchanged.", "bold")
 
 
-# `ares grade`.
+# Starts the workers, and grades.
 
 
 def _is_first_grading(assignments: list[str]) -> bool:
@@ -165,12 +164,14 @@ def _pool(jobs: int | None, scheduler: str | None, room: bool, expects_work: boo
 
 
 @contextlib.contextmanager
-def _explaining_a_stop(options: GradingOptions) -> Iterator[None]:
+def _running(name: str, options: GradingOptions) -> Iterator[Callable[[int], Callable[[int], None]]]:
+    """Explains a run that stops. Yields a function that starts a progress bar, and returns how to advance it."""
     from ares_kernel.grading.run.scheduling import PoolLost
 
     kept = "Nothing was changed." if options.is_dry else "What was graded is kept, and the next run grades the rest."
     try:
-        yield
+        with progress() as bar:
+            yield lambda total: functools.partial(bar.advance, bar.add_task(f"Grading {name}", total=total))
     except PoolLost as loss:
         raise SetupError(f"{loss}. {kept} Start the cluster again, or leave out --scheduler.") from None
     except CannotWrite as error:
@@ -180,7 +181,7 @@ def _explaining_a_stop(options: GradingOptions) -> Iterator[None]:
         raise
 
 
-def _converter(force: bool, report: Path | None, room: bool) -> "Autograde":
+def _converter(report: Path | None, room: bool) -> "Autograde":
     from ares_kernel.nbgrader.plugin import app_for, inactive_because, plug_in, ready_converter
 
     app = app_for(Path.cwd())
@@ -191,9 +192,7 @@ def _converter(force: bool, report: Path | None, room: bool) -> "Autograde":
         app.config.Ares.room = False
     if report:
         app.config.Ares.report = str(report.absolute())
-    converter = ready_converter(app)
-    converter.force |= force
-    return converter
+    return ready_converter(app)
 
 
 def _find(converter: "Autograde", assignments: list[str], students: list[str]) -> list[tuple[str, str]]:
@@ -226,20 +225,18 @@ def grade(
         jobs = min(jobs or default_workers(), len(students))
     expects_work = force or bool(options.only or options.policy) or _is_first_grading(assignments)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work)) as pool:
-        converter = _converter(force, report, room)
+        converter = _converter(report, room)
         from ares_kernel.grading.pipeline import NO_ROOM
         from ares_kernel.nbgrader.class_run import grade_class
         from ares_kernel.nbgrader.settings import Ares
 
-        settings = Ares(parent=converter)
-        if not settings.room:
+        if not Ares(parent=converter).room:
             warn(NO_ROOM)
         found = _find(converter, assignments, students)
         converter.coursedir.student_id = students[0] if len(students) == 1 else "*"  # for the course's hooks
-        names = list(dict.fromkeys(name for name, _ in found))
-        with _explaining_a_stop(options), progress() as bar, contextlib.chdir(converter.coursedir.root):
-            task = bar.add_task(f"Grading {', '.join(names)}", total=len(found))
-            graded = grade_class(converter, pool, found, options, lambda done: bar.advance(task, done))
+        names = ", ".join(dict.fromkeys(name for name, _ in found))
+        with _running(names, options) as on_start, contextlib.chdir(converter.coursedir.root):
+            graded = grade_class(converter, pool, found, options, on_start(len(found)))
     return summarise(graded, options.is_dry)
 
 
@@ -285,12 +282,7 @@ def grade_download(
             warn(NO_ROOM)
         inputs = Inputs(column=column, scales=scales, is_single=is_single, **absolute)
         run = DownloadRun(read_tests(inputs), inputs, options, room, arguments)
-        with _explaining_a_stop(options), progress() as bar:
-
-            def on_start(total: int) -> Callable[[int], None]:
-                task = bar.add_task(f"Grading {run.suite.name}", total=total)
-                return lambda done: bar.advance(task, done)
-
+        with _running(run.suite.name, options) as on_start:
             graded = run.grade(pool, students, on_start)
     status = summarise([graded], options.is_dry)
     if not options.is_dry:

@@ -1,4 +1,4 @@
-"""`ares release`, which makes what students get."""
+"""`ares release` makes what students get: notebooks with stubs, the data, visible tests, the policy and the seal."""
 
 import ast
 import contextlib
@@ -31,8 +31,6 @@ from ares_kernel.standalone.source import Inputs, add_solution, read_suite
 from ares_kernel.standalone.store import DownloadContext, DownloadSubmissions
 from ares_kernel.standalone.suite import NotebookSuite, Suite, remove_solution, without_region
 from ares_kernel.util.errors import SetupError
-
-# Makes what students get: the notebooks with stubs, the data, the visible tests, the policy and the seal.
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -74,9 +72,8 @@ def released_files(context: DownloadContext, notebooks: dict[str, NotebookNode])
     sealed = {}
     for name, notebook in notebooks.items():
         own = seal_notebook(notebook.cells, config.policy, name)
-        shown = mentioned_names(
-            "\n".join([*(cell.source for cell in notebook.cells), *suite.visible_test_files.values()])
-        )
+        sources = [*(cell.source for cell in notebook.cells), *suite.visible_test_files.values()]
+        shown = mentioned_names("\n".join(sources))
         names = tuple(each for each in config.seal.notebooks[name].solution.names if each in shown)
         cells = own.cells | {digest("%ares test"): SealedCell(role="test")}
         sealed[f"{name}.ipynb"] = replace(own, cells=cells, solution=replace(own.solution, names=names))
@@ -87,9 +84,8 @@ def released_files(context: DownloadContext, notebooks: dict[str, NotebookNode])
     files: Files = {name: file for name, file in assignment.public_files.items() if name not in assignment.withheld}
     files |= {name: file.path for name, file in assignment.shared.items()}
     for name, module in modules.items():
-        files[name.replace(".", "/") + ("/__init__.py" if module.path.endswith("__init__.py") else ".py")] = Path(
-            module.path
-        )
+        ending = "/__init__.py" if module.path.endswith("__init__.py") else ".py"
+        files[name.replace(".", "/") + ending] = Path(module.path)
     files[POLICY_NAMES[0]] = Path(config.policy_file) if config.policy_file else FileData(b"version: 1\n", 0o644)
     return files | {name: FileData(text.encode(), 0o644) for name, text in texts.items()}
 
@@ -124,9 +120,6 @@ def _naming_its_answer(source: str, answer: str | None) -> str:
     for call in (call for call in calls if not call.args and all(each.arg != "name" for each in call.keywords)):
         call.args = [ast.Constant(answer)]
     return ast.unparse(tree) if calls else source
-
-
-# `ares release`.
 
 
 def release(folder: Path, target: Path | None) -> None:

@@ -67,9 +67,8 @@ def review(target: str | None, export: Path | None, source: Path | None) -> None
     export, source = (path and path.absolute() for path in (export, source))
     with _opened(target) as found:
         if len(found) > 1:
-            raise SetupError(
-                f"name one of the graded assignments: {', '.join(each.heading().assignment for each in found)}"
-            )
+            names = ", ".join(each.heading().assignment for each in found)
+            raise SetupError(f"name one of the graded assignments: {names}")
         (results,) = found
         marking = Marking(results)
         if source:
@@ -90,17 +89,13 @@ def _serve(marking: Marking, target: str) -> None:
     from ares_kernel.review.server import serve
 
     def on_start(address: str) -> None:
-        print(
-            f"Open this address{'' if address.startswith('http') else ' on your hub'}. Press Ctrl-C when you are done."
-        )
+        is_local = address.startswith("http")
+        print(f"Open this address{'' if is_local else ' on your hub'}. Press Ctrl-C when you are done.")
         print(address, flush=True)
-        if address.startswith("http"):
-            with tempfile.NamedTemporaryFile(
-                "w", suffix=".html", dir=marking.results.root / ".ares", delete=False
-            ) as file:
-                file.write(
-                    f'<meta http-equiv="refresh" content="0;url={address}">'
-                )  # other users can read a command line
+        if is_local:
+            folder = marking.results.root / ".ares"  # the address is in a file, as other users can read a command line
+            with tempfile.NamedTemporaryFile("w", suffix=".html", dir=folder, delete=False) as file:
+                file.write(f'<meta http-equiv="refresh" content="0;url={address}">')
             cleanup.callback(os.unlink, file.name)
             threading.Thread(target=webbrowser.open, args=[Path(file.name).as_uri()], daemon=True).start()
 

@@ -32,8 +32,9 @@ from ares_kernel.standalone.pytest_collection import without_hidden_code
 from ares_kernel.standalone.suite import IGNORED, generated_test, notebook_of
 from ares_kernel.util.errors import SetupError
 
-# Reads otter_config.json. Each of its keys is honoured, refused or ignored with a warning.
+_TEST_FILE = re.compile(r"tests/[^/.][^/]*\.py")
 
+# Each key of otter_config.json is honoured, refused or ignored with a warning.
 HONOURED = (
     *("assignment_name", "force_public_test_summary", "points_possible", "score_threshold", "seed", "seed_variable"),
     *("show_all_public", "show_hidden", "show_stdout", "zips"),
@@ -77,11 +78,6 @@ def read_config(data: bytes, place: str) -> tuple[AutograderConfig, list[str]]:
     if config.seed_variable is not None and not str(config.seed_variable).isidentifier():
         raise SetupError(f"{place}: seed_variable must be the name of a variable")
     return config, [f"{place}: {why}, so it ignores {', '.join(keys)}" for why, keys in ignored.items()]
-
-
-# Reads an autograder zip, or its unpacked folder, into a suite. Nothing in it runs, apart from the test files.
-
-_TEST_FILE = re.compile(r"tests/[^/.][^/]*\.py")
 
 
 def read_autograder(path: Path) -> OtterSuite:
@@ -179,6 +175,6 @@ def _public_source(test: TestFile, source: str) -> str:
         places: dict[bool, list[tuple[str, int]]] = {True: [], False: []}
         for case in test.test_cases:
             places[bool(case.hidden)].append(("", inspect.unwrap(case.body.test_func).__code__.co_firstlineno))
-        return without_hidden_code({"": source}, places[True], places[False])[""] + "\npoints = None\n"
+        return without_hidden_code({"": source}, places[True], places[False], {})[""] + "\npoints = None\n"
     cases = [{**vars(case), "code": case.body} for case in test.test_cases if not case.hidden]
     return f"OK_FORMAT = True\ntest = { {'name': test.name, 'suites': [{'cases': cases}]}!r}\n"

@@ -7,7 +7,7 @@ import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -41,8 +41,8 @@ class _Result:
     score: float
     possible: float
     all_public: bool
-    public_summary: str = ""
-    full_summary: str = ""
+    public_summary: str
+    full_summary: str
 
     @property
     def passed_all_public(self) -> bool:
@@ -62,9 +62,8 @@ class OtterSuite(TestFileSuite):
         """`otter assign` puts the solved notebook beside the zip file, under the assignment's name."""
         (path,) = self.paths
         beside = path.with_name(f"{self.name}.ipynb")
-        return (
-            beside if path.name.startswith(f"{self.name}-autograder") and beside.is_file() else super().find_solution()
-        )
+        is_assigned = path.name.startswith(f"{self.name}-autograder")
+        return beside if is_assigned and beside.is_file() else super().find_solution()
 
     def read(self, folder: Path, shared: Collection[str], choices: Mapping[str, str] | None) -> Submission:
         submission = super().read(folder, shared, choices)
@@ -97,8 +96,8 @@ class OtterSuite(TestFileSuite):
         else:
             for number, text in enumerate(split_at_checks(cell.source, checkers)):
                 part = copy.deepcopy(cell)
-                part.metadata.update({CONTINUATION: True} if number else {})
-                part.metadata.update({SAVED_OUTPUTS: None} if number else {})
+                if number:
+                    part.metadata.update({CONTINUATION: True, SAVED_OUTPUTS: None})
                 part.source = text if number or text.startswith("%%") else self._seeding + text
                 yield part
         if isinstance(added := settings.get("tests"), list) and added:
@@ -145,22 +144,17 @@ class OtterSuite(TestFileSuite):
         points = judged_points(row)
         if points is None:
             return None
-        results = []
-        for result in map(self._result, row.tests):
-            shown = _summary(result.name, outcome.for_student or outcome)
-            full = _summary(result.name, outcome) if self.config.show_hidden else shown
-            if not result.all_public and not self.config.show_hidden:
-                full += "\n\nThe score includes hidden cases, which are not shown here."
-            results.append(replace(result, public_summary=shown, full_summary=full))
+        results = GradingResults([self._result(test, outcome) for test in row.tests])
         formats = {"output_format": "text", "test_output_format": "text", "test_name_format": "text"}
-        return {"stdout_visibility": "hidden", **formats, **self._as_otter_reports(results), "score": points}
+        return {"stdout_visibility": "hidden", **formats, **results.to_gradescope_dict(self.config), "score": points}
 
-    def _result(self, test: TestMark) -> _Result:
-        column = test.column
-        return _Result(column.cell, test.mark.points or 0, column.max_points, column not in self.hidden)
-
-    def _as_otter_reports(self, results: list[_Result]) -> dict[str, Any]:
-        return dict(GradingResults(results).to_gradescope_dict(self.config))
+    def _result(self, test: TestMark, outcome: JobOutcome) -> _Result:
+        name, is_public = test.column.cell, test.column not in self.hidden
+        shown = _summary(name, outcome.for_student or outcome)
+        full = _summary(name, outcome) if self.config.show_hidden else shown
+        if not is_public and not self.config.show_hidden:
+            full += "\n\nThe score includes hidden cases, which are not shown here."
+        return _Result(name, test.mark.points or 0, test.column.max_points, is_public, shown, full)
 
 
 def split_at_checks(source: str, checkers: set[str]) -> list[str]:
@@ -191,15 +185,12 @@ def _otter_metadata(node: NotebookNode) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _test_cells(outcome: JobOutcome) -> dict[str | None, NotebookNode]:
-    return {cell_id(cell): cell for executed in outcome.notebooks.values() for cell in executed.notebook.cells}
-
-
 def _summary(name: str, outcome: JobOutcome) -> str:
     (executed,) = outcome.notebooks.values()
     if not executed.cells:  # full points need no feedback run
         return f"{name} results: All test cases passed!"
-    cell, names = _test_cells(outcome)[name], CellNames(executed.notebook)
+    cell = {cell_id(each): each for each in executed.notebook.cells}[name]
+    names = CellNames(executed.notebook)
     texts = [
         plain_text(output.evalue) if output.get("ename") == "AssertionError" else output_text(output, names)
         for output in cell.outputs

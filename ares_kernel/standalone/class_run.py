@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import nbformat
-
 from ares_kernel.grading.assignment import SolutionFacts, stored_seed
 from ares_kernel.grading.backups import remove, sole_grader
 from ares_kernel.grading.options import GradingOptions
@@ -25,23 +23,13 @@ from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.results import count_open_work
 from ares_kernel.report.writing import Heading
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-from ares_kernel.standalone.results import (
-    ARCHIVE,
-    GRADED,
-    MANIFEST,
-    RECORDS,
-    ROSTER,
-    SOLUTION,
-    UPLOAD,
-    Manifest,
-    OutputResults,
-)
+from ares_kernel.standalone.results import ARCHIVE, GRADED, MANIFEST, RECORDS, UPLOAD, Manifest, OutputResults
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
 from ares_kernel.standalone.store import DownloadContext, DownloadSubmissions, DryOutputStore, OutputStore
 from ares_kernel.standalone.suite import Suite
 from ares_kernel.supervisor.process import spawning
 from ares_kernel.util.errors import SetupError
-from ares_kernel.util.file_writing import require_writable, save
+from ares_kernel.util.file_writing import require_writable
 
 
 def new_context(suite: Suite, inputs: Inputs, options: GradingOptions, room: bool) -> DownloadContext:
@@ -79,11 +67,10 @@ class DownloadRun:
 
     def _refuse_overwriting(self) -> None:
         inputs = self._inputs
-        written = [
-            inputs.output / name for name in (STUDENTS, GRADED, ".ares", "grades.csv", UPLOAD, ARCHIVE, "report.csv")
-        ]
+        names = (STUDENTS, GRADED, ".ares", "grades.csv", UPLOAD, ARCHIVE, "report.csv")
+        written = [(inputs.output / name).resolve() for name in names]
         for path in (inputs.tests, inputs.submissions, inputs.roster):
-            if path and any(path.resolve().is_relative_to(each.resolve()) for each in written):
+            if path and any(map(path.resolve().is_relative_to, written)):
                 raise SetupError.at(path, None, "grading would overwrite it; choose another --output folder")
         if inputs.output.resolve() in (self.suite.folder.resolve(), inputs.submissions.resolve()):
             raise SetupError.at(inputs.output, None, "--output needs a folder of its own")
@@ -104,12 +91,10 @@ class DownloadRun:
             for student in set(students) - download.uploads.keys():
                 raise SetupError(f"{inputs.submissions} has no submission of {student!r}; use a name from grades.csv")
             chosen = list(dict.fromkeys(students)) or list(download.uploads)
-            require_known(
-                options.only, str(inputs.output), [(context.records.folder.name, student) for student in chosen]
-            )
+            require_known(options.only, context.root, [(RECORDS, student) for student in chosen])
             context.uploads = download.uploads
             self._output.claim(suite.name, suite.paths, options.is_dry)
-            results = OutputResults(inputs.output, self._manifest(context), self._roster)
+            results = self._results(context)
             store = (DryOutputStore if options.is_dry else OutputStore)(context, results)
             pipeline = Pipeline(context, DownloadSubmissions(context), store, pool, on_start(len(chosen)))
             graded = pipeline.grade(chosen, download.uploads, [inputs.output])
@@ -141,13 +126,13 @@ class DownloadRun:
             finally:
                 remove(scratch)
 
-    def _manifest(self, context: DownloadContext) -> Manifest:
+    def _results(self, context: DownloadContext) -> OutputResults:
         inputs, suite, config = self._inputs, self.suite, context.assignment.config
         people = {student: upload.person for student, upload in context.uploads.items()}
         earlier = OutputResults(inputs.output) if (inputs.output / MANIFEST).exists() and not self._roster else None
         roster = self._roster or (earlier.roster if earlier else None)
         command = shlex.join(["ares", *self._arguments])
-        return Manifest(
+        manifest = Manifest(
             heading=Heading(suite.name, config.policy_file, config.policy_digest, command=command),
             columns=suite.columns,
             hidden=list(suite.hidden),
@@ -159,27 +144,25 @@ class DownloadRun:
             column=roster.column if roster else None,
             scales=earlier.manifest.scales if earlier and inputs.scales is None else inputs.scales,
         )
+        return OutputResults(inputs.output, manifest, roster)
 
     def _finish(self, context: DownloadContext, results: OutputResults, graded: GradedAssignment) -> None:
         """Writes the class's files. A dry run only finds their warnings."""
         output, manifest = self._inputs.output, results.manifest
         results.earlier_points = {result.record.student: result.before for result in graded.results}
-        rows = results.rows()
-        count_open_work(graded, rows, self._options.is_dry)
         if self._options.is_dry:
+            rows = results.rows()
+            count_open_work(graded, rows, is_dry=True)
             new = results.rows({each.record.student: each.full_record for each in graded.results if each.full_record})
             graded.warnings += results.upload(list({row.student: row for row in [*rows, *new]}.values()))[1]
             return
         unconfirmable = SolutionFacts.load(context.records.folder).unconfirmable(context.assignment.config.policy)
         manifest.heading = replace(manifest.heading, unconfirmable=unconfirmable)
-        if self._inputs.roster:
-            save(output / ROSTER, self._inputs.roster.read_bytes())
-        for name, solution in self.suite.solutions.items():
-            save(output / SOLUTION / f"{name}.ipynb", nbformat.v4.writes(solution))
-        save(output / MANIFEST, manifest.model_dump_json())
+        results.store(self._inputs.roster, self.suite.solutions)
         graded.report, warnings = results.update_files([record.student for record in graded.marked])
         graded.warnings += warnings
-        if (roster := results.roster) and (output / UPLOAD).exists():
-            graded.remarks += roster.advice
+        count_open_work(graded, results.written_rows, is_dry=False)
+        if results.roster and (output / UPLOAD).exists():
+            graded.remarks += results.roster.advice
         if stale := [path.name for path in (output / STUDENTS).glob("[!.]*") if path.name not in context.uploads]:
             graded.warnings.append(f"{output / STUDENTS} also has folders from another download: {listed(stale)}")

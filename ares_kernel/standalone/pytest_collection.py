@@ -1,4 +1,8 @@
-"""Lists the cases of the instructor's pytest files. It runs as a program, because it executes those files."""
+"""Lists the cases of the instructor's pytest files. It runs as a program, because it executes those files.
+
+It also removes the hidden tests from their sources, for the run that a student's feedback comes from. What only hidden
+tests use goes too, such as a list of cases at the top of the file. All line numbers stay the same.
+"""
 
 import ast
 import builtins
@@ -24,13 +28,10 @@ from ares_kernel.hosts import pytest as host
 from ares_kernel.runners.pytest_case import PytestSession, function_id
 from ares_kernel.util.errors import SetupError
 
-# Removes the hidden tests from the sources of test files, for the run that a student's feedback comes from.
-#
-# What only hidden tests use goes too, such as a list of cases at the top of the file. All line numbers stay the same.
-
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Place = tuple[str, int]  # a function's file and first line
 Span = tuple[int, int, int, int]  # the first line and column of some code, and the last ones
+Placeholders = Mapping[str, Mapping[Span, str]]  # for each file, the texts that replace its hidden parameters
 # pytest and Otter look these names up themselves.
 _IMPLICIT = re.compile(
     r"pytest.*|(set_?up|tear_?down).*|collect_ignore.*|__\w+__|name|all_or_nothing|OK_FORMAT", re.IGNORECASE
@@ -43,13 +44,10 @@ def span_of(node: ast.stmt | ast.expr) -> Span:
 
 
 def without_hidden_code(
-    sources: Mapping[str, str],
-    hidden: Collection[Place],
-    visible: Collection[Place],
-    placeholders: Mapping[str, Mapping[Span, str]] | None = None,
+    sources: Mapping[str, str], hidden: Collection[Place], visible: Collection[Place], placeholders: Placeholders
 ) -> dict[str, str]:
-    """`hidden` and `visible` are the test functions. `placeholders` has the text that replaces hidden parameters."""
-    reduced = {file: _replaced(source, (placeholders or {}).get(file, {})) for file, source in sources.items()}
+    """`hidden` and `visible` are the test functions."""
+    reduced = {file: _replaced(source, placeholders.get(file, {})) for file, source in sources.items()}
     tests = {*hidden, *visible}
     statements = [(file, node) for file in reduced for node in _statements(ast.parse(reduced[file]).body, file, tests)]
     removed = {
@@ -63,7 +61,7 @@ def without_hidden_code(
     }
     secret = {word for node in removed for word in _words(node)}
     for file, source in sources.items():
-        spans = (placeholders or {}).get(file, {})
+        spans = placeholders.get(file, {})
         nodes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.expr) and span_of(node) in spans)
         secret.update(word for node in nodes for word in _words(node))
     used_by_hidden = _needed(secret, optional)
@@ -95,14 +93,9 @@ def _statements(body: list[ast.stmt], file: str, tests: Collection[Place]) -> It
 def _class_heads(tree: ast.Module) -> Iterator[ast.AST]:
     """Yields the expressions that run when such a class or block is entered: its decorators, bases or condition."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef) or (
-            node in tree.body and isinstance(node, ast.If | ast.With | ast.For) and _has_function(node)
-        ):
+        is_block = isinstance(node, ast.If | ast.With | ast.For) and node in tree.body
+        if isinstance(node, ast.ClassDef) or (is_block and any(isinstance(each, Function) for each in ast.walk(node))):
             yield from (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt))
-
-
-def _has_function(node: ast.AST) -> bool:
-    return any(isinstance(inner, Function) for inner in ast.walk(node))
 
 
 def _words(node: ast.AST) -> set[str]:
@@ -141,7 +134,7 @@ def _without_comments(source: str) -> str:
     return "\n".join(lines)
 
 
-# Lists the cases of the instructor's pytest files. It runs as a program, because it executes those files.
+# The program that lists the cases.
 
 _OBSERVER = "__ares_observe__"
 
@@ -190,9 +183,8 @@ class _HiddenParameters(ast.NodeTransformer):
             node.decorator_list = [cast(ast.expr, self.visit(each)) for each in node.decorator_list]
             return node
         self.generic_visit(node)
-        if isinstance(node, ast.Call | ast.ListComp | ast.List) and not isinstance(
-            getattr(node, "ctx", None), ast.Store
-        ):
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+        if isinstance(node, ast.Call | ast.ListComp | ast.List) and not is_target:
             place = ast.Constant((self._file, span_of(node)))  # type: ignore[arg-type]
             return ast.copy_location(ast.Call(ast.Name(_OBSERVER, ast.Load()), [place, node], []), node)
         return node
@@ -202,12 +194,11 @@ class _HiddenParameters(ast.NodeTransformer):
         self._values[place].append(f"[{', '.join(map(str, texts))}]" if texts and all(texts) else _placeholder(value))
         return value
 
-    def placeholders(self) -> dict[str, dict[Span, str]]:
+    def placeholders(self) -> Placeholders:
         """Returns the outermost ones. An expression in a loop does not count, because its values are elsewhere."""
         found: dict[str, dict[Span, str]] = defaultdict(dict)
-        for (file, span), texts in sorted(
-            self._values.items(), key=lambda item: (item[0][1][:2], -item[0][1][2], -item[0][1][3])
-        ):
+        for file, span in sorted(self._values, key=lambda place: (place[1][:2], -place[1][2], -place[1][3])):
+            texts = self._values[file, span]
             if len(texts) == 1 and texts[0] and not any(span[2:] <= outer[2:] for outer in found[file]):
                 found[file][span] = texts[0]
         return found

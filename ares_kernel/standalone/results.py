@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import nbformat
 from nbformat import NotebookNode
 from pydantic import BaseModel
 
@@ -54,24 +55,27 @@ class OutputResults(Results):
         self.output = OutputFolder(folder)
         self.watched.append(folder / MANIFEST)
         self.earlier_points: dict[str, float | None] = {}  # of the students that this run has graded again
-        self._given = manifest
-        self._roster = roster
-        self.manifest = manifest or self._stored_manifest()
+        self.written_rows: list[Row] = []  # from the last call of `write_files`
+        self._is_stored = manifest is None  # a run in another process may then replace it
+        self.manifest, self.roster = (manifest, roster) if manifest else self._read_stored()
 
-    def _stored_manifest(self) -> Manifest:
+    def _read_stored(self) -> tuple[Manifest, Roster | None]:
         if not (self.root / MANIFEST).exists():
             raise SetupError.at(self.root, None, "it has no results of this version of Ares; run `ares grade --tests`")
-        return Manifest.model_validate_json((self.root / MANIFEST).read_bytes())
+        manifest = Manifest.model_validate_json((self.root / MANIFEST).read_bytes())
+        sheet = self.root / ROSTER
+        return manifest, read_roster(sheet, manifest.column, manifest.heading.assignment) if sheet.exists() else None
 
-    @property
-    def roster(self) -> Roster | None:
-        if self._roster or not (self.root / ROSTER).exists():
-            return self._roster
-        return read_roster(self.root / ROSTER, self.manifest.column, self.manifest.heading.assignment)
+    def store(self, sheet: Path | None, solutions: Mapping[str, NotebookNode]) -> None:
+        """Saves the manifest, with the roster's file and the solutions."""
+        if sheet:
+            save(self.root / ROSTER, sheet.read_bytes())
+        for name, solution in solutions.items():
+            save(self.root / SOLUTION / f"{name}.ipynb", nbformat.v4.writes(solution))
+        save(self.root / MANIFEST, self.manifest.model_dump_json())
 
     def heading(self) -> Heading:
-        roster = self.roster
-        return replace(self.manifest.heading, absent=roster.absent(self.manifest.people) if roster else ())
+        return replace(self.manifest.heading, absent=self.roster.absent(self.manifest.people) if self.roster else ())
 
     def columns(self) -> list[Column]:
         rubrics = {} if all(column.has_maximum for column in self.manifest.columns) else self.book.rubrics()
@@ -86,24 +90,24 @@ class OutputResults(Results):
     def rows(self, records: Mapping[str, Record] | None = None) -> list[Row]:
         stored = self.book.marks(records)
         if records is None:
-            self.manifest = self._given or self._stored_manifest()
+            if self._is_stored:
+                self.manifest, self.roster = self._read_stored()
             records = {each: record for each in self.manifest.people if (record := self.records.read(each))}
         columns = self.columns()
         rows = []
         for student, record in records.items():
             points = {(test.notebook, test.cell): test.points for test in record.tests}
             marks = {column: Mark(points.get((column.notebook, column.cell))) for column in columns}
-            files = {name: self.root / GRADED / student / f"{name}.ipynb" for name in self._notebooks}
-            links = {name: Links(path) for name, path in files.items() if path.exists()}
+            links = {name: Links(path) for name, path in self._notebooks_in(self.root / GRADED / student).items()}
             person = self.manifest.people.get(student, Person())
             entry = StudentMarks(marks, links=links, lms_id=person.lms_id, tags=person.tags)
             entry = with_marks(entry, record, columns, stored[student], is_gradebook=False)
             rows.append(self.manifest.total.applied_to(row_of(record, entry, columns)))
         return rows
 
-    @property
-    def _notebooks(self) -> list[str]:
-        return list(dict.fromkeys(column.notebook for column in self.manifest.columns))
+    def _notebooks_in(self, folder: Path) -> dict[str, Path]:
+        names = dict.fromkeys(column.notebook for column in self.manifest.columns)
+        return {name: path for name in names if (path := folder / f"{name}.ipynb").exists()}
 
     def solution(self, notebook: str) -> NotebookNode | None:
         path = self.root / SOLUTION / f"{notebook}.ipynb"
@@ -116,18 +120,18 @@ class OutputResults(Results):
         return [*self.manifest.arguments, f"--student={student}"], self.root / self.manifest.started_in
 
     def write_files(self, students: Collection[str] | None) -> tuple[Path, list[str]]:
-        rows, columns, manifest = self.rows(), self.columns(), self.manifest
+        rows = self.written_rows = self.rows()
+        columns, manifest, roster = self.columns(), self.manifest, self.roster
         with speaking(manifest.language):
             for row in (row for row in rows if students is None or row.student in students):
-                files = {name: self.records.folder_for(row.student) / f"{name}.ipynb" for name in self._notebooks}
-                notebooks = {name: read_notebook(path) for name, path in files.items() if path.exists()}
+                files = self._notebooks_in(self.records.folder_for(row.student))
+                notebooks = {name: read_notebook(path) for name, path in files.items()}
                 results = student_results(manifest.heading.assignment, row, notebooks, manifest.hidden)
                 write_feedback(self.output, row.student, results, notebooks)
         write_grades(self.output, rows, columns)
         report = write_report(self.output, self.heading(), rows, columns)
         text, warnings, given = self.upload(rows)
         save(self.output.state / "given", json.dumps(given))
-        roster = self.roster
         archive = feedback_archive(self.root / STUDENTS, manifest.people, roster, warnings)
         for name, content in ((UPLOAD, text), (ARCHIVE, archive)):
             if content:
@@ -147,16 +151,11 @@ class OutputResults(Results):
         with speaking(self.manifest.language):
             for row in rows:
                 points, history = final_grade(row), given.setdefault(row.student, [])
-                history += [
-                    each
-                    for each in {points, self.earlier_points.get(row.student)}
-                    if each is not None and each not in history
-                ]
-                summary = student_results("", row, {}, ()).summary
-                grades.append(
-                    Grade(row.student, self.manifest.people[row.student], points, row.max_points, history, summary)
-                )
-        if not (roster := self.roster):
+                recent = {points, self.earlier_points.get(row.student)}
+                history += [each for each in recent if each is not None and each not in history]
+                person, summary = self.manifest.people[row.student], student_results("", row, {}, ()).summary
+                grades.append(Grade(row.student, person, points, row.max_points, history, summary))
+        if not self.roster:
             return None, [], given
-        text, warnings = roster.filled(grades, self.manifest.scales)
+        text, warnings = self.roster.filled(grades, self.manifest.scales)
         return text, [f"{UPLOAD}: {warning}" for warning in warnings], given

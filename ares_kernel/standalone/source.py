@@ -1,4 +1,7 @@
-"""Reads the assignment that `--tests` names: its tests, its policy, its data and the solution."""
+"""Reads the assignment that `--tests` names: its tests, its policy, its data and the solution.
+
+It also decides which of the instructor's files are copied beside each submission, and which only the tests may use.
+"""
 
 import ast
 import os
@@ -26,11 +29,8 @@ from ares_kernel.policy.reading import read_policy
 from ares_kernel.standalone.suite import IGNORED, Suite, has_tests, notebook_of, read_notebook_suite, read_source
 from ares_kernel.util.errors import SetupError, require_extra
 
-# Decides which of the instructor's files are copied beside each submission, and which only the tests may use.
-
-_OWN_TABLES = re.compile(
-    rb"\W*student\W+(question\W+points\W+comment|lms_id|points\W+max_points\W+status)"
-)  # of grades
+_BUILD_SECONDS, _MIN_SECONDS = 45, 5
+_OWN_GRADE_TABLES = re.compile(rb"\W*student\W+(question\W+points\W+comment|lms_id|points\W+max_points\W+status)")
 _LIKE_A_SOLUTION = re.compile(
     r"solution|l(oe|ö|o\u0308)sung|answer[ _-]?key|(?<![a-z])(sols?|soln|solved|answers)(?![a-z])|(^|/|_)key\.",
     re.IGNORECASE,
@@ -72,7 +72,7 @@ def may_be_data(path: Path) -> bool:
     if path.suffix.lower() != ".csv" or not path.is_file():
         return True
     with path.open("rb") as file:
-        return not (_OWN_TABLES.match(file.read(100)) or is_roster(path))
+        return not (_OWN_GRADE_TABLES.match(file.read(100)) or is_roster(path))
 
 
 def code_of(notebook: NotebookNode) -> list[str]:
@@ -129,7 +129,8 @@ def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[st
         visible += [
             shown.get(index, cell.source) for index, cell in enumerate(template.cells) if cell.cell_type == "code"
         ]
-    solved = [cell.source for notebook in suite.solutions.values() for cell in notebook.cells if _is_answer_code(cell)]
+    cells = [cell for notebook in suite.solutions.values() for cell in notebook.cells if cell.cell_type == "code"]
+    solved = [cell.source for cell in cells if not spec_of(cell).is_instructors]
     for_tests, for_visible = _needed_by(tests, public), _needed_by(visible, public)
     withheld = {name for name in public if name in own or is_named_like_a_solution(name)}
     if suite.solutions:
@@ -159,16 +160,6 @@ def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[st
         frozenset(withheld),
         frozenset(module for name, module in names.items() if name not in for_visible),
     )
-
-
-def _is_answer_code(cell: NotebookNode) -> bool:
-    return bool(cell.cell_type == "code" and not spec_of(cell).is_instructors)
-
-
-# Reads the assignment that `--tests` names: its tests, its policy, its data and the solution.
-
-
-_BUILD_SECONDS, _MIN_SECONDS = 45, 5
 
 
 @dataclass(frozen=True)

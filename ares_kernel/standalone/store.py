@@ -30,15 +30,13 @@ from ares_kernel.standalone.results import GRADED, OutputResults
 from ares_kernel.standalone.source import code_of, files_used_by
 from ares_kernel.standalone.suite import IGNORED, Suite
 from ares_kernel.util.errors import SetupError
-from ares_kernel.util.file_writing import CannotWrite, save
-
-# The submissions of a download: from a student's folder to a job that can run anywhere.
+from ares_kernel.util.file_writing import save
 
 # A graded notebook names the sandboxed kernel, so that opening it does not run a student's code unconfined.
 _KERNEL = {"name": "ares", "display_name": "Ares sandboxed", "language": "python"}
-
-
 _HAS_MESSAGE = re.compile(r"""success_message['"]?\s*[:=](?!\s*None)""")
+_LAST_FILE = "results.xml"
+_MAX_KEPT_BYTES = 200 * 10**6  # of a file that is kept for `ares review`
 
 
 @dataclass(kw_only=True)
@@ -60,18 +58,16 @@ class DownloadSubmissions(Submissions):
         return {"submission": submission_digest(self._context.uploads[student].folder, IGNORED)}
 
     def read(self, student: str) -> Submission:
-        upload = self._context.uploads[student]
+        upload, assignment = self._context.uploads[student], self._context.assignment
         try:
             if upload.refusal:
                 raise SetupError(upload.refusal)
-            submission = self._suite.read(
-                upload.folder, self._context.assignment.shared, self._context.choices.get(student)
-            )
+            submission = self._suite.read(upload.folder, assignment.shared, self._context.choices.get(student))
         except (SetupError, PermissionError) as error:
             submission = Submission(unreadable={"": str(error)})
         submission.remarks += upload.remarks
         code = [text for notebook in submission.notebooks.values() for text in code_of(notebook)]
-        withheld = set(self._context.assignment.withheld) - submission.files.keys()
+        withheld = set(assignment.withheld) - submission.files.keys()
         for name in sorted(files_used_by(code, withheld) if withheld else ()):
             submission.notes.append(f"it uses your file {name}, which students do not get")
         return submission
@@ -99,12 +95,6 @@ class DownloadSubmissions(Submissions):
         return self.make_job("", Submission(dict(solutions))) if solutions else None
 
 
-# The grade store without a course: the points are in the records, and each student has a folder of files.
-
-_LAST_FILE = "results.xml"
-_MAX_KEPT_BYTES = 200 * 10**6  # of a file that is kept for `ares review`
-
-
 @dataclass
 class _Grade:
     """One test's points, in the form that `scores.after_scoring` reviews."""
@@ -117,7 +107,7 @@ class _Grade:
 
 
 class OutputStore(GradeStore):
-    """Writes students/STUDENT/, and the notebooks with hidden tests to graded/STUDENT/."""
+    """Writes students/STUDENT/, and the notebooks with hidden tests to graded/STUDENT/. The records have the points."""
 
     def __init__(self, context: DownloadContext, results: OutputResults) -> None:
         self._results = results
@@ -150,27 +140,12 @@ class OutputStore(GradeStore):
             change: PointChange | Exception
             try:
                 change = self._save(run)
-            except CannotWrite:
-                raise
             except Exception as error:
                 change = error
             yield run, change
 
     def _save(self, run: FinishedRun) -> PointChange:
-        record, earlier = run.pending.record, run.pending.earlier
-        self._score(record, run.outcome, run.submission)
-        row = self.row(record)
-        self._write(record, row, run.outcome)
-        return PointChange(self._earlier_points(earlier) if earlier else None, judged_points(row))
-
-    def _earlier_points(self, earlier: Record) -> float | None:
-        """Counts tests that have been removed since, which have no column."""
-        columns = {(column.notebook, column.cell) for column in self._columns if not column.by_hand}
-        if {(test.notebook, test.cell) for test in earlier.tests} == columns:
-            return judged_points(self.row(earlier))
-        return sum(test.points or 0 for test in earlier.tests) if earlier.tests else None
-
-    def _score(self, record: Record, outcome: JobOutcome, submission: Submission) -> None:
+        record, earlier, outcome = run.pending.record, run.pending.earlier, run.outcome
         record.notes += outcome.notes
         record.layers = outcome.layers
         for name, executed in outcome.notebooks.items():
@@ -179,7 +154,17 @@ class OutputStore(GradeStore):
         grades = [
             (test.notebook, _Grade(test.cell, most[test.notebook, test.cell], test.points)) for test in record.tests
         ]
-        scores.after_scoring(grades, record, outcome, submission.unreadable)
+        scores.after_scoring(grades, record, outcome, run.submission.unreadable)
+        row = self.row(record)
+        self._write(record, row, outcome)
+        return PointChange(self._earlier_points(earlier) if earlier else None, judged_points(row))
+
+    def _earlier_points(self, earlier: Record) -> float | None:
+        """Counts tests that have been removed since, which have no column."""
+        columns = {(column.notebook, column.cell) for column in self._columns if not column.by_hand}
+        if {(test.notebook, test.cell) for test in earlier.tests} == columns:
+            return judged_points(self.row(earlier))
+        return sum(test.points or 0 for test in earlier.tests) if earlier.tests else None
 
     def save_ungraded(self, record: Record) -> None:
         """Earlier points are not kept, because nobody could tell them from current ones in an upload."""
@@ -197,10 +182,8 @@ class OutputStore(GradeStore):
         if record.review:
             with contextlib.suppress(SetupError, PermissionError):  # the record has the reason
                 files = regular_files(self._context.uploads[student].folder, [".git", "__pycache__"])[0]
-                write_files(
-                    {name: path for name, path in files.items() if path.stat().st_size < _MAX_KEPT_BYTES},
-                    self._results.submitted(student),
-                )
+                kept = {name: path for name, path in files.items() if path.stat().st_size < _MAX_KEPT_BYTES}
+                write_files(kept, self._results.submitted(student))
         with speaking(config.language):
             gradescope = self._suite.gradescope_results(row.automatic_part(), outcome)
             notebooks = _without_hidden_tests(outcome) if self._context.hides_tests else _notebooks_of(outcome)

@@ -1,4 +1,4 @@
-"""The instructor's tests in a form that does not depend on the kind of file that `--tests` names."""
+"""The instructor's tests in a form that does not depend on the kind of file, and the reader of test notebooks."""
 
 import copy
 import math
