@@ -98,6 +98,16 @@ class ScopedTransformer(ast.NodeTransformer):
         self.scopes.pop()
         return self.after_scope(node)
 
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        """Python evaluates the first iterable in the enclosing scope, which matters in `[x for x in x]`."""
+        scopes = self.scopes
+        if node is vars(scopes[-1][0])["generators"][0]:
+            self.scopes = scopes[:-1]
+        self._visit_fields(node, ["iter"])
+        self.scopes = scopes
+        self._visit_fields(node, ["target", "ifs"])
+        return node
+
     def after_scope(self, node: ast.AST) -> Visited:
         return node
 

@@ -1,21 +1,18 @@
-"""`ares grade`: the number of workers, the run for a course or a download, and the summary at its end."""
+"""`ares grade`: the run for a course or a download, and the summary at its end."""
 
 import contextlib
 import functools
-import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
 from ares_kernel.cli.console import complain, counted, progress, say, shown, table, warn
 from ares_kernel.course import course_of
 from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.run.capacity import default_workers
 from ares_kernel.grading.run.pools import Pool, ProcessPool
-from ares_kernel.supervisor.cpu_waits import usable_cores
 from ares_kernel.util.errors import SetupError, require_extra
 from ares_kernel.util.file_writing import CannotWrite, require_temp_folder
 
@@ -25,47 +22,6 @@ if TYPE_CHECKING:
     from ares_kernel.grading.pipeline import GradedAssignment, SubmissionResult
     from ares_kernel.standalone.source import Inputs
     from ares_kernel.standalone.suite import Suite
-
-log = logging.getLogger(__name__)
-
-_BYTES_PER_WORKER = 512 * 2**20  # an allowance for a worker, its kernel and its examiner
-
-
-def default_workers(root: Path = Path("/")) -> int:
-    """A container sees its host's cores and memory. Rounds down, as Linux pauses all workers at the CPU quota."""
-    bounds = [usable_cores(), psutil.virtual_memory().total // _BYTES_PER_WORKER]
-    for group in _control_groups(root):
-        match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
-            case [quota, period]:
-                bounds.append(quota // period)
-        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            bounds += [limit // _BYTES_PER_WORKER for limit in _numbers(group, name)]
-    return max(1, min(bounds))
-
-
-def _control_groups(root: Path) -> Iterator[Path]:
-    """Yields the folders of this process's cgroups (version 1 or 2) and of their parents, whose limits also apply."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        yield from (root / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
-
-
-def _numbers(group: Path, *names: str) -> list[int]:
-    """Returns the numbers in these files. The list is empty if there is no limit, which Linux writes as max or -1."""
-    words = [word for name in names for word in _read(group / name).split()]
-    return [int(word) for word in words] if all(word.isdecimal() for word in words) else []
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="surrogateescape")
-    except OSError:
-        log.debug("%s cannot be read, so it sets no limit", path)
-        return ""
-
-
-# What `ares grade` prints at its end.
 
 
 def summarise(graded: list["GradedAssignment"], is_dry: bool) -> int:
@@ -214,7 +170,6 @@ def grade(
     students: list[str],
     options: GradingOptions,
     jobs: int | None,
-    force: bool,
     report: Path | None,
     scheduler: str | None,
     room: bool,
@@ -223,7 +178,7 @@ def grade(
     require_temp_folder()
     if students and len(assignments) == 1:
         jobs = min(jobs or default_workers(), len(students))
-    expects_work = force or bool(options.only or options.policy) or _is_first_grading(assignments)
+    expects_work = bool(options.force or options.only or options.policy) or _is_first_grading(assignments)
     with contextlib.closing(_pool(jobs, scheduler, room, expects_work)) as pool:
         converter = _converter(report, room)
         from ares_kernel.grading.pipeline import NO_ROOM

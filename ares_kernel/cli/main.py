@@ -287,7 +287,7 @@ def grade(
         )
     if policy and not dry_run:
         raise SetupError("--policy requires --dry-run; to grade under that policy, put it in source/ as ares.yaml")
-    raise typer.Exit(grade(assignments or [], student or [], options, jobs, force, report, scheduler, not no_room))
+    raise typer.Exit(grade(assignments or [], student or [], options, jobs, report, scheduler, not no_room))
 
 
 @app.command()

@@ -25,8 +25,7 @@ from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects, is_of
 from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
-from ares_kernel.examiner.rpc.environment import Environment, EnvironmentTracker
-from ares_kernel.examiner.rpc.wire_format import ABSENT, ExaminerUpdate, StudentUpdate
+from ares_kernel.examiner.rpc.updates import ABSENT, Environment, EnvironmentTracker, ExaminerUpdate, StudentUpdate
 from ares_kernel.examiner.visible_names import RemoteModule, StudentModuleFinder, VisibleNames
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import random_state

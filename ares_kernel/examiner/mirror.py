@@ -9,7 +9,7 @@ from ares_kernel.assignment.scopes import bound_names, global_reads, own_nodes
 from ares_kernel.assignment.seal import Seal
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.examiner.proxies.classes import is_proxy
-from ares_kernel.examiner.rpc.wire_format import ABSENT, RESTORED, bind
+from ares_kernel.examiner.rpc.updates import ABSENT, RESTORED, bind
 from ares_kernel.trust.names import Names
 
 _READS_ALL = {"eval", "exec", "doctest", "timeit", "dir", "__main__"}

@@ -18,8 +18,7 @@ from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_
 from ares_kernel.examiner.proxies.student_objects import StudentObjects
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
-from ares_kernel.examiner.rpc.environment import Environment
-from ares_kernel.examiner.rpc.wire_format import ABSENT, RESTORED, ExaminerUpdate, StudentUpdate, bind
+from ares_kernel.examiner.rpc.updates import ABSENT, RESTORED, Environment, ExaminerUpdate, StudentUpdate, bind
 from ares_kernel.examiner.visible_names import TrustedModuleFinder, words_of
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.sandbox import Options, Sandbox

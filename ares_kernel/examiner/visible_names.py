@@ -21,7 +21,7 @@ from ares_kernel.assignment.scopes import FUNCTIONS, bound_by, bound_names, glob
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.examiner.codec.standard_types import ATOMS
 from ares_kernel.examiner.proxies.classes import Ask
-from ares_kernel.examiner.rpc.wire_format import ABSENT
+from ares_kernel.examiner.rpc.updates import ABSENT
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
 from ares_kernel.violations import wording

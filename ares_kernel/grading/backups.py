@@ -99,7 +99,7 @@ class Backups:
         self.drop(*self._kept)
 
     @contextlib.contextmanager
-    def restoring(self, failure: type[Exception] = CannotWrite) -> Iterator[None]:
+    def restoring(self, failure: type[BaseException] = CannotWrite) -> Iterator[None]:
         """After Ctrl-C, or after such a failure, restores every backup that has not been dropped."""
         try:
             yield

@@ -58,7 +58,7 @@ class FeedbackWithoutHiddenTests(CourseConverter):
         try:
             for folder in course_from(self.coursedir).folders("feedback"):
                 require_writable(folder)
-            with no_other_kernels(), self._backups.restoring(_Stop):  # type: ignore[arg-type]
+            with no_other_kernels(), self._backups.restoring(_Stop):
                 super().convert_notebooks()
         except (CannotWrite, _Stop) as error:
             raise self.refusal(str(error)) from None

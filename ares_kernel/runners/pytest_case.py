@@ -7,7 +7,6 @@ import ast
 import contextlib
 import functools
 import io
-import linecache
 import os
 import sys
 from collections import defaultdict
@@ -22,7 +21,7 @@ from ares_kernel.hosts import ipython
 from ares_kernel.hosts import pytest as host
 from ares_kernel.rules import host as rules_host
 from ares_kernel.runners.student_names import MissingName, StudentNotebook
-from ares_kernel.trust.attribution import TrustedTop, module_of
+from ares_kernel.trust.attribution import TrustedTop, cache_source, module_of
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_for
 
@@ -118,7 +117,7 @@ class PytestSession:
     def _load(self, name: str) -> ModuleType:
         self.loaded.append(name)
         source = self._files[name]
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        cache_source(source, name)
         tree = ast.parse(source, name)
         if self._rewrite:
             self._rewrite(name, tree)

@@ -19,7 +19,7 @@ from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.proxies.objects import Objects
 from ares_kernel.examiner.proxies.references import Awaited
 from ares_kernel.examiner.rpc.calls import CallQueue, Calls, Cancelled, Inbox, Waiting
-from ares_kernel.examiner.rpc.environment import Environment
+from ares_kernel.examiner.rpc.updates import Environment
 from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Error, Message, Reader, Stopped, Value, payloads
 from ares_kernel.language import _, english, translated
 from ares_kernel.trust.attribution import Origin, adopt_thread
@@ -37,7 +37,7 @@ class Side(Protocol):
     def objects(self) -> Objects: ...
 
     def make_update(self, is_call: bool) -> Parts | None:
-        """Returns the state changes to send with the next message; see wire_format.py."""
+        """Returns the state changes to send with the next message; see updates.py."""
 
     def take_update(self, parts: Parts) -> Environment | None:
         """Applies an update, and returns the environment to use during the call that carried it."""

@@ -5,7 +5,6 @@ import __future__
 import ast
 import contextlib
 import inspect
-import linecache
 import logging
 import numbers
 import sys
@@ -20,7 +19,7 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from ares_kernel.assignment.sealing import as_python
 from ares_kernel.kernel.execution.tracebacks import below_own_frames
-from ares_kernel.trust.attribution import TrustedTop
+from ares_kernel.trust.attribution import TrustedTop, cache_source
 from ares_kernel.trust.names import Names
 from ares_kernel.violations.errors import GraderFault
 from ares_kernel.violations.record import as_notice
@@ -103,7 +102,7 @@ class TrustedRunner:
     def check(self, text: str, name: str, policy: str | None) -> float | None:
         """Runs a test inside the running cell, and raises its error. Returns its partial credit, if it gives any."""
         filename = f"<{name}>"
-        linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+        cache_source(text, filename)
         tree = self.names.before_cell(self.names.asserts.instrumented(self.parse(text, filename), text, filename))
         value = None
         for part in split_last_expression(tree):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ares_kernel.cli import grade
+from ares_kernel.grading.run import capacity
 
 V1 = "3:cpu,cpuacct:/pod/job\n2:memory:/pod/job"
 
@@ -24,10 +24,10 @@ V1 = "3:cpu,cpuacct:/pod/job\n2:memory:/pod/job"
     ],
 )
 def test_the_tightest_limit_decides(tmp_path, monkeypatch, groups, limits, workers):
-    monkeypatch.setattr(grade, "usable_cores", lambda: 64)
-    monkeypatch.setattr(grade.psutil, "virtual_memory", lambda: SimpleNamespace(total=2**40))
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 64)
+    monkeypatch.setattr(capacity.psutil, "virtual_memory", lambda: SimpleNamespace(total=2**40))
     contents = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
-    assert grade.default_workers(tmp_path) == workers
+    assert capacity.default_workers(tmp_path) == workers
