@@ -68,6 +68,10 @@ def is_answer(cell: Cell) -> bool:
     return spec_of(cell).role == "answer"
 
 
+def is_instructors(cell: Cell) -> bool:
+    return spec_of(cell).is_instructors
+
+
 def names_used_by_case(cell: Cell) -> list[str] | None:
     """Returns the names that a generated test cell may read from the notebook. For any other cell, it is None."""
     names: list[str] | None = cell["metadata"].get(USED_NAMES)

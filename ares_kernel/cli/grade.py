@@ -111,7 +111,7 @@ def _pool(jobs: int | None, scheduler: str | None, room: bool, expects_work: boo
     if scheduler is None:
         pool = ProcessPool(jobs or default_workers(), room)
         if expects_work:
-            pool.start_early()  # the workers warm up while nbgrader is imported
+            pool.start()  # the workers warm up while nbgrader is imported
         return pool
     require_extra("distributed", "cluster", "--scheduler")
     from ares_kernel.grading.run.dask_pool import DaskPool

@@ -3,7 +3,7 @@
 import functools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -84,13 +84,16 @@ class PointChange:
 class Submissions(ABC):
     """Reads the work that students have handed in for one assignment."""
 
+    excluded: Collection[str] = ()  # the students whom the course does not grade
+    excuse_for_solution: str | None = None  # why a failing solution must not stop grading
+
     @abstractmethod
     def digests(self, student: str) -> dict[str, str]:
         """Returns what the grade depends on for this student alone. The key `submission` stands for the files."""
 
     @abstractmethod
     def read(self, student: str) -> Submission:
-        """Raises SetupError if the submission cannot be read at all."""
+        """If the submission cannot be read at all, `unreadable` has the reason under an empty name."""
 
     @abstractmethod
     def make_job(self, student: str, submission: Submission) -> GradingJob:
@@ -103,13 +106,6 @@ class Submissions(ABC):
     def solution_file(self, notebook: str) -> str:
         """Returns the name of the file that contains this notebook's solution."""
         return f"{notebook}.ipynb"
-
-    def excuse_for_solution(self) -> str | None:
-        """Returns a reason why a failing solution must not stop grading."""
-        return None
-
-    def is_excluded(self, student: str) -> bool:
-        return False
 
     def run_hook(self, record: Record, submission: Submission, clear: Callable[[Submission], None]) -> Submission:
         """Lets the course change a submission before it runs. `clear` removes the earlier results of its notebooks."""

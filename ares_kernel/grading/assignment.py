@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import copy
 import json
-import logging
 import os
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -26,10 +25,9 @@ from ares_kernel.grading.run.jobs import ExaminerRole, GradingJob
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.policy.model import Policy, leaves_folder
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
-
-log = logging.getLogger(__name__)
 
 _FILE_NAME = "isolation"  # without .json, which is the ending of students' records
 NEVER_COPIED = (*POLICY_NAMES, SEAL_NAME)
@@ -70,19 +68,14 @@ class SolutionFacts(BaseModel):
         """Only `isolated: auto` accepts points that the examiner cannot confirm."""
         return {name: tests for name, tests in self.notebooks.items() if tests and policy.trusted.isolated == "auto"}
 
-    def notices(self, policy: Policy) -> Iterator[str]:
-        return (notice(name, tests) for name, tests in self.unconfirmable(policy).items())
-
     def store(self, folder: Path) -> None:
         save(folder / _FILE_NAME, self.model_dump_json())
 
     @classmethod
     def load(cls, folder: Path) -> SolutionFacts:
-        try:
+        with suppress_and_log((FileNotFoundError, ValidationError), "%s has no facts about the solution", folder):
             return cls.model_validate_json((folder / _FILE_NAME).read_bytes())
-        except (FileNotFoundError, ValidationError):
-            log.debug("%s has no usable facts about the solution", folder, exc_info=True)
-            return cls()
+        return cls()
 
 
 def notice(notebook: str, tests: list[str]) -> str:

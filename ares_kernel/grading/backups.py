@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, writing_to
 
@@ -92,7 +93,7 @@ class Backups:
     def drop(self, *paths: Path) -> None:
         for path in paths:
             if backup := self._kept.pop(path, None):
-                with _going_on(backup):
+                with suppress_and_log(OSError, "%s cannot be removed", backup):
                     remove(backup)
 
     def drop_all(self) -> None:
@@ -106,21 +107,13 @@ class Backups:
         except (failure, KeyboardInterrupt):
             while self._kept:
                 path, backup = self._kept.popitem()
-                with _going_on(path):
+                with suppress_and_log(OSError, "%s cannot be restored", path):
                     remove(path)
                     if backup:
                         backup.rename(path)
             raise
         finally:
             self.drop_all()
-
-
-@contextlib.contextmanager
-def _going_on(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError:
-        log.debug("%s stays as it is", path, exc_info=True)
 
 
 def _back_up(path: Path) -> Path | None:

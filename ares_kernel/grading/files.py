@@ -81,8 +81,6 @@ def _refusal(config: SandboxConfig, name: str, cause: str) -> SetupError:
     return SetupError(f"{config.policy_file}: grading.shared names {name}, but {cause}")
 
 
-# Sets of files that can be sent with a grading job.
-
 MAX_FILES = 20_000
 EXCHANGE_FILES = ("timestamp.txt", "submission_secret.txt")  # nbgrader's exchange writes these into a submission
 

@@ -37,15 +37,12 @@ NO_ROOM = "GRADING WITHOUT THE OS SANDBOX. Only the guard restricts students' co
 _Prepared = tuple[PendingSubmission, Submission, GradingJob]
 
 
-@dataclass(frozen=True)
-class SubmissionResult:
+@dataclass(frozen=True, kw_only=True)
+class SubmissionResult(PointChange):
     """What a run has done to one submission."""
 
     record: Record  # shortened to its first violation
     reason: str
-    before: float | None
-    after: float | None
-    low_manual_grades: tuple[str, ...] = ()
     full_record: Record | None = None  # only in a dry run, which stores none
 
 
@@ -72,62 +69,50 @@ class GradedAssignment:
         return [*lines, "To use an automatic grade, clear the manual one."] if lines else []
 
 
+@dataclass
 class Pipeline:
     """Takes the submissions of one assignment through all steps. A fault in one of them does not affect the others."""
 
-    def __init__(
-        self,
-        context: GradingContext,
-        submissions: Submissions,
-        store: GradeStore,
-        pool: Pool,
-        on_progress: Callable[[int], None],
-    ) -> None:
-        """`on_progress` receives the number of submissions that have just been finished or skipped."""
-        self._context = context
-        self._submissions = submissions
-        self._store = store
-        self._pool = pool
-        self._on_progress = on_progress
-        self._is_dry = context.options.is_dry
-        self._graded = GradedAssignment(context.name)
+    context: GradingContext
+    submissions: Submissions
+    store: GradeStore
+    pool: Pool
+    on_progress: Callable[[int], None]  # receives the number of submissions that have just been finished or skipped
+    _results: list[SubmissionResult] = field(default_factory=list, init=False)
 
     def grade(
         self, students: Collection[str], everybody: Iterable[str], output_folders: Iterable[Path]
     ) -> GradedAssignment:
         """Raises SetupError if the solution fails, or if one of the output folders cannot be written."""
-        options = self._context.options
-        self._context.digests = common_digests(self._context)
-        selection = select(self._context, self._submissions, self._store, dict.fromkeys(students), everybody)
-        pending = selection.pending
-        self._graded.skipped = selection.skipped
-        self._on_progress(selection.skipped.total())
-        if pending and not self._is_dry:
+        context, options = self.context, self.context.options
+        context.digests = common_digests(context)
+        pending, skipped, marked = select(context, self.submissions, self.store, dict.fromkeys(students), everybody)
+        graded = GradedAssignment(context.name, self._results, skipped, marked=marked)
+        self.on_progress(skipped.total())
+        if pending and not options.is_dry:
             for folder in output_folders:
                 require_writable(folder)
         if not all(each.is_unreadable_as_before for each in pending):
             # A button that grades a single submission has to stay quick.
             is_checked = options.checks_solution and (len(pending) > 1 or not options.is_embedded)
-            check = SolutionCheck(self._context, self._submissions, self._pool)
-            self._graded.warnings += check.run(is_checked)
-        self._graded.marked = selection.marked
-        for record in selection.marked:
-            self._context.records.write(record)
-        with self._context.backups.restoring():
+            graded.warnings += SolutionCheck(context, self.submissions, self.pool).run(is_checked)
+        for record in marked:
+            context.records.write(record)
+        with context.backups.restoring():
             self._run_all(pending)
-        return self._graded
+        return graded
 
     def _run_all(self, pending: list[PendingSubmission]) -> None:
-        files = self._context.assignment.files
+        files = self.context.assignment.files
         groups = run_in_groups(
-            self._prepare_all(pending), lambda prepared: self._pool.submit(prepared[2], files), self._pool.capacity
+            self._prepare_all(pending), lambda prepared: self.pool.submit(prepared[2], files), self.pool.capacity
         )
         for ended in groups:
             runs = []
             for (each, submission, job), future in ended:
                 with self._recording_faults(each):
                     runs.append(FinishedRun(each, submission, job, future.result()))
-            for run, change in self._store.save(runs):
+            for run, change in self.store.save(runs):
                 with self._recording_faults(run.pending):
                     if isinstance(change, Exception):
                         raise change
@@ -149,13 +134,10 @@ class Pipeline:
 
     def _read(self, pending: PendingSubmission) -> Submission:
         record = pending.record
-        try:
-            submission = self._submissions.read(pending.student)
-        except (SetupError, PermissionError) as error:
-            submission = Submission(unreadable={"": str(error)})
-        if not self._is_dry:
+        submission = self.submissions.read(pending.student)
+        if not self.context.options.is_dry:
             self._clear(pending, submission)
-            submission = self._submissions.run_hook(record, submission, lambda changed: self._clear(pending, changed))
+            submission = self.submissions.run_hook(record, submission, lambda changed: self._clear(pending, changed))
         record.notes += [*submission.unreadable.values(), *submission.notes]
         record.remarks += submission.remarks
         if submission.unreadable:
@@ -170,19 +152,19 @@ class Pipeline:
         student = pending.student
         unfinished = Record(student=student, status="grader fault", in_progress=True, notes=["grading was cut short"])
         unfinished.previous = pending.earlier
-        self._context.backups.keep(*self._paths_of(student))
-        self._context.records.write(unfinished)
-        self._store.clear(student, submission)
+        self.context.backups.keep(*self._paths_of(student))
+        self.context.records.write(unfinished)
+        self.store.clear(student, submission)
 
     def _paths_of(self, student: str) -> list[Path]:
-        return [*self._store.paths_of(student), self._context.records.file_for(student)]
+        return [*self.store.paths_of(student), self.context.records.file_for(student)]
 
     def _make_job(self, student: str, submission: Submission) -> GradingJob:
-        context = self._context
-        job = self._submissions.make_job(student, submission)
+        context = self.context
+        job = self.submissions.make_job(student, submission)
         job.unconfirmable = context.facts.unconfirmable(context.assignment.config.policy)
         job.may_end_false = context.facts.false_results
-        job.runs_without_hidden_tests = context.hides_tests and not self._is_dry
+        job.runs_without_hidden_tests = context.hides_tests and not context.options.is_dry
         return job
 
     @contextlib.contextmanager
@@ -190,12 +172,12 @@ class Pipeline:
         """After a fault, no grade is written, and the next run tries the submission again."""
         record = pending.record
         try:
-            with writing_to(self._store.paths_of(pending.student)[0]):
+            with writing_to(self.store.paths_of(pending.student)[0]):
                 yield
         except CannotWrite:
             raise
         except Exception as error:
-            for logger in {log, self._context.log}:  # the adapter's own --debug shows it too
+            for logger in {log, self.context.log}:  # the adapter's own --debug shows it too
                 logger.debug("The grader failed on %s", pending.student, exc_info=True)
             record.status = "grader fault"
             record.review = True
@@ -206,13 +188,13 @@ class Pipeline:
 
     def _finish_graded(self, run: FinishedRun, change: PointChange) -> None:
         pending = run.pending
-        if pending.earlier and len(run.outcome.notebooks) < len(self._context.assignment.templates):
+        if pending.earlier and len(run.outcome.notebooks) < len(self.context.assignment.templates):
             keep_other_notebooks(pending.record, pending.earlier, list(run.outcome.notebooks))
         self._finish(pending, change)
 
     def _finish_ungraded(self, pending: PendingSubmission) -> None:
         record = pending.record
-        points = self._store.save_ungraded(record)
+        points = self.store.save_ungraded(record)
         if points is not None:
             record.notes.append("the points are those of an earlier run")
             if pending.earlier:
@@ -223,19 +205,13 @@ class Pipeline:
 
     def _finish(self, pending: PendingSubmission, change: PointChange) -> None:
         record = pending.record
-        self._context.records.write(record)
-        self._context.backups.drop(*self._paths_of(pending.student))
+        self.context.records.write(record)
+        self.context.backups.drop(*self._paths_of(pending.student))
         # The summary names one violation, preferably one that cost points.
         costly = {cause for test in record.tests for cause in test.causes}
         named = sorted(record.violations, key=lambda incident: of_incident(incident).id not in costly)[:1]
         brief = record.model_copy(update={"violations": named, "layers": {}, "tests": [], "previous": None})
-        result = SubmissionResult(
-            brief,
-            pending.reason,
-            change.before,
-            change.after,
-            change.low_manual_grades,
-            record if self._is_dry else None,
-        )
-        self._graded.results.append(result)
-        self._on_progress(1)
+        full_record = record if self.context.options.is_dry else None
+        result = SubmissionResult(**vars(change), record=brief, reason=pending.reason, full_record=full_record)
+        self._results.append(result)
+        self.on_progress(1)

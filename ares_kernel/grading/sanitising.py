@@ -7,7 +7,6 @@ So the notebooks themselves are cleaned, which covers every page that is made fr
 import base64
 import functools
 import html
-import logging
 import re
 from collections.abc import Mapping
 
@@ -15,9 +14,8 @@ import nh3
 from nbformat import NotebookNode, from_dict
 
 from ares_kernel.language import _
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.violations.record import MIME
-
-log = logging.getLogger(__name__)
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SVG = "image/svg+xml"  # as the source of an <img>, it can neither run nor load anything
@@ -126,11 +124,10 @@ def _rendered(markdown: str, attachments: tuple[tuple[str, str, str], ...]) -> s
 
 def markdown_as_html(markdown: str, attachments: Mapping[str, Mapping[str, str]]) -> str:
     """The result is not sanitised yet."""
-    try:
+    # An error such as a missing attachment would break the whole page.
+    with suppress_and_log(Exception, "A Markdown cell cannot be rendered"):
         return _rendered(markdown, tuple((name, *item) for name in attachments for item in attachments[name].items()))
-    except Exception:  # such as a missing attachment, which would break the whole page
-        log.debug("A Markdown cell cannot be rendered", exc_info=True)
-        return f"<pre>{html.escape(markdown)}</pre><!-- not rendered -->"
+    return f"<pre>{html.escape(markdown)}</pre><!-- not rendered -->"
 
 
 def inert_markdown(markdown: str, attachments: Mapping[str, Mapping[str, str]]) -> str:

@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
 from ares_kernel.assignment.cell_index import AnswerNotFound
-from ares_kernel.assignment.cells import manual_answers, names_used_by_case, spec_of
+from ares_kernel.assignment.cells import is_instructors, manual_answers, names_used_by_case, spec_of
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.grading.diagnosis import causes
@@ -133,17 +133,15 @@ class TestRecorder:
 
     def _combined_traceback(self, run: CellRun, roots: list[Failure], stderr: str) -> str:
         """Combines the tracebacks of the root causes with that of the test."""
-        parts = [as_text(root.card) if root.card else self._traceback(root.run) for root in roots[:MAX_CELLS]]
-        parts = list(dict.fromkeys(filter(None, [*parts, self._traceback(run), stderr])))
+        cells = self._notebook.cells
+        parts = [as_text(root.card) if root.card else traceback_of(cells[root.run.index]) for root in roots[:MAX_CELLS]]
+        parts = list(dict.fromkeys(filter(None, [*parts, traceback_of(cells[run.index]), stderr])))
         return "\n\n".join(shortened(self._names.put_into(part), MAX_TEXT_LENGTH // len(parts)) for part in parts)
-
-    def _traceback(self, run: CellRun) -> str:
-        return traceback_of(self._notebook.cells[run.index]).lstrip("-\n")
 
     def _code(self, run: CellRun, roots: list[Failure]) -> list[AnswerCell]:
         cells = self._notebook.cells
         indexes = [*(root.run.index for root in roots), *self._root_causes.cells_behind(run)]
-        theirs = [index for index in dict.fromkeys(indexes) if _is_students(cells[index])]
+        theirs = [index for index in dict.fromkeys(indexes) if not is_instructors(cells[index])]
         shown = sorted(theirs[:MAX_CELLS] or self._root_causes.answers_above(run))
         sources = {index: shortened(cells[index].source, MAX_TEXT_LENGTH) for index in shown}
         return [AnswerCell(cell=name_of(self._notebook, index), source=source) for index, source in sources.items()]
@@ -161,10 +159,6 @@ def _printed_by_case(cell: NotebookNode) -> str:
     """A test file that gives partial credit explains it in its output, because it raises no error."""
     is_case = names_used_by_case(cell) is not None
     return "".join(output.text for output in cell.outputs if is_case and output.output_type == "stream")
-
-
-def _is_students(cell: NotebookNode) -> bool:
-    return not spec_of(cell).is_instructors
 
 
 def _one_line(text: str) -> str:
@@ -185,7 +179,8 @@ def score(executed: ExecutedNotebook, name: str, record: Record) -> None:
     """Adds the notebook's cards and tests to the record."""
     _record_cards(executed, name, record)
     cells = executed.notebook.cells
-    record.answers[name] = _digests([cell for cell in cells if cell.cell_type == "code" and _is_students(cell)], False)
+    code = [cell for cell in cells if cell.cell_type == "code" and not is_instructors(cell)]
+    record.answers[name] = _digests(code, False)
     record.answers |= {f"{name}/{question}": _digests(each, True) for question, each in manual_answers(cells).items()}
     results = TestRecorder(executed, name, record)
     for run in executed.cells:

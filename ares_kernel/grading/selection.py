@@ -6,12 +6,10 @@ Digests of everything that a grade depends on tell when it is out of date.
 import hashlib
 import itertools
 import json
-import logging
 import os
 import platform
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
@@ -24,9 +22,8 @@ from ares_kernel.grading.records import Record, Records, Status
 from ares_kernel.policy.discovery import is_closed
 from ares_kernel.policy.matching import covers, resolve_path
 from ares_kernel.policy.model import leaves_folder
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError
-
-log = logging.getLogger(__name__)
 
 _CHANGING = ("/dev", "/proc", "/run", "/sys")
 MAX_READ_BYTES = 20 * 10**6  # a larger file is identified by its size and time, to keep each run quick
@@ -48,14 +45,11 @@ def _fingerprints(files: Mapping[str, File]) -> dict[str, str]:
 
 def submission_digest(folder: Path, ignore: Collection[str]) -> str:
     """Returns an empty string for a folder that cannot be read. Reading the submission reports the cause."""
-    if folder.is_symlink():
-        return ""
-    try:
-        files, others = regular_files(folder, ignore)
-        return _digest([_fingerprints(files), sorted(others)])
-    except (SetupError, OSError):
-        log.debug("%s has no digest", folder, exc_info=True)
-        return ""
+    if not folder.is_symlink():
+        with suppress_and_log((SetupError, OSError), "%s has no digest", folder):
+            files, others = regular_files(folder, ignore)
+            return _digest([_fingerprints(files), sorted(others)])
+    return ""
 
 
 def source_digest(source: Assignment) -> str:
@@ -123,25 +117,19 @@ EXCLUDED = "excluded by the course's config"
 NOT_CHOSEN = "left out by --only"
 
 
-@dataclass
-class Selection:
-    """The submissions of one assignment that are graded, and the number of those that are not."""
-
-    pending: list[PendingSubmission] = field(default_factory=list)
-    skipped: Counter[str] = field(default_factory=Counter)  # by reason
-    marked: list[Record] = field(default_factory=list)  # of skipped ones that have become outdated, or current again
-
-
 def select(
     context: GradingContext,
     submissions: Submissions,
     store: GradeStore,
     students: Collection[str],
     others: Iterable[str],
-) -> Selection:
-    """`others` are not graded, but their grades may have become outdated."""
+) -> tuple[list[PendingSubmission], Counter[str], list[Record]]:
+    """Returns the submissions to grade, the number skipped for each reason, and the records to write again.
+
+    Those are the records of skipped submissions, and of the `others`, that have become outdated, or current again.
+    """
     options = context.options
-    selection = Selection()
+    pending, skipped, marked = [], Counter[str](), []
     for student in dict.fromkeys([*students, *others]):
         stored = context.records.read(student)
         is_asked_for = student in students
@@ -156,21 +144,21 @@ def select(
         changed = changed_since(earlier, record) if earlier else []
         if not is_asked_for:
             excuse = ""
-        elif submissions.is_excluded(student):
+        elif student in submissions.excluded:
             excuse = EXCLUDED
         elif options.only and not _labels(stored).intersection(options.only):
             excuse = NOT_CHOSEN
         elif reason := _reason(context, store, student, stored, changed):
             if not context.has_all_notebooks and (changed or not earlier) and len(context.assignment.templates) > 1:
                 record.inputs["source"] = ""  # the other notebooks are still out of date
-            selection.pending.append(PendingSubmission(record, earlier, reason))
+            pending.append(PendingSubmission(record, earlier, reason))
             continue
         else:
             excuse = DONE
-        selection.skipped.update([excuse] if excuse else [])
+        skipped.update([excuse] if excuse else [])
         if stored and stored.outdated != changed:
-            selection.marked.append(stored.model_copy(update={"outdated": changed}))
-    return selection
+            marked.append(stored.model_copy(update={"outdated": changed}))
+    return pending, skipped, marked
 
 
 def _reason(

@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 
 from ares_kernel.assignment.cells import names_used_by_case, tags_of
 from ares_kernel.grading.adapter import GradingContext, Submissions
-from ares_kernel.grading.assignment import SolutionFacts, why_examiner_judges
+from ares_kernel.grading.assignment import SolutionFacts, notice, why_examiner_judges
 from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.run.jobs import (
     ExecutedNotebook,
@@ -36,13 +36,9 @@ _MAX_SHOWN = 8
 class SolutionProblem:
     """A cell of the solution that went wrong."""
 
-    place: str
-    what: str
+    text: str  # the place, and what happened there
     costs_points: bool
     is_test: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.what}"
 
 
 class SolutionCheck:
@@ -58,7 +54,7 @@ class SolutionCheck:
         )
         self.problems: list[SolutionProblem] = []
         self.has_solution = True
-        self.excuse = submissions.excuse_for_solution()
+        self.excuse = submissions.excuse_for_solution
 
     def run(self, is_checked: bool = True, is_judged: bool = True) -> list[str]:
         """Fills in the context's facts, and returns warnings. If `is_judged`, a failing solution raises SetupError."""
@@ -74,7 +70,7 @@ class SolutionCheck:
             is_checked = False  # nothing has changed since it passed
         if is_checked or not is_known:
             self._find_problems(is_checked)
-        warnings = [f"{context.name}: {notice}" for notice in context.facts.notices(self._policy)]
+        warnings = [f"{context.name}: {notice(*item)}" for item in context.facts.unconfirmable(self._policy).items()]
         return warnings + (self._judge() if is_checked and is_judged else [])
 
     def _find_problems(self, is_checked: bool) -> None:
@@ -84,7 +80,7 @@ class SolutionCheck:
             raise
         except Exception as error:
             log.debug("The solution could not be run", exc_info=True)
-            self.problems = [SolutionProblem("it could not be run", f"{type(error).__name__}: {error}", True)]
+            self.problems = [SolutionProblem(f"it could not be run: {type(error).__name__}: {error}", True)]
             return
         if outcome is None:
             self.has_solution = False
@@ -94,7 +90,7 @@ class SolutionCheck:
                     " That needs a solution which passes there; give yours with --solution"
                 )
         elif outcome.machine_fault:
-            self.problems = [SolutionProblem("the machine", outcome.machine_fault, costs_points=True)]
+            self.problems = [SolutionProblem(f"the machine: {outcome.machine_fault}", costs_points=True)]
         else:
             self.problems = [each for item in outcome.notebooks.items() for each in self._problems_in(*item)]
             self._store_facts(outcome)
@@ -133,16 +129,16 @@ class SolutionCheck:
             else:
                 costs_points = run.is_test and max_points(cell) > 0 and not points_earned(cell, run)
             if costs_points or run.result.error:
-                yield SolutionProblem(place, _what_happened(cell, run)[:300], costs_points, run.is_test)
+                yield SolutionProblem(f"{place}: {_what_happened(cell, run):.300}", costs_points, run.is_test)
             elif self._policy.trusted.isolated is True and (dispute := executed.disputes.get(cell_name)):
                 what = f"it passes in one process, but not in the examiner ({dispute.error or 'it earns less'})"
-                yield SolutionProblem(place, f"{what}; change the test, or set trusted.isolated to auto", True, True)
+                yield SolutionProblem(f"{place}: {what}; change the test, or set trusted.isolated to auto", True, True)
 
     def _judge(self) -> list[str]:
         problems = self.problems
         if not problems:
             return []
-        lines = "".join(f"\n  {problem}" for problem in problems[:_MAX_SHOWN])
+        lines = "".join(f"\n  {problem.text}" for problem in problems[:_MAX_SHOWN])
         if len(problems) > _MAX_SHOWN:
             lines += f"\n  and {len(problems) - _MAX_SHOWN} more"
         subject = f"{self._context.name}: your own solution"

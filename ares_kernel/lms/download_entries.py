@@ -138,10 +138,8 @@ class _ListingGuard(io.BufferedReader):
 def open_zip(path: Path, warnings: list[str]) -> Iterator[ZipEntry]:
     """Yields the top folder of a zip file. A member that would lie outside that folder gets a warning."""
     with _ListingGuard(io.FileIO(path)) as file:
-        try:
+        with archives.reading_zip(path):
             archive = zipfile.ZipFile(file)
-        except archives.DAMAGE as error:
-            raise SetupError(f"{path}: it is damaged, or is not a zip file ({error!s:.80})") from None
         file.is_listing = False
         top = ZipEntry(path.stem, archive)
         for member in archive.infolist():

@@ -6,7 +6,6 @@ Ares selects its own kernel when the notebook is opened or validated. This modul
 
 import asyncio
 import importlib.util
-import logging
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -22,12 +21,12 @@ from ares_kernel.course import is_course_source, source_of_submission
 from ares_kernel.hosts.jupyter_server import choose_kernels
 from ares_kernel.nbgrader import sandbox_validate
 from ares_kernel.policy.discovery import SEAL_NAME, find_policy
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError
 
 if TYPE_CHECKING:
     from jupyter_server.serverapp import ServerApp
 
-log = logging.getLogger(__name__)
 
 KERNEL = "ares"
 _STOCK = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -77,11 +76,9 @@ def is_submission(folder: Path) -> bool:
 
 def has_rules(folder: Path) -> bool:
     """Returns whether a folder has a policy or a seal. A release with only a seal uses the default policy."""
-    try:
+    with suppress_and_log(SetupError, "The policy for %s cannot be found", folder):
         return os.path.lexists(folder / SEAL_NAME) or find_policy(folder) is not None
-    except SetupError:
-        log.debug("The policy for %s cannot be found", folder, exc_info=True)
-        return True  # the kernel will report the error
+    return True  # the kernel will report the error
 
 
 def is_sandbox(name: object, specs: Specs) -> bool:
@@ -119,11 +116,9 @@ def mark_released(path: Path) -> None:
 
 def readable_notebook(path: Path) -> Notebook:
     """Reads a notebook, or returns an empty one on failure. Jupyter and nbgrader report the error themselves."""
-    try:
+    with suppress_and_log(SetupError, "%s cannot be read", path):
         return read_notebook(path)
-    except SetupError:
-        log.debug("%s cannot be read", path, exc_info=True)
-        return {}
+    return {}
 
 
 class ReleasedNotebooks:

@@ -124,9 +124,11 @@ class CourseSubmissions(Submissions):
         self._converter = context.converter
         self._assignment = context.assignment
         self._students_files: list[str] = context.converter.exclude_overwriting.get(context.name, [])
-
-    def is_excluded(self, student: str) -> bool:
-        return student in self._converter.coursedir.student_id_exclude.split(",")
+        self.excluded = self._converter.coursedir.student_id_exclude.split(",")
+        if self._students_files:
+            self.excuse_for_solution = f"perhaps only because students complete {', '.join(self._students_files)}"
+        elif self._converter.pre_convert_hook:
+            self.excuse_for_solution = "perhaps only because the pre_convert_hook is not run for it"
 
     def digests(self, student: str) -> dict[str, str]:
         context = self._context
@@ -143,11 +145,14 @@ class CourseSubmissions(Submissions):
     def read(self, student: str) -> Submission:
         context, assignment = self._context, self._assignment
         folder = context.submitted(student)
-        context.timestamp_in(folder)
-        check_student_id(student)
         ignore = self._converter.coursedir.ignore
         choices = context.choices.get(student)
-        return read_submission(folder, assignment.templates, context.notebooks, ignore, assignment.shared, choices)
+        try:
+            context.timestamp_in(folder)
+            check_student_id(student)
+            return read_submission(folder, assignment.templates, context.notebooks, ignore, assignment.shared, choices)
+        except (SetupError, PermissionError) as error:
+            return Submission(unreadable={"": str(error)})
 
     def run_hook(self, record: Record, submission: Submission, clear: Callable[[Submission], None]) -> Submission:
         folder = self._context.submitted(record.student)
@@ -161,10 +166,7 @@ class CourseSubmissions(Submissions):
         paths = folder.glob(f"{self._converter.coursedir.notebook_id}.ipynb")
         self._converter.notebooks = sorted(str(path) for path in paths if path.is_file() and not path.is_symlink())
         self._context.run_hook("pre_convert_hook", record, record.notes)
-        try:
-            changed = self.read(record.student)
-        except (SetupError, PermissionError) as error:
-            return Submission(unreadable={"": str(error)})
+        changed = self.read(record.student)
         if changed.notebooks.keys() - submission.notebooks.keys():
             # The hook has repaired a notebook. Its earlier result is removed now, but the hook's own files stay.
             files = _files_in(dest).items()
@@ -187,13 +189,6 @@ class CourseSubmissions(Submissions):
         }
         with self._context.gradebook.transaction(keep=False):
             return self._new_job(_SOLUTION, Submission(notebooks, notebook_files=others), stubs)
-
-    def excuse_for_solution(self) -> str | None:
-        if self._students_files:
-            return f"perhaps only because students complete {', '.join(self._students_files)}"
-        if self._converter.pre_convert_hook:
-            return "perhaps only because the pre_convert_hook is not run for it"
-        return None
 
     def _leftover_files(self, student: str) -> Files:
         """The files that a hook or the assignment's other notebooks have left in autograded/."""

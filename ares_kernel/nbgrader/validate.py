@@ -104,7 +104,7 @@ class SandboxedExecute(Execute):  # type: ignore[misc]
             if run.cards and any(text == finding.text for finding in self._findings):
                 text = ""
             if run.index in causes:
-                text = "\n".join(filter(None, [text, _(_CAUSES_FAILURE), traceback_of(cell).lstrip("-\n")]))
+                text = "\n".join(filter(None, [text, _(_CAUSES_FAILURE), traceback_of(cell)]))
             if text:
                 self._findings.append(ValidationNote(cell.source.strip(), text))
         return result

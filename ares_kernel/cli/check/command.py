@@ -59,7 +59,7 @@ def solution_findings(config: SandboxConfig, notebooks: Mapping[Path, NotebookNo
                 yield from (Finding("note", "isolation", note).at(where) for note in check.run(is_judged=False))
                 for problem in check.problems:
                     is_problem = (problem.costs_points or problem.is_test) and not check.excuse
-                    yield Finding("problem" if is_problem else "note", "run", str(problem)).at(where)
+                    yield Finding("problem" if is_problem else "note", "run", problem.text).at(where)
                 if not check.has_solution:
                     yield Finding("problem", "run", "there is no solution.ipynb or solution.py to run").at(where)
     except SetupError as error:

@@ -7,7 +7,6 @@ reported, and whether the result needs review.
 
 import ast
 import builtins
-import logging
 import re
 import symtable
 from collections.abc import Collection, Iterable, Sequence
@@ -25,11 +24,10 @@ from ares_kernel.grading.diagnosis.cell_names import name_of
 from ares_kernel.grading.run.jobs import ExecutedNotebook
 from ares_kernel.kernel.execution.statement_runner import magic_call, split_imports
 from ares_kernel.kernel.output.cards import MAX_CARDS
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.notebook_run import CellRun
 from ares_kernel.violations.no_grant import INSTALLS, NoGrant
 from ares_kernel.violations.record import Violation
-
-log = logging.getLogger(__name__)
 
 ANY_NAME = "*"
 _BUILTINS = {*dir(builtins), "get_ipython", "display"}
@@ -58,12 +56,11 @@ class TopLevelStatement:
 def _steps_of(index: int, cell: NotebookNode) -> list[TopLevelStatement]:
     names = names_used_by_case(cell)
     source = cell.source if names is None else f"print({', '.join(names)})"
-    try:
+    unparsable = (SyntaxError, ValueError, RecursionError, MemoryError)
+    with suppress_and_log(unparsable, "A cell cannot be parsed, so it is treated as one statement"):
         nodes = split_imports(parse_cell(source).body) if len(source) <= _MAX_CELL_LENGTH else []
         if steps := [_step(index, node) for node in nodes]:
             return steps
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        log.debug("A cell cannot be parsed, so it is treated as one statement", exc_info=True)
     text = source[:_MAX_CELL_LENGTH]
     binds = frozenset(defined or assigned for defined, assigned in _LOOKS_BOUND.findall(text))
     return [TopLevelStatement(index, range(source.count("\n") + 2), text, binds, frozenset(_WORD.findall(text)))]
@@ -217,7 +214,7 @@ def undefined_name(run: CellRun) -> str | None:
 
 def traceback_of(cell: NotebookNode) -> str:
     lines = [line for output in cell.outputs if output.output_type == "error" for line in output.traceback]
-    return _COLOUR.sub("", "\n".join(map(str, lines))[:_MAX_TRACEBACK_LENGTH])
+    return _COLOUR.sub("", "\n".join(map(str, lines))[:_MAX_TRACEBACK_LENGTH]).lstrip("-\n")
 
 
 class RootCauses:

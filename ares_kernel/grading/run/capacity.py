@@ -1,14 +1,12 @@
 """Decides how many workers this machine can run."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.cpu_waits import usable_cores
-
-log = logging.getLogger(__name__)
 
 _BYTES_PER_WORKER = 512 * 2**20  # an allowance for a worker, its kernel and its examiner
 
@@ -40,8 +38,6 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 
 def _read(path: Path) -> str:
-    try:
+    with suppress_and_log(OSError, "%s cannot be read, so it sets no limit", path):
         return path.read_text(errors="surrogateescape")
-    except OSError:
-        log.debug("%s cannot be read, so it sets no limit", path)
-        return ""
+    return ""

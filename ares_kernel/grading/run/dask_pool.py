@@ -48,11 +48,10 @@ class DaskPool:
             raise SetupError(f"cannot reach a Dask scheduler with a worker at {address}: {error}") from None
         self._shared: tuple[Files, distributed.Future[bytes]] | None = None
         self._sender = FileSender(self._client)
-        self._registry = dask_workers.WorkerRegistry(self._client, address, warn)
         try:
-            self._registry.begin()
+            self._registry = dask_workers.WorkerRegistry(self._client, address, warn)
         except SetupError:
-            self.close()
+            self._client.close()
             raise
 
     def capacity(self) -> int:

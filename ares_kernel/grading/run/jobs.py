@@ -83,18 +83,10 @@ def ends_false(run: CellRun) -> bool:
     return bool(run.result.test and run.result.test.is_false and not run.result.error)
 
 
-def fail_for_false_result(cell: NotebookNode, run: CellRun) -> None:
-    """Makes the test end as if its last line began with `assert`."""
-    run.result.reply |= {"status": "error", **error_content("AssertionError", _IS_FALSE)}
-    cell.outputs.append(false_result_error())
-
-
 def false_result_error() -> NotebookNode:
     output: NotebookNode = new_output("error", **error_content("AssertionError", _(_IS_FALSE)))
     return output
 
-
-# Runs one submission. A job and its outcome are plain data, so they can go to any process or machine.
 
 MAX_KEPT_FILES = 1000  # of the files that a run writes
 MAX_KEPT_BYTES = 50 * 10**6
@@ -131,13 +123,23 @@ class GradingJob:
     shared: SharedFiles = field(default_factory=dict)
     options: RunOptions = field(default_factory=RunOptions)
 
-    def may_preload(self) -> bool:
+    def modules_to_preload(self) -> tuple[str, ...]:
         """Packages read the environment on import, so they are not preloaded for code that changes it."""
         modules = [loaded(file) for name, file in self.files.items() if name.endswith(".py")]
         texts = [cell.source for notebook, _ in self.notebooks.values() for cell in notebook.cells]
         texts += [module.data.decode(errors="replace") for module in modules]
         texts += self.config.trusted_sources
-        return not self.environment and not any(map(_SETS_ENVIRONMENT.search, texts))
+        if self.environment or any(map(_SETS_ENVIRONMENT.search, texts)):
+            return ()
+        if self.examiner == "none":
+            return tuple(self.imports)
+        packages = {name.partition(".")[0] for name in self.imports}
+        converters = [LIBRARIES[name] for name in LIBRARIES if name in packages]
+        return (*self.imports, "ares_kernel.examiner.serving", *converters)
+
+    def with_files(self, files: Files) -> "GradingJob":
+        """Returns a copy, because the job may have to run again. These files replace its own of the same name."""
+        return replace(self, files=merged(self.files, files))
 
 
 @dataclass(frozen=True)
@@ -201,19 +203,6 @@ class JobOutcome:
             for executed in self.notebooks.values()
         )
         return bool(self.machine_fault) or (self.was_crowded and any(has_failed))
-
-
-def _examiners_modules(imports: Collection[str]) -> list[str]:
-    packages = {name.partition(".")[0] for name in imports}
-    return ["ares_kernel.examiner.serving", *(LIBRARIES[name] for name in LIBRARIES if name in packages)]
-
-
-def modules_to_preload(job: GradingJob) -> tuple[str, ...]:
-    if not job.may_preload():
-        return ()
-    if job.examiner != "none":
-        return (*job.imports, *_examiners_modules(job.imports))
-    return tuple(job.imports)
 
 
 def run_job(job: GradingJob, launcher: Launcher) -> JobOutcome:
@@ -356,8 +345,10 @@ class _Runs:
                     outcome.machine_fault = "the temp folder was full"
                 may_end_false = job.is_solution or name_of(notebook, run.index) in job.may_end_false.get(name, ())
                 if run.is_test and ends_false(run) and not may_end_false:
+                    # The test ends as if its last line began with `assert`.
+                    run.result.reply |= {"status": "error", **error_content("AssertionError", _IS_FALSE)}
                     with speaking(config.language):
-                        fail_for_false_result(notebook.cells[run.index], run)
+                        notebook.cells[run.index].outputs.append(false_result_error())
                 if wanted is not None and run.is_test:
                     wanted[name, run.index] -= 1
                     if not +wanted:

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import copy
 import logging
 import multiprocessing
 import os
@@ -12,7 +11,6 @@ import tempfile
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from ares_kernel.room import support
@@ -42,7 +40,8 @@ class Pool(Protocol):
         """`shared` contains the instructor's files, which replace the job's own files of the same name."""
 
     def check_room(self) -> None:
-        """Raises SetupError unless the OS sandbox is available where the jobs run."""
+        """Raises SetupError unless the OS sandbox is available where the jobs run, by default on this machine."""
+        require_room(support.probe())
 
     def close(self) -> None: ...
 
@@ -88,20 +87,18 @@ def _start_launcher(room: bool) -> "Launcher":
 
 def work(job: "GradingJob", shared: "Files") -> "JobOutcome":
     """Runs one job, on a worker."""
-    from ares_kernel.grading.files import merged
-    from ares_kernel.grading.run.jobs import modules_to_preload, run_job
+    from ares_kernel.grading.run.jobs import run_job
 
-    job = copy.copy(job)  # it may have to run again
-    job.files = merged(job.files, shared)
+    job = job.with_files(shared)
     try:
         with writing_to(f"the temp folder {tempfile.gettempdir()} (TMPDIR)"):
-            return run_job(job, _launchers.get(job.room, modules_to_preload(job)))
+            return run_job(job, _launchers.get(job.room, job.modules_to_preload()))
     except Exception:
         _launchers.close_all()  # the launcher may be the cause
         raise
 
 
-class InProcessPool:
+class InProcessPool(Pool):
     """Runs each job at once, on the thread that submits it."""
 
     def capacity(self) -> int:
@@ -114,9 +111,6 @@ class InProcessPool:
         except Exception as error:
             future.set_exception(error)
         return future
-
-    def check_room(self) -> None:
-        require_room(support.probe())
 
     def close(self) -> None:
         _launchers.close_all()
@@ -138,13 +132,10 @@ def _begin_worker(room: bool) -> None:
 
 def _get_ready_for(job: "GradingJob", shared: "Files") -> None:
     """Lets a worker's fork server import the packages that jobs like this one need."""
-    from ares_kernel.grading.files import merged
-    from ares_kernel.grading.run.jobs import modules_to_preload
-
-    _launchers.get(job.room, modules_to_preload(replace(job, files=merged(job.files, shared))))
+    _launchers.get(job.room, job.with_files(shared).modules_to_preload())
 
 
-class ProcessPool:
+class ProcessPool(Pool):
     """Runs jobs in worker processes on this machine, which start with the first job. One that dies is replaced."""
 
     def __init__(self, workers: int, room: bool) -> None:
@@ -153,12 +144,9 @@ class ProcessPool:
         self._pool: ProcessPoolExecutor | None = None
         self._is_first_job = True
 
-    def start_early(self) -> None:
-        self._pool = self._start()
-
-    def _start(self) -> ProcessPoolExecutor:
+    def start(self) -> ProcessPoolExecutor:
         context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(self._workers, context, _begin_worker, (self._room,))
+        self._pool = pool = ProcessPoolExecutor(self._workers, context, _begin_worker, (self._room,))
         for _ in range(self._workers):  # it starts a worker only for a task
             pool.submit(int)
         return pool
@@ -166,22 +154,19 @@ class ProcessPool:
     def capacity(self) -> int:
         return 2 * self._workers
 
-    def check_room(self) -> None:
-        require_room(support.probe())
-
     def submit(self, job: "GradingJob", shared: "Files") -> "Future[JobOutcome]":
-        self._pool = self._pool or self._start()
+        pool = self._pool or self.start()
         try:
-            future = self._pool.submit(work, job, shared)
+            future = pool.submit(work, job, shared)
         except BrokenProcessPool:
             log.debug("A worker has died, so the pool starts again", exc_info=True)
-            self._pool = self._start()
-            future = self._pool.submit(work, job, shared)
+            pool = self.start()
+            future = pool.submit(work, job, shared)
         if self._is_first_job:  # usually the solution, which runs alone
             self._is_first_job = False
             with contextlib.suppress(BrokenProcessPool):  # the job's future says so
                 for _ in range(self._workers - 1):
-                    self._pool.submit(_get_ready_for, job, shared)
+                    pool.submit(_get_ready_for, job, shared)
         return future
 
     def close(self) -> None:

@@ -1,6 +1,5 @@
 """The scratch folder that a submission runs in."""
 
-import logging
 import os
 import tempfile
 from dataclasses import replace
@@ -13,9 +12,8 @@ from ares_kernel.grading.files import Files, SharedFiles, merged, regular_files,
 from ares_kernel.policy.discovery import machine_places
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError
-
-log = logging.getLogger(__name__)
 
 
 def check_secrets_kept(config: SandboxConfig, place: str) -> None:
@@ -100,14 +98,13 @@ class RunFolder:
 
     def set_aside(self, aside: Path) -> list[str]:
         """Keeps this notebook's files as the starting point for the next one. Returns the names that it wrote."""
-        try:
+        # A cell can leave a folder in any state.
+        with suppress_and_log((OSError, SetupError), "The files in %s could not be kept", self.path):
             written = [name for name, stamp in self._stamps().items() if self._as_filled.get(name) != stamp]
             self.path.rename(aside)
             left = regular_files(aside, skip=self._shared)[0]
             self.files = {name: path for name, path in left.items() if os.access(path, os.R_OK)}
             self.files = merged(self.files, self._withheld)
-        except (OSError, SetupError):  # a cell can leave a folder in any state
-            log.debug("The files in %s could not be kept", self.path, exc_info=True)
-            self.notes["the files that the notebook wrote could not be kept"] = None
-            return []
-        return written
+            return written
+        self.notes["the files that the notebook wrote could not be kept"] = None
+        return []

@@ -60,7 +60,7 @@ class Archive:
         # Count the members first, because zipfile creates an object for each one when it opens the file.
         if data.count(LISTED_MEMBER) > MAX_FILES:
             raise SetupError(f"{name}: it contains more files than the limit of {MAX_FILES:,}")
-        with self._reading():
+        with reading_zip(self.name):
             self._zip = zipfile.ZipFile(io.BytesIO(data))
         for member in self._zip.infolist():
             self._list(member, ignore)
@@ -96,17 +96,18 @@ class Archive:
     def _read(self, member: zipfile.ZipInfo) -> FileData:
         if cause := why_unreadable(member):
             raise SetupError(f"{self.name}: {cause}")
-        with self._reading(), self._zip.open(member) as file:
+        with reading_zip(self.name), self._zip.open(member) as file:
             # Without a size, zipfile would decompress the whole of a member that understates its size.
             data = file.read(member.file_size + 1)
         return FileData(data, member_mode(member))
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except DAMAGE as error:
-            raise SetupError(f"{self.name}: it is damaged, or is not a zip file ({error!s:.80})") from None
+
+@contextlib.contextmanager
+def reading_zip(name: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise SetupError(f"{name}: it is damaged, or is not a zip file ({error!s:.80})") from None
 
 
 def member_name(member: zipfile.ZipInfo) -> str:

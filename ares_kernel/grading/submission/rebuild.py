@@ -9,16 +9,12 @@ from collections.abc import Collection, Iterable
 
 from nbformat import NotebookNode, from_dict
 
-from ares_kernel.assignment.cells import QUESTION, SAVED_OUTPUTS, cell_id, is_answer, spec_of, tags_of
+from ares_kernel.assignment.cells import QUESTION, SAVED_OUTPUTS, cell_id, is_answer, is_instructors, spec_of, tags_of
 from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, first_line, is_placeholder
 from ares_kernel.assignment.seal import digest
 from ares_kernel.assignment.sealing import as_python, parse_cell
 from ares_kernel.grading.sanitising import clean_text_cell
 from ares_kernel.grading.submission.recognition import RELEASED_STUB, is_stub, mentioned_names, opening
-
-
-def _is_fixed(cell: NotebookNode) -> bool:
-    return spec_of(cell).is_instructors
 
 
 def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int, list[int]]:
@@ -46,7 +42,12 @@ def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int,
     for position, cell in enumerate(own):
         # With no metadata the stub is known by its text, and a copy that was worked in by its first line.
         is_nameless = not any(cell_id(submitted[index]) for index in copies[position])
-        if copies[position] and is_nameless and not _is_fixed(cell) and opening(cell).startswith(("def ", "class ")):
+        if (
+            copies[position]
+            and is_nameless
+            and not is_instructors(cell)
+            and opening(cell).startswith(("def ", "class "))
+        ):
             code = (index for index in free if free[index].cell_type == "code")
             take(position, [index for index in code if opening(free[index]).startswith(opening(cell))])
     return copies
@@ -69,14 +70,14 @@ def _matches(own: list[NotebookNode], submitted: list[NotebookNode]) -> tuple[di
     copies = _copies(own, submitted)
     fixed: dict[int, int] = {}
     for position, cell in enumerate(own):
-        if copies[position] and _is_fixed(cell):
+        if copies[position] and is_instructors(cell):
             # A pasted cell gets a new id, so the id tells the original.
             originals = [index for index in copies[position] if _jupyter_id(submitted[index]) == _jupyter_id(cell)]
             fixed[originals[0] if originals else copies[position][-1]] = position
     matches = dict(fixed)
     stubs: set[int] = set()
     for position, cell in enumerate(own):
-        if not copies[position] or _is_fixed(cell):
+        if not copies[position] or is_instructors(cell):
             continue
         worked_in = [index for index in copies[position] if not is_stub(cell, submitted[index])]
         kept = worked_in or copies[position][:1]
@@ -181,7 +182,7 @@ class _Order:
     def _has_to_wait(self, position: int) -> bool:
         own, cell = self._own, self._own[position]
         missing = set(range(position)) - self._placed
-        if not missing or not _is_fixed(cell):
+        if not missing or not is_instructors(cell):
             return False
         answer = max((at for at in range(position) if is_answer(own[at])), default=None)
         if spec_of(cell).role == "test" and answer is not None and missing & {*range(answer, position)}:
@@ -196,7 +197,7 @@ def _bound(cells: Iterable[NotebookNode]) -> set[str]:
 def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "skip-execution") -> NotebookNode:
     """Cells that are neither locked nor answers are the student's to edit, and so count as added."""
     notebook = copy.deepcopy(template)
-    own = [cell for cell in notebook.cells if _is_fixed(cell) or is_answer(cell)]
+    own = [cell for cell in notebook.cells if is_instructors(cell) or is_answer(cell)]
     matches, stubs = _matches(own, submitted.cells)
     bare_stubs = _bare_stubs(template)
     editable = [cell for cell in template.cells if spec_of(cell).role == "free"]
@@ -209,7 +210,7 @@ def rebuild(template: NotebookNode, submitted: NotebookNode, skip_tag: str = "sk
 
     def add(position: int, theirs: NotebookNode | None) -> None:
         cell = own[position]
-        if _is_fixed(cell):
+        if is_instructors(cell):
             before, after = _typed_into(cell, theirs) if theirs else ([], [])
             order.add(position, [*before, cell, *after])
         else:

@@ -131,18 +131,14 @@ class GradebookStore(GradeStore):
                 view = StudentView(context.root, context.name, student)
                 view.clear(only=None)
                 write_files(files, view.folder)
-        try:
-            submission = CourseSubmissions(context).read(student)
-        except (SetupError, PermissionError) as error:
-            submission = Submission(unreadable=dict.fromkeys(context.notebooks, str(error)))
-        self._write_placeholders(student, context.notebooks, submission)
+        self._write_placeholders(student, context.notebooks, CourseSubmissions(context).read(student))
         self._converter.set_permissions(context.name, student)
 
     def _write_placeholders(self, student: str, names: Iterable[str], submission: Submission) -> None:
         assignment = self._context.assignment
         for name in names:
             path = self._context.autograded(student) / f"{name}.ipynb"
-            reason = submission.unreadable.get(name)
+            reason = submission.unreadable.get(name) or submission.unreadable.get("")
             with speaking(assignment.config.language):
                 if not is_result(path):
                     notebook = placeholder(assignment.templates[name], submission.notebooks.get(name), reason)
