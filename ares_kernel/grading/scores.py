@@ -29,7 +29,7 @@ from ares_kernel.grading.run.jobs import (
     ExecutedNotebook,
     JobOutcome,
     has_finished,
-    max_points,
+    has_full_points,
     points_earned,
     refused_number,
     stderr_of,
@@ -70,7 +70,7 @@ class TestRecorder:
         if (number := refused_number(cell, run)) is not None:
             test = self._add(run, "failed", [causes.refused_result(self._name, name)])
             self._flag(test, f"scores 0, because it ends with {number:.30}, which is not between 0 and its points")
-        elif has_finished(cell, run) and points == max_points(cell):
+        elif has_full_points(cell, run):
             test = self._add(run, "passed", [])
         else:
             test = self._add_failed(run, has_points=bool(points))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from nbformat import NotebookNode
 
-from ares_kernel.assignment.cells import names_used_by_case, tags_of
+from ares_kernel.assignment.cells import names_used_by_case, spec_of, tags_of
 from ares_kernel.grading.adapter import GradingContext, Submissions
 from ares_kernel.grading.assignment import SolutionFacts, notice, why_examiner_judges
 from ares_kernel.grading.diagnosis.cell_names import name_of
@@ -15,7 +15,6 @@ from ares_kernel.grading.run.jobs import (
     ExecutedNotebook,
     JobOutcome,
     ends_false,
-    max_points,
     points_earned,
     refused_number,
     stderr_of,
@@ -127,7 +126,7 @@ class SolutionCheck:
                 costs_points = bool(run.result.error or (run.result.test and run.result.test.number))
                 place = f"{self._submissions.solution_file(name)}, test {cell_name}"
             else:
-                costs_points = run.is_test and max_points(cell) > 0 and not points_earned(cell, run)
+                costs_points = run.is_test and spec_of(cell).max_points > 0 and not points_earned(cell, run)
             if costs_points or run.result.error:
                 yield SolutionProblem(f"{place}: {_what_happened(cell, run):.300}", costs_points, run.is_test)
             elif self._policy.trusted.isolated is True and (dispute := executed.disputes.get(cell_name)):

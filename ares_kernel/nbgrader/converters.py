@@ -7,11 +7,9 @@ from pathlib import Path
 from nbgrader.converters.base import BaseConverter, NbGraderException
 
 from ares_kernel.course import is_own, share
-from ares_kernel.grading.records import Record
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.settings import course_from
 from ares_kernel.util.errors import SetupError
-from ares_kernel.violations.record import visible
 
 
 class CourseConverter(BaseConverter):  # type: ignore[misc]
@@ -37,15 +35,6 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
         except SetupError as error:
             raise self.refusal(f"{error}\nNothing was changed.") from None
 
-    def tell_of(self, records: list[Record], warnings: list[str]) -> None:
-        """Logs each submission that was blocked, stopped or flagged, and then the warnings."""
-        lines = [_finding(record) for record in records if record.status != "graded" or record.review]
-        lines += [visible(warning, 500) for warning in warnings]
-        for line in lines:
-            self.log.warning("%s", line)
-        if lines:
-            self.ares_summary = "\n".join([*lines, "The class report has the details."])
-
     def set_permissions(self, assignment_id: str, student_id: str) -> None:
         """In a shared course, nbgrader's method fails on a colleague's file, and misses the student's folder."""
         if not self.coursedir.groupshared:
@@ -59,13 +48,6 @@ class CourseConverter(BaseConverter):  # type: ignore[misc]
                 path.chmod(int(str(self.permissions), 8))
         if course.gradebook:
             share(course, course.gradebook)  # SQLite makes it writable for its owner alone
-
-
-def _finding(record: Record) -> str:
-    status = f"{record.status}, and needs review" if record.review else record.status
-    causes = [f"{incident.cause} ({incident.cell})" for incident in record.violations]
-    lines = [f"{record.student}: {status}", *causes, *record.notes, *record.doubts]
-    return "\n  ".join(visible(line, 500) for line in lines)
 
 
 def for_the_dialog(converter: object, answer: host.ApiResponse) -> host.ApiResponse:

@@ -23,6 +23,7 @@ from traitlets.utils.importstring import import_item
 
 from ares_kernel.course import CONFIG_NAME, course_of, starting_folder, user_configs
 from ares_kernel.grading.options import GradingOptions
+from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.hosts import nbgrader as host
 from ares_kernel.nbgrader.class_run import grade_class
@@ -34,6 +35,7 @@ from ares_kernel.nbgrader.settings import course_from
 from ares_kernel.nbgrader.submissions import submissions
 from ares_kernel.nbgrader.validate import extend_validator
 from ares_kernel.util.errors import SetupError
+from ares_kernel.violations.record import visible
 
 _SCORES = 4  # the last columns are raw_score, late_submission_penalty, score and max_score
 
@@ -90,9 +92,21 @@ class SandboxedGrading(CourseConverter):
         for warning in (warning for each in graded for warning in each.warnings):
             self.log.warning("%s", warning)
         records = [result.record for each in graded for result in each.results]
-        self.tell_of(records, [line for each in graded for line in each.manual_grade_warnings])
+        lines = [_finding(record) for record in records if record.status != "graded" or record.review]
+        lines += [visible(warning, 500) for each in graded for warning in each.manual_grade_warnings]
+        for line in lines:
+            self.log.warning("%s", line)
+        if lines:
+            self.ares_summary = "\n".join([*lines, "The class report has the details."])
         if any(record.status in ("unreadable", "grader fault") for record in records):
             raise self.refusal("Some submissions could not be graded; grade them by hand under Manual Grading.")
+
+
+def _finding(record: Record) -> str:
+    status = f"{record.status}, and needs review" if record.review else record.status
+    causes = [f"{incident.cause} ({incident.cell})" for incident in record.violations]
+    lines = [f"{record.student}: {status}", *causes, *record.notes, *record.doubts]
+    return "\n  ".join(visible(line, 500) for line in lines)
 
 
 class NoCopying(BaseConverter):  # type: ignore[misc]

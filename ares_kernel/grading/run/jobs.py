@@ -46,10 +46,6 @@ from ares_kernel.violations.errors import error_content
 _IS_FALSE = N_("The last line of the test is false.")
 
 
-def max_points(cell: NotebookNode) -> float:
-    return spec_of(cell).max_points
-
-
 def stderr_of(cell: NotebookNode) -> str:
     """Returns the text that fails a test cell. A case of a test file may write to stderr."""
     if names_used_by_case(cell) is not None:
@@ -68,7 +64,7 @@ def refused_number(cell: NotebookNode, run: CellRun) -> str | None:
     """Returns the number that the test ended with, if it is not valid as partial credit."""
     number = run.result.test.number if run.result.test and has_finished(cell, run) else None
     try:
-        return None if number is None or 0 <= float(number) <= max_points(cell) else number
+        return None if number is None or 0 <= float(number) <= spec_of(cell).max_points else number
     except ValueError:
         return number
 
@@ -76,7 +72,11 @@ def refused_number(cell: NotebookNode, run: CellRun) -> str | None:
 def points_earned(cell: NotebookNode, run: CellRun) -> float:
     if run.result.test is None or not has_finished(cell, run) or refused_number(cell, run) is not None:
         return 0
-    return max_points(cell) if run.result.test.number is None else float(run.result.test.number)
+    return spec_of(cell).max_points if run.result.test.number is None else float(run.result.test.number)
+
+
+def has_full_points(cell: NotebookNode, run: CellRun) -> bool:
+    return has_finished(cell, run) and points_earned(cell, run) == spec_of(cell).max_points
 
 
 def ends_false(run: CellRun) -> bool:
@@ -238,9 +238,8 @@ def _feedback(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome
         for run in each.last_runs().values()
         if run.is_test
     ]
-    has_full_points = all(has_finished(*test) and points_earned(*test) == max_points(test[0]) for test in tests)
     # The feedback includes the files that the notebook writes, and the verdict run's files may hold hidden tests.
-    if job.may_show_saved_outputs and has_full_points and not verdict.written:
+    if job.may_show_saved_outputs and all(has_full_points(cell, run) for cell, run in tests) and not verdict.written:
         for name, (notebook, _cells) in visible.notebooks.items():
             for index, cell in enumerate(notebook.cells):
                 if cell.cell_type == "code":

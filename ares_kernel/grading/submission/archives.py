@@ -53,7 +53,7 @@ class Archive:
         self.name = name
         self.outer = outer  # the zip file that contains this one
         self.checkpoints: list[str] = []
-        self.members: dict[str, zipfile.ZipInfo] = {}
+        self.members: dict[str, zipfile.ZipInfo] = {}  # by their paths, which start with this file's
         self.left_out: list[str] = []
         self._budget = budget
         data = read_bounded(file, MAX_BYTES) if isinstance(file, Path) else file.data
@@ -64,9 +64,9 @@ class Archive:
             self._zip = zipfile.ZipFile(io.BytesIO(data))
         for member in self._zip.infolist():
             self._list(member, ignore)
-        for folder in {str(parent) for inner in self.members for parent in PurePosixPath(inner).parents}:
+        for folder in {str(parent) for path in self.members for parent in PurePosixPath(path).parents}:
             if self.members.pop(folder, None):
-                self.left_out.append(f"{name}/{folder} was skipped: a folder has the same name")
+                self.left_out.append(f"{folder} was skipped: a folder has the same name")
 
     def _list(self, member: zipfile.ZipInfo, ignore: Collection[str]) -> None:
         spelled = member_name(member)
@@ -78,7 +78,7 @@ class Archive:
         if cause := member_refusal(inner, member):
             self.left_out.append(f"{spelled[:200]} in {self.name} was skipped: {cause}")
         else:
-            self.members[inner] = member
+            self.members[f"{self.name}/{inner}"] = member
 
     def read(self, names: Collection[str]) -> dict[str, FileData]:
         self._budget.spend(sum(self.members[name].file_size for name in names), self.name)

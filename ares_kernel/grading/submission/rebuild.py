@@ -42,12 +42,7 @@ def _copies(own: list[NotebookNode], submitted: list[NotebookNode]) -> dict[int,
     for position, cell in enumerate(own):
         # With no metadata the stub is known by its text, and a copy that was worked in by its first line.
         is_nameless = not any(cell_id(submitted[index]) for index in copies[position])
-        if (
-            copies[position]
-            and is_nameless
-            and not is_instructors(cell)
-            and opening(cell).startswith(("def ", "class "))
-        ):
+        if copies[position] and is_nameless and is_answer(cell) and opening(cell).startswith(("def ", "class ")):
             code = (index for index in free if free[index].cell_type == "code")
             take(position, [index for index in code if opening(free[index]).startswith(opening(cell))])
     return copies

@@ -67,10 +67,6 @@ def _as_notebook(script: str) -> NotebookNode:
     return notebook
 
 
-def _path_of(name: str, archive: Archive | None) -> str:
-    return f"{archive.name}/{name}" if archive else name
-
-
 @dataclass(frozen=True)
 class Candidate:
     """A file that contains a notebook or a script."""
@@ -125,24 +121,22 @@ class Search:
             raise SetupError(f"there are more notebooks than the limit of {MAX_NOTEBOOKS}")
         self._scripts += [(name, archive) for name in names if name.endswith(".py") and name not in notebooks]
         for name in notebooks:
-            path = _path_of(name, archive)
-            self.seen.append(path)
+            self.seen.append(name)
             data = self._read(name, archive)
             try:
-                notebook = parse_work(data, path)
+                notebook = parse_work(data, name)
             except SetupError as error:
                 self.problems.append(str(error))
                 continue
             fits = recognise(notebook, self._templates)
-            self.candidates.append(Candidate(PurePosixPath(path), notebook, fits, archive))
+            self.candidates.append(Candidate(PurePosixPath(name), notebook, fits, archive))
         for name in archives:
             self._search_archive(name, archive)
 
-    def _search_archive(self, name: str, outer: Archive | None) -> None:
-        path = _path_of(name, outer)
+    def _search_archive(self, path: str, outer: Archive | None) -> None:
         known = len(self.seen)
         try:
-            file = outer.read([name])[name] if outer else self._files[name]
+            file = outer.read([path])[path] if outer else self._files[path]
             archive = Archive(path, file, self._ignore, self._budget, outer)
             self.checkpoints += archive.checkpoints
             self._search(list(archive.members), archive)
@@ -180,7 +174,7 @@ class Search:
         defined = {name for notebook in notebooks for name, _ in definitions(notebook)}
         wanted = {name: questions(template) for name, template in self._templates.items()}
         for name, archive in self._scripts[:MAX_NOTEBOOKS]:
-            path = PurePosixPath(_path_of(name, archive))
+            path = PurePosixPath(name)
             if path.stem in imported or path.stem == "__init__" or is_pytest_file(path.name):
                 continue
             data = self._start(name, archive)
@@ -224,8 +218,7 @@ class Search:
 
         Among identical copies, the one with the student's modules and data is run.
         """
-        archive = candidate.archive
-        names = [f"{archive.name}/{inner}" for inner in archive.members] if archive else self._files
+        names = candidate.archive.members if candidate.archive else self._files
         paths = (PurePosixPath(name) for name in names if not self._is_notebook(name) and not is_junk(name))
         return sum(
             path.parent == candidate.path.parent and path.suffix.lower() != ".zip" and path.name not in EXCHANGE_FILES
@@ -260,8 +253,7 @@ class Search:
 
     def _unpack(self, archive: Archive, copies: Collection[str]) -> Files:
         if archive.name not in self._unpacked:
-            wanted = [name for name in archive.members if f"{archive.name}/{name}" not in copies]
-            members = archive.read([name for name in wanted if not _NOTEBOOK.search(name)])
-            self._unpacked[archive.name] = {f"{archive.name}/{inner}": file for inner, file in members.items()}
+            wanted = [name for name in archive.members if name not in copies and not _NOTEBOOK.search(name)]
+            self._unpacked[archive.name] = dict(archive.read(wanted))
             self.problems += archive.left_out[:20]
         return self._unpacked[archive.name]
