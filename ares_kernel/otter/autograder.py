@@ -28,7 +28,7 @@ from ares_kernel.otter.suite import RUNNERS, OtterSuite
 from ares_kernel.policy.discovery import POLICY_NAMES
 from ares_kernel.report.rows import Column, TotalRule
 from ares_kernel.runners.otter_test import LIBRARIES, load_test
-from ares_kernel.standalone.pytest_collection import without_hidden_code
+from ares_kernel.standalone.hidden_code import without_hidden_code
 from ares_kernel.standalone.suite import IGNORED, generated_test, notebook_of
 from ares_kernel.util.errors import SetupError
 

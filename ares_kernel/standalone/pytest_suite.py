@@ -19,7 +19,7 @@ from ares_kernel.assignment.scopes import first_line
 from ares_kernel.assignment.seal import Solution
 from ares_kernel.grading.assignment import preloads_of
 from ares_kernel.report.rows import Column
-from ares_kernel.standalone.pytest_collection import Function, Place
+from ares_kernel.standalone.hidden_code import Function, Place
 from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, generated_test, notebook_of, read_source
 from ares_kernel.util.errors import SetupError
 
