@@ -1,7 +1,6 @@
 """`ares doctor`: tests what each layer forbids and permits, using its own temporary files and sockets."""
 
 import contextlib
-import importlib.util
 import os
 import select
 import socket
@@ -148,9 +147,7 @@ def doctor(room: bool = True) -> int:
             remedies["kernel"] = str(error).removesuffix("; run `ares doctor`")
     rows = [_row(trial, "FAILS", remedies.get(trial.layer, _CAUSE_UNKNOWN)) for trial in trials]
     has_kernel = "ares" in KernelSpecManager().find_kernel_specs()
-    has_nbgrader = importlib.util.find_spec("nbgrader") is not None
     rows.append(_row(Trial("Jupyter", "find the kernel", has_kernel), "missing", "run `ares install`"))
-    rows.append(_row(Trial("grading", "find nbgrader", has_nbgrader), "missing", "install ares-kernel[grading]"))
     table(["Layer", "Tried", "Result", "Remedy"], rows)
     say(f"\nOS sandbox: {starter.room}")
     return int(not starter.room.abi or not all(trial.passed for trial in trials))

@@ -163,7 +163,7 @@ def result_word(test: TestMark, points: float | None, is_skipped: bool = False) 
     """Returns the fixed word for a result. `is_skipped` says that the test ended before its hidden part."""
     verdict = _verdict(test, points)
     result = test.result
-    if points is not None and (test.mark.manual is not None or test.mark.extra):
+    if points is not None and (test.mark.score != test.mark.auto or test.mark.extra):
         return _("graded by hand")
     if verdict != "failed":
         return _(_WORDS[verdict])

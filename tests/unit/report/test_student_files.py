@@ -114,6 +114,7 @@ def test_no_text_of_the_graded_run_reaches_the_student(work, status):
         (Mark(0), "timed out", "timed out", "failed"),
         (Mark(0), "blocked", "blocked", "failed"),
         (Mark(0), "crashed", "crashed", "failed"),
+        (Mark(0, manual=0), "timed out", "timed out", "failed"),
         (Mark(0, manual=4), "blocked", "graded by hand", "passed"),
         (Mark(4, manual=0), "passed", "graded by hand", "failed"),
         (Mark(0, extra=1), "failed", "graded by hand", "failed"),
