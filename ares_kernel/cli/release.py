@@ -15,13 +15,14 @@ from ares_kernel.assignment.policy_changes import MARK
 from ares_kernel.assignment.seal import Check, SealedCell, digest
 from ares_kernel.assignment.sealing import make_seal, parse_cell, seal_notebook
 from ares_kernel.cli.console import say, shown, warn
+from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import FileData, Files, loaded, regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import Record
 from ares_kernel.grading.run.pools import InProcessPool
 from ares_kernel.grading.scores import score
 from ares_kernel.grading.solution import SolutionCheck
-from ares_kernel.grading.submission.reading import Submission
+from ares_kernel.grading.submission.reading import Submission, listed
 from ares_kernel.grading.submission.recognition import mentioned_names
 from ares_kernel.policy.discovery import POLICY_NAMES, SEAL_NAME
 from ares_kernel.report.output_folder import OutputFolder
@@ -33,6 +34,7 @@ from ares_kernel.standalone.suite import NotebookSuite, Suite, remove_solution, 
 from ares_kernel.util.errors import SetupError
 
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+_ABOUT_HIDDEN_TESTS = "\n# Placeholders such as `pass` and `None` stand for the hidden tests.\n"
 
 
 def released_notebooks(suite: Suite, folder: str) -> dict[str, NotebookNode]:
@@ -80,14 +82,20 @@ def released_files(context: DownloadContext, notebooks: dict[str, NotebookNode])
     seal = make_seal(sealed, {name: module.source for name, module in modules.items()})
     seal = replace(seal, checks=_checks(suite, notebooks), test_files=suite.visible_test_files)
     texts = {f"{name}.ipynb": nbformat.v4.writes(notebook) for name, notebook in notebooks.items()}
-    texts |= {**suite.visible_test_files, SEAL_NAME: seal.text()}
-    files: Files = {name: file for name, file in assignment.public_files.items() if name not in assignment.withheld}
+    texts[SEAL_NAME] = seal.text()
+    for name, text in suite.visible_test_files.items():
+        texts[name] = text if text == suite.test_files[name] else text + _ABOUT_HIDDEN_TESTS
+    files: Files = {name: file for name, file in assignment.public_files.items() if name not in _left_out(assignment)}
     files |= {name: file.path for name, file in assignment.shared.items()}
     for name, module in modules.items():
         ending = "/__init__.py" if module.path.endswith("__init__.py") else ".py"
         files[name.replace(".", "/") + ending] = Path(module.path)
     files[POLICY_NAMES[0]] = Path(config.policy_file) if config.policy_file else FileData(b"version: 1\n", 0o644)
     return files | {name: FileData(text.encode(), 0o644) for name, text in texts.items()}
+
+
+def _left_out(assignment: Assignment) -> set[str]:
+    return {*assignment.withheld, *assignment.hidden_files}
 
 
 def _checks(suite: Suite, notebooks: dict[str, NotebookNode]) -> tuple[Check, ...]:
@@ -160,3 +168,5 @@ def release(folder: Path, target: Path | None) -> None:
         warn(warning)
     say(f"Wrote {shown(target)}, with {', '.join(sorted(files)[:20])}{' and more' if len(files) > 20 else ''}.")
     say("Give students this whole folder.")
+    if names := sorted(_left_out(context.assignment)):
+        say(f"These look like solutions or hidden tests, so they are left out: {listed(names)}")

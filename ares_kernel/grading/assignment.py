@@ -146,6 +146,7 @@ class Assignment:
     settings: str = ""  # any that the kind of tests has of its own
     withheld: Collection[str] = ()  # the instructor's files that students do not get
     hidden_modules: Collection[str] = ()  # the trusted modules that only hidden tests use
+    hidden_files: Collection[str] = ()  # the same for data
     place: str = ""  # like a job's; by default the config's folder
 
     @property
@@ -171,6 +172,7 @@ class Assignment:
             examiner=examiner_role(self.config.policy, self.has_hidden_tests),
             shared=self.shared,
             hidden_modules=self.hidden_modules,
+            hidden_files=self.hidden_files,
             environment={name: os.environ[name] for name in names if name in os.environ},
         )
 

@@ -86,6 +86,7 @@ class Roster:
 
     def __init__(self, sheet: Sheet, layout: Layout) -> None:
         self.column = sheet.header[layout.column].strip()
+        self.maximum = number_in(layout.maximum)
         self._sheet = sheet
         self._layout = layout
         self.platform = layout.platform
@@ -139,7 +140,7 @@ class Roster:
 
     def filled(self, grades: list[Grade], scales: bool | None) -> tuple[str | None, list[str]]:
         """Returns the text to upload, and warnings. There is no text if it is not clear how to count the points."""
-        layout, maximum = self._layout, number_in(self._layout.maximum)
+        layout, maximum = self._layout, self.maximum
         most = max((grade.max_points for grade in grades), default=0)
         if maximum is not None and scales is None and not math.isclose(maximum, most, abs_tol=0.005):
             cause = f'"{self.column}" has a maximum of {maximum:g} points, but the assignment has {most:g}'

@@ -129,8 +129,11 @@ class DownloadRun:
     def _results(self, context: DownloadContext) -> OutputResults:
         inputs, suite, config = self._inputs, self.suite, context.assignment.config
         people = {student: upload.person for student, upload in context.uploads.items()}
-        earlier = OutputResults(inputs.output) if (inputs.output / MANIFEST).exists() and not self._roster else None
+        earlier = OutputResults(inputs.output) if (inputs.output / MANIFEST).exists() else None
         roster = self._roster or (earlier.roster if earlier else None)
+        scales = inputs.scales
+        if scales is None and earlier and earlier.roster and roster and earlier.roster.maximum == roster.maximum:
+            scales = earlier.manifest.scales
         command = shlex.join(["ares", *self._arguments])
         manifest = Manifest(
             heading=Heading(suite.name, config.policy_file, config.policy_digest, command=command),
@@ -142,7 +145,7 @@ class DownloadRun:
             arguments=self._arguments,
             started_in=os.path.relpath(Path.cwd(), inputs.output.resolve()),
             column=roster.column if roster else None,
-            scales=earlier.manifest.scales if earlier and inputs.scales is None else inputs.scales,
+            scales=scales,
         )
         return OutputResults(inputs.output, manifest, roster)
 

@@ -21,10 +21,11 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.assignment.seal import SealedNotebook, Solution, TrustedModule, digest, is_pytest_file
 from ares_kernel.assignment.sealing import make_seal, parse_cell, seal_notebook, solution_of
 from ares_kernel.grading.assignment import NEVER_COPIED, Assignment, grading_config, notebook_preloads
-from ares_kernel.grading.files import MAX_FILES, Files, find_shared, loaded
+from ares_kernel.grading.files import MAX_FILES, File, Files, find_shared, loaded, size_of
 from ares_kernel.grading.submission.recognition import content
 from ares_kernel.lms.rosters import is_roster
 from ares_kernel.policy.discovery import POLICY_NAMES, find_policy
+from ares_kernel.policy.matching import covers
 from ares_kernel.policy.reading import read_policy
 from ares_kernel.standalone.suite import IGNORED, Suite, has_tests, notebook_of, read_notebook_suite, read_source
 from ares_kernel.util.errors import SetupError, require_extra
@@ -35,10 +36,26 @@ _LIKE_A_SOLUTION = re.compile(
     r"solution|l(oe|ö|o\u0308)sung|answer[ _-]?key|(?<![a-z])(sols?|soln|solved|answers)(?![a-z])|(^|/|_)key\.",
     re.IGNORECASE,
 )
+_MARKER = re.compile(rb"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)|mark\.hidden")
+_MAX_COPY_BYTES = 20 * 10**6
+_LISTS_FILES = re.compile(r"glob\b|listdir|iterdir|scandir|\bwalk\b")
 
 
 def is_named_like_a_solution(name: str) -> bool:
     return bool(_LIKE_A_SOLUTION.search(re.sub("(re|ab|dis)solution|auflösung", "", name, flags=re.IGNORECASE)))
+
+
+def _is_copy(name: str, file: File, suite: Suite) -> bool:
+    """Whether a file is a backup or an export of the tests or the solution. Only its name can reveal a PDF."""
+    if name in (f"{path.stem}.pdf" for path in suite.paths if path.suffix == ".ipynb"):
+        return True
+    return size_of(file) < _MAX_COPY_BYTES and bool(_MARKER.search(loaded(file).data))
+
+
+def _may_use(text: str, name: str) -> bool:
+    """Whether code or instructions could refer to a file, also with a computed path."""
+    path = PurePosixPath(name)
+    return bool(_LISTS_FILES.search(text)) or any(part in text for part in (*path.parent.parts, path.stem))
 
 
 def data_files(folder: Path, own: Collection[Path], config: SandboxConfig) -> Files:
@@ -116,10 +133,11 @@ class Division:
     files: Files  # all that a run needs
     withheld: frozenset[str]
     hidden_modules: frozenset[str]  # the names of the modules that the feedback run does without
+    hidden_files: frozenset[str]  # the data that only hidden tests use
 
 
 def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[str]) -> Division:
-    """Withholds what is named like a solution and, if there is a solution, the modules that no visible code needs."""
+    """Withholds what looks like a solution and, if there is a solution, the modules that no visible code needs."""
     policy = config.policy
     public = {name: file for name, file in files.items() if not policy.grading.is_private(name)}
     tests, visible = list(suite.test_files.values()), list(suite.visible_test_files.values())
@@ -133,8 +151,15 @@ def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[st
     solved = [cell.source for cell in cells if not spec_of(cell).is_instructors]
     for_tests, for_visible = _needed_by(tests, public), _needed_by(visible, public)
     withheld = {name for name in public if name in own or is_named_like_a_solution(name)}
+    unshared = (name for name in public if not any(covers(place, name) for place in policy.grading.shared))
+    withheld |= {name for name in unshared if name not in for_visible and _is_copy(name, public[name], suite)}
+    hidden_files = set()
     if suite.solutions:
-        withheld |= {name for name in public if name.endswith(".py")} - for_visible - _needed_by(solved, public)
+        unseen = public.keys() - for_visible - _needed_by(solved, public)
+        withheld |= {name for name in unseen if name.endswith(".py")}
+        prose = [cell.source for each in suite.solutions.values() for cell in each.cells if cell.cell_type != "code"]
+        text = "\n".join([*visible, *solved, *prose])
+        hidden_files = {name for name in unseen & for_tests if not _may_use(text, name)}
 
     # A module can be kept from the student's code in any run. Anything else needs the examiner, as a private file.
     needed = sorted(withheld & for_tests)
@@ -159,6 +184,7 @@ def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[st
         {name: file for name, file in files.items() if name not in withheld or (name in needed and name not in names)},
         frozenset(withheld),
         frozenset(module for name, module in names.items() if name not in for_visible),
+        frozenset(hidden_files - withheld),
     )
 
 
@@ -272,6 +298,7 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
         settings=suite.settings,
         withheld=division.withheld,
         hidden_modules=division.hidden_modules,
+        hidden_files=division.hidden_files,
         solution_digest=digest(repr([content(solution) for solution in suite.solutions.values()])),
     )
 

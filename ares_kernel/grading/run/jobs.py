@@ -124,6 +124,7 @@ class GradingJob:
     visible_texts: dict[str, dict[int, str]] = field(default_factory=dict)  # of cells with hidden tests, by notebook
     visible_test_files: dict[str, str] = field(default_factory=dict)  # `config.grading.test_files` without hidden tests
     hidden_modules: Collection[str] = ()  # the trusted modules that only hidden tests use
+    hidden_files: Collection[str] = ()  # the same for data
     runs_without_hidden_tests: bool = False  # in an additional run, whose output the student sees
     may_show_saved_outputs: bool = True
     saved_outputs: dict[str, dict[int, str]] = field(default_factory=dict)  # by notebook and cell
@@ -284,7 +285,8 @@ def _without_hidden_tests(job: GradingJob) -> GradingJob:
             notebook.cells[index].source = text
     modules = {name: module for name, module in job.config.modules.items() if name not in job.hidden_modules}
     config = job.config.changed(modules=modules).for_grading(test_files=job.visible_test_files)
-    return replace(job, config=config, notebooks=notebooks, visible_texts={}, may_end_false=may_end_false)
+    files = {name: file for name, file in job.files.items() if name not in job.hidden_files}
+    return replace(job, config=config, notebooks=notebooks, files=files, visible_texts={}, may_end_false=may_end_false)
 
 
 def _confirm(job: GradingJob, mode: RunMode, runs: "_Runs", verdict: JobOutcome) -> None:

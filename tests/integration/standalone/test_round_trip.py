@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 import zipfile
@@ -10,6 +11,7 @@ import zipfile
 import nbformat
 import pytest
 from helpers import PROJECT, Kernel
+from helpers import command as program
 from preloaded import command
 
 from ares_kernel.report.marks import Entered, Item, Rubric
@@ -55,6 +57,33 @@ def test_the_release_has_no_solution_and_no_hidden_test(release):
     files = {path.name: path.read_text() for path in release.iterdir()}
     assert files.keys() == {"hw1.ipynb", "test_hw1.py", "temperatures.csv", "ares.yaml", "ares.seal"}
     assert not re.search(r"-7, -2|sum\(values\)|hides the spread", "".join(files.values()))
+
+
+def test_copies_and_hidden_data_reach_neither_the_release_nor_the_feedback(release, work):
+    folder = shutil.copytree(release.with_name("hw1"), work / "hw1")
+    with (folder / "test_hw1.py").open("a") as file:
+        file.write(
+            "\n@pytest.mark.hidden\ndef test_file(notebook):\n"
+            "    assert notebook.mean([int(open('cases.txt').read())]) == 4711\n"
+        )
+    (folder / "cases.txt").write_text("4711")
+    (folder / "handout.txt").write_text("Have fun")
+    shutil.copy(folder / "test_hw1.py", folder / "test_hw1.py~")
+    program(folder, "jupyter-nbconvert", "--to=html", "--output=lab", "solution.ipynb")
+
+    said = command(work, "ares", "release", "hw1")
+    assert "left out: cases.txt, lab.html, test_hw1.py~" in " ".join(said.split())
+    assert {path.name for path in (work / "hw1-release").iterdir()} == {"handout.txt", *os.listdir(release)}
+
+    notebook = solved(release)
+    notebook.cells[
+        -1
+    ].source = "open('out.txt', 'w').close()\nprint(open('handout.txt').read())\nopen('cases.txt').read()"
+    nbformat.write(notebook, work / "ann.ipynb")
+    (folder / "ares.yaml").write_text("{version: 1, allow: {imports: ['*'], files: {path: ., access: [read, create]}}}")
+    command(work, "ares", "grade", "--tests", "hw1", "--submissions", "ann.ipynb")
+    feedback = (work / "ares-output/students/ann/feedback.html").read_text()
+    assert "11 of 13 points" in feedback and "Have fun" in feedback and "4711" not in feedback
 
 
 @pytest.mark.parametrize(
@@ -104,6 +133,8 @@ def test_the_upload_and_the_feedback(release, work, platform):
     assert "--scale or --no-scale" in grade(status=1)
     assert not (output / "upload.csv").exists()
     grade("--scale")
+    grade()  # the choice is remembered
+    assert (output / "upload.csv").exists()
     command(work, "ares", "review", "--export", "marks.csv")
     assert (work / "marks.csv").read_text("utf-8-sig").split() == [
         "student,question,points,comment",
