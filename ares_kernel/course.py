@@ -9,7 +9,6 @@ import ast
 import contextlib
 import glob
 import json
-import logging
 import os
 import re
 import stat
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_config_path
 
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 CONFIG_NAME = "nbgrader_config.py"
 ROOT_MARKS = (CONFIG_NAME, "pyproject.toml", ".git")
@@ -164,13 +163,11 @@ def _files(folders: list[str] | list[Path], name: str = "nbgrader_config") -> li
 def _settings(files: list[Path]) -> dict[str, object]:
     settings: dict[str, object] = {}
     for file in files:
-        try:
+        with suppress_and_log(Exception, "%s cannot be read, which nbgrader will report", file):
             if file.suffix == ".json":
                 settings.update(json.loads(file.read_bytes()).get(_SECTION, {}))
             else:
                 settings.update(_plain_values(ast.parse(file.read_bytes())))
-        except Exception:
-            log.debug("%s cannot be read, which nbgrader will report", file, exc_info=True)
     return settings
 
 
@@ -213,20 +210,14 @@ def share(course: Course, place: Path) -> None:
     above = [folder for folder in place.parents if course.root in folder.parents]
     below = [Path(top, name) for top, folders, files in os.walk(place) for name in (*folders, *files)]
     for path in (*above, place, *below):
-        try:
-            _add_group_rights(path)
-        except OSError:
-            log.debug("%s cannot be shared with the group", path, exc_info=True)
+        with suppress_and_log(OSError, "%s cannot be shared with the group", path):
+            mode = path.lstat().st_mode
+            rights = stat.S_ISGID | stat.S_IRWXG if stat.S_ISDIR(mode) else stat.S_IRGRP | stat.S_IWGRP
+            if not stat.S_ISLNK(mode) and mode & rights != rights and is_own(path):
+                path.chmod(stat.S_IMODE(mode) | rights)
 
 
 def share_if_in_course(file: Path) -> None:
     real = file.resolve()
     if course := course_of(real.parent):
         share(course, real)
-
-
-def _add_group_rights(path: Path) -> None:
-    mode = path.lstat().st_mode
-    rights = stat.S_ISGID | stat.S_IRWXG if stat.S_ISDIR(mode) else stat.S_IRGRP | stat.S_IWGRP
-    if not stat.S_ISLNK(mode) and mode & rights != rights and is_own(path):
-        path.chmod(stat.S_IMODE(mode) | rights)

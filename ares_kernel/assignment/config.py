@@ -8,22 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ares_kernel.assignment.seal import (
-    Seal,
-    SealedCell,
-    SealedNotebook,
-    Solution,
-    TrustedModule,
-    digest,
-    source_folders,
-)
+from ares_kernel.assignment.seal import Seal, SealedCell, SealedNotebook, Solution, TrustedModule, digest
 from ares_kernel.course import CONFIG_NAME
 from ares_kernel.language import ENGLISH
 from ares_kernel.policy import discovery, essentials
-from ares_kernel.policy.discovery import is_closed
-from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_path
-from ares_kernel.policy.model import Policy
+from ares_kernel.policy.matching import ResolvedRules, Rights, covers, resolve_path, source_folders
+from ares_kernel.policy.model import CellPolicy, Policy
 from ares_kernel.policy.package_data import PackageData
+from ares_kernel.room.description import is_closed
 
 _READ_ONLY_ACCESS = ("read", "execute")
 
@@ -88,11 +80,11 @@ class SandboxConfig:
 
     @cached_property
     def rules(self) -> dict[str | None, ResolvedRules]:
-        return {name: self._resolved(name) for name in (None, *self.policy.policies)}
+        return {name: self._resolved(part) for name, part in [(None, self.policy), *self.policy.policies.items()]}
 
-    def _resolved(self, name: str | None) -> ResolvedRules:
+    def _resolved(self, policy: CellPolicy) -> ResolvedRules:
         """Resolves one policy. Trusted code may read the private files, and the student's grants for them are void."""
-        rules = ResolvedRules.resolve(self.policy.named(name), self.folder, self.home)
+        rules = ResolvedRules.resolve(policy, self.folder, self.home)
         private = self.private_files
         grants = [grant for grant in rules.student.files if not any(covers(path, grant[0]) for path in private)]
         student = replace(rules.student, files=tuple(grants), secret=(*self.secret, *private))

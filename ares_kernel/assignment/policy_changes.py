@@ -4,9 +4,7 @@ The folder that a notebook was moved from is only a guess, and only used as advi
 """
 
 import contextlib
-import hashlib
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
@@ -15,22 +13,15 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.seal import read_seal
 from ares_kernel.policy.discovery import MAX_POLICY_BYTES, POLICY_NAMES, SEAL_NAME, find_policy, searched_folders
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation
-
-log = logging.getLogger(__name__)
 
 MARK = "ares"  # the key in a released notebook's metadata; its `folder` entry is the assignment's folder
 _MAX_BYTES = 50 * 10**6
 _MAX_FOLDERS = 100  # the most child folders, and the most sibling folders, that are searched
 _POLICY_ERRORS = ("PolicyViolation", "CellTimeout", "LimitExceeded")
-
-
-def needed_folder(folder: Path) -> str | None:
-    """Returns the original folder of the notebook for which Jupyter Server started this kernel."""
-    name = os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))
-    return folder_of(folder / name) if name.endswith(".ipynb") else None
 
 
 def notebook_folder(start: Path, notebook: object) -> Path:
@@ -47,11 +38,10 @@ def notebook_folder(start: Path, notebook: object) -> Path:
 
 def folder_of(notebook: Path) -> str | None:
     """Returns the folder recorded in the notebook at release, or else a nearby folder whose seal lists it."""
-    try:
+    errors = (SetupError, OSError, ValueError, RecursionError)
+    with suppress_and_log(errors, "Cannot determine the original folder of %s", notebook):
         return _noted_in(notebook) or next(map(str, _sealed_nearby(notebook)), None)
-    except (SetupError, OSError, ValueError, RecursionError):
-        log.debug("Cannot determine the original folder of %s", notebook, exc_info=True)
-        return None
+    return None
 
 
 def _noted_in(notebook: Path) -> str | None:
@@ -72,7 +62,7 @@ def _sealed_nearby(notebook: Path) -> Iterator[Path]:
 
 
 def by_content(path: Path) -> object:
-    return hashlib.sha256(read_bounded(path, MAX_POLICY_BYTES)).digest()
+    return read_bounded(path, MAX_POLICY_BYTES)
 
 
 def by_time(path: Path) -> object:
@@ -105,8 +95,6 @@ class PolicyChanges:
     def _state(self) -> dict[Path, object]:
         state = {}
         for path in filter(os.path.exists, self._paths):
-            try:
+            with suppress_and_log((SetupError, OSError), "%s cannot be compared", path):
                 state[path] = self._fingerprint(path)
-            except (SetupError, OSError):
-                log.debug("%s cannot be compared", path, exc_info=True)
         return state

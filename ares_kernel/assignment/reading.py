@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ares_kernel.assignment.config import SandboxConfig, seal_path
-from ares_kernel.assignment.policy_changes import needed_folder
+from ares_kernel.assignment.policy_changes import folder_of
 from ares_kernel.assignment.reserved_files import reserved_files
 from ares_kernel.assignment.seal import ABSENT_MODULE, Seal, digest, read_modules, read_seal
 from ares_kernel.course import is_course_source, source_of_submission
@@ -87,9 +87,10 @@ def config_or_refusal(folder: Path, given: Path | None = None) -> SandboxConfig:
         config = read_config(folder, given)
     except SetupError:
         config = _refusing(folder, given)
-    if config.policy_file or source_of_submission(Path(config.folder)):
+    notebook = os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))  # Jupyter Server sets this for each kernel
+    if config.policy_file or source_of_submission(Path(config.folder)) or not notebook.endswith(".ipynb"):
         return config
-    return config.changed(needed_folder=needed_folder(Path(config.folder)))
+    return config.changed(needed_folder=folder_of(Path(config.folder, notebook)))
 
 
 def _refusing(folder: Path, given: Path | None) -> SandboxConfig:

@@ -2,7 +2,6 @@
 
 import functools
 import glob
-import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -16,8 +15,7 @@ from ares_kernel.policy.matching import THREAD_ONLY_KINDS, Rights, resolve_progr
 from ares_kernel.room import file_rules
 from ares_kernel.room.description import Endpoint, PathRule, RoomDescription, is_closed
 from ares_kernel.room.lifecycle.scratch_folders import SHARED_MEMORY
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
 
 _REQUIREMENTS = "requirements*.txt"
 _MAX_MODULES = 2000  # any further modules are fetched when they are imported
@@ -77,9 +75,6 @@ class RoomPlan:
 
     def grants(self) -> list[tuple[str, tuple[str, ...]]]:
         return list(dict.fromkeys(grant for rights in self.rights for grant in rights.files))
-
-    def exposed_secrets(self) -> Iterator[tuple[str, str]]:
-        return file_rules.exposed_secrets(self.description)
 
     def _max_started(self, without: Collection[str]) -> int:
         """Returns how many threads and processes one cell may start, excluding the kinds in `without`."""
@@ -151,11 +146,9 @@ def thread_rules(config: SandboxConfig, writable: Collection[str]) -> tuple[Call
     if sys.platform == "linux":
         from ares_kernel.room import landlock
 
-        try:
+        abi = 0
+        with suppress_and_log(OSError, "Landlock does not work here"):
             abi = landlock.abi()
-        except OSError:
-            log.debug("Landlock does not work here", exc_info=True)
-            abi = 0
         if abi >= 2:  # version 1 refuses every move between folders
             rules = _rules_with_no_broker(RoomPlan.of(config).full_description(), writable)
             return lambda: landlock.restrict(rules, abi, files_only=True), "file rules on the watched thread only"

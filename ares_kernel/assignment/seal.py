@@ -2,19 +2,17 @@
 
 import hashlib
 import json
-import logging
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Literal
 
 from ares_kernel.language import _
-from ares_kernel.policy.matching import resolve_path
+from ares_kernel.policy.matching import source_folders
 from ares_kernel.policy.model import Policy
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.util.models import Model, adapter
-
-log = logging.getLogger(__name__)
 
 MAX_BYTES = 10_000_000
 
@@ -113,10 +111,6 @@ class TrustedModule:
     is_private: bool = False  # if true, tracebacks must not quote the source
 
 
-def source_folders(policy: Policy, folder: str) -> list[str]:
-    return list(filter(None, (resolve_path(source, folder, "") for source in policy.sources)))
-
-
 def read_modules(policy: Policy, folder: Path, policy_file: Path | None) -> dict[str, TrustedModule]:
     """Reads the trusted modules.
 
@@ -150,11 +144,9 @@ def _source_of(file: Path) -> str:
 
 def is_file_of(file: Path, module: TrustedModule) -> bool:
     """Returns whether a file contains the source of this trusted module."""
-    try:
+    with suppress_and_log(SetupError, "%s cannot be read, so it is not the trusted module", file):
         return digest(_source_of(file)) == digest(module.source)
-    except SetupError:
-        log.debug("%s cannot be read, so it is not the trusted module", file, exc_info=True)
-        return False
+    return False
 
 
 def is_pytest_file(name: str) -> bool:

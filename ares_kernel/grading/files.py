@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ares_kernel.assignment.config import SandboxConfig
-from ares_kernel.policy.discovery import closed_below
 from ares_kernel.policy.matching import covers
+from ares_kernel.room.description import closed_below
 from ares_kernel.util.errors import SetupError
 
 

@@ -21,9 +21,9 @@ from ares_kernel.grading.adapter import GradeStore, GradingContext, PendingSubmi
 from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import MAX_FILES, File, loaded, regular_files
 from ares_kernel.grading.records import Record, Records, Status
-from ares_kernel.policy.discovery import is_closed
 from ares_kernel.policy.matching import covers, resolve_path
 from ares_kernel.policy.model import leaves_folder
+from ares_kernel.room.description import is_closed
 from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)

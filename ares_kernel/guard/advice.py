@@ -14,13 +14,14 @@ from importlib.machinery import PathFinder, all_suffixes
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.guard.commands.shell_line import SHELLS, pipeline
 from ares_kernel.language import _
-from ares_kernel.policy.discovery import closed_below, is_closed
 from ares_kernel.policy.matching import Rights, covers, resolve_program
+from ares_kernel.room.description import closed_below, is_closed
 from ares_kernel.violations import wording
 from ares_kernel.violations.no_grant import INSTALLS, NoGrant, by_name_alone
 from ares_kernel.violations.record import Violation
 
-RUNS_ANYTHING = r"(ba|da|z|k|c|fi)?sh|busybox|env|xargs|find|[gm]?awk|perl|ruby|node|i?python|pip|cmd|powershell|sudo"
+_INTERPRETERS = r"(ba|da|z|k|c|fi)?sh|busybox|env|xargs|find|[gm]?awk|perl|ruby|node|i?python|pip|cmd|powershell|sudo"
+RUNS_ANYTHING = re.compile(rf"({_INTERPRETERS})[\d.]*(\.exe)?")
 _RUNS_A_SCRIPT = re.compile(
     r"(^|!)\s*(\S*\bi?python[\d.]*(\.exe)?|py|\{sys\.executable\})\s+(-[uBO]+\s+)*"
     r"""(?P<rest>(-m\s+(?!pip\b)|[^\s'"-]\S*\.py\b|['"][^'"]+\.py['"])[^|;&<>]*)"""
@@ -30,7 +31,12 @@ _DOWNLOADS = re.compile(r"\b(wget|curl|gdown|git +(clone|pull))\b")
 
 def advise(violation: Violation, config: SandboxConfig, rights: Rights, policy: str | None) -> None:
     """Fills in the explanation and the remedy. `policy` is the name of the active entry under `policies`."""
-    wording.explain(violation, rights.allow, config.folder, config.policy_file, policy, config.needed_folder)
+    if not violation.explanation:
+        violation.explanation = wording.what_is_allowed(rights.allow, violation.domain, violation.action, config.folder)
+    if config.policy_file is None:
+        violation.explanation = wording.no_policy(config.folder, config.needed_folder) + "\n" + violation.explanation
+    if violation.grant is not None:
+        violation.remedy = wording.to_allow(violation, violation.grant, config.policy_file, policy)
     grant = violation.grant if isinstance(violation.grant, Mapping) else {}
     reason = None
     if violation.domain == "files":
@@ -144,7 +150,7 @@ def _no_grant_for_command(line: str, program: str, folder: str) -> NoGrant | Non
         return NoGrant.DOWNLOADING
     if not program:
         return None
-    if re.fullmatch(rf"({RUNS_ANYTHING})[\d.]*(\.exe)?", os.path.basename(program)):
+    if RUNS_ANYTHING.fullmatch(os.path.basename(program)):
         return NoGrant.ANY_CODE
     path = resolve_program(program, folder)
     return None if os.path.isabs(path) and os.path.isfile(path) else NoGrant.NO_PROGRAM

@@ -4,13 +4,13 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from types import CodeType, FrameType, FunctionType
 
 import psutil
 
-from ares_kernel.guard.commands.guard import Commands, Environment
-from ares_kernel.guard.inventory import PathArgument, PathOrDescriptor, has_class
+from ares_kernel.guard.commands.guard import Argv, Commands, Environment
+from ares_kernel.guard.inventory import PathOrDescriptor, has_class
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_ares, is_importing, is_standard
 from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS
@@ -115,7 +115,7 @@ class Denied:
         if os.getpid() == self._kernel_pid:  # a forked worker may end itself
             self._forbid("exit", _("ending the kernel's process"))
 
-    def on_exec(self, path: PathOrDescriptor, argv: Sequence[PathArgument], env: Environment | None) -> None:
+    def on_exec(self, path: PathOrDescriptor, argv: Argv, env: Environment) -> None:
         self.on_exit()
         if has_class(path, int):
             raise TypeError("a program that is given as a file descriptor cannot be checked")  # the hook then blocks it

@@ -13,9 +13,9 @@ from ares_kernel.assignment.room_plan import is_requirements_file
 from ares_kernel.guard.inventory import PathArgument, PathOrDescriptor, absolute, as_text, entry, has_class, target
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge
 from ares_kernel.language import _
-from ares_kernel.policy.discovery import closed_below, is_closed, lies_in
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import Rights, covers
+from ares_kernel.room.description import closed_below, is_closed, lies_in
 from ares_kernel.trust.attribution import module_of
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording

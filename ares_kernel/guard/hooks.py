@@ -3,7 +3,6 @@
 import builtins
 import functools
 import importlib
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -18,11 +17,10 @@ from ares_kernel.guard.judge import Judge
 from ares_kernel.guard.network import Network
 from ares_kernel.guard.threads import Threads
 from ares_kernel.language import _
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.trust.attribution import responsible, stand_in_for
 from ares_kernel.trust.pristine import own_modules
 from ares_kernel.violations import wording
-
-log = logging.getLogger(__name__)
 
 
 class Guard:
@@ -87,12 +85,11 @@ def _find(name: str) -> tuple[object, str] | None:
     """Returns a function's owner and attribute name, or None if this platform or Python version lacks it."""
     module, _colon, path = name.partition(":")
     *classes, attribute = path.split(".")
-    try:
+    with suppress_and_log(ImportError, "%s is not available, so it is not wrapped", name):
         owner = functools.reduce(getattr, classes, importlib.import_module(module))
-    except ImportError:
-        log.debug("%s is not available, so it is not wrapped", name, exc_info=True)
-        return None
-    return (owner, attribute) if getattr(owner, attribute, None) else None
+        if getattr(owner, attribute, None):
+            return owner, attribute
+    return None
 
 
 def _wrapper(original: Callable[..., object], handler: Callable[..., object]) -> Callable[..., object]:

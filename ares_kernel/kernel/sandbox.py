@@ -27,7 +27,6 @@ from ares_kernel.kernel.execution.trusted_cells import AroundCell, TrustedCell, 
 from ares_kernel.kernel.output.cards import Cards
 from ares_kernel.kernel.output.limit import OutputBudget, OutputLimit
 from ares_kernel.language import _, english, use_language
-from ares_kernel.policy import essentials
 from ares_kernel.policy.matching import covers_name
 from ares_kernel.protocol.state import Ending, ending_of
 from ares_kernel.rules import host
@@ -163,7 +162,7 @@ class Sandbox:
         hooks = LoadingHooks(
             self._before_own_module, self._before_trusted, self._run_module if self.is_lenient else None
         )
-        self.modules = Modules(config, essentials.installation(config.private_folders), options.fetch, hooks)
+        self.modules = Modules(config, options.fetch, hooks)
         self.judge = Judge(
             config,
             self.modules,

@@ -5,7 +5,7 @@ import importlib.util
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, ClassVar, TypeVar, get_args
+from typing import Annotated, ClassVar, get_args
 
 from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
@@ -15,7 +15,6 @@ from ares_kernel.policy.matching import THREAD_KINDS
 from ares_kernel.policy.model import FileAccess
 from ares_kernel.util.models import Model
 
-T = TypeVar("T")
 Grant = dict[str, object]  # as it would be written in ares.yaml
 
 ROOT_KEYS = ("thisPolicyFileCompliesToThePolicyVersion", "regardingTheSupervisedCode")
@@ -105,17 +104,18 @@ class Conversion:
         permitted = code.the_following_resource_accesses_are_permitted
         if code.tree(with_defaults=False).keys() - _USED_KEYS:
             self.notes.append("the build tool, the package and the main class are for Java only, and are ignored")
-        allow = {
-            "files": _some(map(self._files, permitted.regarding_file_system_interactions)),
-            "network": _some(map(_network, permitted.regarding_network_connections)),
-            "commands": _some(map(self._command, permitted.regarding_command_executions)),
-            "threads": _some(map(self._threads, permitted.regarding_thread_creations)),
-            "imports": _some(map(self._package, permitted.regarding_package_imports)),
+        converted: dict[str, Iterable[object]] = {
+            "files": map(self._files, permitted.regarding_file_system_interactions),
+            "network": map(_network, permitted.regarding_network_connections),
+            "commands": map(self._command, permitted.regarding_command_executions),
+            "threads": map(self._threads, permitted.regarding_thread_creations),
+            "imports": map(self._package, permitted.regarding_package_imports),
         }
-        modules = _some(self._module(name, folder) for name in code.the_following_classes_are_test_classes)
+        allow = {key: grants for key, entries in converted.items() if (grants := list(filter(None, entries)))}
+        modules = [name for name in code.the_following_classes_are_test_classes if self._is_module(name, folder)]
         tree = {
             "version": 1,
-            "allow": {key: grants for key, grants in allow.items() if grants},
+            "allow": allow,
             "limits": self._limits([entry.timeout for entry in permitted.regarding_timeouts]),
             "trusted": {"modules": modules} if modules else None,
         }
@@ -160,12 +160,12 @@ class Conversion:
         self._java_only(f"the package {name}", "list Python's packages under allow.imports")
         return None
 
-    def _module(self, name: str, folder: Path) -> str | None:
+    def _is_module(self, name: str, folder: Path) -> bool:
         stem = name.replace(".", "/")
         if (folder / f"{stem}.py").is_file() or (folder / stem / "__init__.py").is_file():
-            return name
+            return True
         self._java_only(f"the test class {name}", "a trusted module is a .py file beside the policy")
-        return None
+        return False
 
     def _limits(self, milliseconds: list[float]) -> dict[str, float]:
         if not milliseconds:
@@ -180,7 +180,3 @@ def _network(entry: _Network) -> Grant | None:
     given = {"connect": entry.open_connections, "send": entry.send_data, "receive": entry.receive_data}
     access = [word for word, is_given in given.items() if is_given]
     return {"host": entry.on_the_host, "port": entry.on_the_port, "access": access} if access else None
-
-
-def _some(grants: Iterable[T | None]) -> list[T]:
-    return list(filter(None, grants))

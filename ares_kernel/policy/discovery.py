@@ -12,9 +12,6 @@ from jupyter_core.paths import jupyter_data_dir, jupyter_runtime_dir
 
 from ares_kernel.course import STEPS, Course, course_of, is_course_source, marked_root, source_of_submission
 from ares_kernel.language import _
-from ares_kernel.room.description import closed_below as closed_below
-from ares_kernel.room.description import is_closed as is_closed
-from ares_kernel.room.description import lies_in as lies_in
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.util.errors import SetupError
 

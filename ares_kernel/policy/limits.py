@@ -5,9 +5,9 @@ kernel/output/). The reader, the schema, the card and `ares learn` take everythi
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from ares_kernel.language import N_, _, ngettext
 from ares_kernel.util.models import After, Before, Model, Quantity, setting
@@ -92,26 +92,13 @@ DottedName = Annotated[str, After(_dotted)]
 Host = Annotated[str, After(_host)]
 
 
-@dataclass(frozen=True)
-class Unit:
-    """How the amount of a limit is displayed."""
-
-    in_file: Callable[[float], object]  # as it is written in ares.yaml
-    on_card: Callable[[float], str]
-
-
-SECONDS = Unit(in_file=lambda value: int(value) if value == int(value) else value, on_card=show_seconds)
-BYTES = Unit(in_file=show_size, on_card=show_size)
-
-
 @dataclass(frozen=True, kw_only=True)
 class LimitSpec:
     """Everything about one limit except its type, which is that of its field."""
 
     default: int
     description: str  # for the JSON Schema
-    unit: Unit
-    error: Literal["CellTimeout", "LimitExceeded"]
+    is_time: bool = False  # in seconds; any other limit is a size in bytes
     summary: str  # the card's headline
     hint: str  # the card's advice for the student
     least_learned: int  # the smallest value that `ares learn` writes
@@ -119,6 +106,12 @@ class LimitSpec:
 
     def as_field(self) -> Any:
         return setting(self.description, default=self.default, spec=self)
+
+    def in_file(self, amount: float) -> object:
+        """Returns the amount as it is written in ares.yaml."""
+        if self.is_time:
+            return int(amount) if amount == int(amount) else amount
+        return show_size(amount)
 
 
 def _enough_for_python(value: int) -> int:
@@ -133,8 +126,7 @@ class Limits(Model):
     timeout: Seconds = LimitSpec(
         default=30,
         description="Time limit for one cell, in seconds",
-        unit=SECONDS,
-        error="CellTimeout",
+        is_time=True,
         summary=N_("the cell ran for more than {amount}"),
         hint=N_("Look for a loop that never ends, or try less data."),
         least_learned=10,
@@ -142,8 +134,7 @@ class Limits(Model):
     notebook_timeout: Seconds = LimitSpec(
         default=600,
         description="Time limit for one notebook during grading, in seconds",
-        unit=SECONDS,
-        error="CellTimeout",
+        is_time=True,
         summary=N_("the notebook ran for more than {amount}"),
         hint=N_("Cells after that were not run."),
         least_learned=300,
@@ -151,8 +142,6 @@ class Limits(Model):
     memory: Annotated[Size, After(_enough_for_python)] = LimitSpec(
         default=2 * 10**9,
         description="Memory limit for the kernel and all its child processes",
-        unit=BYTES,
-        error="LimitExceeded",
         summary=N_("more than {amount} of memory was used"),
         hint=N_("Look for one huge array, a list that keeps growing, or a recursion that never ends."),
         least_learned=10**9,
@@ -161,8 +150,6 @@ class Limits(Model):
     output: Size = LimitSpec(
         default=20 * 10**6,
         description="Output limit for one cell",
-        unit=BYTES,
-        error="LimitExceeded",
         summary=N_("the cell showed more than {amount} of output"),
         hint=N_("Look for a print inside a long loop."),
         least_learned=10**6,
@@ -171,8 +158,6 @@ class Limits(Model):
     disk: Size = LimitSpec(
         default=500 * 10**6,
         description="Limit for the total size of the files written",
-        unit=BYTES,
-        error="LimitExceeded",
         summary=N_("more than {amount} was written to disk"),
         hint=N_("Look for a loop that keeps writing."),
         least_learned=10**8,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ares_kernel.policy.model import Allow, CellPolicy, CommandGrant, FileGrant, Limits
+from ares_kernel.policy.model import Allow, CellPolicy, CommandGrant, FileGrant, Limits, Policy
 from ares_kernel.room.description import covers as covers
 from ares_kernel.room.description import is_closed
 from ares_kernel.room.description import plain_host as plain_host
@@ -63,6 +63,10 @@ def resolve_path(text: str, folder: str, home: str) -> str | None:
     path = os.path.realpath(next(filter(os.path.exists, spellings), spellings[0]))
     stays_inside = not os.path.isabs(text) and ".." not in PurePosixPath(text).parts
     return None if stays_inside and not covers(folder, path) else path
+
+
+def source_folders(policy: Policy, folder: str) -> list[str]:
+    return list(filter(None, (resolve_path(source, folder, "") for source in policy.sources)))
 
 
 def resolve_program(name: str, folder: str, search_path: str | None = None) -> str:

@@ -205,6 +205,3 @@ class Policy(CellPolicy):
     def is_isolated(self) -> bool:
         """Whether a kernel runs tests in the examiner. Grading sets this for each of its runs."""
         return self.trusted.isolated is True or bool(self.trusted.isolated and self.grading.private)
-
-    def named(self, name: str | None) -> CellPolicy:
-        return self if name is None else self.policies[name]

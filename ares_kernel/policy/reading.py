@@ -2,7 +2,6 @@
 
 import difflib
 import hashlib
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,10 +16,9 @@ from ares_kernel.language import N_, _, known_language, language_of_locale
 from ares_kernel.policy import ares2
 from ares_kernel.policy.discovery import MAX_POLICY_BYTES, find_policy
 from ares_kernel.policy.model import Policy
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.util.models import KeyPath, Model
-
-log = logging.getLogger(__name__)
 
 MAX_VALUES = 20_000
 MAX_DEPTH = 20
@@ -113,24 +111,20 @@ def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> SetupError:
 def language_in(folder: Path, given: Path | None = None) -> str:
     """Returns the policy's language, or else the locale's. Errors in a policy are reported in its own language."""
     name = ""
-    try:
+    with suppress_and_log((SetupError, OSError), "The policy's language cannot be read"):
         if policy_file := find_policy(folder.resolve(), given):
             name = _named_in(policy_file)
-    except (SetupError, OSError):
-        log.debug("The policy's language cannot be read", exc_info=True)
     return known_language(name) or language_of_locale()
 
 
 def _named_in(policy_file: Path) -> str:
     """Finds the language without validating the policy, which may be invalid."""
     data = read_bounded(policy_file, MAX_POLICY_BYTES)
-    try:
+    with suppress_and_log(SetupError, "The policy is not valid YAML; searching its lines for the language"):
         tree = parse(data, policy_file)[0]
-    except SetupError:
-        log.debug("The policy is not valid YAML; searching its lines for the language", exc_info=True)
-        line = re.search(rb"""^language: *["']?([\w-]+)""", data, re.MULTILINE)
-        return line[1].decode() if line else ""
-    return str(tree.get("language")) if isinstance(tree, dict) else ""
+        return str(tree.get("language")) if isinstance(tree, dict) else ""
+    line = re.search(rb"""^language: *["']?([\w-]+)""", data, re.MULTILINE)
+    return line[1].decode() if line else ""
 
 
 M = TypeVar("M", bound=Model)

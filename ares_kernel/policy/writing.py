@@ -26,7 +26,7 @@ def as_data(
         data["limits"] = policy.limits.tree()
     for part in (data, *data.get("policies", {}).values()):
         if limits := part.get("limits"):
-            part["limits"] = {key: LIMITS[key].unit.in_file(limits[key]) for key in limits if key not in omitted}
+            part["limits"] = {key: LIMITS[key].in_file(limits[key]) for key in limits if key not in omitted}
     return {"version": policy.version} | data
 
 

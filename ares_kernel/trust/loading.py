@@ -5,7 +5,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
@@ -15,6 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reserved_files import ReservedNames
 from ares_kernel.hosts.ipython import PATCH_CLASS, PATCHER
+from ares_kernel.policy.essentials import installation
 from ares_kernel.policy.matching import covers
 from ares_kernel.trust.attribution import Kind, TrustedTop, cache_source, kind_of, mark, nested_code, responsible
 
@@ -68,15 +69,11 @@ class Modules(MetaPathFinder):
     """Finds modules and knows who owns each. Every import passes through it, on any thread."""
 
     def __init__(
-        self,
-        config: SandboxConfig,
-        installation: Collection[str],
-        fetch: Callable[[str], bytes],
-        hooks: LoadingHooks | None = None,
+        self, config: SandboxConfig, fetch: Callable[[str], bytes] = lambda path: b"", hooks: LoadingHooks | None = None
     ) -> None:
         """`fetch` reads a module that was saved after the room was built, and so has no rule there."""
         self._config = config
-        self._installation = installation
+        self._installation = installation(config.private_folders)
         self._fetch = fetch
         self._hooks = hooks or LoadingHooks()
         self._reserved = ReservedNames(config.policy, config.sources)

@@ -20,8 +20,6 @@ class PolicyViolation(Reported, Exception):
     CPython does not let one class derive from both.
     """
 
-    __module__ = "ares_kernel"
-
     def __new__(cls, *args: object, **options: object) -> "PolicyViolation":
         if cls is PolicyViolation:
             return PermissionError.__new__(BlockedOperation, *args)
@@ -52,25 +50,18 @@ BlockedOperation.__name__ = BlockedImport.__name__ = "PolicyViolation"
 class CellTimeout(Reported):
     """A cell, or a block under `time_limit`, ran out of time. `except Exception` does not catch it."""
 
-    __module__ = "ares_kernel"
-
 
 class LimitExceeded(Reported):
     """A cell used more memory, output, disk or processes than the policy gives it."""
-
-    __module__ = "ares_kernel"
 
 
 class CellCrashed(Reported):
     """The process that ran a cell has died."""
 
-    __module__ = "ares_kernel"
-
 
 class RuleBroken(AssertionError):
     """An answer broke a code rule. This is an ordinary failed test, so its card is not recorded for the report."""
 
-    __module__ = "ares_kernel"
     card: Violation | None = None
 
 
@@ -81,6 +72,10 @@ class PolicyError(Reported):
 class GraderFault(Reported):
     """Ares could not run a test, so the instructor has to review it."""
 
+
+# A traceback shows the public exceptions under the names by which they are imported.
+for _public in (PolicyViolation, CellTimeout, LimitExceeded, CellCrashed, RuleBroken):
+    _public.__module__ = "ares_kernel"
 
 _KINDS = {kind.__name__: kind for kind in (CellTimeout, LimitExceeded, CellCrashed, PolicyError, GraderFault)}
 

@@ -1,20 +1,15 @@
 """A violation, and its rendering as a card: HTML for any theme, plain text, and JSON for programs."""
 
-import functools
 import json
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from ares_kernel.language import N_, _, english, ngettext, translated
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
-
-log = logging.getLogger(__name__)
+from ares_kernel.room.suppression import suppress_and_log
+from ares_kernel.util.models import adapter
 
 MIME: Final = "application/vnd.ares.violation.v1+json"
 KINDS = ("PolicyViolation", "CellTimeout", "LimitExceeded", "CellCrashed", "PolicyError", "GraderFault", "Notice")
@@ -79,21 +74,11 @@ class Violation:
         """Returns None if the data is not a valid record. It is untrusted, because a cell can display anything."""
         from pydantic import ValidationError
 
-        if not data:
-            return None
-        try:
-            violation = _adapter().validate_python(data)
-        except ValidationError:
-            log.debug("The displayed data is not a valid violation record", exc_info=True)
-            return None
-        return violation if violation.kind in KINDS else None
-
-
-@functools.cache
-def _adapter() -> "TypeAdapter[Violation]":
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(Violation)
+        with suppress_and_log(ValidationError, "The displayed data is not a valid violation record"):
+            violation: Violation | None = adapter(Violation).validate_python(data) if data else None
+            if violation and violation.kind in KINDS:
+                return violation
+        return None
 
 
 _LABELS = {

@@ -5,10 +5,9 @@ import signal
 from collections.abc import Mapping
 
 from ares_kernel.language import N_, _, joined, ngettext
-from ares_kernel.policy.limits import LIMITS, show_size
-from ares_kernel.policy.limits import show_seconds as show_seconds
+from ares_kernel.policy.limits import LIMITS, show_seconds, show_size
 from ares_kernel.policy.model import Allow, Limits, NetworkGrant, ThreadGrant
-from ares_kernel.violations.record import Place, Violation, show_origin
+from ares_kernel.violations.record import Violation, show_origin
 
 LOST = N_(
     "The kernel was restarted, so all variables are gone. Run %ares restore to get back the variables of earlier cells."
@@ -173,22 +172,6 @@ def never(domain: str, action: str, summary: str, explanation: str = "") -> Viol
     return Violation("PolicyViolation", domain, action, summary, summary, explanation or _("No exercise allows this."))
 
 
-def explain(
-    violation: Violation,
-    allow: Allow,
-    folder: str,
-    policy_file: str | None,
-    policy: str | None,
-    needed_folder: str | None = None,
-) -> None:
-    """Adds what is allowed, and the line that would allow this."""
-    violation.explanation = violation.explanation or what_is_allowed(allow, violation.domain, violation.action, folder)
-    if policy_file is None:
-        violation.explanation = joined("\n", [no_policy(folder, needed_folder), violation.explanation])
-    if violation.grant is not None:
-        violation.remedy = to_allow(violation, violation.grant, policy_file, policy)
-
-
 def no_policy(folder: str, needed_folder: str | None) -> str:
     """Explains why nothing is allowed. `needed_folder` is the folder where the notebook belongs, if it is known."""
     cause = _("No ares.yaml was found in {folder}, so almost nothing is allowed.").format(folder=folder)
@@ -251,12 +234,13 @@ def _show_threads(grant: ThreadGrant) -> str:
     return template.format(count=grant.count, kind=grant.kind)
 
 
-def over_limit(key: str, limits: Limits, policy: str | None = None, place: Place | None = None) -> Violation:
+def over_limit(key: str, limits: Limits, policy: str | None = None) -> Violation:
     spec = LIMITS[key]
-    amount = spec.unit.on_card(getattr(limits, key))
+    kind, show = ("CellTimeout", show_seconds) if spec.is_time else ("LimitExceeded", show_size)
+    amount = show(getattr(limits, key))
     remedy = _("to allow more, raise {key} in the policy").format(key=f"{_section(policy)}limits.{key}")
     summary = _(spec.summary).format(amount=amount)
-    return Violation(spec.error, "limits", key, amount, summary, _(spec.hint), remedy, place)
+    return Violation(kind, "limits", key, amount, summary, _(spec.hint), remedy)
 
 
 def uninterruptible(limits: Limits, policy: str | None) -> Violation:

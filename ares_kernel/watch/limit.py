@@ -7,10 +7,10 @@ from itertools import takewhile
 from types import FrameType, TracebackType
 
 from ares_kernel.language import _
+from ares_kernel.policy.limits import show_seconds
 from ares_kernel.trust.attribution import STUDENT_KINDS, kind_of, stack
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Violation
-from ares_kernel.violations.wording import show_seconds
 from ares_kernel.watch import raising
 from ares_kernel.watch.clock import Countdown
 

@@ -1,7 +1,7 @@
 """Checks the policy's grants for `ares check`."""
 
+import ast
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,6 @@ from ares_kernel.assignment.sealing import imported_modules, parse_cell
 from ares_kernel.cli.check import Finding
 from ares_kernel.guard.advice import RUNS_ANYTHING
 from ares_kernel.guard.imports import may_import
-from ares_kernel.policy import essentials
 from ares_kernel.policy.matching import THREAD_KINDS, covers, resolve_path, resolve_program
 from ares_kernel.policy.model import Allow, CommandGrant, FileGrant, NetworkGrant, ThreadGrant
 from ares_kernel.policy.writing import flow
@@ -53,20 +52,26 @@ def advice(config: SandboxConfig) -> Iterator[Finding]:
 
 
 def import_advice(config: SandboxConfig, notebooks: Iterable[NotebookNode]) -> Iterator[Finding]:
-    modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
+    modules = Modules(config)
     granted = {name.partition(".")[0] for rights in config.all_rights(trusted=False) for name in rights.allow.imports}
     if missing := sorted(name for name in granted - {"*"} if not modules.locate(name)):
         advice = "install those that the assignment needs, and check their spelling"
         yield Finding("note", "missing", f"allow.imports: not installed here: {', '.join(missing)}; {advice}")
     cells = (cell for notebook in notebooks for cell in notebook.cells if cell.cell_type == "code")
     set_up = [cell for cell in cells if (sealed := config.trust_of(cell.source)) and sealed.role == "setup"]
-    imported = imported_modules([node for cell in set_up for node in parse_cell(cell.source).body])
-    rights = config.rules[None].student
-    trusted = config.policy.trusted.modules
-    blocked = (name for name in imported if not may_import(rights, modules, trusted, name, ()))
-    if names := ", ".join(sorted({name.partition(".")[0] for name in blocked} - granted)):
+    statements = [node for cell in set_up for node in parse_cell(cell.source).body]
+    if names := ", ".join(sorted(set(blocked_packages(config, statements)) - granted)):
         message = f"your cells import {names}, but students are blocked if they do the same; see allow.imports"
         yield Finding("note", "imports", message)
+
+
+def blocked_packages(config: SandboxConfig, nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Yields the packages that these nodes import, and that a student would need a grant for."""
+    modules = Modules(config)
+    for node in nodes:
+        for name in sorted(imported_modules([node])):
+            if not may_import(config.rules[None].student, modules, config.policy.trusted.modules, name, ()):
+                yield name.partition(".")[0]
 
 
 def _network(grant: NetworkGrant) -> Iterator[Finding]:
@@ -81,7 +86,7 @@ def _command(config: SandboxConfig, grant: CommandGrant) -> Iterator[Finding]:
     program = resolve_program(grant.run, config.folder)
     names = {os.path.basename(grant.run), os.path.basename(program)}
     is_open = grant.args == "any" or "*" in grant.args
-    if is_open and any(re.fullmatch(rf"({RUNS_ANYTHING})[\d.]*(\.exe)?", name) for name in names):
+    if is_open and any(map(RUNS_ANYTHING.fullmatch, names)):
         yield Finding("problem", "wide", "dangerously wide: with unrestricted arguments, this program can run any code")
     elif grant.args != "any":
         yield Finding("note", "guard-only", "only the guard checks a command's arguments")

@@ -15,7 +15,6 @@ from ares_kernel.assignment.seal import is_pytest_file
 from ares_kernel.assignment.sealing import is_marked, parse_cell
 from ares_kernel.cli.check import Finding, Level
 from ares_kernel.guard.file_access import is_essential_file
-from ares_kernel.policy import essentials
 from ares_kernel.rules.api import refuse_recursion
 from ares_kernel.rules.names import CONSTRUCTS, CodeRules, MisspeltRule, known_words, misspelt, target_for
 from ares_kernel.rules.syntax import path_of
@@ -132,7 +131,7 @@ def static_findings(
     config: SandboxConfig, notebooks: Mapping[Path, NotebookNode], files: list[Path] | None
 ) -> Iterator[Finding]:
     """Checks the notebooks and the modules in `files`. If `files` is None, it checks all modules under `sources`."""
-    modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
+    modules = Modules(config)
     static = StaticCheck(config, modules, is_essential_file(config, modules))
     found: dict[tuple[str, str], Finding] = {}
 

@@ -9,7 +9,6 @@ import glob
 import itertools
 import math
 import os
-import re
 import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -36,10 +35,6 @@ from ares_kernel.util.file_writing import save
 from ares_kernel.util.models import KeyPath
 from ares_kernel.violations.record import visible
 
-# Matches the comments that `PolicyUpdate` writes. The next run replaces them.
-OWN_COMMENT = re.compile(
-    r"(.+\.ipynb, )?cell \d+|the slowest cell took [\d.]+ s|\d+ MB were used|Learned from .+\.ipynb'?\."
-)
 _HEADROOM = 4  # a learned limit is at least this multiple of the measured peak
 _MIN_HEADROOM = 2  # the instructor's limit is kept if it is at least this multiple of the peak
 _STUDENTS_FOLDERS = {*STUDENTS_STEPS, "downloaded"}
@@ -268,7 +263,7 @@ def _learn(draft: Draft, starter: Launcher) -> list[str]:
             advice = "remove any file that students must not get"
             warnings.append(f"your solution left {left:.300} in {shown(config.folder)}; {advice}")
     update = PolicyUpdate(draft.old, draft.old_keys, seen, [config for config, _ in draft.folders])
-    text = edited(draft.base, update.policy, update.comments, OWN_COMMENT, update.limit_keys)
+    text = edited(draft.base, update.policy, update.comments, update.limit_keys)
     save(draft.target, text)
     share_if_in_course(draft.target)
     say(f"Wrote {shown(draft.target)}, from {', '.join(map(shown, draft.paths))}:", "bold")

@@ -7,7 +7,6 @@ comments, and they are put back afterwards.
 
 import codecs
 import io
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -24,11 +23,14 @@ from ares_kernel.policy.discovery import MAX_POLICY_BYTES
 from ares_kernel.policy.model import Policy
 from ares_kernel.policy.reading import parse_policy
 from ares_kernel.policy.writing import as_data, as_yaml, flow
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.util.models import KeyPath
 
-log = logging.getLogger(__name__)
-
+# Matches the comments that `PolicyUpdate` writes. The next run replaces them.
+_OWN_COMMENT = re.compile(
+    r"(.+\.ipynb, )?cell \d+|the slowest cell took [\d.]+ s|\d+ MB were used|Learned from .+\.ipynb'?\."
+)
 _MIN_POLICY = b"version: 1\n"
 Address = tuple[str, ...]  # the keys that lead to an entry; in a list, its `entry_name`
 _NAMING_KEYS = ("path", "host", "run", "class")
@@ -98,8 +100,8 @@ def _owner(lines: list[Line], number: int) -> int | None:
     return next((at for at in reversed(before) if lines[at].indent < indent), None)
 
 
-def with_comments(text: str, original: str, notes: Mapping[Address, str], stale: re.Pattern[str]) -> str:
-    """Adds the comments of `original` to `text`, except `stale` ones. Lines without a comment get their `notes`."""
+def with_comments(text: str, original: str, notes: Mapping[Address, str]) -> str:
+    """Adds the comments of `original` to `text`, except Ares's own. Lines without a comment get their `notes`."""
     lines = text.removesuffix("\n").split("\n")
     addresses = _addresses(text)
     line_of = {address: number for number, here in reversed(addresses.items()) for address in here}
@@ -115,7 +117,7 @@ def with_comments(text: str, original: str, notes: Mapping[Address, str], stale:
         if all("allow" in each and each not in line_of for each in here)
     }
     for old_number, line in enumerate(old_lines):
-        is_stale = bool(stale.fullmatch(line.comment.lstrip(" \t#"))) or _owner(old_lines, old_number) in removed
+        is_stale = bool(_OWN_COMMENT.fullmatch(line.comment.lstrip(" \t#"))) or _owner(old_lines, old_number) in removed
         comment = "" if is_stale else line.comment
         if not line.is_content:
             waiting += [] if is_stale else [comment]
@@ -139,17 +141,10 @@ def with_comments(text: str, original: str, notes: Mapping[Address, str], stale:
     return "".join(line + "\n" for line in [*result, *above[len(lines)], *waiting])
 
 
-def edited(
-    path: Path | None,
-    policy: Policy,
-    notes: Mapping[Address, str],
-    stale: re.Pattern[str],
-    explicit: Collection[KeyPath] = (),
-) -> str:
-    """Returns the text of the file, changed so that it describes `policy`.
+def edited(path: Path | None, policy: Policy, notes: Mapping[Address, str], explicit: Collection[KeyPath] = ()) -> str:
+    """Returns the text of the file, changed so that it describes `policy`. `notes` are new comments.
 
-    `notes` are new comments, and `stale` matches the comments to drop. The `explicit` keys are written even if they
-    have their default value, and so are the settings that the file already has.
+    The `explicit` keys are written even if they have their default value, and so are the file's existing settings.
     """
     data = read_bounded(path, MAX_POLICY_BYTES) if path else _MIN_POLICY
     name = path or Path("the policy")
@@ -159,14 +154,12 @@ def edited(
     old = parse_policy(data, name)
     explicit = {*explicit, *(keys for keys in old.keys if "allow" not in keys)}
     old_data, new_data = as_data(old.policy, explicit=old.keys), as_data(policy, explicit=explicit)
-    try:
-        text = with_comments(_round_trip(original, old_data, new_data), original, notes, stale)
+    with suppress_and_log((YAMLError, SetupError), "%s cannot be edited in place", name):
+        text = with_comments(_round_trip(original, old_data, new_data), original, notes)
         if _unordered(as_data(parse_policy(text.encode(), name).policy)) == _unordered(as_data(policy)):
             return text.replace("\n", newline)
-    except (YAMLError, SetupError):
-        log.debug("%s cannot be edited in place", name, exc_info=True)
     # An Ares 2 file, or one in which an alias ties two sections together, gets a new layout.
-    return with_comments(as_yaml(policy, explicit=explicit), original, notes, stale).replace("\n", newline)
+    return with_comments(as_yaml(policy, explicit=explicit), original, notes).replace("\n", newline)
 
 
 def _round_trip(original: str, old: object, new: object) -> str:

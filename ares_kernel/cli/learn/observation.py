@@ -1,6 +1,5 @@
 """Runs the instructor's solution without restrictions, and reduces what it uses to the fewest grants."""
 
-import ast
 import os
 import re
 import sys
@@ -18,8 +17,8 @@ from ares_kernel.assignment.reading import unsealed_config
 from ares_kernel.assignment.scopes import own_nodes
 from ares_kernel.assignment.seal import read_modules
 from ares_kernel.assignment.sealing import make_seal, parse_cell, policy_names, seal_notebook
+from ares_kernel.cli.check.grants import blocked_packages
 from ares_kernel.cli.console import progress, shown
-from ares_kernel.guard.imports import may_import
 from ares_kernel.policy import essentials
 from ares_kernel.policy.limits import LIMITS
 from ares_kernel.policy.matching import covers, resolve_program
@@ -28,7 +27,6 @@ from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.supervisor.frontend import RunMode
 from ares_kernel.supervisor.notebook_run import NotebookRun
 from ares_kernel.supervisor.process.launchers import Launcher
-from ares_kernel.trust.loading import Modules
 from ares_kernel.violations.record import headline
 
 _ACCESS = ("read", "overwrite", "create", "delete", "connect", "send", "receive")
@@ -235,7 +233,6 @@ class Observation:
         for cell in notebook.cells:
             if "raises-exception" in tags_of(cell):  # the cell demonstrates a failure, so it needs no grant
                 cell.source = "pass"
-        modules = Modules(config, essentials.installation(config.private_folders), lambda path: b"")
         mode = RunMode(unattended=True, learning=True)
         running = NotebookRun(notebook, config.only_notebook(path.name), starter, mode)
         portable = PortableGrants(config, "\n".join(cell.source for cell in notebook.cells))
@@ -252,8 +249,9 @@ class Observation:
                 for variable in _variables_in(cell.source):
                     usage.needs(sealed is not None and not has_students_rights).add("env", variable, origin)
                 if is_set_up:  # students assume that these packages are allowed, and import them again
-                    for package in _blocked_packages(cell.source, config, modules):
-                        self.usage[None].student.add("imports", package, origin)
+                    for package in blocked_packages(config, own_nodes(parse_cell(cell.source).body)):
+                        if package not in sys.stdlib_module_names:
+                            self.usage[None].student.add("imports", package, origin)
                 # Imports come first, because they decide which package data needs no grant.
                 for card in sorted(run.cards.values(), key=lambda card: card.domain != "imports"):
                     is_trusted = card.trusted and not has_students_rights
@@ -276,18 +274,3 @@ class Observation:
 def _variables_in(text: str) -> list[str]:
     named = re.findall(r"""(?:environ\s*\[|environ\.get\(|getenv\()\s*["'](\w+)["']""", text)
     return [name for name in named if name in os.environ and name not in essentials.essential_environment(os.environ)]
-
-
-def _blocked_packages(text: str, config: SandboxConfig, modules: Modules) -> Iterator[str]:
-    """Yields the packages that a cell imports outside functions, and that a student would need a grant for."""
-    names = []
-    for node in own_nodes(parse_cell(text).body):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.append(node.module)
-    for name in names:
-        package = name.partition(".")[0]
-        is_allowed = may_import(config.rules[None].student, modules, config.policy.trusted.modules, name, ())
-        if not is_allowed and package not in sys.stdlib_module_names:
-            yield package

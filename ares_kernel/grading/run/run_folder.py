@@ -11,6 +11,7 @@ from ares_kernel.assignment.reserved_files import reserved_files
 from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.grading.files import Files, SharedFiles, merged, regular_files, write_files
 from ares_kernel.policy.discovery import machine_places
+from ares_kernel.room.file_rules import exposed_secrets
 from ares_kernel.room.lifecycle import scratch_folders
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.util.errors import SetupError
@@ -56,7 +57,7 @@ class RunFolder:
 
     def require_secrets_kept(self) -> None:
         for plan in (RoomPlan.of(self.config), RoomPlan.of(self.config, examiner=self.config.policy.is_isolated)):
-            for folder, place in plan.exposed_secrets():
+            for folder, place in exposed_secrets(plan.description):
                 raise SetupError(
                     f"{self.config.policy_file}: a grant lets code create or delete files in {folder},"
                     f" so the OS sandbox cannot protect {place}; grant a folder that does not contain it"

@@ -17,7 +17,8 @@ from ares_kernel.policy.matching import VIEWERS, Rights, resolve_program
 from ares_kernel.trust.attribution import module_of, responsible
 from ares_kernel.violations import wording
 
-Environment = Mapping[str, str] | Mapping[bytes, bytes]
+Argv = Sequence[PathArgument]
+Environment = Mapping[str, str] | Mapping[bytes, bytes] | None  # None stands for the kernel's own
 
 # These environment variables would make a permitted program run other code.
 _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT", "BASH_ENV", "BASH_FUNC_")
@@ -103,13 +104,7 @@ class Commands:
         self._search_path = os.environ.get("PATH", os.defpath)
         self._shells = {resolve_program(name, "/") for name in (*SHELLS, "/bin/sh")}
 
-    def check(
-        self,
-        name: PathArgument,
-        argv: Sequence[PathArgument],
-        cwd: PathArgument | None = None,
-        env: Environment | None = None,
-    ) -> None:
+    def check(self, name: PathArgument, argv: Argv, cwd: PathArgument | None = None, env: Environment = None) -> None:
         variables = {as_text(key): as_text(value) for key, value in (os.environ if env is None else env).items()}
         folder = os.path.realpath(as_text(cwd or "."))
         words = [as_text(name), *map(as_text, argv[1:])]
@@ -161,13 +156,7 @@ class Commands:
             explanation = _("The sandbox cannot tell which files {word} refers to. Write the full file names instead.")
             self._judge.forbid(wording.never("commands", "run", summary, explanation.format(word=str(error))))
 
-    def on_popen(
-        self,
-        executable: PathArgument | None,
-        argv: Sequence[PathArgument],
-        cwd: PathArgument | None,
-        env: Environment | None,
-    ) -> None:
+    def on_popen(self, executable: PathArgument | None, argv: Argv, cwd: PathArgument | None, env: Environment) -> None:
         if isinstance(argv, str):  # Windows passes a single command line
             argv = shlex.split(argv, posix=False)
         folder = os.fspath(cwd) if cwd else None
@@ -177,20 +166,16 @@ class Commands:
     def on_system(self, line: str | bytes) -> None:
         self.check("/bin/sh", ["sh", "-c", line])
 
-    def on_spawn(self, path: PathArgument, argv: Sequence[PathArgument], env: Environment | None) -> None:
+    def on_spawn(self, path: PathArgument, argv: Argv, env: Environment) -> None:
         self.check(path, list(argv), env=env)
 
-    def on_windows_spawn(
-        self, mode: int, path: PathArgument, argv: Sequence[PathArgument], env: Environment | None
-    ) -> None:
+    def on_windows_spawn(self, mode: int, path: PathArgument, argv: Argv, env: Environment) -> None:
         self.on_spawn(path, argv, env)
 
     def on_start_file(self, path: PathArgument, *_rest: object) -> None:
         self.check(path, [path])
 
-    def around_fork_exec(
-        self, call: Callable[..., int], argv: Sequence[PathArgument], candidates: Sequence[bytes], *rest: Any
-    ) -> int:
+    def around_fork_exec(self, call: Callable[..., int], argv: Argv, candidates: Sequence[bytes], *rest: Any) -> int:
         """`rest` varies by Python version, but starts with close_fds, pass_fds, cwd, env."""
         words = [as_text(os.fspath(word)) for word in argv]
         programs = [as_text(candidate) for candidate in candidates]

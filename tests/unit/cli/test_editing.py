@@ -3,7 +3,7 @@
 import pytest
 from ares2_sample import ARES2
 
-from ares_kernel.cli.learn.command import OWN_COMMENT, PolicyUpdate
+from ares_kernel.cli.learn.command import PolicyUpdate
 from ares_kernel.cli.learn.editing import edited
 from ares_kernel.cli.learn.observation import Observation, Usage
 from ares_kernel.policy.model import Policy
@@ -59,7 +59,7 @@ NOTES = {("allow", "files", "out"): "cell 2", ("allow", "files", "data #1"): "ce
 
 def edit(work, text, policy=WANTED, encoding="utf-8"):
     (work / "ares.yaml").write_bytes(text.encode(encoding))
-    return edited(work / "ares.yaml", policy, NOTES, OWN_COMMENT)
+    return edited(work / "ares.yaml", policy, NOTES)
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
@@ -138,5 +138,5 @@ def test_learning_keeps_a_written_limit_that_equals_the_default(work):
     old = read_policy(work / "ares.yaml")
     seen = Observation(False, {None: Usage(peaks={"timeout": 1, "memory": 4 * 10**8, "notebook_timeout": 1})})
     update = PolicyUpdate(old.policy, old.keys, seen, [])
-    text = edited(work / "ares.yaml", update.policy, {}, OWN_COMMENT, update.limit_keys)
+    text = edited(work / "ares.yaml", update.policy, {}, update.limit_keys)
     assert text == "version: 1\nlimits:\n  timeout: 30\n  notebook_timeout: 300\n  memory: 2GB\n"

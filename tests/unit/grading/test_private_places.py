@@ -3,7 +3,7 @@
 import pytest
 from helpers import lay_out
 
-from ares_kernel.policy.discovery import is_closed
+from ares_kernel.room.description import is_closed
 from ares_kernel.room.file_rules import open_parts
 from ares_kernel.util.errors import SetupError
 

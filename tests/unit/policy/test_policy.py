@@ -100,8 +100,8 @@ def test_an_empty_list_takes_the_default_rights_from_trusted_code(read, tmp_path
     trusted = f"trusted: {{allow: {allow}}}"
     policy = read(f"version: 1\nallow: {{}}\n{trusted}\npolicies: {{slow: {{{trusted}}}}}").policy
     for copy in (policy, pickle.loads(pickle.dumps(policy)), Policy.checked(policy.tree(with_defaults=False))):
-        for name in (None, "slow"):
-            rights = ResolvedRules.resolve(copy.named(name), str(tmp_path), str(tmp_path)).trusted
+        for part in (copy, copy.policies["slow"]):
+            rights = ResolvedRules.resolve(part, str(tmp_path), str(tmp_path)).trusted
             assert rights.may_file(str(tmp_path / "key.txt"), "read") == is_free
             assert rights.free_threads == is_free
 

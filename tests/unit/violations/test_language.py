@@ -127,7 +127,9 @@ def test_english_loads_no_catalogue():
 
 def cards():
     blocked = wording.blocked("files", "read", "{x}.csv", {"path": "{x}.csv", "access": ["read"]})
-    wording.explain(blocked, Allow(), "/course", None, None, "ps1")
+    allowed = wording.what_is_allowed(Allow(), "files", "read", "/course")
+    blocked.explanation = wording.no_policy("/course", "ps1") + "\n" + allowed
+    blocked.remedy = wording.to_allow(blocked, blocked.grant, None, None)
     blocked.explanation += "\n" + _("No exercise allows this.")
     blocked.place = Place("Cell 4", 2, "open(name)")
     others = [wording.closed_domain("commands", "get_ipython().system", None), wording.left_out("Cell 2", [1, 3])]
