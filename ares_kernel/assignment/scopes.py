@@ -39,6 +39,13 @@ def bound_names(body: Iterable[ast.AST], imports: bool = True) -> set[str]:
     return set(filter(None, map(bound_by, nodes)))
 
 
+def root_name(node: ast.expr) -> str | None:
+    """Returns the variable at the start of an expression such as `table.rows[0]`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
 def changed_names(body: Iterable[ast.AST]) -> set[str]:
     """Returns the variables that these statements visibly mutate, as in `xs[0] = 1` or `xs.append(1)`."""
     targets: list[ast.expr] = []
@@ -48,13 +55,7 @@ def changed_names(body: Iterable[ast.AST]) -> set[str]:
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             is_in_place = any(keyword.arg == "inplace" for keyword in node.keywords)
             targets += [node.func] if is_in_place or node.func.attr in _MUTATING_METHODS else []
-    names = set()
-    for target in targets:
-        while isinstance(target, ast.Attribute | ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Name):
-            names.add(target.id)
-    return names
+    return set(filter(None, map(root_name, targets)))
 
 
 def local_names(scope: ast.AST) -> tuple[set[str], set[str]]:

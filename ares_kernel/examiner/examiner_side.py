@@ -20,17 +20,18 @@ from ares_kernel.examiner.codec.packing import CannotCross, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.mirror import Mirror
 from ares_kernel.examiner.proxies import objects, references
-from ares_kernel.examiner.proxies.classes import Ask, is_proxy
+from ares_kernel.examiner.proxies.classes import is_proxy
 from ares_kernel.examiner.proxies.examiner_objects import ExaminerObjects, is_offered
 from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_STUDENT
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
-from ares_kernel.examiner.rpc.updates import ABSENT, Environment, EnvironmentTracker, ExaminerUpdate, StudentUpdate
+from ares_kernel.examiner.rpc.updates import ABSENT, Environment, EnvironmentTracker, Update
 from ares_kernel.examiner.visible_names import RemoteModule, StudentModuleFinder, VisibleNames
 from ares_kernel.hosts import ipython
 from ares_kernel.kernel import random_state
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.rules import host
 from ares_kernel.trust.attribution import call_as_student
 from ares_kernel.trust.names import Names
@@ -47,11 +48,10 @@ _INPUT_HISTORY = re.compile(r"\b(In|_ih|_i{1,3}|_i\d+)\b")
 class ExaminerNames(Names):
     """The examiner's namespace. It pins only code, because the student's process is allowed to change data."""
 
-    ask: Ask
-
     def store(self, name: str, value: object) -> None:
         if value is sys.modules.get("matplotlib.pyplot", NotImplemented):
-            value = RemoteModule("matplotlib.pyplot", self.ask)
+            assert host.ask_student
+            value = RemoteModule("matplotlib.pyplot", host.ask_student)
         super().store(name, value)
 
     def _is_instructors(self, value: object) -> bool:
@@ -105,20 +105,16 @@ class ExaminerSide:
 
     def install(self) -> None:
         names = self._sandbox.runner.names
-        assert isinstance(names, ExaminerNames)
-        names.ask = self.ask
         host.ask_student = self.ask
         self._mirror = Mirror(names, self._sandbox.config.seal)
         self._visible = VisibleNames(names.namespace, self._sandbox.config.seal.solution("names"))
-        self._tracker = EnvironmentTracker(names.modules)
+        self._tracker = EnvironmentTracker()
         sys.meta_path.insert(0, StudentModuleFinder(self._sandbox, self.ask))
         for module, name in references.FORWARDED:
             setattr(module, name, self._forwarding(module, name))
         for source in self._sandbox.config.trusted_sources:
-            try:
+            with suppress_and_log(SyntaxError, "Cannot look for patches in a trusted module"):  # the import shows it
                 self._tracker.expect(ast.parse(source))
-            except SyntaxError:  # shown when the module is imported
-                log.debug("Cannot look for patches in a trusted module", exc_info=True)
 
     def _forwarding(self, module: ModuleType, name: str) -> Callable[..., object]:
         real = getattr(module, name)
@@ -234,14 +230,11 @@ class ExaminerSide:
         names = self._mirror.changes() if self._tree else self._final_names
         self._final_names = {}
         environment = self._tracker.changes() if is_call and self._tree else None
-        generators = self._streams.changes()
-        if names or generators or environment:
-            return ExaminerUpdate(names, generators, environment).encode()
-        return None
+        return Update(names, self._streams.changes(), environment or ()).encode()
 
     def take_update(self, parts: Parts) -> None:
         """Applies the changes that the student's process sent. That process may not set the examiner's environment."""
-        update = StudentUpdate.decode(parts)
+        update = Update.decode(parts)
         self._streams.apply(update.generators, may_add=False)
         if self._tree is None:
             return

@@ -18,7 +18,7 @@ from ares_kernel.examiner.proxies.one_way_references import FROM_EXAMINER, FROM_
 from ares_kernel.examiner.proxies.student_objects import StudentObjects
 from ares_kernel.examiner.random_streams import RandomStreams
 from ares_kernel.examiner.rpc.bridge import Bridge
-from ares_kernel.examiner.rpc.updates import ABSENT, RESTORED, Environment, ExaminerUpdate, StudentUpdate, bind
+from ares_kernel.examiner.rpc.updates import ABSENT, RESTORED, Environment, Update, bind
 from ares_kernel.examiner.visible_names import TrustedModuleFinder, words_of
 from ares_kernel.kernel.ares_kernel import AresKernel
 from ares_kernel.kernel.sandbox import Options, Sandbox
@@ -118,20 +118,17 @@ class StudentSide:
         self._mirrored |= names
         warnings = tuple(self._warnings)
         self._warnings = []
-        generators = self._streams.changes()
         copies = self.objects.take_changed_copies() if self.objects.copies else []
-        if names or generators or copies or warnings:
-            return StudentUpdate(names, generators, copies, warnings).encode()
-        return None
+        return Update(names, self._streams.changes(), changed_copies=copies, warnings=warnings).encode()
 
     def take_update(self, parts: Parts) -> Environment | None:
-        update = ExaminerUpdate.decode(parts)
+        update = Update.decode(parts)
         for name, value in update.names.items():
             before = self._before_test.setdefault(name, self._namespace.get(name, ABSENT))
             self._mirrored[name] = before if value is RESTORED else value
             bind(self._namespace, name, self._mirrored[name])
         self._streams.apply(update.generators, may_add=True)
-        return update.environment
+        return Environment.decode(update.environment) if update.environment else None
 
     def perform(
         self, verb: str, args: Sequence[object], options: dict[str, object], environment: Environment | None

@@ -17,7 +17,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import NoReturn
 
-from ares_kernel.assignment.scopes import FUNCTIONS, bound_by, bound_names, global_reads, own_nodes
+from ares_kernel.assignment.scopes import FUNCTIONS, bound_by, bound_names, global_reads, own_nodes, root_name
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.examiner.codec.standard_types import ATOMS
 from ares_kernel.examiner.proxies.classes import Ask
@@ -141,12 +141,6 @@ def words_of(text: str) -> set[str]:
     return set(_WORD.findall(text))
 
 
-def _root_name(node: ast.expr) -> str | None:
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else None
-
-
 def _writes(tree: ast.Module) -> Counter[str | None]:
     """Counts how often each name is bound, or may have its object changed."""
     names = [bound_by(node) for node in own_nodes(tree.body)]
@@ -154,15 +148,15 @@ def _writes(tree: ast.Module) -> Counter[str | None]:
         if isinstance(node, ast.Global):
             names += node.names
         elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            names.append(_root_name(node))
+            names.append(root_name(node))
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            names.append(_root_name(node.func))
+            names.append(root_name(node.func))
     return Counter(names)
 
 
 def _arguments(tree: ast.Module, functions: Collection[str]) -> Counter[str | None]:
     """Counts how often each variable is passed directly to one of these functions."""
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _root_name(node.func) in functions]
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and root_name(node.func) in functions]
     values = [value for call in calls for value in (*call.args, *(keyword.value for keyword in call.keywords))]
     return Counter(value.id for value in values if isinstance(value, ast.Name))
 

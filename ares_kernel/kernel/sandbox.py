@@ -57,7 +57,7 @@ class CellChecker:
         return self._first(partial(StaticCheck.findings, policy=policy), body, filename)
 
     def check_statements(self, body: list[ast.stmt], filename: str) -> Violation | None:
-        return self._first(StaticCheck.top_level_findings, body, filename)
+        return self._first(partial(StaticCheck.findings, is_by_statement=True), body, filename)
 
     def _first(self, find: Callable[..., Iterator[Violation]], body: list[ast.stmt], filename: str) -> Violation | None:
         if self.static is None:
@@ -160,9 +160,9 @@ class Sandbox:
         self.watcher = Watcher(options.watcher, on_stop=self._locate)
         self.output = OutputLimit(config.policy.limits.output, self._on_output_exceeded)
         hooks = LoadingHooks(
-            self._before_own_module, self._before_trusted, self._run_module if self.is_lenient else None
+            self._before_own_module, self._before_trusted, self._run_module if self.is_lenient else None, options.fetch
         )
-        self.modules = Modules(config, options.fetch, hooks)
+        self.modules = Modules(config, hooks)
         self.judge = Judge(
             config,
             self.modules,

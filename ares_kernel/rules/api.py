@@ -10,11 +10,11 @@ from dataclasses import astuple
 from types import TracebackType
 from typing import get_args
 
-from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, global_reads, own_nodes
+from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, global_reads, own_nodes, root_name
 from ares_kernel.rules import host
 from ares_kernel.rules.authors import Authors, source_of
 from ares_kernel.rules.names import CONSTRUCTS, MISSING, CodeRules, MisspeltRule, refuse_misspelt, target_for
-from ares_kernel.rules.syntax import contents_of, parse, path_of
+from ares_kernel.rules.syntax import contents_of, parse
 from ares_kernel.rules.tracing import Recording
 from ares_kernel.rules.verdict import Action, Breach, Seen, Verdict
 from ares_kernel.violations.record import Place
@@ -42,14 +42,10 @@ def _changes(node: ast.AST, name: str) -> bool:
     """Whether the node modifies the variable's object in place."""
     match node:
         case ast.Subscript(owner, ctx=ast.Store() | ast.Del()) | ast.Attribute(owner, ctx=ast.Store()):
-            pass
+            return root_name(owner) == name
         case ast.Call(ast.Attribute(owner, method)) if method in _CHANGING_METHODS:
-            pass
-        case _:
-            return False
-    while isinstance(owner, ast.Subscript | ast.Attribute):
-        owner = owner.value
-    return path_of(owner) == (name,)
+            return root_name(owner) == name
+    return False
 
 
 def makers_of(name: str, cells: list[tuple[str, str]]) -> list[tuple[str, ast.stmt]]:

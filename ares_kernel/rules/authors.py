@@ -5,7 +5,6 @@ every cell except the test and the sealed cells, plus the modules in the noteboo
 """
 
 import linecache
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -13,11 +12,10 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
 from ares_kernel.hosts import ipython
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.rules import host
-from ares_kernel.rules.names import code_of, is_a
-from ares_kernel.trust.attribution import Kind, Places, kind_of, module_of, nested_code, stack
-
-log = logging.getLogger(__name__)
+from ares_kernel.rules.names import code_of
+from ares_kernel.trust.attribution import Kind, Places, is_a, kind_of, module_of, nested_code, stack
 
 _TEXTS = ("<string>", "<timed exec>", "<timed eval>")  # the file names of `eval`, `exec` and %%time
 
@@ -102,15 +100,12 @@ class Authors:
 
 def _sealed_in(folder: Path) -> Callable[[str], bool]:
     """Returns a test for sealed text. The seal beside a released notebook identifies the instructor's helpers."""
-    if not (folder / "ares.seal").exists():
-        return lambda text: False
-    from ares_kernel.assignment.seal import digest, read_seal
-    from ares_kernel.util.errors import SetupError
+    if (folder / "ares.seal").exists():
+        from ares_kernel.assignment.seal import digest, read_seal
+        from ares_kernel.util.errors import SetupError
 
-    try:
-        seal = read_seal(folder / "ares.seal")
-    except SetupError:
-        log.debug("Code rules do without the seal, which cannot be read", exc_info=True)
-        return lambda text: False
-    digests = {*seal.cells(), *seal.modules.values()}
-    return lambda text: digest(text) in digests
+        with suppress_and_log(SetupError, "Code rules do without the seal, which cannot be read"):
+            seal = read_seal(folder / "ares.seal")
+            digests = {*seal.cells(), *seal.modules.values()}
+            return lambda text: digest(text) in digests
+    return lambda text: False

@@ -12,9 +12,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import TypeGuard, TypeVar
 
-T = TypeVar("T")
+from ares_kernel.trust.attribution import is_a
+
 MISSING = object()
 _MAX_WRAPPERS = 20
 OPERATORS: dict[type[ast.AST], str] = {
@@ -92,11 +92,6 @@ def misspelt(word: str, choices: Iterable[str]) -> MisspeltRule:
     nearest = difflib.get_close_matches(word, list(choices), 1, 0)
     advice = f"; did you mean {nearest[0]!r}?" if nearest else ""
     return MisspeltRule(f"the rule {word!r} names no construct, builtin, package or function{advice}")
-
-
-def is_a(value: object, kind: type[T]) -> TypeGuard[T]:
-    """Like `isinstance`, but ignores the value's `__class__`, so none of its code runs."""
-    return issubclass(type(value), kind)
 
 
 def member(owner: object, name: str) -> object:

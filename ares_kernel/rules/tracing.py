@@ -70,12 +70,10 @@ class Recording:
         self._depths: dict[FrameType, int] = {test: 0} if test else {}
         self._seeks_recursion = "recursion" in (*rules.forbid, *rules.require)
         self._stops: list[Relentless] = []
-        self._is_open = False
         self._before = sys.gettrace(), sys.getprofile(), threading.gettrace()
         self.on_call, self._finish = self._make_tracers()
 
     def begin(self) -> None:
-        self._is_open = True
         _open.append(self)
         _native_names.update("*" if target.is_package else _native_name(target) for target in self._foreign)
         threading.settrace(_on_first_call)
@@ -93,7 +91,6 @@ class Recording:
     def end(self) -> Verdict:
         self.require_tracer()
         trace, profile, for_threads = self._before
-        self._is_open = False
         _open.remove(self)
         for stop in self._stops:
             stop.end()
@@ -149,7 +146,7 @@ class Recording:
                 key = id(code)
                 function = functions.get(key)
                 if function is None and (key in others or (function := self._analyse(frame)) is None):
-                    if not self._is_open:
+                    if self not in _open:
                         _trace_this_thread()
                     elif foreign:
                         self._on_library_call(frame)
@@ -163,7 +160,7 @@ class Recording:
                 deepest = depth
             if self._seeks_recursion and depth > 1 and function.weight:
                 self._look_for_recursion(frame)
-            if function.hides_callees and self._is_open and sys.getprofile() is not _on_native_call:
+            if function.hides_callees and self in _open and sys.getprofile() is not _on_native_call:
                 sys.setprofile(_on_native_call)
             if function.silent_jumps:
                 frame.f_trace_opcodes = True
@@ -179,7 +176,7 @@ class Recording:
     def _analyse(self, frame: FrameType) -> _Function | None:
         """Analyses a code object on its first call. Returns None if it is not to be traced."""
         code = frame.f_code
-        if not self._is_open or not self._authors.is_students_frame(frame) or syntax.is_annotation_scope(code):
+        if self not in _open or not self._authors.is_students_frame(frame) or syntax.is_annotation_scope(code):
             self._others[id(code)] = code
             if is_dataclass_method(code) and frame.f_globals is self._authors.namespace:
                 self._missing.discard("class")
@@ -273,7 +270,7 @@ class Recording:
         return self._authors.places.at(frame.f_code.co_filename, line, frame.f_code.co_name)
 
     def _stop(self, frame: FrameType) -> None:
-        if not self._is_open:
+        if self not in _open:
             frame.f_trace = None
             _trace_this_thread()
             return

@@ -105,14 +105,14 @@ class StaticCheck:
         self._sources: dict[str, _Source | None] = {}
         self._may_have_changed_dir = False  # the code may have changed to the temp folder, where paths need no grant
 
-    def top_level_findings(self, summary: CodeSummary, origin: str, text: str) -> Iterator[Violation]:
-        """Yields the violations that running the code now would cause. Imported modules are checked when they run."""
-        return self.findings(summary, origin, text, is_by_statement=True)
-
     def findings(
         self, summary: CodeSummary, origin: str, text: str, policy: str | None = None, is_by_statement: bool = False
     ) -> Iterator[Violation]:
-        """Yields the violations anywhere in the code, by default including those inside its functions."""
+        """Yields the violations in the code, including those inside its functions and the modules that it imports.
+
+        With `is_by_statement`, it yields only those that running the code now would cause. Imported modules are then
+        checked when they run.
+        """
         self._sources = {}
         self._may_have_changed_dir |= "chdir" in summary.words or any(use.target == "%cd" for use in summary.units[""])
         source = _Source(origin, text.splitlines(), summary)

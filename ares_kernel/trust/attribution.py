@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
-from typing import NamedTuple, ParamSpec, Self, TypeVar
+from typing import NamedTuple, ParamSpec, Self, TypeGuard, TypeVar
 
 from ares_kernel.violations.record import Place
 
@@ -141,6 +141,11 @@ def kind_of(code: CodeType) -> Kind | None:
     """Returns None for library code."""
     found = _marks.get(id(code))
     return found.kind if found else None
+
+
+def is_a(value: object, kind: type[R]) -> TypeGuard[R]:
+    """Like `isinstance`, but ignores the value's `__class__`, so none of its code runs."""
+    return issubclass(type(value), kind)
 
 
 def is_students(value: object) -> bool:

@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.reserved_files import ReservedNames
 from ares_kernel.hosts.ipython import PATCH_CLASS, PATCHER
-from ares_kernel.policy.essentials import installation
+from ares_kernel.policy import essentials
 from ares_kernel.policy.matching import covers
 from ares_kernel.trust.attribution import Kind, TrustedTop, cache_source, kind_of, mark, nested_code, responsible
 
@@ -63,18 +63,15 @@ class LoadingHooks:
     before_own: Callable[[str], None] = lambda name: None
     before_trusted: Callable[[ModuleType], None] = lambda module: None
     run_own: Callable[[str, str, dict[str, object]], None] | None = None  # takes the source, the path and the globals
+    fetch: Callable[[str], bytes] = lambda path: b""  # reads a new module, which the room has no rule for
 
 
 class Modules(MetaPathFinder):
     """Finds modules and knows who owns each. Every import passes through it, on any thread."""
 
-    def __init__(
-        self, config: SandboxConfig, fetch: Callable[[str], bytes] = lambda path: b"", hooks: LoadingHooks | None = None
-    ) -> None:
-        """`fetch` reads a module that was saved after the room was built, and so has no rule there."""
+    def __init__(self, config: SandboxConfig, hooks: LoadingHooks | None = None) -> None:
         self._config = config
-        self._installation = installation(config.private_folders)
-        self._fetch = fetch
+        self._installation = essentials.installation(config.private_folders)
         self._hooks = hooks or LoadingHooks()
         self._reserved = ReservedNames(config.policy, config.sources)
         self.injected: set[str] = set()  # the imports that an installed library has added to the running cell
@@ -120,7 +117,7 @@ class Modules(MetaPathFinder):
         except PermissionError as error:
             if type(error) is not PermissionError:
                 raise
-            return decode_source(self._fetch(path))
+            return decode_source(self._hooks.fetch(path))
 
     def _read_own(self, path: str) -> str:
         self._patched.pop(path, None)

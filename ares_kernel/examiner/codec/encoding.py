@@ -6,30 +6,16 @@ student's process would make the message too large, a proxy is sent instead; see
 """
 
 from collections.abc import Collection, Iterable
-from typing import Protocol
 
 from ares_kernel.examiner.codec.packing import CannotCross, Lent, ValueSummary, exactly, pack, summarise, unpack
 from ares_kernel.examiner.codec.replicas import Replica, Replicas
-from ares_kernel.examiner.codec.standard_types import ATOMS, Immutable, Mutable, Parts, kind_of, kind_with
+from ares_kernel.examiner.codec.standard_types import ATOMS, Immutable, Mutable, kind_of, kind_with
+from ares_kernel.examiner.proxies.objects import Objects
 from ares_kernel.language import _
 
 MAX_BYTES = 200 * 10**6  # of mutable values in one message; above this, the largest are sent as proxies
 MAX_PARTS = 5 * 10**6  # in one message, not counting plain numbers and strings
 MAX_DEPTH = 150  # of tuples in tuples; lists and objects may nest without limit
-
-
-class References(Protocol):
-    """Encodes and decodes everything that is not sent by value; see proxies/objects.py."""
-
-    instance: Mutable
-    keeps_large_values: bool
-    clock: int
-    heard: int
-
-    def is_shared_instance(self, value: object) -> bool: ...
-    def encode(self, value: object) -> Parts: ...
-    def encode_large(self, value: object) -> Parts: ...
-    def decode(self, tag: str, *parts: object) -> object: ...
 
 
 class _TooLarge(Exception):
@@ -42,12 +28,12 @@ class _TooLarge(Exception):
 class Codec:
     """One side's encoder and decoder, used under the bridge's lock."""
 
-    def __init__(self, objects: References, first_number: int) -> None:
+    def __init__(self, objects: Objects, first_number: int) -> None:
         self.objects = objects
         self.replicas = Replicas(first_number)
 
     def dumps(
-        self, values: Collection[object], in_use: Iterable[Replica] = (), whole: bool = False, read_only: bool = False
+        self, values: Collection[object], in_use: Iterable[Replica] = (), whole: bool = False
     ) -> tuple[memoryview, list[Replica]]:
         """Returns the message and the replicas in it. `in_use` lists the replicas of a call's arguments."""
         due = self.replicas.due(in_use)
@@ -55,7 +41,7 @@ class Codec:
         while True:
             encoder = _Encoder(self, large, may_use_proxies=self.objects.keeps_large_values and not whole)
             try:
-                return encoder.message(values, due, read_only)
+                return encoder.message(values, due)
             except _TooLarge as error:
                 large.add(id(error.replica.value))
             except (RecursionError, ValueError, TypeError, RuntimeError) as error:
@@ -93,11 +79,10 @@ class _Encoder:
         self._outermost: Replica | None = None
         self._sizes: dict[Replica, int] = {}  # in bytes, by outermost replica
 
-    def message(
-        self, values: Iterable[object], due: Collection[Replica], read_only: bool
-    ) -> tuple[memoryview, list[Replica]]:
+    def message(self, values: Iterable[object], due: Collection[Replica]) -> tuple[memoryview, list[Replica]]:
         replicas = self._codec.replicas
         objects = self._codec.objects
+        read_only = objects.sends_read_only  # read first, because encoding may make a call of its own
         root = self.nodes(values)
         self._finish()
         held = list(self._seen)

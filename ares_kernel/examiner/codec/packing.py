@@ -7,11 +7,12 @@ trusts a proxy's `__class__`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeGuard, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgpack
 
 from ares_kernel.language import _
+from ares_kernel.trust.attribution import is_a
 
 T = TypeVar("T")
 
@@ -39,11 +40,6 @@ def exactly(kind: type[T], value: object) -> T:
             _("a {type} came where a {kind} belongs").format(type=type(value).__name__, kind=kind.__name__)
         )
     return value
-
-
-def is_a(value: object, kind: type[T]) -> TypeGuard[T]:
-    """Like `isinstance`, but ignores the value's `__class__`, so none of its code runs."""
-    return issubclass(type(value), kind)
 
 
 def as_tuple(value: object) -> tuple[object, ...]:

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ares_kernel.examiner.codec.numpy_types import decode_array, encode_array
-from ares_kernel.examiner.codec.packing import CannotCross, as_tuple, exactly, is_a
+from ares_kernel.examiner.codec.packing import CannotCross, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Immutable, Kind, Mutable, Parts, zone_of
 from ares_kernel.hosts.pandas import update_in_place
 from ares_kernel.language import _
+from ares_kernel.trust.attribution import is_a
 
 
 def _encode_dtype(dtype: object) -> list[object]:

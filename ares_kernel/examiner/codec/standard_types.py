@@ -12,7 +12,7 @@ import random
 import uuid
 import zoneinfo
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain
@@ -119,7 +119,7 @@ def decode_attributes(instance: object, parts: Sequence[object]) -> None:
         object.__setattr__(instance, name, value)
 
 
-def _decode_sequence(sequence: list[object] | deque[object], parts: Sequence[object]) -> None:
+def _decode_sequence(sequence: MutableSequence[object], parts: Sequence[object]) -> None:
     sequence.clear()
     sequence.extend(parts)
 
@@ -127,11 +127,6 @@ def _decode_sequence(sequence: list[object] | deque[object], parts: Sequence[obj
 def _decode_set(members: set[object], parts: Sequence[object]) -> None:
     members.clear()
     members.update(parts)
-
-
-def _decode_bytearray(array: bytearray, parts: Sequence[object]) -> None:
-    array.clear()
-    array.extend(exactly(bytes, parts[0]))
 
 
 STANDARD: dict[type, Kind] = {
@@ -168,18 +163,13 @@ STANDARD: dict[type, Kind] = {
     dict: _mapping("dict", dict),
     OrderedDict: _mapping("OrderedDict", OrderedDict),
     Counter: _mapping("Counter", Counter),
-    defaultdict: Mutable(
-        "defaultdict",
-        encode=_encode_mapping,
-        decode_into=_decode_mapping,
-        encode_head=lambda value: value.default_factory,
-        decode_head=defaultdict,
-        fill_order=2,
+    defaultdict: _mapping("defaultdict", defaultdict)._replace(
+        encode_head=lambda value: value.default_factory, decode_head=defaultdict
     ),
     bytearray: Mutable(
         "bytearray",
         encode=lambda value: [bytes(value)],
-        decode_into=_decode_bytearray,
+        decode_into=lambda array, parts: _decode_sequence(array, exactly(bytes, parts[0])),
         decode_head=lambda head: bytearray(),
     ),
     SimpleNamespace: Mutable(

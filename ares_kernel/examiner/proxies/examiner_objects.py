@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType, MethodType, TracebackType
 from typing import Any
 
 from ares_kernel.examiner.codec import standard_types
-from ares_kernel.examiner.codec.packing import CannotCross, exactly, is_a
+from ares_kernel.examiner.codec.packing import CannotCross, exactly
 from ares_kernel.examiner.codec.standard_types import ATOMS, Parts
 from ares_kernel.examiner.proxies import classes
 from ares_kernel.examiner.proxies.classes import Ask, RemoteClass, is_proxy, remote_class
@@ -21,7 +21,7 @@ from ares_kernel.examiner.proxies.objects import Objects, Reference, find, is_pl
 from ares_kernel.examiner.proxies.student_objects import rebuild_traceback
 from ares_kernel.kernel.sandbox import Sandbox
 from ares_kernel.language import _
-from ares_kernel.trust.attribution import Kind, kind_of
+from ares_kernel.trust.attribution import Kind, is_a, kind_of
 from ares_kernel.violations.errors import Reported
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class ExaminerObjects(Objects):
 
     def adopt(self, handle: int, proxy: object) -> None:
         """Makes the test's object forward to the student's copy, after the student's code has changed that copy."""
-        value = self.held(handle)
+        value = self.held[handle]
         kind = type(value)
         if not is_proxy(proxy) or self.encode_as("copy", value) is None:
             raise CannotCross(_("a change to an object that was not handed over as a copy"))

@@ -16,12 +16,12 @@ from collections.abc import Callable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ares_kernel.examiner.codec.packing import CannotCross, as_class, is_a
+from ares_kernel.examiner.codec.packing import CannotCross, as_class
 from ares_kernel.examiner.codec.standard_types import Mutable, Parts, decode_attributes, encode_attributes
 from ares_kernel.examiner.proxies import classes
 from ares_kernel.examiner.proxies.classes import Ask, RemoteClass, RemoteType, is_proxy, own_state, remote_class
 from ares_kernel.language import _
-from ares_kernel.trust.attribution import BuiltinStandIn, stand_in_for
+from ares_kernel.trust.attribution import BuiltinStandIn, is_a, stand_in_for
 from ares_kernel.trust.pristine import PRISTINE
 
 _numbered: dict[int, object] = {}
@@ -149,7 +149,7 @@ class Objects:
         self._sends = sends
         self._decoders = {reference.tag: reference.decode for reference in accepts}
         self._numbers = itertools.count(1)
-        self._held: dict[int, object] = {}  # by handle
+        self.held: dict[int, object] = {}  # by handle
         self._handles: dict[int, tuple[int, int]] = {}  # by identity: the handle, and when it was last sent
         self._released: list[tuple[int, int]] = []  # the other side's handle, and its clock at that time
         self._proxies: dict[int, weakref.ref[object]] = {}
@@ -220,25 +220,22 @@ class Objects:
     def hold(self, value: object) -> int:
         known = self._handles.get(id(value))
         handle = known[0] if known else next(self._numbers)
-        self._held[handle] = value
+        self.held[handle] = value
         self._handles[id(value)] = (handle, self.clock + 1)
         return handle
-
-    def held(self, handle: int) -> object:
-        return self._held[handle]
 
     def has_handle(self, value: object) -> bool:
         return id(value) in self._handles
 
     def drop(self, handle: int, heard: int) -> None:
         """Drops a handle, unless it was sent again after the other side released it. Classes are never dropped."""
-        if handle not in self._held or isinstance(self._held[handle], type):
+        if handle not in self.held or isinstance(self.held[handle], type):
             return
-        identity = id(self._held[handle])
+        identity = id(self.held[handle])
         _, last_sent = self._handles[identity]
         if last_sent <= heard:
             del self._handles[identity]
-            del self._held[handle]
+            del self.held[handle]
 
     # Proxies.
 

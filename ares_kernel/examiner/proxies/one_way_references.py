@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ares_kernel.examiner.codec.packing import CannotCross, as_class, exactly, is_a
+from ares_kernel.examiner.codec.packing import CannotCross, as_class, exactly
 from ares_kernel.examiner.codec.standard_types import Mutable, Parts, kind_of
 from ares_kernel.examiner.proxies import classes
 from ares_kernel.examiner.proxies.classes import OPERATORS, RemoteClass, is_proxy, peer_of, remote_class
@@ -24,6 +24,7 @@ from ares_kernel.examiner.proxies.objects import Objects, Reference
 from ares_kernel.examiner.proxies.references import BOTH_WAYS, OBJECT, YOURS
 from ares_kernel.examiner.proxies.student_objects import Copy, StudentObjects, fingerprint
 from ares_kernel.language import _, english, translated
+from ares_kernel.trust.attribution import is_a
 from ares_kernel.violations.errors import PolicyViolation, error_for
 from ares_kernel.violations.record import Violation
 

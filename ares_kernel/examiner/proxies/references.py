@@ -18,12 +18,13 @@ from collections import namedtuple
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from ares_kernel.examiner.codec.packing import CannotCross, as_class, as_pairs, as_tuple, exactly, is_a
+from ares_kernel.examiner.codec.packing import CannotCross, as_class, as_pairs, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import ATOMS, Parts
 from ares_kernel.examiner.proxies import classes
 from ares_kernel.examiner.proxies.classes import OPERATORS, SPECIAL, RemoteClass, is_proxy, own_state, remote_class
 from ares_kernel.examiner.proxies.objects import HEAP_TYPE, Objects, Reference, is_plain_class, not_shared
 from ares_kernel.language import _
+from ares_kernel.trust.attribution import is_a
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ def _encode_yours(objects: Objects, value: object) -> Parts | None:
 
 
 def _decode_yours(objects: Objects, handle: object) -> object:
-    return objects.held(exactly(int, handle))
+    return objects.held[exactly(int, handle)]
 
 
 def _encode_shared(objects: Objects, value: object) -> Parts | None:

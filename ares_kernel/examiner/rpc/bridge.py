@@ -10,10 +10,10 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, assert_never
+from typing import Protocol, assert_never
 
 from ares_kernel.examiner.codec.encoding import Codec
-from ares_kernel.examiner.codec.packing import CannotCross, Untrusted, as_pairs, as_tuple, exactly, is_a
+from ares_kernel.examiner.codec.packing import CannotCross, Untrusted, as_pairs, as_tuple, exactly
 from ares_kernel.examiner.codec.replicas import Replica
 from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.proxies.objects import Objects
@@ -22,7 +22,7 @@ from ares_kernel.examiner.rpc.calls import CallQueue, Calls, Cancelled, Inbox, W
 from ares_kernel.examiner.rpc.updates import Environment
 from ares_kernel.examiner.rpc.wire_format import Call, Cancel, Error, Message, Reader, Stopped, Value, payloads
 from ares_kernel.language import _, english, translated
-from ares_kernel.trust.attribution import Origin, adopt_thread
+from ares_kernel.trust.attribution import Origin, adopt_thread, is_a
 from ares_kernel.violations.errors import Reported
 from ares_kernel.violations.record import Place
 from ares_kernel.watch.raising import take
@@ -57,14 +57,6 @@ class Side(Protocol):
 
     def must_end_job(self, error: BaseException) -> bool:
         """Whether the error ends this side's cell, instead of going back to the caller."""
-
-
-class _Decoded(NamedTuple):
-    """The body of a message. Its values are still unchecked."""
-
-    values: list[object]
-    replicas: list[Replica]
-    environment: Environment | None
 
 
 class Bridge:
@@ -152,7 +144,7 @@ class Bridge:
                         raise SystemExit if thread and not within else Cancelled  # a thread ends quietly
                     case _:
                         assert_never(message)
-            value = self._decode(answer.body, at_least=1).values[0]
+            (value, *_others), _replicas, _environment = self._decode(answer.body, at_least=1)
             failure = _as_exception(value) if isinstance(answer, Error) else None
         except CannotCross as error:
             raise self._side.cannot_cross(error) from None
@@ -256,7 +248,7 @@ class Bridge:
             update = self._side.make_update(is_call)
             objects.sends_read_only = read_only
             try:
-                data, held = self.codec.dumps((update, released or None, *values), in_use, whole, read_only)
+                data, held = self.codec.dumps((update, released or None, *values), in_use, whole)
                 objects.clock += 1
                 self._send(with_body(Untrusted(objects.clock, data)))
             except CannotCross:
@@ -266,7 +258,8 @@ class Bridge:
                 raise
         return held
 
-    def _decode(self, body: Untrusted, at_least: int) -> _Decoded:
+    def _decode(self, body: Untrusted, at_least: int) -> tuple[list[object], list[Replica], Environment | None]:
+        """Returns the values, which are still unchecked, their replicas, and the environment for a call."""
         objects = self._side.objects
         with self._codec_lock:
             # A message is never read if its call was cancelled. Threads may also read theirs out of order.
@@ -292,7 +285,7 @@ class Bridge:
                 ) from None
             finally:
                 objects.decoding_thread = None
-        return _Decoded(values, replicas, environment)
+        return values, replicas, environment
 
 
 def _as_exception(value: object) -> BaseException:

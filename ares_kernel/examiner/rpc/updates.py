@@ -9,13 +9,12 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from ares_kernel.examiner.codec.packing import as_pairs, as_tuple, exactly
 from ares_kernel.examiner.codec.standard_types import Parts
 from ares_kernel.examiner.proxies.objects import find
-from ares_kernel.trust.pristine import PristineModules
+from ares_kernel.trust.pristine import PRISTINE
 
 _ALWAYS = (("sys", "stdout"), ("sys", "stderr"), ("sys", "stdin"), ("builtins", "input"), ("builtins", "print"))
 _DELETED = NotImplemented
@@ -23,22 +22,18 @@ _ERRORS = ("error", None, Warning, None, 0)  # the filter that turns warnings in
 _PATCHERS = ("patch", "object", "setattr")
 
 
-@dataclass(frozen=True, slots=True)
-class Environment:
+class Environment(NamedTuple):
     """A test's temporary changes. The examiner collects them, and the student's process applies them for one call."""
 
-    patches: Sequence[tuple[str, str, object]]  # the module, the name, and the test's value
+    patches: tuple[tuple[str, str, object], ...]  # the module, the name, and the test's value
     folder: str | None
     records_warnings: bool
-
-    def encode(self) -> Parts:
-        return tuple(self.patches), self.folder, self.records_warnings
 
     @classmethod
     def decode(cls, parts: Parts) -> Self:
         entries, folder, records_warnings = parts
         patches = [(str(module), str(name), value) for module, name, value in map(as_tuple, as_tuple(entries))]
-        return cls(patches, None if folder is None else exactly(str, folder), exactly(bool, records_warnings))
+        return cls(tuple(patches), None if folder is None else exactly(str, folder), exactly(bool, records_warnings))
 
     @contextlib.contextmanager
     def applied(self, caught: list[object]) -> Iterator[None]:
@@ -71,16 +66,15 @@ def _patched_attributes(tree: ast.AST) -> Iterator[str]:
 class EnvironmentTracker:
     """In the examiner, finds what the running test has changed since it began."""
 
-    def __init__(self, modules: PristineModules) -> None:
-        self._modules = modules
+    def __init__(self) -> None:
         self._words: set[str] = set()
         self.begin()
 
     def expect(self, tree: ast.AST) -> None:
         """Records which attributes the code may patch. Call this before the code runs."""
         self._words.update(_patched_attributes(tree))
-        self._modules.is_needed = bool(self._words)
-        self._modules.remember_new()
+        PRISTINE.is_needed = bool(self._words)
+        PRISTINE.remember_new()
 
     def begin(self) -> None:
         self._folder = os.getcwd()
@@ -91,8 +85,8 @@ class EnvironmentTracker:
     def changes(self) -> Environment | None:
         if self._words and self._module_count != len(sys.modules):
             self._module_count = len(sys.modules)
-            self._modules.remember_new()
-            self._before = dict(self._modules.fixtures_named(self._words)) | self._before
+            PRISTINE.remember_new()
+            self._before = dict(PRISTINE.fixtures_named(self._words)) | self._before
         patches = [
             (module, name, now)
             for (module, name), before in self._before.items()
@@ -102,7 +96,7 @@ class EnvironmentTracker:
         records_warnings = is_recording or _ERRORS in warnings.filters[:1]
         folder = os.getcwd()
         if patches or folder != self._folder or records_warnings:
-            return Environment(patches, None if folder == self._folder else folder, records_warnings)
+            return Environment(tuple(patches), None if folder == self._folder else folder, records_warnings)
         return None
 
 
@@ -117,55 +111,29 @@ def bind(namespace: MutableMapping[str, object], name: str, value: object) -> No
         namespace[name] = value
 
 
-def _encode_names(names: Mapping[str, object]) -> Parts:
-    return tuple(
-        (name,) if value is ABSENT else (name, None, None) if value is RESTORED else (name, value)
-        for name, value in names.items()
-    )
-
-
-def _decode_names(names: object) -> dict[str, object]:
-    entries = map(as_tuple, as_tuple(names))
-    return {exactly(str, name): (ABSENT, *rest[:1], RESTORED)[len(rest)] for name, *rest in entries}
-
-
-@dataclass(frozen=True, slots=True)
-class StudentUpdate:
-    """The changes that the student's side reports. The shape is checked on arrival, but each `object` is untrusted."""
+class Update(NamedTuple):
+    """The changes that one side reports. The shape is checked on arrival, but each `object` is untrusted."""
 
     names: Mapping[str, object]
     generators: Parts  # the shared random streams that have advanced
-    changed_copies: Sequence[tuple[int, object]]  # each with the handle of the examiner's original
-    warnings: Parts
+    environment: Parts = ()  # the fields of an `Environment`, which only the student's side reads
+    changed_copies: Sequence[tuple[int, object]] = ()  # the student's, each with the handle of the examiner's original
+    warnings: Parts = ()  # those that the student's code has issued
 
-    def encode(self) -> Parts:
-        copies = tuple(self.changed_copies)
-        return _encode_names(self.names), self.generators or None, copies or None, self.warnings or None
+    def encode(self) -> Parts | None:
+        """Returns None if nothing has changed. An empty part also becomes None, which is faster to send."""
+        if not any(self):
+            return None
+        names = [
+            (name,) if value is ABSENT else (name, None, None) if value is RESTORED else (name, value)
+            for name, value in self.names.items()
+        ]
+        parts = (names, self.generators, self.environment, self.changed_copies, self.warnings)
+        return tuple(tuple(part) or None for part in parts)
 
     @classmethod
     def decode(cls, parts: Parts) -> Self:
-        names, generators, copies, warnings = (() if part is None else part for part in parts)
+        entries, generators, environment, copies, warnings = (() if part is None else as_tuple(part) for part in parts)
+        names = {exactly(str, name): (ABSENT, *rest[:1], RESTORED)[len(rest)] for name, *rest in map(as_tuple, entries)}
         changed = [(exactly(int, handle), proxy) for handle, proxy in as_pairs(copies)]
-        return cls(_decode_names(names), as_tuple(generators), changed, as_tuple(warnings))
-
-
-@dataclass(frozen=True, slots=True)
-class ExaminerUpdate:
-    """The changes that a test has made."""
-
-    names: Mapping[str, object]
-    generators: Parts  # the shared random streams that have advanced
-    environment: Environment | None  # only with a call
-
-    def encode(self) -> Parts:
-        environment = self.environment.encode() if self.environment else None
-        return _encode_names(self.names), self.generators or None, environment
-
-    @classmethod
-    def decode(cls, parts: Parts) -> Self:
-        names, generators, environment = parts
-        return cls(
-            _decode_names(names),
-            as_tuple(generators or ()),
-            None if environment is None else Environment.decode(as_tuple(environment)),
-        )
+        return cls(names, generators, environment, changed, warnings)

@@ -1,11 +1,9 @@
 """The messages of the bridge and their wire format. Every incoming message passes through `Reader.feed`."""
 
-import enum
 import logging
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import assert_never
 
 from ares_kernel.examiner.codec.packing import Untrusted, exactly, pack, unpack
 from ares_kernel.violations.record import Place
@@ -60,41 +58,22 @@ class Stopped:
 
 
 Message = Call | Value | Error | Cancel | Stopped
-
-
-class _Tag(enum.IntEnum):
-    """The first byte of a payload."""
-
-    CALL = 0
-    VALUE = 1
-    ERROR = 2
-    CANCEL = 3
-    STOPPED = 4
-    PIECE = 5  # a leading part of a large message's body
+# The first byte of a payload is the tag of its message, or says that it is a leading part of a large message's body.
+_TAGS = {Call: 0, Value: 1, Error: 2, Cancel: 3, Stopped: 4}
+_PIECE = 5
 
 
 def payloads(message: Message) -> Iterator[bytes]:
-    match message:
-        case Call():
-            return _in_pieces(_Tag.CALL, message.number, message.within, message.body, message.thread)
-        case Value():
-            return _in_pieces(_Tag.VALUE, message.number, 0, message.body)
-        case Error():
-            return _in_pieces(_Tag.ERROR, message.number, 0, message.body)
-        case Cancel():
-            return iter([_HEAD.pack(_Tag.CANCEL, message.number, 0, 0, 0)])
-        case Stopped():
-            return iter([_HEAD.pack(_Tag.STOPPED, message.number, 0, 0, 0) + _encode_place(message.claimed_place)])
-        case _:
-            assert_never(message)
-
-
-def _in_pieces(tag: _Tag, number: int, within: int, body: Untrusted, thread: int = 0) -> Iterator[bytes]:
+    if isinstance(message, Cancel | Stopped):
+        body = Untrusted(0, _encode_place(message.claimed_place) if isinstance(message, Stopped) else b"")
+    else:
+        body = message.body
+    within, thread = (message.within, message.thread) if isinstance(message, Call) else (0, 0)
     rest = memoryview(body.data)
     while len(rest) > _PIECE_BYTES:
-        yield _HEAD.pack(_Tag.PIECE, number, within, thread, body.clock) + rest[:_PIECE_BYTES]
+        yield _HEAD.pack(_PIECE, message.number, within, thread, body.clock) + rest[:_PIECE_BYTES]
         rest = rest[_PIECE_BYTES:]
-    yield _HEAD.pack(tag, number, within, thread, body.clock) + rest
+    yield _HEAD.pack(_TAGS[type(message)], message.number, within, thread, body.clock) + rest
 
 
 class Reader:
@@ -111,21 +90,20 @@ class Reader:
             return None
         tag, number, within, thread, clock = _HEAD.unpack_from(payload)
         body = Untrusted(clock, memoryview(payload)[_HEAD.size :])
-        match tag:
-            case _Tag.CALL:
-                return Call(number, within, self._joined(body), thread)
-            case _Tag.VALUE:
-                return Value(number, self._joined(body))
-            case _Tag.ERROR:
-                return Error(number, self._joined(body))
-            case _Tag.CANCEL:
-                return Cancel(number)
-            case _Tag.STOPPED:
-                return Stopped(number, _decode_place(body))
-            case _Tag.PIECE:
-                self._add(body)
-            case _:
-                log.debug("Dropped a payload with the unknown tag %d", tag)
+        if tag == _TAGS[Call]:
+            return Call(number, within, self._joined(body), thread)
+        if tag == _TAGS[Value]:
+            return Value(number, self._joined(body))
+        if tag == _TAGS[Error]:
+            return Error(number, self._joined(body))
+        if tag == _TAGS[Cancel]:
+            return Cancel(number)
+        if tag == _TAGS[Stopped]:
+            return Stopped(number, _decode_place(body))
+        if tag == _PIECE:
+            self._add(body)
+        else:
+            log.debug("Dropped a payload with the unknown tag %d", tag)
         return None
 
     def _add(self, piece: Untrusted) -> None:
