@@ -25,7 +25,7 @@ from ares_kernel.kernel.sandbox import Options, Sandbox
 from ares_kernel.kernel.serving import KernelRequest, KernelServer
 from ares_kernel.programs.execution import execute
 from ares_kernel.protocol.link import Link
-from ares_kernel.protocol.messages import BridgeClosed, BridgeData, Done, RunRequest
+from ares_kernel.protocol.messages import BridgeClosed, BridgeData, Command, Done, RunRequest
 from ares_kernel.protocol.state import Setup
 from ares_kernel.trust.attribution import Origin, adopt_thread
 from ares_kernel.violations import wording
@@ -194,15 +194,15 @@ class IsolatedKernelServer(KernelServer):
         super().install()
         self.side.install()
 
-    def on_bridge(self, command: BridgeData | BridgeClosed) -> None:
-        if isinstance(command, BridgeData):
-            self.side.bridge.receive(command.data)
-        else:
-            self.side.bridge.close_request()
-
-    def on_arrival(self, run: RunRequest) -> None:
-        if run.is_server:
-            self.side.bridge.reopen()
+    def on_command(self, command: Command) -> None:
+        match command:
+            case BridgeData(data):
+                self.side.bridge.receive(data)
+            case BridgeClosed():
+                self.side.bridge.close_request()
+            case RunRequest(is_server=True):
+                self.side.bridge.reopen()  # now, before the first call of this request is read
+        super().on_command(command)
 
     def handle(self, task: KernelRequest) -> None:
         side = self.side

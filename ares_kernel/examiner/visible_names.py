@@ -116,7 +116,7 @@ class TrustedModuleFinder(MetaPathFinder, Loader):
                 return self.ask("member", module.__name__, name)
             except AttributeError:
                 # A set-up cell imports a helper that only tests will call.
-                if not self.sandbox.trusted_cell or name.startswith("__"):
+                if not self.sandbox.cell.trusted or name.startswith("__"):
                     raise
             return _unreachable(f"{module.__name__}.{name}")
 

@@ -2,7 +2,6 @@
 
 import _thread
 import io
-import logging
 import os
 import queue
 import sys
@@ -21,9 +20,8 @@ from traitlets.config import Config
 from ares_kernel.hosts.ipykernel import SupervisedKernel
 from ares_kernel.protocol.link import Link
 from ares_kernel.protocol.messages import Answer, AskInput, Flush, Publish, Question, Untrusted, Write, encode
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.watch.raising import take
-
-log = logging.getLogger(__name__)
 
 PIECE = 2**14  # characters, so that a flood is cut at the limit and not dropped whole
 _FLOOD_WRITES = 100
@@ -170,6 +168,8 @@ class AresKernel(SupervisedKernel):
     @classmethod
     def build(cls) -> "AresKernel":
         """Does the setup that needs no policy and starts no thread, and so can happen before a fork."""
+        # debugpy is slow to import, and would run code unwatched. `debugger/` replaces it.
+        sys.modules["debugpy"] = sys.modules["_pydevd_bundle"] = None  # type: ignore[assignment]
         os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
         app = IPKernelApp.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
         app.init_pdb()
@@ -188,10 +188,9 @@ class AresKernel(SupervisedKernel):
         try:
             exec(compile("1 / 0", "rehearsal.py", "exec"), {})
         except ZeroDivisionError:
-            try:
+            # A lazily loaded module can raise anything on attribute access.
+            with suppress_and_log(Exception, "The traceback warm-up failed"):
                 shell.InteractiveTB.structured_traceback(*sys.exc_info(), tb_offset=0)
-            except Exception:  # a lazily loaded module can raise anything on attribute access
-                log.debug("The traceback warm-up failed", exc_info=True)
         shell.InteractiveTB.tb = None
 
     def connect(self, channel: Channel) -> None:

@@ -18,7 +18,6 @@ from traitlets.config import Config
 from ares_kernel.assignment.cells import tags_of
 from ares_kernel.kernel import install, requests
 from ares_kernel.kernel.sandbox import Options, Sandbox
-from ares_kernel.watch.watcher import WatcherOptions
 
 
 class _Shell(InteractiveShell):
@@ -38,10 +37,7 @@ def main() -> None:
     shell = _Shell.instance(
         config=Config(HistoryManager={"enabled": False}), ipython_dir=os.path.join(writable[0], "export")
     )
-    watcher = WatcherOptions(with_loop=False)
-    sandbox = Sandbox(
-        shell, config, Options(writable, lambda path: Path(path).read_bytes(), {}, watcher, unattended=True)
-    )
+    sandbox = Sandbox(shell, config, Options(writable, lambda path: Path(path).read_bytes(), {}, unattended=True))
     requests.watch_terminal(sandbox)
     install.install(sandbox)
     Notebook.init_grading_mode(tests_dir)  # Otter then collects the results, and the notebook's own export does nothing

@@ -1,4 +1,4 @@
-"""Seeds each global random generator when its module is imported, and every generator created without a seed."""
+"""Seeds the global random generators and each one that is created without a seed, and saves their states."""
 
 import base64
 import functools

@@ -9,11 +9,12 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType, FunctionType, ModuleType
 
+from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from ares_kernel.assignment.config import SandboxConfig
@@ -28,7 +29,7 @@ from ares_kernel.kernel.output.cards import Cards
 from ares_kernel.kernel.output.limit import OutputBudget, OutputLimit
 from ares_kernel.language import _, english, use_language
 from ares_kernel.policy.matching import covers_name
-from ares_kernel.protocol.state import Ending, ending_of
+from ares_kernel.protocol.state import Ending
 from ares_kernel.rules import host
 from ares_kernel.static.check import StaticCheck, in_namespace
 from ares_kernel.static.uses import MAX_NODES, CodeSummary, TooLarge
@@ -38,41 +39,9 @@ from ares_kernel.trust.names import Names
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import Reported, error_content, error_for, error_line
 from ares_kernel.violations.record import Violation
-from ares_kernel.watch.watcher import WatchedJob, Watcher, WatcherOptions
+from ares_kernel.watch.watcher import WatchedJob, Watcher
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class CellChecker:
-    """Runs the static check on code that is about to be executed, on the watched thread."""
-
-    static: StaticCheck | None  # None finds no violations
-    namespace: Mapping[str, object]
-    places: Places
-    cards: Cards
-
-    def check_cell(self, body: list[ast.stmt], filename: str, policy: str | None) -> Violation | None:
-        """Returns the violation that prevents a student's cell from starting, if there is one."""
-        return self._first(partial(StaticCheck.findings, policy=policy), body, filename)
-
-    def check_statements(self, body: list[ast.stmt], filename: str) -> Violation | None:
-        return self._first(partial(StaticCheck.findings, is_by_statement=True), body, filename)
-
-    def _first(self, find: Callable[..., Iterator[Violation]], body: list[ast.stmt], filename: str) -> Violation | None:
-        if self.static is None:
-            return None
-        try:
-            self.static.note_folder(os.getcwd())
-            summary = CodeSummary(ast.Module(body, []), in_namespace(self.namespace))
-        except TooLarge:
-            self.cards.note(wording.too_large(MAX_NODES))
-            return None
-        except (RecursionError, FileNotFoundError):  # scopes are nested too deeply, or the folder was deleted
-            log.debug("The static check failed, so only the guard checks this cell", exc_info=True)
-            return None
-        typed = self.places.typed.get(filename, "").lstrip("\n")
-        return next(find(self.static, summary, self.places.origin(filename), typed), None)
 
 
 def remember_shell(shell: InteractiveShell) -> Callable[[], None]:
@@ -108,12 +77,12 @@ class Options:
     writable: Sequence[str]
     fetch: Callable[[str], bytes]  # reads a student's module that the room has no rule for
     layers: Mapping[str, str]  # the outer layers, and the state of each
-    watcher: WatcherOptions
     unattended: bool  # no user is present, so exit() ends only its cell
+    prepare_worker: Callable[[], None] = lambda: None  # runs first on each new watched thread
+    last_resort: int | None = None  # see `Watcher`
     learning: bool = False
     guard: bool = True
     earlier_cards: Callable[[], str] | None = None  # set if a supervisor keeps the cards across restarts
-    report_file: Callable[[str], None] = lambda filename: None  # called with each cell's file name
     report_statement: Callable[[Event, str], None] = lambda event, key: None
     before_work: Callable[[], None] = lambda: None  # called before each request, on the watched thread
     before_other_notebook: Callable[[], None] = lambda: None  # may refuse `%run other.ipynb`
@@ -154,14 +123,26 @@ class Sandbox:
         self.refusal_cause = config.refusal
         self.is_supervised = options.layers.get("supervisor") == "active"
         self.is_lenient = options.unattended and not options.learning and not config.policy.grading.strict
+        self.has_kernel = hasattr(shell, "kernel")
         self.cell = Cell()
-        self.cards = Cards(shell.display_pub, can_update=hasattr(shell, "kernel"), fold=not options.learning)
+        self.cards = Cards(shell.display_pub, can_update=self.has_kernel, fold=not options.learning)
         self.places = Places(config.folder, lambda filename: ipython.cell_number(shell, filename))
-        self.watcher = Watcher(options.watcher, on_stop=self._locate)
+        terminal_loop = None if self.has_kernel else get_asyncio_loop()
+        self.watcher = Watcher(self._locate, options.prepare_worker, terminal_loop, options.last_resort)
         self.output = OutputLimit(config.policy.limits.output, self._on_output_exceeded)
-        hooks = LoadingHooks(
-            self._before_own_module, self._before_trusted, self._run_module if self.is_lenient else None, options.fetch
+        self.by_statement = StatementRunner(
+            shell.user_global_ns,
+            self.watcher,
+            self.cards,
+            self.places,
+            partial(self.check_cell, is_by_statement=True),
+            config.rules[None].student.may_import,
+            options.report_statement,
+            config.policy.limits.memory,
+            self.is_lenient,
         )
+        run_module = self.by_statement.run_module if self.is_lenient else None
+        hooks = LoadingHooks(self._before_own_module, self._before_trusted, run_module, options.fetch)
         self.modules = Modules(config, hooks)
         self.judge = Judge(
             config,
@@ -171,30 +152,13 @@ class Sandbox:
             options.writable,
             options.learning,
             before_process=self._before_process,
-            on_write=lambda path: self.by_statement.note_write(path),
+            on_write=self.by_statement.note_write,
             on_thread=self.watcher.note_thread,
             after_import=self._after_import,
         )
         self.guard = Guard(self.judge)
-        static = StaticCheck(config, self.modules, self.guard.files.is_essential)
-        is_checked = options.guard and not options.learning
-        self.checker = CellChecker(static if is_checked else None, shell.user_global_ns, self.places, self.cards)
-        self.by_statement = StatementRunner(
-            shell.user_global_ns,
-            self.watcher,
-            self.cards,
-            self.places,
-            self.checker.check_statements,
-            config.rules[None].student.may_import,
-            options.report_statement,
-            config.policy.limits.memory,
-            self.is_lenient,
-        )
+        self._static = StaticCheck(config, self.modules, self.guard.files.is_essential)
         self._runner: TrustedRunner | None = None
-
-    @property
-    def trusted_cell(self) -> TrustedCell | None:
-        return self.cell.trusted
 
     @property
     def runner(self) -> TrustedRunner:
@@ -276,6 +240,24 @@ class Sandbox:
                 self.cards.muted = False
                 self.modules.injected = set()
 
+    def check_cell(
+        self, body: list[ast.stmt], filename: str, policy: str | None = None, is_by_statement: bool = False
+    ) -> Violation | None:
+        """Returns the violation that prevents a student's code from starting. It runs on the watched thread."""
+        if self.options.learning or not self.options.guard:
+            return None
+        try:
+            self._static.note_folder(os.getcwd())
+            summary = CodeSummary(ast.Module(body, []), in_namespace(self.shell.user_global_ns))
+        except TooLarge:
+            self.cards.note(wording.too_large(MAX_NODES))
+            return None
+        except (RecursionError, FileNotFoundError):  # scopes are nested too deeply, or the folder was deleted
+            log.debug("The static check failed, so only the guard checks this cell", exc_info=True)
+            return None
+        typed = self.places.typed.get(filename, "").lstrip("\n")
+        return next(self._static.findings(summary, self.places.origin(filename), typed, policy, is_by_statement), None)
+
     def refuse(self) -> BaseException:
         """Refuses to run a cell, for example because the policy is invalid."""
         error = error_for(wording.refusal(self.refusal_cause or ""))
@@ -316,9 +298,6 @@ class Sandbox:
         if isinstance(error, Reported) and error.violation:
             error.violation.place = self.places.of_stack(frame)
 
-    def _run_module(self, source: str, path: str, namespace: dict[str, object]) -> None:
-        self.by_statement.run_module(source, path, namespace)
-
     def _before_process(self) -> None:
         self.watcher.note_process()
         self.options.report_statement("starts", "")
@@ -338,6 +317,17 @@ class Sandbox:
         names.watch_imports(ast.parse(self.config.modules[module.__name__].source))
         names.modules.put_back()
         self.guard.denied.shield(module)
+
+
+def ending_of(job: WatchedJob, shell_saw_error: bool) -> Ending:
+    """Classifies the job. Under %%capture or a bare `except`, the shell reports a stopped cell as successful."""
+    if job.retired:
+        return Ending.RETIRED
+    if job.stop is not None:
+        return Ending.INTERRUPTED if isinstance(job.stop, KeyboardInterrupt) else Ending.STOPPED
+    if job.error is None and not shell_saw_error:
+        return Ending.FINISHED
+    return Ending.INTERRUPTED if job.interrupts else Ending.FAILED
 
 
 def _is_error(result: object) -> bool:

@@ -25,12 +25,11 @@ from ares_kernel.kernel.random_state import seed_generators, set_states, states
 from ares_kernel.kernel.sandbox import CellOutcome, Options, Sandbox
 from ares_kernel.protocol import messages
 from ares_kernel.protocol.link import Link
-from ares_kernel.protocol.messages import BridgeClosed, BridgeData, CloseFiles, Done, RunRequest
+from ares_kernel.protocol.messages import CloseFiles, Done, RunRequest
 from ares_kernel.protocol.state import Ending, Resumption, Setup
 from ares_kernel.violations.errors import error_for
 from ares_kernel.violations.record import Violation
 from ares_kernel.watch import clock
-from ares_kernel.watch.watcher import WatcherOptions
 
 if TYPE_CHECKING:
     from ares_kernel.kernel.debugger.debuggee import Debuggee
@@ -119,12 +118,10 @@ class KernelServer:
             writable=[self.setup.scratch],
             fetch=self._fetch,
             layers=self.setup.layers,
-            watcher=WatcherOptions(with_loop=True),
             unattended=self.setup.unattended,
             learning=self.setup.learning,
             guard=self.setup.guard,
             earlier_cards=lambda: str(self.channel.ask(messages.AskCards) or ""),
-            report_file=lambda filename: self.channel.send(messages.CellFile(filename)),
             report_statement=lambda event, key: self.channel.send(messages.StatementEvent(event, key)),
             before_work=self.before_work,
         )
@@ -159,10 +156,11 @@ class KernelServer:
     def _listen(self) -> None:
         with contextlib.suppress(OSError):  # the supervisor is gone, so the error cannot be reported
             for frame in self.channel.link.frames:
-                self._on_command(messages.decode(frame, messages.COMMANDS))
+                self.on_command(messages.decode(frame, messages.COMMANDS))
         os._exit(0)
 
-    def _on_command(self, command: messages.Command) -> None:
+    def on_command(self, command: messages.Command) -> None:
+        """Runs on the listening thread. Only an isolated kernel receives bridge messages, and overrides this."""
         match command:
             case messages.Interrupt():
                 self.sandbox.watcher.interrupt()
@@ -174,21 +172,8 @@ class KernelServer:
                 self._debug_settings = command
                 if self._debuggee:
                     self._debuggee.configure(command)
-            case BridgeData() | BridgeClosed():
-                self.on_bridge(command)
-            case RunRequest():
-                self.on_arrival(command)
+            case _ if isinstance(command, messages.Work):
                 self._inbox.put(command)
-            case CloseFiles() | messages.GetRandomState() | messages.SetRandomState() | messages.DropFileCaches():
-                self._inbox.put(command)
-            case _:
-                assert_never(command)
-
-    def on_bridge(self, command: BridgeData | BridgeClosed) -> None:
-        """Handles a bridge message on the listening thread. Only isolated kernels have a bridge."""
-
-    def on_arrival(self, run: RunRequest) -> None:
-        """Called on the listening thread when a request arrives, before the next message is read."""
 
     def _execute(self, command: messages.Work) -> Done:
         self.task = None
@@ -290,8 +275,3 @@ def _log_through(channel: Channel) -> None:
     logger = logging.getLogger("ares_kernel")
     logger.handlers = [ToSupervisor()]
     logger.setLevel(logging.DEBUG)
-
-
-def block_debugger() -> None:
-    """Disables debugpy, which is slow to import and would run code unwatched. `debugger/` replaces it."""
-    sys.modules["debugpy"] = sys.modules["_pydevd_bundle"] = None  # type: ignore[assignment]

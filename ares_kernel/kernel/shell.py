@@ -35,7 +35,6 @@ def is_sandboxed(shell: object) -> bool:
 def take_over(sandbox: Sandbox) -> None:
     base: Any = type(sandbox.shell)
     is_restorable = sandbox.is_supervised and not sandbox.options.unattended
-    has_kernel = hasattr(sandbox.shell, "kernel")
 
     class Shell(base):  # type: ignore[misc]
         """Replaces the class of the running shell. Its methods run on the watched thread."""
@@ -43,10 +42,10 @@ def take_over(sandbox: Sandbox) -> None:
         _ares = True
 
         def transform_cell(self, raw_cell: str) -> object:
-            return as_python(raw_cell) if sandbox.trusted_cell else super().transform_cell(raw_cell)
+            return as_python(raw_cell) if sandbox.cell.trusted else super().transform_cell(raw_cell)
 
         def transform_ast(self, node: ast.Module) -> Any:
-            if sandbox.trusted_cell:
+            if sandbox.cell.trusted:
                 return node
             modules = sandbox.modules
             homes = {type(transformer).__module__ for transformer in self.ast_transformers}
@@ -67,7 +66,7 @@ def take_over(sandbox: Sandbox) -> None:
             self, nodelist: list[ast.stmt], cell_name: str, interactivity: str = "last_expr", **rest: Any
         ) -> object:
             """Runs a cell's statements, and returns whether one of them raised."""
-            trusted = sandbox.trusted_cell
+            trusted = sandbox.cell.trusted
             blame = responsible()
             is_request = blame.frame is None  # False for a nested cell that a magic or a function runs
             if is_request and sandbox.cell.is_editors:
@@ -76,13 +75,13 @@ def take_over(sandbox: Sandbox) -> None:
             if is_request:
                 sandbox.modules.renumber_patched()
                 sandbox.places.typed[cell_name] = sandbox.cell.text
-                sandbox.options.report_file(cell_name)
+                sandbox.options.report_statement("file", cell_name)
             if trusted and (not trusted.begun if is_request else trusted.begun and blame.origin.trusted):
                 tree = sandbox.runner.parse(trusted.text, cell_name) if is_request else ast.Module(nodelist, [])
                 return await sandbox.runner.run(tree, cell_name, trusted, rest["result"], interactivity != "none")
             if sandbox.is_lenient and (is_request or sandbox.by_statement.is_in_cell):
                 return await self._ares_run_by_statement(nodelist, cell_name, interactivity, **rest)
-            if violation := sandbox.checker.check_cell(nodelist, cell_name, blame.origin.policy):
+            if violation := sandbox.check_cell(nodelist, cell_name, blame.origin.policy):
                 violation.explanation += "\n" + _("This was found before the cell ran, so none of it has run.")
                 error = error_for(violation)
                 rest["result"].error_before_exec = error
@@ -150,7 +149,7 @@ def take_over(sandbox: Sandbox) -> None:
             if result := emulate(line, sandbox.judge, sandbox.guard.commands):
                 for text in result.lines:
                     print(text)
-            elif not has_kernel:
+            elif not sandbox.has_kernel:
                 super().system(_Expanded(line))
                 return
             status = self.user_ns["_exit_code"] = result.status if result else _run_line(line)
@@ -176,9 +175,7 @@ def _short_error(error: BaseException, sandbox: Sandbox) -> BaseException | None
         return job.stop
     if job and job.cancelled_for and isinstance(error, asyncio.CancelledError):
         return job.cancelled_for
-    if sandbox.cards.history and tracebacks.is_refused_by_sqlite(error):
-        return error_for(sandbox.cards.history[-1])
-    return tracebacks.reported_in(error)
+    return tracebacks.reported_in(error, sandbox.cards.history)
 
 
 def _run_line(line: str) -> int:

@@ -129,14 +129,8 @@ class Publish(_Message):
     buffers: tuple[bytes, ...]
 
 
-class CellFile(_Message):
-    """The file name of the running cell in stack traces."""
-
-    filename: str
-
-
 class StatementEvent(_Message):
-    """Reports the progress of a statement. See kernel/execution/statement_runner.py."""
+    """Reports the progress of a cell. See `Event` in kernel/execution/statement_runner.py."""
 
     event: str
     key: str
@@ -221,7 +215,7 @@ class Oversized(_Message):
 
 
 Printed = Write | Flush | Publish | Log | Oversized
-Report = Ready | CellFile | StatementEvent | RandomState | Done
+Report = Ready | StatementEvent | RandomState | Done
 Question = AskInput | AskModule | AskCards | AskWaited | AskDebugRequest
 FromDebuggee = Paused | DebugOutcome | Resumed
 RestoreCommand = GetRandomState | SetRandomState | DropFileCaches

@@ -3,12 +3,9 @@
 import signal
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ares_kernel.assignment.config import SandboxConfig
-
-if TYPE_CHECKING:
-    from ares_kernel.watch.watcher import WatchedJob
 
 WHERE_ARE_YOU = getattr(signal, "SIGXCPU", None)  # dumps each thread's stack, without needing the GIL
 
@@ -32,7 +29,7 @@ class Setup:
 
 
 class Ending(StrEnum):
-    """How a cell ended. The kernel decides in `ending_of`, unless the supervisor stopped or killed it."""
+    """How a cell ended. kernel/sandbox.py decides, unless the supervisor stopped or killed it."""
 
     FINISHED = "finished"
     FAILED = "failed"  # with an error of its own, or a block
@@ -49,17 +46,6 @@ class Ending(StrEnum):
 # In place of a variable's checksum. See kernel/checksums.py.
 DELETED = "deleted"
 NO_CHECKSUM = "unknown"
-
-
-def ending_of(job: "WatchedJob", shell_saw_error: bool) -> Ending:
-    """Classifies the job. Under %%capture or a bare `except`, the shell reports a stopped cell as successful."""
-    if job.retired:
-        return Ending.RETIRED
-    if job.stop is not None:
-        return Ending.INTERRUPTED if isinstance(job.stop, KeyboardInterrupt) else Ending.STOPPED
-    if job.error is None and not shell_saw_error:
-        return Ending.FINISHED
-    return Ending.INTERRUPTED if job.interrupts else Ending.FAILED
 
 
 @dataclass(frozen=True)

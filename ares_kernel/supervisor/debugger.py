@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -157,7 +158,8 @@ class Debugger:
         self._publish = publish
         self._is_trusted = is_trusted
         self._is_attended = is_attended
-        self._cell_prefix = protocol.new_cell_prefix()
+        # JupyterLab tells kernels apart by this prefix, and labels a frame by its cell only if it has "ipykernel_".
+        self._cell_prefix = f"/ares-cells/ipykernel_{os.urandom(4).hex()}/"
         self._cells: dict[str, str] = {}  # by path
         self._breakpoints: dict[str, list[int]] = {}  # by path
         self._pauses_on_errors = False

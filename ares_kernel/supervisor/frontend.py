@@ -113,16 +113,14 @@ class Frontend:
     """A client, called on the supervisor's thread. This base class shows no output and provides no input."""
 
     interrupts = 0  # interrupts that have not been forwarded yet
+    answer: str | None = None  # to the last `ask_person`
     debugger: "Debugger | None" = None
 
     def publish(self, output: Output) -> None:
         """Shows a message."""
 
     def ask_person(self, prompt: str, password: bool) -> None:
-        """Prompts the user for input. `take_answer` later returns what was typed."""
-
-    def take_answer(self) -> str | None:
-        return None
+        """Prompts the user for input. `answer` is None until a line has been typed."""
 
     def listeners(self) -> Mapping[object, Callable[[], None]]:
         """Returns the sockets and descriptors that must be served even while a cell runs, with their handlers."""
@@ -168,8 +166,6 @@ class Request:
 
 @dataclass
 class RequestResult:
-    """The result of one request."""
-
     reply: dict[str, object] = field(default_factory=dict)
     metadata: dict[str, object] = field(default_factory=dict)
     ending: Ending = Ending.FINISHED

@@ -6,7 +6,7 @@ import os
 import secrets
 import signal
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ares_kernel.assignment.config import SandboxConfig
@@ -30,25 +30,19 @@ Side = Literal["student", "examiner"]
 _FROM_OUTSIDE = (-signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
+@dataclass
 class Kernels:
     """Starts the kernels on demand, routes each request to the right one, and explains why they ended."""
 
-    def __init__(
-        self,
-        config: SandboxConfig,
-        launcher: Launcher,
-        mode: RunMode,
-        front: Frontend,
-        outputs: Outputs,
-        history: History,
-    ) -> None:
-        self._config = config
-        self._launcher = launcher
-        self._mode = mode
-        self._seed = secrets.randbits(64) if mode.seed is None else mode.seed
-        self._front = front
-        self._outputs = outputs
-        self._history = history
+    _config: SandboxConfig
+    _launcher: Launcher
+    _mode: RunMode
+    _front: Frontend
+    _outputs: Outputs
+    _history: History
+
+    def __post_init__(self) -> None:
+        self._seed = secrets.randbits(64) if self._mode.seed is None else self._mode.seed
         self._relay: Relay | None = None
         self._children: list[KernelProcess] = []
 
@@ -134,13 +128,14 @@ class Kernels:
                 relay.exchange(request, examiners[0])
         return relay.exchange(request, student, examiners[0])
 
-    def idle(self, until: object) -> bool | Violation:
-        """Returns whether the socket `until` is readable, or the violation for which the kernels were ended."""
+    def idle(self, until: object) -> bool:
+        """Returns whether the socket `until` is readable. If the kernels must be ended meanwhile, shows why."""
         relay = self.start()
         try:
             return relay.idle(until)
         except KernelLost as fatal:
-            return self._end_for(fatal, relay)
+            self._outputs.card(self._end_for(fatal, relay))
+            return False
 
     def close_files(self) -> None:
         if self._relay:

@@ -36,8 +36,6 @@ class RunOptions:
 
 @dataclass(eq=False)
 class CellRun:
-    """The result of running one cell."""
-
     index: int
     is_test: bool = False
     result: RequestResult = field(default_factory=RequestResult)
@@ -85,7 +83,8 @@ class NotebookRun(Frontend):
         }
         waiting = deque(range(len(cells)))
         try:
-            self.notebook.metadata["language_info"] = (self.session.children[0].info or {})["language_info"]
+            info = self.session.kernels.start().children[0].info or {}
+            self.notebook.metadata["language_info"] = info["language_info"]
             has_raised = False  # an ordinary error ended the last of the student's cells
             while waiting:
                 cell = cells[index := waiting.popleft()]
@@ -106,7 +105,7 @@ class NotebookRun(Frontend):
                         waiting = deque([*asked, *(each for each in waiting if each not in asked)])
             with suppress_and_log(Exception, "The widget state cannot be saved"):  # a cell can send anything
                 self._client.set_widgets_metadata()
-            self.session.close_files()
+            self.session.kernels.close_files()
         finally:
             self.session.close()
 

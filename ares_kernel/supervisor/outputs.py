@@ -63,6 +63,7 @@ class Outputs:
         self.muted = False
         self.muted_until: str | None = None  # a statement key; earlier output was shown by a previous attempt
         self.cards: dict[str, str] = {}  # for `%ares violations`
+        self.with_widgets: set[str] = set()  # the ids of the requests that have opened a comm
         self.parent = ""
         self.budget = OutputBudget(0)
         self.late_errors: list[Output] = []  # held back until the cell is known not to continue
@@ -196,6 +197,8 @@ class Outputs:
             self.cards[key[:100]] = str(card.get("text/plain"))[:4000]
             if len(self.cards) > _MAX_REMEMBERED:
                 del self.cards[next(iter(self.cards))]
+        if output.kind == "comm_open":
+            self.with_widgets.add(self.parent)
         if output.kind not in KINDS:
             self._fold.before_widget_message(output.content)
             self._publish(output)

@@ -301,7 +301,7 @@ class Relay:
 
     def _serve_user(self) -> None:
         exchange = self._exchange
-        if exchange.question and (line := self._front.take_answer()) is not None:
+        if exchange.question and (line := self._front.answer) is not None:
             child, number = exchange.question
             exchange.question = None
             exchange.request.typed.append(line)
@@ -347,14 +347,14 @@ class Relay:
             case messages.BridgeData():
                 for other in others:
                     other.send(message)
+            case messages.StatementEvent("file", filename):
+                if child is exchange.leader:
+                    self._history.note_file(filename, exchange.request)
             case messages.StatementEvent(event, key):
                 if child.side == "student" or event in ("writes", "starts"):
                     self._on_statement(event, key)
                 elif event == "restarts":
                     exchange.deadlines.restart()
-            case messages.CellFile(filename):
-                if child is exchange.leader:
-                    self._history.note_file(filename, exchange.request)
             case Done():
                 if message.ending not in list(Ending):
                     raise Malformed

@@ -1,6 +1,5 @@
 """The process that Jupyter starts. It serves the Jupyter protocol to the front end, until the server exits."""
 
-import logging
 import os
 import signal
 import sys
@@ -33,8 +32,6 @@ from ares_kernel.supervisor.startup import StartupSettings
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.violations import wording
 from ares_kernel.violations.record import Violation, as_notice
-
-log = logging.getLogger(__name__)
 
 _RELAYED = ("execute", "complete", "inspect", "history", "is_complete", "comm_info")
 _COMMS = ("comm_open", "comm_msg", "comm_close")
@@ -126,7 +123,6 @@ class Server(Frontend):
         self._changes = None if mode.unattended else PolicyChanges(config, by_content)
         self._parents: dict[str, Received] = {}
         self._current: Received | None = None
-        self._answer: str | None = None
         read_notebook = partial(read_bounded, most=cell_index.MAX_NOTEBOOK_BYTES, through_links=False)
         self._cells = cell_index.CellLog(config.folder, read_notebook)
         self._may_run_cells = any(cell_index.FUNCTION in module.source for module in config.modules.values())
@@ -139,7 +135,7 @@ class Server(Frontend):
         try:
             # Each cell will show the error, which would be lost if this process exited.
             with suppress_and_log(SetupError, "The kernel did not start"):
-                self._info = self._session.children[0].info or {}
+                self._info = self._session.kernels.start().children[0].info or {}
             while True:
                 if self._wait() and (received := self._sockets.receive(self._sockets.shell)):
                     self._dispatch(received)
@@ -147,7 +143,7 @@ class Server(Frontend):
                     self._relay_for_debugger(self.debugger.waiting.pop(0))
         finally:
             self._is_closing = True
-            self._session.close_files()
+            self._session.kernels.close_files()
             self._session.close()
             self._sockets.close()
             self._signals.close()
@@ -272,18 +268,17 @@ class Server(Frontend):
 
     def _reply_to_debugger(self, received: Received, content: Mapping[str, object]) -> None:
         with self._sockets.busy_with(received):
-            try:
+            with suppress_and_log((ValueError, RecursionError), "The debugger's answer cannot be written as JSON"):
                 self._sockets.reply(received, content)
-            except (ValueError, RecursionError):
-                log.debug("The debugger's answer cannot be written as JSON again", exc_info=True)
-                self._sockets.reply(received, DebugRequest(received.content).response(failure("unreadable")))
+                return
+            self._sockets.reply(received, DebugRequest(received.content).response(failure("unreadable")))
 
     def _publish_debug_event(self, content: Mapping[str, object]) -> None:
         self._sockets.publish(Output("debug_event", content, ""), None)
 
     def _on_stdin(self) -> None:
         if received := self._sockets.receive(self._sockets.stdin):
-            self._answer = str(received.content.get("value", ""))
+            self.answer = str(received.content.get("value", ""))
 
     def _on_server_gone(self) -> None:
         if not self._is_closing:  # the student's open files are being written out
@@ -302,14 +297,9 @@ class Server(Frontend):
             self._sockets.publish(output, self._parents.get(output.parent, self._current))
 
     def ask_person(self, prompt: str, password: bool) -> None:
-        self._answer = None
+        self.answer = None
         if self._current:
             self._sockets.ask_for_input(self._current, prompt, password)
-
-    def take_answer(self) -> str | None:
-        answer = self._answer
-        self._answer = None
-        return answer
 
 
 def main(start: StartupSettings, fork_server: ForkServerProcess | None) -> None:

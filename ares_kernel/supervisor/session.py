@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ares_kernel.assignment.config import SandboxConfig
+from ares_kernel.language import _
 from ares_kernel.protocol.state import Ending, Resumption
-from ares_kernel.supervisor.frontend import WHOLE_CELL, Frontend, Output, Request, RequestResult, RunMode
+from ares_kernel.supervisor.frontend import WHOLE_CELL, Frontend, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import MAX_TRIES, History, HistoryEntry, needs_restart, next_try
 from ares_kernel.supervisor.kernels import Kernels
 from ares_kernel.supervisor.outputs import Outputs
-from ares_kernel.supervisor.process.kernel_process import KernelProcess
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.supervisor.restore import variables
 from ares_kernel.violations import wording
@@ -33,8 +33,6 @@ def error_reply(name: str, text: str) -> dict[str, object]:
 
 @dataclass
 class RestoreReport:
-    """The result of one restore."""
-
     is_complete: bool = False
     notices: dict[int, Violation] = field(default_factory=dict)  # by the cell's number
     lines: list[str] = field(default_factory=list)
@@ -53,7 +51,7 @@ class Session:
     ) -> None:
         self.config = config
         is_lenient = mode.unattended and not mode.learning and not config.policy.grading.strict
-        self.outputs = Outputs(self._publish, is_lenient)
+        self.outputs = Outputs(front.publish, is_lenient)
         self.count = 1  # of the next cell
         self.replays = 0
         self.machine_fault: str | None = None  # why a cell ended, if the machine was at fault
@@ -62,38 +60,25 @@ class Session:
         self._front = front
         self._before_restart = before_restart
         self._history = History()
-        self._kernels = Kernels(config, launcher, mode, front, self.outputs, self._history)
+        self.kernels = Kernels(config, launcher, mode, front, self.outputs, self._history)
         self._is_lost = False  # the kernel has lost the state that the history built
         self._replay_seconds = 0.0
 
-    @property
-    def layers(self) -> dict[str, str]:
-        return self._kernels.layers
-
-    @property
-    def children(self) -> list[KernelProcess]:
-        return self._kernels.start().children
-
-    def close_files(self) -> None:
-        self._kernels.close_files()
-
     def close(self) -> None:
-        self._kernels.close()
+        self.kernels.close()
 
     def idle(self, until: object) -> bool | None:
         """Waits between requests. Returns whether `until` is readable, or None if no kernel is running."""
-        if not self._kernels.are_running:
+        if not self.kernels.are_running:
             return None
-        state = self._kernels.idle(until)
-        if isinstance(state, Violation):
-            self._is_lost = True
-            self.outputs.card(state)
-        return state is True
+        is_ready = self.kernels.idle(until)
+        self._is_lost |= not self.kernels.are_running
+        return is_ready
 
     def ask(self, request: Request) -> RequestResult:
         """Runs a request, and returns a result even if the kernel dies. Raises SetupError if none can start."""
         if request.kind != "execute_request":
-            result = self._kernels.exchange(replace(request, count=self.count))
+            result = self.kernels.exchange(replace(request, count=self.count))
             if result.ending is Ending.KILLED and result.stop:
                 self._is_lost = True
                 self.outputs.card(result.stop)
@@ -142,10 +127,10 @@ class Session:
         return attempt, replace(result, seconds=seconds, waited=sum(each.waited for each in tries), timeouts=timeouts)
 
     def _try(self, request: Request) -> RequestResult:
-        notices = self._replay() if self._mode.unattended else []
+        notices = self._replay() if self._mode.unattended else {}
         self.outputs.late_errors.clear()
         self.outputs.begin(request.id, 0)
-        for notice in notices:
+        for notice in notices.values():
             self.outputs.card(notice)
         resumption = request.resumption
         if request.sealed is None and resumption.killed and resumption == Resumption.without(resumption.killed):
@@ -157,9 +142,9 @@ class Session:
         if request.seconds_left <= 0 or self._replay_seconds > _REPLAY_BUDGET * limits.notebook_timeout:
             result = RequestResult(ending=Ending.STOPPED, stop=wording.over_limit("notebook_timeout", limits))
         else:
-            result = self._kernels.exchange(request)
+            result = self.kernels.exchange(request)
         if result.ending is Ending.KILLED or (result.ending is Ending.RETIRED and self._mode.unattended):
-            self._kernels.close()
+            self.kernels.close()
             self._is_lost = True
         if result.stop is None and request.command is None and "status" not in result.reply:
             result.stop = wording.crashed(f"the kernel gave no answer ({result.failure or 'no cause':.200})")
@@ -175,14 +160,15 @@ class Session:
             self.was_crowded = True
         return result
 
-    def _publish(self, output: Output) -> None:
-        self._front.publish(output)
-
     def _restore(self, request: Request) -> RestoreReport:
-        return RestoreReport(True, dict(enumerate(self._replay())), [variables.ran(len(self._history.entries))])
+        return RestoreReport(True, self._replay(), [variables.ran(len(self._history.entries))])
 
     def _restore_on_request(self, request: Request) -> RequestResult:
-        report = self._restore(request) if self._is_lost else RestoreReport(True, {}, [variables.nothing_to_restore()])
+        nothing_lost = _(
+            "There is nothing to restore: this kernel has not lost the results of any cell. "
+            "If you restarted the kernel, your variables cannot be restored. Run your cells again from the top."
+        )
+        report = self._restore(request) if self._is_lost else RestoreReport(True, {}, [nothing_lost])
         self._print(request, report.lines)
         for notice in report.notices.values():
             self.outputs.card(notice)
@@ -195,25 +181,25 @@ class Session:
         self.outputs.write("stdout", "", "".join(f"{line}\n" for line in lines).encode(errors="replace"))
         self.outputs.flush()
 
-    def _replay(self) -> list[Violation]:
+    def _replay(self) -> dict[int, Violation]:
         """Runs lost cells in a fresh kernel. Returns a notice for each that ends differently."""
         notices: dict[int, Violation] = {}
         with self.outputs.silence():
             if self._is_lost:
                 self._restart()
                 self._history.replay(self._replay_cell, self._drop_if_fatal, notices)
-        return list(notices.values())
+        return notices
 
     def _restart(self) -> None:
         self.outputs.muted_until = None
-        self._kernels.close()
+        self.kernels.close()
         self._before_restart()
         self._is_lost = False
         self.replays += 1
 
     def _replay_cell(self, entry: HistoryEntry) -> RequestResult:
         request = replace(entry.request, seconds_left=float("inf"))
-        _, result = self._keep_trying(request, self._execute, may_restart=False)
+        _attempt, result = self._keep_trying(request, self._execute, may_restart=False)
         if self._mode.grading:
             self._replay_seconds += result.seconds
         return result

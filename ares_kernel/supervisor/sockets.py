@@ -26,7 +26,7 @@ _REMEMBERED_SIGNATURES = 2**16
 
 
 @dataclass(frozen=True)
-class Message:
+class Received:
     """A message from the front end whose signature has been verified."""
 
     identities: list[bytes]
@@ -34,6 +34,7 @@ class Message:
     metadata: dict[str, object]
     content: dict[str, object]
     buffers: list[bytes]
+    is_control: bool  # its reply goes to the control socket, and not to the shell socket
 
     @property
     def kind(self) -> str:
@@ -69,7 +70,7 @@ class Signer:
         documents = [_as_json(document) for document in (header, parent, metadata, content)]
         return [_DELIMITER, self._signature(documents), *documents]
 
-    def unpack(self, frames: list[bytes]) -> Message:
+    def unpack(self, frames: list[bytes], is_control: bool = False) -> Received:
         """Raises ValueError if the message is malformed, has a wrong signature, or was received before."""
         start = frames.index(_DELIMITER)
         signature, *rest = frames[start + 1 :]
@@ -82,7 +83,8 @@ class Signer:
         header, _parent, metadata, content = (json.loads(part.decode(errors="replace")) for part in rest[:4])
         if not isinstance(header, dict) or not isinstance(content, dict):
             raise ValueError("the header or the content is not a JSON object")
-        return Message(frames[:start], header, metadata if isinstance(metadata, dict) else {}, content, rest[4:])
+        metadata = metadata if isinstance(metadata, dict) else {}
+        return Received(frames[:start], header, metadata, content, rest[4:], is_control)
 
     def _signature(self, documents: Sequence[bytes]) -> bytes:
         return hmac.new(self._key, b"".join(documents), self._digest).hexdigest().encode() if self._key else b""
@@ -94,13 +96,6 @@ def _as_json(document: Mapping[str, object]) -> bytes:
     except ValueError:  # a browser cannot read NaN, so it becomes text, as on the stock kernel
         text = json.dumps(json.loads(json.dumps(dict(document)), parse_constant=lambda name: repr(float(name))))
     return text.encode()
-
-
-@dataclass(frozen=True)
-class Received(Message):
-    """A message, together with the socket for its reply."""
-
-    socket: "zmq.Socket[bytes]"
 
 
 class Sockets:
@@ -133,8 +128,7 @@ class Sockets:
 
     def receive(self, socket: "zmq.Socket[bytes]") -> Received | None:
         with suppress_and_log((zmq.Again, ValueError, RecursionError), "No valid, signed message has arrived"):
-            message = self._signer.unpack(socket.recv_multipart(zmq.NOBLOCK))
-            return Received(**vars(message), socket=socket)
+            return self._signer.unpack(socket.recv_multipart(zmq.NOBLOCK), is_control=socket is self.control)
         return None
 
     @contextlib.contextmanager
@@ -146,7 +140,7 @@ class Sockets:
 
     def reply(self, parent: Received, content: Mapping[str, object], metadata: dict[str, object] | None = None) -> None:
         frames = self._signer.pack(parent.kind.replace("_request", "_reply"), parent.header, metadata or {}, content)
-        parent.socket.send_multipart([*parent.identities, *frames])
+        (self.control if parent.is_control else self.shell).send_multipart([*parent.identities, *frames])
 
     def publish(self, output: Output, parent: Received | None) -> None:
         with suppress_and_log((ValueError, RecursionError), "An output cannot be written as JSON again"):

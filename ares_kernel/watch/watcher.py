@@ -127,24 +127,19 @@ def _is_notebook(frame: FrameType) -> bool:
     return kind_of(frame.f_code) is not None
 
 
-@dataclass(frozen=True)
-class WatcherOptions:
-    """The settings that depend on the process in which the watcher runs."""
-
-    with_loop: bool  # a kernel's cells run inside an event loop, and a terminal's do not
-    prepare: Callable[[], None] = lambda: None  # runs first on each new worker
-    other_loop: asyncio.AbstractEventLoop | None = None  # another loop in which a cell may wait
-    last_resort: int | None = None  # a descriptor for the timer's message
-
-
+@dataclass(eq=False)
 class Watcher:
     """Watches the worker from the thread that calls `run`. That is the main thread, which receives signals."""
 
-    def __init__(self, options: WatcherOptions, on_stop: Callable[[BaseException, FrameType | None], None]) -> None:
+    _on_stop: Callable[[BaseException, FrameType | None], None]
+    _prepare: Callable[[], None]  # runs first on each new worker
+    # A kernel's cells run inside the worker's event loop. A terminal's cells do not, but may wait in this one.
+    _terminal_loop: asyncio.AbstractEventLoop | None
+    _last_resort: int | None  # a descriptor for the message of the last-resort timer, if there is such a timer
+
+    def __post_init__(self) -> None:
         self.job: WatchedJob | None = None
         self.worker: Worker | None = None
-        self._options = options
-        self._on_stop = on_stop
         self._context = contextvars.copy_context()
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._one_at_a_time = threading.Lock()
@@ -155,7 +150,7 @@ class Watcher:
 
     def run(self, work: Callable[[], object], seconds: float, timeout: Callable[[], BaseException]) -> WatchedJob:
         with self._one_at_a_time:
-            worker = self.worker = self.worker or Worker(self._context, self._options.prepare, self._options.with_loop)
+            worker = self.worker = self.worker or Worker(self._context, self._prepare, not self._terminal_loop)
             job = self.job = WatchedJob(work, self.wake, seconds, Countdown(seconds, worker.native_id))
             try:
                 self._arm_last_resort(seconds)
@@ -205,7 +200,7 @@ class Watcher:
             elif in_notebook or now - since > FORCE_AFTER / 2:
                 job.pending = None
                 raising.raise_once(worker.ident, error)
-                if (loop := self._options.other_loop) and loop.is_running():
+                if (loop := self._terminal_loop) and loop.is_running():
                     loop.call_soon_threadsafe(bool)  # wakes it
         elif job.stop and now - job.stopped_at > RETIRE_AFTER:
             job.retired = True
@@ -218,7 +213,7 @@ class Watcher:
             self._signal_processes(job, getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def _finish(self, job: WatchedJob, worker: Worker) -> None:
-        if self._options.last_resort is not None:
+        if self._last_resort is not None:
             faulthandler.cancel_dump_traceback_later()
         if job.relentless:
             job.relentless.end()
@@ -247,7 +242,7 @@ class Watcher:
             self._stop(job, KeyboardInterrupt())
         else:
             job.pending = job.pending or (KeyboardInterrupt(), time.monotonic())
-            if self._options.last_resort is None:  # else the front end has signalled the whole process group
+            if self._last_resort is None:  # else the front end has signalled the whole process group
                 self._signal_processes(job, signal.SIGINT)
 
     def _signal_processes(self, job: WatchedJob, number: int) -> None:
@@ -260,10 +255,8 @@ class Watcher:
                         process.send_signal(number)
 
     def _arm_last_resort(self, seconds: float) -> None:
-        if self._options.last_resort is not None:
-            faulthandler.dump_traceback_later(
-                max(seconds, 0) + LAST_RESORT_AFTER, exit=True, file=self._options.last_resort
-            )
+        if self._last_resort is not None:
+            faulthandler.dump_traceback_later(max(seconds, 0) + LAST_RESORT_AFTER, exit=True, file=self._last_resort)
 
     # Any thread may call the methods below.
 
@@ -328,7 +321,7 @@ class Watcher:
             yield
             return
         since = job.waiting_since = time.monotonic()
-        if self._options.last_resort is not None:
+        if self._last_resort is not None:
             faulthandler.cancel_dump_traceback_later()
         try:
             yield

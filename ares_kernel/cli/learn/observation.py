@@ -262,7 +262,7 @@ class Observation:
                         self.problems.append(f"{where}: {headline(card)}; {cause}")
                 if run.result.error:
                     self.problems.append(f"{where} ended with {run.result.error}, so some grants may be missing")
-                meter = running.session.children[0].meter
+                meter = running.session.kernels.start().children[0].meter
                 meter.measure()
                 seconds += run.result.seconds
                 usage.measured(

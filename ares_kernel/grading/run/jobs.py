@@ -356,7 +356,7 @@ class _Runs:
                         break
         session = running.session
         executed.replays = session.replays
-        outcome.layers = dict.fromkeys(("static check", "guard", "watched thread"), "active") | session.layers
+        outcome.layers = dict.fromkeys(("static check", "guard", "watched thread"), "active") | session.kernels.layers
         outcome.was_crowded |= session.was_crowded
         if session.machine_fault:
             outcome.machine_fault = english(session.machine_fault)

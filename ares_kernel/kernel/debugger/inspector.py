@@ -291,7 +291,7 @@ class Inspector:
         def run() -> str:
             statements = ast.parse(request.text("expression").strip(), FILENAME).body
             policy = responsible().origin.policy
-            if violation := self._sandbox.checker.check_cell(statements, FILENAME, policy):
+            if violation := self._sandbox.check_cell(statements, FILENAME, policy):
                 violation.place = None
                 self._sandbox.cards.show(violation)
                 raise error_for(violation)

@@ -1,6 +1,5 @@
 """Jupyter's debug protocol (the Debug Adapter Protocol with a few more requests), for the kernel and supervisor."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -64,11 +63,6 @@ def failure(message: str) -> Json:
     """Returns a failed outcome. It includes empty lists, because JupyterLab reads them without checking `success`."""
     body = {"variables": [], "stackFrames": [], "scopes": [], "modules": [], "breakpoints": [], "content": message}
     return {"success": False, "message": message, "body": body}
-
-
-def new_cell_prefix() -> str:
-    """JupyterLab tells kernels apart by this prefix, and labels a frame by its cell only if it has "ipykernel_"."""
-    return f"/ares-cells/ipykernel_{os.urandom(4).hex()}/"
 
 
 def cell_name(text: str) -> str:

@@ -28,7 +28,7 @@ from IPython.core.error import StdinNotImplementedError
 
 from ares_kernel.assignment.scopes import DEFINITIONS, bound_names, changed_names, global_reads
 from ares_kernel.assignment.sealing import parse_cell
-from ares_kernel.kernel.execution.tracebacks import is_refused_by_room, violation_behind
+from ares_kernel.kernel.execution.tracebacks import is_refused_by_room, reported_in
 from ares_kernel.kernel.output.cards import Cards
 from ares_kernel.protocol.state import Resumption
 from ares_kernel.trust.attribution import Kind, Places, kind_of, mark
@@ -101,34 +101,20 @@ def unfinished_parts(node: ast.stmt, line: int) -> list[ast.stmt]:
     return [part for child in inner if (child.end_lineno or line) >= line for part in unfinished_parts(child, line)]
 
 
-class MissingNames:
-    """The names that skipped statements would have bound, in any cell or module of this process."""
-
-    def __init__(self) -> None:
-        self._names: set[str] = set()
-
-    def add(self, node: ast.stmt) -> None:
-        self._names |= bound_names(with_magic_body(node))
-
-    def is_guess(self, error: BaseException) -> bool:
-        """Whether only a skipped `from x import *` could explain the error. The name may as well be a typo."""
-        return isinstance(error, NameError) and error.name not in self._names
-
-    def explain(self, error: BaseException, node: ast.stmt) -> bool:
-        """Whether a statement failed only because one of these names is missing."""
-        if isinstance(error, NameError):
-            return error.name is not None and bool({error.name, "*"} & self._names)
-        if isinstance(error, AttributeError):
-            return isinstance(error.obj, ModuleType) and error.name in self._names
-        if type(error) is ImportError and isinstance(node, ast.ImportFrom):
-            return node.names[0].name in self._names
-        return False
+def is_due_to_missing(names: set[str], error: BaseException, node: ast.stmt) -> bool:
+    """Whether a statement failed only because one of these names is missing."""
+    if isinstance(error, NameError):
+        return error.name is not None and bool({error.name, "*"} & names)
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, ModuleType) and error.name in names
+    return type(error) is ImportError and isinstance(node, ast.ImportFrom) and node.names[0].name in names
 
 
-# The first four events come with a statement's key. `supervisor/frontend.py` records all of them.
-Event = Literal[
-    "begins", "ends", "skips", "fails", "writes", "starts", "stale", "rebinds", "guesses", "asks", "checks", "restarts"
-]
+# What a kernel reports about a cell. supervisor/relay.py and supervisor/frontend.py record these events.
+Event = (
+    Literal["begins", "ends", "skips", "fails"]  # with a statement's key
+    | Literal["file", "writes", "starts", "stale", "rebinds", "guesses", "asks", "checks", "restarts"]
+)
 StatementCheck = Callable[[list[ast.stmt], str], Violation | None]  # runs the static check on a file's statements
 
 EXECUTING_MAGICS = ("%%time", "%%prun")  # these `exec` their body; %%capture runs it as a cell
@@ -157,7 +143,7 @@ class StatementRunner:
         self._has_ended = False  # whether the resumption's `end_at` was reached
         self._written: set[str] = set()  # the paths written during this request
         self._process = psutil.Process()
-        self._missing = MissingNames()
+        self._missing: set[str] = set()  # the names that skipped statements would have bound, in any cell or module
         self._open: list[Statement] = []  # the running statements of the student's cell, outermost first
 
     @property
@@ -314,7 +300,7 @@ class StatementRunner:
         if isinstance(error, StdinNotImplementedError):
             return True
         block = self._block_behind(error) or self._leftover_import(error, statement)
-        return block is not None or self._missing.explain(error, statement.node)
+        return block is not None or is_due_to_missing(self._missing, error, statement.node)
 
     def _leftover_import(self, error: BaseException, statement: Statement) -> Violation | None:
         """An import that the policy does not allow is skipped, whether or not the package happens to be installed."""
@@ -335,7 +321,8 @@ class StatementRunner:
         return violation is not None
 
     def _block_behind(self, error: BaseException) -> Violation | None:
-        violation = violation_behind(error, self._cards.history)
+        reported = reported_in(error, self._cards.history)
+        violation = reported.violation if reported else None
         if violation is None and isinstance(error, OSError) and is_refused_by_room(error):
             return wording.refused_by_system(error)  # the OS sandbox blocked native code that the guard cannot see
         return violation if violation and violation.kind == "PolicyViolation" else None
@@ -351,7 +338,8 @@ class StatementRunner:
             notice.place = self._places.at(statement.unit.filename, statement.node.lineno)
             self._cards.note(notice)
             self._report("asks", "")
-        elif self._missing.is_guess(error):
+        elif isinstance(error, NameError) and error.name not in self._missing:
+            # Only a skipped `from x import *` could explain the error. The name may as well be a typo.
             # For a module, every statement of the importing cell is in doubt.
             self._report("guesses", "0" if statement.unit.is_module else str(statement.node.lineno))
         frames = traceback.walk_tb(error.__traceback__)
@@ -360,7 +348,7 @@ class StatementRunner:
         return True
 
     def _skip(self, statement: Statement, failed_at: int = 0) -> None:
-        self._missing.add(statement.node)
+        self._missing |= bound_names(with_magic_body(statement.node))
         unit = statement.unit
         unit.skipped_lines.append(statement.node.lineno)
         code = unfinished_parts(statement.node, failed_at)

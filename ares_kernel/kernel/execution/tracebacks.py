@@ -10,7 +10,7 @@ from itertools import filterfalse
 from types import TracebackType
 
 from ares_kernel.trust.attribution import kind_of, module_of
-from ares_kernel.violations.errors import PolicyViolation, Reported
+from ares_kernel.violations.errors import PolicyViolation, Reported, error_for
 from ares_kernel.violations.record import Violation
 
 _RAISE = dis.opmap["RAISE_VARARGS"]
@@ -30,8 +30,13 @@ def _entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
         traceback = traceback.tb_next
 
 
-def reported_in(error: BaseException) -> Reported | None:
-    """Returns the error if it is a violation, or the violation that a library has wrapped in its own error."""
+def reported_in(error: BaseException, shown: Sequence[Violation]) -> Reported | None:
+    """Returns the error if it is a violation, or the violation that a library has wrapped in its own error.
+
+    SQLite raises an error of its own when the guard denies an operation. That stands for the last violation `shown`.
+    """
+    if shown and any(getattr(link, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH for link in chain(error)):
+        return error_for(shown[-1])
     for link in chain(error):
         if isinstance(link, Reported) and (link is error or isinstance(link, PolicyViolation)):
             return link if link.violation else None
@@ -39,11 +44,6 @@ def reported_in(error: BaseException) -> Reported | None:
         if entries and kind_of(entries[-1].tb_frame.f_code):
             return None  # the notebook raised this one on purpose
     return None
-
-
-def is_refused_by_sqlite(error: BaseException) -> bool:
-    """Whether this is the error that SQLite raises when the guard denies an operation."""
-    return any(getattr(link, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH for link in chain(error))
 
 
 def is_refused_by_room(error: OSError) -> bool:
@@ -58,14 +58,6 @@ def is_refused_by_room(error: OSError) -> bool:
     if isinstance(path, str) and os.name == "posix" and os.path.exists(path):
         return os.stat(path).st_uid != os.getuid() or os.stat(path).st_mode & 0o600 == 0o600
     return True
-
-
-def violation_behind(error: BaseException, shown: Sequence[Violation]) -> Violation | None:
-    """Returns the violation that caused an error. `shown` lists the violations that have been shown so far."""
-    if shown and is_refused_by_sqlite(error):
-        return shown[-1]
-    reported = reported_in(error)
-    return reported.violation if reported else None
 
 
 def _is_own(entry: TracebackType) -> bool:

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 from ipykernel.ipkernel import IPythonKernel
-from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.interactiveshell import InteractiveShell
 from jupyter_client.session import Session
 
@@ -33,7 +32,6 @@ from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
 from ares_kernel.violations import wording
 from ares_kernel.violations.errors import error_content, error_for
 from ares_kernel.violations.record import as_bundle, as_text
-from ares_kernel.watch.watcher import WatcherOptions
 
 
 class HangReport:
@@ -124,14 +122,9 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     kernel = getattr(shell, "kernel", None)
     address = ipykernel.output_address(kernel) if kernel else None
     hang_report = HangReport(ipykernel.real_stderr(), address, in_terminal=kernel is None)
-    watcher = WatcherOptions(
-        with_loop=kernel is not None,
-        prepare=confine,
-        other_loop=None if kernel else get_asyncio_loop(),
-        last_resort=hang_report.descriptor,
-    )
     layers = {"supervisor": "not active", "room": state, "examiner": "not active"}
-    sandbox = Sandbox(shell, config, Options(writable, fetch, layers, watcher, "NBGRADER_EXECUTION" in os.environ))
+    unattended = "NBGRADER_EXECUTION" in os.environ
+    sandbox = Sandbox(shell, config, Options(writable, fetch, layers, unattended, confine, hang_report.descriptor))
     vscode.unwrap_run_cell(shell)
     sandbox.adopt_earlier_cells()
     follow_notebook(lambda path: fetch(str(path)))
@@ -142,7 +135,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
         SessionOutput(kernel.session, sandbox.output, not sandbox.is_lenient, on_request).install()
     else:
         requests.watch_terminal(sandbox)
-    if not sandbox.options.unattended:
+    if not unattended:
         note_policy_changes(sandbox)
     try:
         install(sandbox)

@@ -5,7 +5,8 @@ the page, and shows the count and the newest lines while the cell runs. The gap'
 before any output that is not text. The card of a stopped cell would still be thousands of lines down, so the cell's
 output is first redrawn with a short head.
 
-Folding changes only what is shown: the code never notices, and the output limit counts all of the output.
+Folding changes only what is shown: the code never notices, and the output limit counts all of the output. The
+rate of messages is limited here too.
 """
 
 import time

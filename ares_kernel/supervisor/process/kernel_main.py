@@ -11,8 +11,8 @@ from jupyter_core.paths import jupyter_config_path
 
 from ares_kernel.assignment.room_plan import RoomPlan, essential_programs
 from ares_kernel.guard.hooks import wrapped_functions
-from ares_kernel.kernel import serving
 from ares_kernel.kernel.ares_kernel import AresKernel
+from ares_kernel.kernel.serving import KernelServer
 from ares_kernel.policy import essentials
 from ares_kernel.policy.package_data import PackageData
 from ares_kernel.protocol.link import Link
@@ -25,7 +25,7 @@ class KernelProgram:
     """The fork server's `Program`. It is created in the server or in the fork, before any policy is known."""
 
     def __init__(self) -> None:
-        self._kernel = build()
+        self._kernel = AresKernel.build()
         # These calls cache their results for every kernel.
         wrapped_functions()
         essentials.readable((), "~")
@@ -41,11 +41,6 @@ class KernelProgram:
 
     def run(self, link: socket.socket, faults: int) -> None:
         main(self._kernel, link, faults)
-
-
-def build() -> AresKernel:
-    serving.block_debugger()
-    return AresKernel.build()
 
 
 def set_up(link: Link, faults: int) -> Setup:
@@ -70,12 +65,12 @@ def main(kernel: AresKernel, connection: socket.socket, faults: int) -> None:
     setup = set_up(link, faults)
     sys.argv[:] = ["ipykernel_launcher.py"]
     if setup.config.policy.is_isolated:
-        # This is imported after `build`, because doctest must meet IPython's debugger.
+        # This is imported after `AresKernel.build`, because doctest must meet IPython's debugger.
         from ares_kernel.examiner.serving import IsolatedKernelServer
 
         IsolatedKernelServer(kernel, link, setup).run()
     else:
-        serving.KernelServer(kernel, link, setup).run()
+        KernelServer(kernel, link, setup).run()
 
 
 def _connect_back(port: int, greeting: str) -> socket.socket:
@@ -90,4 +85,4 @@ def start() -> None:
     port, token = json.loads(sys.stdin.readline())
     link = _connect_back(port, f"{token}l")
     faults = _connect_back(port, f"{token}f")
-    main(build(), link, 2 if os.name == "nt" else faults.detach())  # on Windows a socket is not a descriptor
+    main(AresKernel.build(), link, 2 if os.name == "nt" else faults.detach())  # a Windows socket is no descriptor

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import zmq
@@ -114,23 +115,19 @@ class KernelProcess:
             scratch_folders.remove(self._scratch)
 
 
+@dataclass
 class KernelPoller:
     """Waits on the kernels' links and pipes, and on the front end's sockets, on the supervisor's thread."""
 
-    def __init__(
-        self,
-        children: list[KernelProcess],
-        listeners: Mapping[object, Callable[[], None]],
-        on_message: Callable[[KernelProcess, Untrusted], None],
-        on_text: Callable[[str, bytes], None],
-    ) -> None:
-        """`on_text` receives a stream name and the bytes written directly to that file descriptor."""
-        self._children = children
-        self._on_message = on_message
-        self._on_text = on_text
+    _children: list[KernelProcess]
+    _listeners: Mapping[object, Callable[[], None]]
+    _on_message: Callable[[KernelProcess, Untrusted], None]
+    _on_text: Callable[[str, bytes], None]  # takes a stream's name, and what was written directly to its descriptor
+
+    def __post_init__(self) -> None:
         self._poller = zmq.Poller()
-        self._readers = dict(listeners)
-        for child in children:
+        self._readers = dict(self._listeners)
+        for child in self._children:
             self._readers[child.process.link.fileno()] = partial(self._read_link, child)
             for name in _STREAMS:
                 self._readers[child.process.pipes[name].fileno()] = partial(self._read_pipe, child, name)

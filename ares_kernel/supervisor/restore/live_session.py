@@ -12,7 +12,7 @@ from ares_kernel.language import _
 from ares_kernel.protocol.messages import DropFileCaches, GetRandomState, RestoreCommand, SetRandomState
 from ares_kernel.protocol.state import Ending
 from ares_kernel.supervisor.deadlines import CEILING_SECONDS
-from ares_kernel.supervisor.frontend import Frontend, Output, Request, RequestResult, RunMode
+from ares_kernel.supervisor.frontend import Frontend, Request, RequestResult, RunMode
 from ares_kernel.supervisor.history import HistoryEntry
 from ares_kernel.supervisor.process.launchers import Launcher
 from ares_kernel.supervisor.restore import variables
@@ -32,7 +32,6 @@ class LiveSession(Session):
     def __init__(self, config: SandboxConfig, launcher: Launcher, front: Frontend, mode: RunMode) -> None:
         super().__init__(config, launcher, front, mode)
         self._timeline = Timeline(reach_of(config), Path(launcher.root, f"versions-{secrets.token_hex(8)}"))
-        self._with_widgets: set[str] = set()  # the ids of requests
         self._variables = variables.Variables()
         self._replayed = variables.Variables()
         self._pending_lines = self._recover()
@@ -48,11 +47,6 @@ class LiveSession(Session):
             except (OSError, ValueError):
                 log.warning("The files of an earlier restore cannot be put back", exc_info=True)
         return lines
-
-    def _publish(self, output: Output) -> None:
-        if output.kind == "comm_open":
-            self._with_widgets.add(self.outputs.parent)
-        super()._publish(output)
 
     def ask(self, request: Request) -> RequestResult:
         result = super().ask(request)
@@ -84,12 +78,12 @@ class LiveSession(Session):
         self._front.interrupts = 0
         with self.outputs.silence():
             report = self._replay_with_files(request)
-        self._is_lost = not report.is_complete or (bool(self._history.entries) and not self._kernels.are_running)
+        self._is_lost = not report.is_complete or (bool(self._history.entries) and not self.kernels.are_running)
         self.replays += 1
         return report
 
     def _replay_with_files(self, request: Request) -> RestoreReport:
-        self._kernels.close()
+        self.kernels.close()
         self._replayed = variables.Variables()
         try:
             rewind = Rewind(self._timeline, self.config.folder) if self._timeline.access.roots else None
@@ -105,7 +99,7 @@ class LiveSession(Session):
             log.warning("A restore has failed on a file", exc_info=True)
         finally:
             if not report.is_complete:
-                self._kernels.close()  # so that nothing writes any more
+                self.kernels.close()  # so that nothing writes any more
             if rewind:
                 rewind.finish()
         if report.is_complete:
@@ -121,7 +115,7 @@ class LiveSession(Session):
         return report
 
     def _shorten_if_fatal(self, entry: HistoryEntry, result: RequestResult) -> bool:
-        if self._kernels.are_running:
+        if self.kernels.are_running:
             return False
         self._history.shorten(entry, result)
         self._replayed = variables.Variables()
@@ -133,7 +127,7 @@ class LiveSession(Session):
         has_files = rewind is not None and rewind.before_cell(step)
         if self._front.interrupts:
             return None
-        self._kernels.start()
+        self.kernels.start()
         if self._front.interrupts:
             return None
         if has_files and self._send(entry.request, DropFileCaches()).progress.was_interrupted:
@@ -160,7 +154,7 @@ class LiveSession(Session):
             yield _(
                 "These cells ran only up to the statement that was stopped or failed, so the rest is missing: {cells}"
             ).format(cells=cells)
-        if cells := ", ".join(str(request.count) for request in requests if request.id in self._with_widgets):
+        if cells := ", ".join(str(request.count) for request in requests if request.id in self.outputs.with_widgets):
             yield _("Widgets do not answer until you run these cells again: {cells}").format(cells=cells)
         if not IS_SUPPORTED and any(rights.allow.files for rights in self.config.all_rights(trusted=False)):
             yield _("On this system, the cells have also written their files again.")

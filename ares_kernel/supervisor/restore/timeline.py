@@ -1,7 +1,6 @@
 """Records the writable files around each cell, and gives each replayed cell the versions that it first saw."""
 
 import codecs
-import logging
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,11 +9,10 @@ from pathlib import Path
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.room_plan import RoomPlan
 from ares_kernel.room.description import covers
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.supervisor.frontend import Progress
 from ares_kernel.supervisor.restore.file_access import MAX_ENTRIES, UNKNOWN, Copies, FileAccessor, Scan, Version
 from ares_kernel.supervisor.restore.journal import Journal
-
-log = logging.getLogger(__name__)
 
 IS_SUPPORTED = os.name == "posix"
 LARGEST_COPY = 32 * 10**6
@@ -96,14 +94,12 @@ class Timeline:
 
     def _is_binary(self, path: str) -> bool:
         """Whether the file is binary, and so cannot have been saved by a text editor."""
-        try:
-            with self.access.reading(path) as file:
+        with suppress_and_log(OSError, "%r is not a readable file", path), self.access.reading(path) as file:
+            try:
                 return "\0" in codecs.getincrementaldecoder("utf-8")().decode(file.read(4096))
-        except UnicodeDecodeError:
-            return True
-        except OSError:
-            log.debug("%r is not a readable file", path, exc_info=True)
-            return False
+            except UnicodeDecodeError:
+                return True
+        return False
 
 
 class Rewind:

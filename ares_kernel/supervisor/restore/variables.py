@@ -89,13 +89,6 @@ def _names(paths: Collection[str], folder: str) -> str:
     return ", ".join(map(visible, names[:_MAX_NAMED])) + (", …" if len(names) > _MAX_NAMED else "")
 
 
-def nothing_to_restore() -> str:
-    return _(
-        "There is nothing to restore: this kernel has not lost the results of any cell. "
-        "If you restarted the kernel, your variables cannot be restored. Run your cells again from the top."
-    )
-
-
 def ran(cells: int) -> str:
     return ngettext("Ran {count} earlier cell again.", "Ran {count} earlier cells again.", cells).format(count=cells)
 

@@ -152,5 +152,5 @@ def test_a_kernel_does_not_outlive_a_broker_that_cannot_start(supervised, monkey
     monkeypatch.setattr(Rooms, "_fork", lambda self: forks.append(fork(self)) or forks[-1])
     monkeypatch.setattr(threading.Thread, "start", raising(RuntimeError("can't start new thread")))
     with pytest.raises(SetupError, match="new thread"):
-        supervised({}).session._kernels.start()
+        supervised({}).session.kernels.start()
     assert forks and not any(psutil.pid_exists(pid) for pid, _, _ in forks)

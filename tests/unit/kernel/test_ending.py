@@ -1,6 +1,7 @@
 import pytest
 
-from ares_kernel.protocol.state import Ending, ending_of
+from ares_kernel.kernel.sandbox import ending_of
+from ares_kernel.protocol.state import Ending
 from ares_kernel.violations.errors import CellTimeout
 from ares_kernel.watch.watcher import WatchedJob
 

@@ -24,9 +24,7 @@ class Screen(Frontend):
 
     def ask_person(self, prompt, password):
         self.prompts.append(prompt)
-
-    def take_answer(self):
-        return "typed"
+        self.answer = "typed"
 
     @property
     def text(self):

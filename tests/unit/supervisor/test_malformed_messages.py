@@ -23,7 +23,7 @@ from ares_kernel.violations.record import MIME, Violation, as_bundle
 
 CONFIG = config_with()
 TEXTS = ["", "a", "0", "²", "9" * 5000, "\0", "\ud800", "a\r\n" * 6000, "/nowhere/\ud800.py", "/nowhere/a.py"]
-TEXTS += ["begins", "ends", "skips", "guesses", "writes", "finished", "CellTimeout"]
+TEXTS += ["begins", "ends", "skips", "guesses", "writes", "file", "finished", "CellTimeout"]
 NUMBERS = [0, -1, 2**63]
 FLOATS = [0.5, -1e308, float("inf"), float("nan")]
 NESTED = ["nested 150", "nested 600", *(f"nested {depth}" for depth in range(900, 1000, 7))]
