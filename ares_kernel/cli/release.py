@@ -55,11 +55,10 @@ def released_notebooks(suite: Suite, folder: str) -> dict[str, NotebookNode]:
             except ValueError as error:
                 raise SetupError(f"{file}, cell {number}: {error}") from None
             cell.metadata = {key: cell.metadata[key] for key in ("tags", "nbgrader") if key in cell.metadata}
+            cell.setdefault("id", f"cell-{number}")
         notebook.cells.append(new_code_cell("%ares test", id="ares-test", metadata={"tags": [TRUSTED_TAG]}))
         notebook.metadata = {"kernelspec": _KERNEL, MARK: {"kernel": "ares", "folder": folder}}
         notebook.nbformat_minor = 5
-        for number, cell in enumerate(notebook.cells, 1):
-            cell.setdefault("id", f"cell-{number}")
     return notebooks
 
 

@@ -2,8 +2,8 @@
 
 import ast
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
@@ -165,14 +165,16 @@ def _one_line(text: str) -> str:
     return storable(" ".join(text[: MAX_ERROR_LENGTH * 2].split()), MAX_ERROR_LENGTH)
 
 
-class Grade(Protocol):
+@dataclass
+class Grade:
     """One cell's points in a grade store."""
 
+    notebook: str
     name: str
     max_score: float
     auto_score: float | None
-    manual_score: float | None
-    needs_manual_grade: bool
+    manual_score: float | None = None
+    needs_manual_grade: bool = False
 
 
 def score(executed: ExecutedNotebook, name: str, record: Record) -> None:
@@ -243,29 +245,24 @@ def _correct_outputs(cell: NotebookNode, run: CellRun) -> None:
         cell.outputs.append(new_output("error", **error))
 
 
-def after_scoring(
-    grades: Iterable[tuple[str, Grade]], record: Record, outcome: JobOutcome, unreadable: Collection[str]
-) -> None:
-    """Withdraws the grades that a fault has caused, and flags those that Ares may have lowered.
-
-    Each grade comes with its notebook's name.
-    """
+def after_scoring(grades: Iterable[Grade], record: Record, outcome: JobOutcome, unreadable: Collection[str]) -> None:
+    """Withdraws the grades that a fault has caused, and flags those that Ares may have lowered."""
     if outcome.machine_fault:
         record.notes.append(f"in each of its runs, {outcome.machine_fault}")
     tests = {(test.notebook, test.cell): test for test in record.tests}
-    for notebook, grade in grades:
-        if notebook not in outcome.notebooks and notebook not in unreadable:
+    for grade in grades:
+        if grade.notebook not in outcome.notebooks and grade.notebook not in unreadable:
             continue
-        test = tests.get((notebook, grade.name))
+        test = tests.get((grade.notebook, grade.name))
         lost_points = grade.auto_score is not None and grade.auto_score < grade.max_score
         is_void = bool(
             (test and test.outcome == "not judged")
             or (lost_points and outcome.machine_fault)
-            or (notebook in unreadable and grade.auto_score != 0)
+            or (grade.notebook in unreadable and grade.auto_score != 0)
         )
         if is_void:
             grade.auto_score = None
-        is_in_doubt = bool(record.notes or notebook in unreadable or (test and test.review))
+        is_in_doubt = bool(record.notes or grade.notebook in unreadable or (test and test.review))
         has_doubtful_points = bool(test and test.review and grade.auto_score)
         review = (is_void or has_doubtful_points or (lost_points and is_in_doubt)) and grade.manual_score is None
         record.review |= review

@@ -6,9 +6,6 @@ from types import SimpleNamespace
 
 from ipykernel.ipkernel import IPythonKernel
 
-# These are attributes of the kernel.
-PRIVATE_NAMES = ("_parent_ident", "_input_request", "_execute_sleep", "_publish_execute_input", "_abort_queues")
-
 
 class SupervisedKernel(IPythonKernel):
     """An ipykernel whose sockets, request queue and input broadcasts are handled by the supervisor."""

@@ -14,17 +14,6 @@ MACHINERY = (
     *("run_cell", "_run_cell", "run_cell_async", "should_run_async", "run_ast_nodes", "run_code", "compile"),
     *("transform_cell", "transform_ast", "showtraceback", "_showtraceback", "user_expressions", "kernel"),
 )
-# These are attributes of the shell.
-PRIVATE_NAMES = (
-    "_run_cell",
-    "_showtraceback",
-    "compile._filename_map",
-    "builtin_trap._nested_level",
-    "display_trap._nested_level",
-    "history_manager.save_thread",
-    "history_manager.input_hist_parsed",
-    "history_manager.input_hist_raw",
-)
 
 
 def cell_number(shell: InteractiveShell, filename: str) -> int | None:

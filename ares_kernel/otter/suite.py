@@ -22,8 +22,7 @@ from ares_kernel.grading.diagnosis.cell_names import CellNames
 from ares_kernel.grading.run.jobs import JobOutcome
 from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.grading.submission.rebuild import student_cell
-from ares_kernel.report.grades import judged_points
-from ares_kernel.report.rows import Column, Row, TestMark
+from ares_kernel.report.rows import Column, Row, TestMark, judged_points
 from ares_kernel.report.student_results import output_text, plain_text
 from ares_kernel.standalone.suite import TestFileSuite, generated_set_up, notebook_of
 

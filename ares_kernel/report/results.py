@@ -24,6 +24,7 @@ class Results(ABC):
         self.root = root
         self.book = MarkBook(records.folder)
         self.watched = [records.folder, self.book.path]  # these change whenever the results do
+        self.written_rows: list[Row] = []  # from the last call of `write_files`
 
     @abstractmethod
     def heading(self) -> Heading: ...

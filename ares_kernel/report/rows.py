@@ -1,10 +1,10 @@
 """Builds the class report's rows from the gradebook's points and the runs' records, and totals each cause's cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ares_kernel.grading.diagnosis.causes import Cause, Incident, of_incident
+from ares_kernel.grading.diagnosis.causes import Cause, of_incident
 from ares_kernel.grading.records import Record, Status, TestOutcome, TestResult, as_text
 
 EARLIER_POINTS = "this submission was not graded; the points shown come from the gradebook, as in nbgrader's export"
@@ -71,24 +71,12 @@ class StudentMarks:
 
 
 @dataclass(frozen=True)
-class ClassMarks:
-    """One assignment in the gradebook."""
-
-    columns: list[Column]
-    entries: dict[str, StudentMarks]  # by student
-
-
-@dataclass(frozen=True)
 class TestMark:
     """One student's result in one column."""
 
     column: Column
     mark: Mark
     result: TestResult  # its `review` field says whether the test still needs review
-
-    @property
-    def points_lost(self) -> float:
-        return max(0, self.column.max_points - (self.mark.score or 0))
 
     @property
     def is_pending(self) -> bool:
@@ -106,13 +94,9 @@ class Row:
     status: Status
     review: bool
     notes: list[str]
-    violations: list[Incident]
-    policy_digest: str | None
-    layers: dict[str, str]
     tests: list[TestMark]
-    causes: list[Cause]
     entry: StudentMarks
-    unreadable: list[str]  # the reasons, which students may see
+    record: Record
 
     @property
     def final_points(self) -> float | None:
@@ -180,13 +164,9 @@ def row_of(record: Record, entry: StudentMarks, columns: list[Column]) -> Row:
         status=record.status,
         review=bool(stale) or ((record.review or bool(record.outdated)) and not _is_settled(tests, has_run)),
         notes=notes,
-        violations=record.violations,
-        policy_digest=record.policy_digest,
-        layers=record.layers,
         tests=tests,
-        causes=record.causes,
         entry=entry,
-        unreadable=list(record.unreadable.values()),
+        record=record,
     )
 
 
@@ -241,11 +221,45 @@ def costs(rows: Iterable[Row]) -> list[Cost]:
     """Returns the causes, most common first. A test's lost points are split evenly among its causes."""
     found: dict[str, Cost] = {}
     for row in rows:
-        lost = dict.fromkeys((cause.id for cause in row.causes), 0.0)
+        lost = dict.fromkeys((cause.id for cause in row.record.causes), 0.0)
         for test in row.tests:
             blamed = [each for each in test.result.causes if each in lost]
             for each in blamed:
-                lost[each] += test.points_lost / len(blamed)
-        for cause in row.causes:
+                lost[each] += max(0, test.column.max_points - (test.mark.score or 0)) / len(blamed)
+        for cause in row.record.causes:
             found.setdefault(cause.id, Cost(cause)).lost[row.student] = lost[cause.id]
     return sorted(found.values(), key=lambda cost: (-len(cost.lost), cost.cause.cause))
+
+
+# The grades that leave Ares. Work that could not be judged has no grade, because a zero would be false.
+
+
+def has_usable_run(row: Row) -> bool:
+    """Returns whether the marks belong to the current submission. If its run never ended, they are earlier ones."""
+    return bool(row.record.layers) or row.status not in ("unreadable", "grader fault")
+
+
+def points_of_test(row: Row, test: TestMark) -> float | None:
+    """Returns one test's points, or None if neither Ares nor a person has judged it."""
+    is_judged = has_usable_run(row) and test.result.outcome != "not judged"
+    return test.mark.points if is_judged or test.mark.manual is not None else None
+
+
+def judged_points(row: Row) -> float | None:
+    """Returns the points after the late penalty, or None while the work needs a person to judge it."""
+    if any(points_of_test(row, test) is None for test in row.tests if not test.column.by_hand):
+        return None
+    is_settled = not row.review and any(test.mark.manual is not None for test in row.tests)
+    if row.final_points is None or (row.status in ("unreadable", "grader fault") and not is_settled):
+        return None
+    return round(row.final_points, 6)
+
+
+def final_grade(row: Row) -> float | None:
+    """Is also None while a question still has to be graded by hand."""
+    return None if any(test.is_pending for test in row.tests) else judged_points(row)
+
+
+def column_names(columns: Sequence[Column]) -> list[str]:
+    has_several_notebooks = len({column.notebook for column in columns}) > 1
+    return [f"{column.notebook}/{column.cell}" if has_several_notebooks else column.cell for column in columns]

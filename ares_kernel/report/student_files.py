@@ -73,11 +73,9 @@ def junit_xml(results: StudentResults) -> str:
             text = summary if tag == "error" else test.message
             # Artemis shows only the attribute, and other readers prefer the element's text.
             ElementTree.SubElement(case, tag, message=text).text = text
-    totals = {"tests": len(suite), "failures": counts["failure"], "errors": counts["error"]}
-    for name, count in totals.items():
-        root.set(name, str(count))
-        suite.set(name, str(count))
-    suite.set("skipped", "0")
+    totals = {"tests": str(len(suite)), "failures": str(counts["failure"]), "errors": str(counts["error"])}
+    root.attrib.update(totals)
+    suite.attrib.update(totals, skipped="0")
     ElementTree.SubElement(suite, "system-out").text = summary
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

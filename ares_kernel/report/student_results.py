@@ -6,7 +6,6 @@ it. The text of a failure comes from the notebooks of the run without hidden tes
 
 import contextlib
 import html
-import logging
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -21,11 +20,9 @@ from ares_kernel.grading.diagnosis.cell_names import CellNames, name_of
 from ares_kernel.grading.records import TestOutcome, shortened
 from ares_kernel.grading.sanitising import inert_bundle, inert_html, markdown_as_html
 from ares_kernel.language import N_, _, local_number
-from ares_kernel.report.grades import column_names, judged_points, points_of_test
-from ares_kernel.report.rows import Column, Row, TestMark
+from ares_kernel.report.rows import Column, Row, TestMark, column_names, judged_points, points_of_test
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.violations.record import MIME, Violation, is_card, visible
-
-log = logging.getLogger(__name__)
 
 Verdict = Literal["passed", "partial", "failed", "not judged", "by hand"]
 _WORDS: dict[Verdict, str] = {
@@ -69,10 +66,6 @@ class StudentResults:
     tests: list[ShownTest]
 
     @property
-    def is_pending(self) -> bool:
-        return any(test.verdict == "by hand" and test.max_points > 0 for test in self.tests)
-
-    @property
     def summary(self) -> list[str]:
         """The headline, and each comment or loss of points."""
         lines = [self.headline, *self.notices]
@@ -86,7 +79,8 @@ class StudentResults:
     def headline(self) -> str:
         if self.points is None:
             return _("Not graded")
-        text = _("{points} of {most} points so far") if self.is_pending else _("{points} of {most} points")
+        is_pending = any(test.verdict == "by hand" and test.max_points > 0 for test in self.tests)
+        text = _("{points} of {most} points so far") if is_pending else _("{points} of {most} points")
         return text.format(points=number(self.points), most=number(self.max_points))
 
 
@@ -187,7 +181,8 @@ def _notices(row: Row) -> list[str]:
     if judged_points(row) is None:
         if row.status != "unreadable":
             return [_("The grader could not judge all of this submission. Please tell your instructor.")]
-        return [_("This submission could not be read, so it has no grade yet."), *map(plain_text, row.unreadable)]
+        reasons = map(plain_text, row.record.unreadable.values())
+        return [_("This submission could not be read, so it has no grade yet."), *reasons]
     notices = []
     if row.review:
         notices.append(_("These points may change, because your instructor has to review this submission."))
@@ -218,13 +213,10 @@ pre.error { border-left: 3px solid #d9534f; }
 
 
 def _formula(match: re.Match[str]) -> str:
-    if match[1]:  # code
-        return match[0]
-    try:
-        return convert(html.unescape(match[2] or match[3]), display="block" if match[2] else "inline")
-    except Exception:
-        log.debug("A formula is shown as its source", exc_info=True)
-        return match[0]
+    if not match[1]:  # it is not code
+        with suppress_and_log(Exception, "A formula is shown as its source"):
+            return convert(html.unescape(match[2] or match[3]), display="block" if match[2] else "inline")
+    return match[0]
 
 
 def _with_formulas(markup: str) -> str:

@@ -1,4 +1,4 @@
-"""Writes the class report as JSON, CSV and one HTML page.
+"""Writes the class report as JSON, CSV and one HTML page, and the table of grades.
 
 The page comes from data/report.html, with the style, the scripts and the class data inlined. Students' text reaches it
 only as JSON, and the scripts only put it into text nodes. The page's content security policy allows no other scripts
@@ -13,7 +13,7 @@ import json
 import os
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,11 +27,15 @@ from ares_kernel.grading.records import Status
 from ares_kernel.policy.essentials import PACKAGE
 from ares_kernel.report.marks import key_of
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import Column, Cost, Links, Row, TestMark, costs
+from ares_kernel.report.rows import Column, Cost, Links, Row, TestMark, column_names, costs, final_grade, points_of_test
 from ares_kernel.violations.record import visible
 
 VERSION = 1
 _SCRIPTS = ("report.base.js", "report.overview.js", "report.matrix.js", "report.details.js", "report.start.js")
+_CSV_COLUMNS = (
+    *("student", "points", "max_points", "status", "review", "violations", "notes", "policy_digest", "room"),
+    *("penalty", "final_points"),
+)
 
 
 class _Texts:
@@ -90,13 +94,13 @@ def _student(row: Row, folder: Path, texts: _Texts) -> dict[str, object]:
         "status": row.status,
         "review": row.review,
         "notes": [_line(note) for note in row.notes],
-        "digest": row.policy_digest if row.layers else None,
+        "digest": row.record.policy_digest if row.record.layers else None,
         "squares": [_test(test, texts) for test in row.tests],
         "links": [[notebook, _links(links, folder)] for notebook, links in row.entry.links.items()],
         "incidents": [
             {"cause": _line(each.cause), "place": _line(each.place)}
             | each.model_dump(include={"notebook", "cell", "count"})
-            for each in row.violations
+            for each in row.record.violations
         ],
     }
 
@@ -118,35 +122,26 @@ def _read(name: str) -> str:
 
 
 def render_page(
-    folder: Path,
-    heading: Mapping[str, object],
-    rows: list[Row],
-    columns: list[Column],
-    command: str | None,
-    to_do: Sequence[Mapping[str, object]] | None = None,
+    folder: Path, heading: "Heading", rows: list[Row], columns: list[Column], to_do: Sequence[object] | None = None
 ) -> str:
-    """Returns the HTML page. `heading` contains the keys of report.json that apply to the whole class.
-
-    `to_do` is given for the front page of `ares review`.
-    """
-    texts = _Texts()
+    """Returns the HTML page. `to_do` is given for the front page of `ares review`."""
+    texts, tree = _Texts(), heading.tree(rows)
     # Only a course is graded by the assignment's name, and only a course has a Formgrader.
-    has_formgrader = command is None
-    refresh = shlex.join(["ares", "report", folder.name if command else str(heading["assignment"])])
-    command = command or shlex.join(["ares", "grade", str(heading["assignment"])])
+    refresh = shlex.join(["ares", "report", folder.name if heading.command else heading.assignment])
+    command = heading.command or shlex.join(["ares", "grade", heading.assignment])
     positions = {row.student: position for position, row in enumerate(rows)}
     by_cost = sorted(costs(rows), key=lambda cost: -cost.points_lost)
     data = {
-        **heading,
+        **tree,
         "columns": [asdict(column) | {"key": key_of(column)} for column in columns],
         "students": [_student(row, folder, texts) for row in rows],
         "causes": [_cause(cost, command, positions) for cost in by_cost],
-        "hasFormgrader": has_formgrader,
+        "hasFormgrader": heading.command is None,
         "toDo": to_do,
         "maxPoints": rows[0].max_points if rows else 0,
         "texts": texts.shown(),  # last, because the students add to them
     }
-    return render("report.html", _SCRIPTS, **heading, data=data, refresh=refresh)
+    return render("report.html", _SCRIPTS, **tree, data=data, refresh=refresh)
 
 
 def render(name: str, scripts: Sequence[str], **values: object) -> str:
@@ -172,27 +167,11 @@ def spreadsheet(lines: Iterable[Iterable[object]]) -> str:
     return "\ufeff" + table.getvalue()
 
 
-# The columns of report.csv.
-_COLUMNS: dict[str, Callable[[Row], object]] = {
-    "student": lambda row: row.student,
-    "points": lambda row: row.points,
-    "max_points": lambda row: row.max_points,
-    "status": lambda row: row.status,
-    "review": lambda row: row.review,
-    "violations": lambda row: " | ".join(f"{each.cause} ({each.notebook}, {each.cell})" for each in row.violations),
-    "notes": lambda row: " | ".join(row.notes),
-    "policy_digest": lambda row: row.policy_digest,
-    "room": lambda row: row.layers.get("room"),
-    "penalty": lambda row: row.entry.penalty,
-    "final_points": lambda row: row.final_points,
-}
-
-
 def _layers(rows: list[Row]) -> dict[str, str]:
     """Returns, for each layer, all the states that it had across the students."""
     states: dict[str, list[str]] = {}
     for row in rows:
-        for name, state in row.layers.items():
+        for name, state in row.record.layers.items():
             states.setdefault(name, []).append(state)
     return {name: " | ".join(dict.fromkeys(each)) for name, each in states.items()}
 
@@ -223,11 +202,19 @@ def _student_json(row: Row) -> dict[str, object]:
         "status": row.status,
         "review": row.review,
         "notes": row.notes,
-        "violations": [each.model_dump() for each in row.violations],
-        "policy_digest": row.policy_digest,
-        "layers": row.layers,
+        "violations": [each.model_dump() for each in row.record.violations],
+        "policy_digest": row.record.policy_digest,
+        "layers": row.record.layers,
         "tests": [_test_json(test) for test in row.tests],
     }
+
+
+def _csv_line(row: Row) -> list[object]:
+    """Has the values of report.json, with each list as one text."""
+    violations = " | ".join(f"{each.cause} ({each.notebook}, {each.cell})" for each in row.record.violations)
+    texts = {"violations": violations, "notes": " | ".join(row.notes), "room": row.record.layers.get("room")}
+    values = _student_json(row) | texts
+    return [values[name] for name in _CSV_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -260,13 +247,21 @@ class Heading:
 
 def write_report(output: OutputFolder, heading: Heading, rows: list[Row], columns: list[Column]) -> Path:
     """Returns the path of the page."""
-    folder, tree = output.path, heading.tree(rows)
+    folder = output.path
     causes = [
         cost.cause.model_dump() | {"points_lost": cost.points_lost, "students": list(cost.lost)} for cost in costs(rows)
     ]
-    data = tree | {"causes": causes, "students": list(map(_student_json, rows))}
-    lines = ([value_of(row) for value_of in _COLUMNS.values()] for row in rows)
+    data = heading.tree(rows) | {"causes": causes, "students": list(map(_student_json, rows))}
     output.save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
-    output.save(folder / "report.csv", spreadsheet([list(_COLUMNS), *lines]))
-    output.save(folder / "report.html", render_page(folder, tree, rows, columns, heading.command))
+    output.save(folder / "report.csv", spreadsheet([_CSV_COLUMNS, *map(_csv_line, rows)]))
+    output.save(folder / "report.html", render_page(folder, heading, rows, columns))
     return folder / "report.html"
+
+
+def write_grades(output: OutputFolder, rows: Sequence[Row], columns: Sequence[Column]) -> None:
+    header = ["student", "lms_id", "points", "max_points", "status", "review", *column_names(columns)]
+    lines = []
+    for row in rows:
+        summary = [row.student, row.entry.lms_id, final_grade(row), round(row.max_points, 6), row.status, row.review]
+        lines.append([*summary, *(points_of_test(row, test) for test in row.tests)])
+    output.save(output.path / "grades.csv", spreadsheet([header, *lines]))

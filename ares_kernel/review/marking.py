@@ -13,10 +13,9 @@ from pydantic import BaseModel
 from ares_kernel.assignment.seal import digest
 from ares_kernel.grading.records import Record
 from ares_kernel.lms.roster_formats import is_formula, number_in
-from ares_kernel.report.grades import column_names, points_of_test
 from ares_kernel.report.marks import ADJUSTMENT, EVERYBODY, Entered, ManualMark, Rubric, answer_digests, key_of
 from ares_kernel.report.results import Change, Results
-from ares_kernel.report.rows import Row, TestMark
+from ares_kernel.report.rows import Row, TestMark, column_names, points_of_test
 from ares_kernel.util.errors import SetupError, read_bounded
 from ares_kernel.util.file_writing import save
 

@@ -31,8 +31,8 @@ from ares_kernel.assignment.notebook_file import read_notebook
 from ares_kernel.grading.files import regular_files
 from ares_kernel.grading.submission.recognition import EXPECTED_NAMES
 from ares_kernel.grading.submission.search import Search
-from ares_kernel.report.grades import final_grade
 from ares_kernel.report.marks import ADJUSTMENT, Rubric
+from ares_kernel.report.rows import final_grade
 from ares_kernel.report.student_results import STYLE, cells_as_html, plain_text, preformatted
 from ares_kernel.report.writing import render, render_page
 from ares_kernel.review.marking import Conflict, Edit, Marking, version_of
@@ -111,10 +111,8 @@ class _Report(_Handler):
     def get(self) -> None:
         marking = self.marking
         marking.refresh()
-        rows, heading = list(marking.rows.values()), marking.results.heading()
-        columns = list(marking.columns.values())
-        page = render_page(marking.results.root, heading.tree(rows), rows, columns, heading.command, marking.to_do())
-        self.finish(page)
+        rows, columns = list(marking.rows.values()), list(marking.columns.values())
+        self.finish(render_page(marking.results.root, marking.results.heading(), rows, columns, marking.to_do()))
 
 
 class _Page(_Handler):

@@ -15,14 +15,13 @@ from ares_kernel.grading.records import Record, Records
 from ares_kernel.language import speaking
 from ares_kernel.lms.names import Person
 from ares_kernel.lms.rosters import Grade, Roster, feedback_archive, read_roster
-from ares_kernel.report.grades import final_grade, write_grades
 from ares_kernel.report.marks import key_of, with_marks
 from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.results import Results
-from ares_kernel.report.rows import Column, Links, Mark, Row, StudentMarks, TotalRule, row_of
+from ares_kernel.report.rows import Column, Links, Mark, Row, StudentMarks, TotalRule, final_grade, row_of
 from ares_kernel.report.student_files import write_feedback
 from ares_kernel.report.student_results import student_results
-from ares_kernel.report.writing import Heading, write_report
+from ares_kernel.report.writing import Heading, write_grades, write_report
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import save
 
@@ -55,7 +54,6 @@ class OutputResults(Results):
         self.output = OutputFolder(folder)
         self.watched.append(folder / MANIFEST)
         self.earlier_points: dict[str, float | None] = {}  # of the students that this run has graded again
-        self.written_rows: list[Row] = []  # from the last call of `write_files`
         self._is_stored = manifest is None  # a run in another process may then replace it
         self.manifest, self.roster = (manifest, roster) if manifest else self._read_stored()
 

@@ -125,20 +125,9 @@ def _needed_by(texts: list[str], files: Files) -> set[str]:
     return needed
 
 
-@dataclass(frozen=True)
-class Division:
-    """The instructor's files, divided by who may use them."""
-
-    config: SandboxConfig  # with the withheld files that tests need, as trusted modules or private files
-    files: Files  # all that a run needs
-    withheld: frozenset[str]
-    hidden_modules: frozenset[str]  # the names of the modules that the feedback run does without
-    hidden_files: frozenset[str]  # the data that only hidden tests use
-
-
-def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[str]) -> Division:
+def _withhold(assignment: Assignment, suite: Suite, own: Collection[str]) -> Assignment:
     """Withholds what looks like a solution and, if there is a solution, the modules that no visible code needs."""
-    policy = config.policy
+    config, files, policy = assignment.config, assignment.files, assignment.config.policy
     public = {name: file for name, file in files.items() if not policy.grading.is_private(name)}
     tests, visible = list(suite.test_files.values()), list(suite.visible_test_files.values())
     for name, template in suite.templates.items():
@@ -179,12 +168,15 @@ def divide(files: Files, suite: Suite, config: SandboxConfig, own: Collection[st
     }
     trusted = replace(policy.trusted, modules=tuple(dict.fromkeys([*policy.trusted.modules, *modules])))
     grading = replace(policy.grading, private=(*policy.grading.private, *private))
-    return Division(
-        config.changed(policy=replace(policy, trusted=trusted, grading=grading), modules=config.modules | modules),
-        {name: file for name, file in files.items() if name not in withheld or (name in needed and name not in names)},
-        frozenset(withheld),
-        frozenset(module for name, module in names.items() if name not in for_visible),
-        frozenset(hidden_files - withheld),
+    config = config.changed(policy=replace(policy, trusted=trusted, grading=grading), modules=config.modules | modules)
+    unused = withheld - (set(needed) - names.keys())  # a run has the modules in its config
+    return replace(
+        assignment,
+        config=config,
+        files={name: file for name, file in files.items() if name not in unused},
+        withheld=frozenset(withheld),
+        hidden_modules=frozenset(module for name, module in names.items() if name not in for_visible),
+        hidden_files=frozenset(hidden_files - withheld),
     )
 
 
@@ -282,25 +274,22 @@ def read_assignment(suite: Suite, inputs: Inputs, policy_file: Path | None, seed
     not_data = [path for path in own if path != (inputs.solution or suite.solution_file) or path.suffix != ".py"]
     found = data_files(suite.folder, not_data, config) if suite.data is None else suite.data
     left_out = [path.relative_to(suite.folder).as_posix() for path in own if path.is_relative_to(suite.folder)]
-    division = divide(found, suite, config, left_out)
-    files = division.files
-    config, shared = find_shared(division.config, IGNORED, {*NEVER_COPIED, *left_out, *division.withheld})
-    sealed = {name: _seal(suite, name, config) for name in suite.templates}
     notebooks = [*suite.templates.values(), *suite.solutions.values()]
-    return Assignment(
-        config=config.changed(seal=make_seal(sealed, {})),
+    assignment = Assignment(
+        config=config,
         templates=suite.templates,
-        files={name: file for name, file in files.items() if name not in shared and name not in NEVER_COPIED},
+        files=found,
         imports=sorted(suite.imports.union(*map(notebook_preloads, notebooks))),
         seed=seed,
-        shared=shared,
         has_hidden_tests=bool(suite.hidden),
         settings=suite.settings,
-        withheld=division.withheld,
-        hidden_modules=division.hidden_modules,
-        hidden_files=division.hidden_files,
         solution_digest=digest(repr([content(solution) for solution in suite.solutions.values()])),
     )
+    assignment = _withhold(assignment, suite, left_out)
+    config, shared = find_shared(assignment.config, IGNORED, {*NEVER_COPIED, *left_out, *assignment.withheld})
+    sealed = {name: _seal(suite, name, config) for name in suite.templates}
+    files = {name: file for name, file in assignment.files.items() if name not in shared and name not in NEVER_COPIED}
+    return replace(assignment, config=config.changed(seal=make_seal(sealed, {})), files=files, shared=shared)
 
 
 def _config(suite: Suite, policy_file: Path | None, own: list[Path]) -> SandboxConfig:

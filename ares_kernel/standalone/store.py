@@ -22,9 +22,8 @@ from ares_kernel.grading.submission.reading import Submission
 from ares_kernel.language import speaking
 from ares_kernel.lms.downloads import Upload
 from ares_kernel.policy.discovery import POLICY_NAMES
-from ares_kernel.report.grades import judged_points
 from ares_kernel.report.output_folder import STUDENTS
-from ares_kernel.report.rows import Row
+from ares_kernel.report.rows import Row, judged_points
 from ares_kernel.report.student_files import write_student_files
 from ares_kernel.standalone.results import GRADED, OutputResults
 from ares_kernel.standalone.source import code_of, files_used_by
@@ -95,17 +94,6 @@ class DownloadSubmissions(Submissions):
         return self.make_job("", Submission(dict(solutions))) if solutions else None
 
 
-@dataclass
-class _Grade:
-    """One test's points, in the form that `scores.after_scoring` reviews."""
-
-    name: str
-    max_score: float
-    auto_score: float | None
-    manual_score: float | None = None
-    needs_manual_grade: bool = False
-
-
 class OutputStore(GradeStore):
     """Writes students/STUDENT/, and the notebooks with hidden tests to graded/STUDENT/. The records have the points."""
 
@@ -137,12 +125,10 @@ class OutputStore(GradeStore):
 
     def save(self, runs: list[FinishedRun]) -> Iterator[tuple[FinishedRun, PointChange | Exception]]:
         for run in runs:
-            change: PointChange | Exception
             try:
-                change = self._save(run)
+                yield run, self._save(run)
             except Exception as error:
-                change = error
-            yield run, change
+                yield run, error
 
     def _save(self, run: FinishedRun) -> PointChange:
         record, earlier, outcome = run.pending.record, run.pending.earlier, run.outcome
@@ -152,7 +138,7 @@ class OutputStore(GradeStore):
             scores.score(executed, name, record)
         most = {(column.notebook, column.cell): column.max_points for column in self._columns}
         grades = [
-            (test.notebook, _Grade(test.cell, most[test.notebook, test.cell], test.points)) for test in record.tests
+            scores.Grade(test.notebook, test.cell, most[test.notebook, test.cell], test.points) for test in record.tests
         ]
         scores.after_scoring(grades, record, outcome, run.submission.unreadable)
         row = self.row(record)
@@ -186,7 +172,7 @@ class OutputStore(GradeStore):
                 write_files(kept, self._results.submitted(student))
         with speaking(config.language):
             gradescope = self._suite.gradescope_results(row.automatic_part(), outcome)
-            notebooks = _without_hidden_tests(outcome) if self._context.hides_tests else _notebooks_of(outcome)
+            notebooks = _students_notebooks(outcome, self._context.hides_tests)
             for name, notebook in notebooks.items():
                 save(self._context.records.folder_for(student) / f"{name}.ipynb", nbformat.v4.writes(notebook))
             write_student_files(self._output, student, self._suite.name, row, notebooks, self._suite.hidden, gradescope)
@@ -199,13 +185,10 @@ class DryOutputStore(OutputStore):
         pass
 
 
-def _notebooks_of(outcome: JobOutcome) -> Mapping[str, NotebookNode]:
-    return {name: executed.notebook for name, executed in outcome.notebooks.items()}
-
-
-def _without_hidden_tests(outcome: JobOutcome) -> Mapping[str, NotebookNode]:
-    notebooks = _notebooks_of(outcome.for_student) if outcome.for_student else {}
-    for notebook in notebooks.values():
+def _students_notebooks(outcome: JobOutcome, hides_tests: bool) -> Mapping[str, NotebookNode]:
+    shown = outcome.for_student if hides_tests else outcome
+    notebooks = {name: executed.notebook for name, executed in shown.notebooks.items()} if shown else {}
+    for notebook in notebooks.values() if hides_tests else ():
         names = CellNames(notebook)
         notebook.cells = [cell for cell in notebook.cells if cell.source or USED_NAMES not in cell.metadata]
         for cell in notebook.cells:

@@ -20,7 +20,9 @@ from sqlalchemy import bindparam, event, func, literal_column, select
 from sqlalchemy.engine import Connection, make_url
 from sqlalchemy.exc import OperationalError
 
+from ares_kernel.grading.scores import Grade
 from ares_kernel.hosts.nbgrader import gradebooks_sharing
+from ares_kernel.report.rows import Mark
 from ares_kernel.util.file_writing import CannotWrite
 
 T = TypeVar("T")
@@ -93,23 +95,16 @@ _INSERT = {table: table.insert() for table in _TABLES}
 _UPDATE = {table: table.update().where(table.c.id == bindparam("row")) for table in _TABLES}
 
 
-@dataclass
-class GradeRow:
-    """One cell's points."""
+@dataclass(kw_only=True)
+class GradeRow(Grade):
+    """One cell's points in the gradebook."""
 
     id: str
-    notebook: str
-    name: str
-    max_score: float
-    auto_score: float | None
-    manual_score: float | None
     extra_credit: float | None
-    needs_manual_grade: bool
 
     @property
-    def score(self) -> float:
-        given = self.auto_score if self.manual_score is None else self.manual_score
-        return 0.0 if given is None else given + (self.extra_credit or 0.0)
+    def mark(self) -> Mark:
+        return Mark(self.auto_score, self.manual_score, self.extra_credit)
 
 
 @dataclass
@@ -124,15 +119,10 @@ class SubmissionRows:
     comment_ids: dict[tuple[str, str], str] = field(default_factory=dict)  # likewise
 
     @property
-    def earlier_points(self) -> float | None:
-        """The final points, or None if no cell has a grade, as in a placeholder."""
-        is_graded = any((grade.auto_score, grade.manual_score) != (None, None) for grade in self.grades.values())
-        return self.final_points if is_graded else None
-
-    @property
     def final_points(self) -> float:
         """The points as in `nbgrader export`: with manual grades, and minus the late penalty."""
-        points = sum(grade.score for grade in self.grades.values()) - sum(filter(None, self.penalties.values()))
+        earned = sum(grade.mark.points or 0.0 for grade in self.grades.values())
+        points = earned - sum(filter(None, self.penalties.values()))
         return max(0.0, round(points, 9))  # the order of a sum must not look like a change
 
 
@@ -164,8 +154,8 @@ class GradebookQueries:
                 sheet.penalties[row.notebook] = row.late_submission_penalty
             if row.grade_id:
                 max_score = row.max_score or row.task_max_score or 0.0
-                values = (max_score, row.auto_score, row.manual_score, row.extra_credit, row.needs_manual_grade)
-                sheet.grades[row.notebook, row.cell] = GradeRow(row.grade_id, row.notebook, row.cell, *values)
+                values = (row.notebook, row.cell, max_score, row.auto_score, row.manual_score, row.needs_manual_grade)
+                sheet.grades[row.notebook, row.cell] = GradeRow(*values, id=row.grade_id, extra_credit=row.extra_credit)
             if row.comment_id:
                 sheet.comment_ids[row.notebook, row.cell] = row.comment_id
         return sheet

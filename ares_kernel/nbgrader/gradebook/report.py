@@ -36,13 +36,12 @@ from ares_kernel.nbgrader.gradebook.connection import GradebookWriter
 from ares_kernel.nbgrader.settings import Ares, course_from, source_folder
 from ares_kernel.nbgrader.source import feedback_notebook, remove_hidden_tests, source_config
 from ares_kernel.nbgrader.submissions import submissions
-from ares_kernel.report.grades import final_grade, has_usable_run, write_grades
 from ares_kernel.report.marks import ADJUSTMENT, ManualMark, with_marks
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.results import Change, Results
-from ares_kernel.report.rows import ClassMarks, Column, Links, Mark, Row, StudentMarks, row_of
+from ares_kernel.report.rows import Column, Links, Mark, Row, StudentMarks, final_grade, has_usable_run, row_of
 from ares_kernel.report.student_files import write_student_files
-from ares_kernel.report.writing import Heading, write_report
+from ares_kernel.report.writing import Heading, write_grades, write_report
 from ares_kernel.util.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -58,7 +57,6 @@ class CourseResults(Results):
         super().__init__(Records(course.root, name), Path(course.root))
         self._converter, self._gradebook, self._name = converter, gradebook, name
         self._source = source_folder(course, name)
-        self.written_rows: list[Row] = []  # from the last call of `write_files`
         self.watched += filter(None, [course_from(course).gradebook])
         chosen = Ares(parent=converter).report  # several reports in one chosen folder get a subfolder each
         self._report_folder = (
@@ -87,15 +85,15 @@ class CourseResults(Results):
     def rows(self, records: Mapping[str, Record] | None = None) -> list[Row]:
         with self._gradebook.transaction(keep=False) as book:
             students = self._students(book) if records is None else list(records)
-            marks = _read_marks(self._converter, book, self._name, records)
+            columns, entries = _read_marks(self._converter, book, self._name, records)
         stored = self.book.marks(records)
         rows = []
         for student in students:
-            entry = marks.entries.get(student, StudentMarks())
-            if record := records[student] if records else _record(self.records, student, marks):
-                entry = with_marks(entry, record, marks.columns, stored[as_text(student)], is_gradebook=True)
+            entry = entries.get(student, StudentMarks())
+            if record := records[student] if records else _record(self.records, student, student in entries):
+                entry = with_marks(entry, record, columns, stored[as_text(student)], is_gradebook=True)
                 tags = ("late",) if record.inputs.get("due date", "0") != "0" else ()
-                rows.append(row_of(record, replace(entry, tags=tags), marks.columns))
+                rows.append(row_of(record, replace(entry, tags=tags), columns))
         return rows
 
     def solution(self, notebook: str) -> NotebookNode:
@@ -105,7 +103,7 @@ class CourseResults(Results):
         return host.input_folder(self._converter, self._name, student)
 
     def regrade_command(self, student: str) -> tuple[list[str], Path]:
-        has_no_room = any("not active" in row.layers.get("room", "") for row in self.rows())
+        has_no_room = any("not active" in row.record.layers.get("room", "") for row in self.rows())
         return ["grade", f"--student={student}", *(["--no-room"] if has_no_room else []), "--", self._name], self.root
 
     def copy_to_gradebook(self, changes: Sequence[Change]) -> None:
@@ -160,18 +158,18 @@ class CourseResults(Results):
         return page, output.notes
 
 
-def _record(records: Records, student: str, marks: ClassMarks) -> Record | None:
+def _record(records: Records, student: str, has_entry: bool) -> Record | None:
     if record := records.read(student):
         return record
-    return Record(student=student, notes=["graded before Ares was set up"]) if student in marks.entries else None
+    return Record(student=student, notes=["graded before Ares was set up"]) if has_entry else None
 
 
 def students_without_grade(owner: BaseConverter | NbGrader, book: Gradebook, assignment: str) -> set[str]:
     """Returns those whose work is unreadable, disputed, outdated or hit by a fault, or waits to be graded by hand."""
-    marks = _read_marks(Autograde(coursedir=owner.coursedir, parent=owner), book, assignment)
+    columns, entries = _read_marks(Autograde(coursedir=owner.coursedir, parent=owner), book, assignment)
     records = Records(owner.coursedir.root, assignment)
-    found = filter(None, (_record(records, student, marks) for student in marks.entries))
-    rows = (row_of(record, marks.entries[record.student], marks.columns) for record in found)
+    found = filter(None, (_record(records, student, has_entry=True) for student in entries))
+    rows = (row_of(record, entries[record.student], columns) for record in found)
     return {row.student for row in rows if final_grade(row) is None}
 
 
@@ -202,7 +200,9 @@ def _columns(assignment: Assignment) -> dict[str, Column]:
     return columns
 
 
-def _read_marks(converter: Autograde, book: Gradebook, name: str, only: Collection[str] | None = None) -> ClassMarks:
+def _read_marks(
+    converter: Autograde, book: Gradebook, name: str, only: Collection[str] | None = None
+) -> tuple[list[Column], dict[str, StudentMarks]]:
     """Asks for plain columns, since nbgrader's objects make several queries for each grade."""
     assignment = book.find_assignment(name)
     columns = _columns(assignment)
@@ -240,7 +240,7 @@ def _read_marks(converter: Autograde, book: Gradebook, name: str, only: Collecti
         student: StudentMarks(marks[student], penalties[student], " ".join(filter(None, full_name)), links[student])
         for student, *full_name in people.add_columns(Student.first_name, Student.last_name)
     }
-    return ClassMarks(list(columns.values()), entries)
+    return list(columns.values()), entries
 
 
 def _input_indexes(files: Iterable[Path]) -> dict[str | None, int]:

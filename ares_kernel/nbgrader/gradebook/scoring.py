@@ -26,7 +26,7 @@ from ares_kernel.language import _
 from ares_kernel.nbgrader.context import CourseContext
 from ares_kernel.nbgrader.gradebook.connection import SubmissionRows
 from ares_kernel.nbgrader.source import remove_private
-from ares_kernel.report.rows import Column, Mark, below_automatic
+from ares_kernel.report.rows import Column, below_automatic
 from ares_kernel.util.errors import SetupError
 from ares_kernel.violations.record import visible
 
@@ -104,18 +104,18 @@ def score(context: CourseContext, run: FinishedRun) -> Scored:
 
     rows = context.queries.read(record.student)
     grades = rows.grades.values()
-    scores.after_scoring([(grade.notebook, grade) for grade in grades], record, outcome, run.submission.unreadable)
+    scores.after_scoring(grades, record, outcome, run.submission.unreadable)
     _keep_earlier_work(context, run, rows, earlier)
     context.queries.save(grades)
-    before = earlier.earlier_points if earlier else None
+    was_graded = earlier and any(grade.mark.score is not None for grade in earlier.grades.values())  # not a placeholder
+    before = earlier.final_points if earlier and was_graded else None
     return Scored(PointChange(before, rows.final_points, tuple(_low_manual_grades(rows))), exported)
 
 
 def _low_manual_grades(rows: SubmissionRows) -> Iterator[str]:
     for (notebook, cell), grade in sorted(rows.grades.items()):
-        mark = Mark(grade.auto_score, grade.manual_score)
-        if mark.is_below_automatic:
-            yield below_automatic(Column(notebook, cell, grade.max_score), mark)
+        if grade.mark.is_below_automatic:
+            yield below_automatic(Column(notebook, cell, grade.max_score), grade.mark)
 
 
 def finish_folder(context: CourseContext, run: FinishedRun) -> None:

@@ -41,6 +41,7 @@ from ares_kernel.nbgrader.gradebook.scoring import (
 )
 from ares_kernel.nbgrader.preprocessors import autograding
 from ares_kernel.nbgrader.submissions import CourseSubmissions, check_student_id
+from ares_kernel.room.suppression import suppress_and_log
 from ares_kernel.util.errors import SetupError
 from ares_kernel.util.file_writing import CannotWrite, save, writing_to
 
@@ -66,13 +67,11 @@ class GradebookStore(GradeStore):
         results = (is_result(dest / f"{name}.ipynb") for name in context.notebooks)
         if not (any(results) if context.has_all_notebooks else all(results)):
             return "not in autograded/"
-        try:
+        with suppress_and_log((SetupError, PermissionError), "Grading will report the timestamp of %s", student):
             new = context.timestamp_in(context.submitted(student))
             old = context.timestamp_in(dest)
-        except (SetupError, PermissionError):
-            log.debug("A timestamp of %s cannot be read, which grading will report", student, exc_info=True)
-            return "submission changed"
-        return "submission changed" if new and old and new > old else None
+            return "submission changed" if new and old and new > old else None
+        return "submission changed"
 
     def clear(self, student: str, submission: Submission) -> None:
         """A notebook that cannot be read now keeps its earlier result."""
@@ -169,10 +168,9 @@ class GradebookStore(GradeStore):
                     context.backups.drop(context.records.file_for(run.pending.student))
             for run, scored in batch.items():
                 try:
-                    change = scored if isinstance(scored, Exception) else self._publish(run, scored)
+                    yield run, scored if isinstance(scored, Exception) else self._publish(run, scored)
                 except Exception as error:
-                    change = error
-                yield run, change
+                    yield run, error
 
     def _write_files(self, run: FinishedRun) -> None:
         """The preprocessors that run after the execution expect these files in the folder."""

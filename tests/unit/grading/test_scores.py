@@ -97,6 +97,7 @@ def test_which_grades_go_to_a_person(points, circumstances, expected):
     run = executed(ended(circumstances.get("error")), cards=circumstances.get("cards", ()))
     outcome = JobOutcome({"p": run}, machine_fault=circumstances.get("fault"))
     score(outcome.notebooks["p"], "p", record)
-    after_scoring([(circumstances.get("notebook", "p"), grade)], record, outcome, ["unreadable"])
+    grade.notebook = circumstances.get("notebook", "p")
+    after_scoring([grade], record, outcome, ["unreadable"])
     assert (grade.auto_score, grade.needs_manual_grade) == expected
     assert record.review == grade.needs_manual_grade

@@ -9,7 +9,17 @@ from ipykernel.kernelbase import Kernel
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from ares_kernel.hosts import ipykernel, ipython
+KERNEL_NAMES = ("_parent_ident", "_input_request", "_execute_sleep", "_publish_execute_input", "_abort_queues")
+SHELL_NAMES = (
+    "_run_cell",
+    "_showtraceback",
+    "compile._filename_map",
+    "builtin_trap._nested_level",
+    "display_trap._nested_level",
+    "history_manager.save_thread",
+    "history_manager.input_hist_parsed",
+    "history_manager.input_hist_raw",
+)
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +37,13 @@ def missing(host, name):
 
 
 def test_ipython_has_each_name(shell):
-    for name in ipython.PRIVATE_NAMES:
+    for name in SHELL_NAMES:
         try:
             attrgetter(name)(shell)
         except AttributeError:
             pytest.fail(missing("ipython", name))
 
 
-@pytest.mark.parametrize("name", ipykernel.PRIVATE_NAMES)
+@pytest.mark.parametrize("name", KERNEL_NAMES)
 def test_ipykernel_has_each_name(name):
     assert hasattr(IPythonKernel, name) or hasattr(Kernel(), name), missing("ipykernel", name)

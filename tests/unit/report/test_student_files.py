@@ -10,11 +10,10 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from ares_kernel.assignment.cells import USED_NAMES
 from ares_kernel.grading.diagnosis.causes import Cause
 from ares_kernel.grading.records import Record, TestResult
-from ares_kernel.report.grades import judged_points, write_grades
 from ares_kernel.report.output_folder import OutputFolder
-from ares_kernel.report.rows import Column, Links, Mark, StudentMarks, row_of
+from ares_kernel.report.rows import Column, Links, Mark, StudentMarks, judged_points, row_of
 from ares_kernel.report.student_files import write_student_files
-from ares_kernel.report.writing import Heading, write_report
+from ares_kernel.report.writing import Heading, write_grades, write_report
 
 COLUMNS = [Column("p", "one", 2), Column("p", "two", 4), Column("p", "essay", 1, by_hand=True)]
 FILES = ("feedback.html", "results.json", "results.xml")
