@@ -15,7 +15,6 @@ from ares_kernel.assignment.policy_changes import MARK
 from ares_kernel.assignment.seal import Check, SealedCell, digest
 from ares_kernel.assignment.sealing import make_seal, parse_cell, seal_notebook
 from ares_kernel.cli.console import say, shown, warn
-from ares_kernel.grading.assignment import Assignment
 from ares_kernel.grading.files import FileData, Files, loaded, regular_files
 from ares_kernel.grading.options import GradingOptions
 from ares_kernel.grading.records import Record
@@ -84,17 +83,14 @@ def released_files(context: DownloadContext, notebooks: dict[str, NotebookNode])
     texts[SEAL_NAME] = seal.text()
     for name, text in suite.visible_test_files.items():
         texts[name] = text if text == suite.test_files[name] else text + _ABOUT_HIDDEN_TESTS
-    files: Files = {name: file for name, file in assignment.public_files.items() if name not in _left_out(assignment)}
+    left_out = {*assignment.withheld, *assignment.hidden_files}
+    files: Files = {name: file for name, file in assignment.public_files.items() if name not in left_out}
     files |= {name: file.path for name, file in assignment.shared.items()}
     for name, module in modules.items():
         ending = "/__init__.py" if module.path.endswith("__init__.py") else ".py"
         files[name.replace(".", "/") + ending] = Path(module.path)
     files[POLICY_NAMES[0]] = Path(config.policy_file) if config.policy_file else FileData(b"version: 1\n", 0o644)
     return files | {name: FileData(text.encode(), 0o644) for name, text in texts.items()}
-
-
-def _left_out(assignment: Assignment) -> set[str]:
-    return {*assignment.withheld, *assignment.hidden_files}
 
 
 def _checks(suite: Suite, notebooks: dict[str, NotebookNode]) -> tuple[Check, ...]:
@@ -167,5 +163,5 @@ def release(folder: Path, target: Path | None) -> None:
         warn(warning)
     say(f"Wrote {shown(target)}, with {', '.join(sorted(files)[:20])}{' and more' if len(files) > 20 else ''}.")
     say("Give students this whole folder.")
-    if names := sorted(_left_out(context.assignment)):
+    if names := sorted({*context.assignment.withheld, *context.assignment.hidden_files}):
         say(f"These look like solutions or hidden tests, so they are left out: {listed(names)}")

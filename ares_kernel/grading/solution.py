@@ -150,7 +150,9 @@ class SolutionCheck:
             return [f"{subject} fails, so these grades may be too low:{lines}"]
         advice = "Fix the notebook, the policy or the installed packages."
         if withheld := sorted(self._context.assignment.withheld)[:_MAX_SHOWN]:
-            advice += f" If it needs one of these withheld files, rename or import that file: {', '.join(withheld)}."
+            advice += (
+                f" If it needs a withheld file, rename it, import it or remove its markers: {', '.join(withheld)}."
+            )
         if self._why_examiner_judges:
             advice += f" The tests run only in the examiner, because {self._why_examiner_judges}."
         raise SetupError(

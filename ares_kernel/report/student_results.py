@@ -170,7 +170,7 @@ def result_word(test: TestMark, points: float | None, is_skipped: bool = False) 
 def _verdict(test: TestMark, points: float | None) -> Verdict:
     if points is None:
         return "by hand" if test.column.by_hand else "not judged"
-    if test.mark.manual is None and not test.column.max_points:  # the points cannot tell
+    if test.mark.score == test.mark.auto and not test.column.max_points:  # the points cannot tell
         return "passed" if test.result.outcome == "passed" else "failed"
     if points >= test.column.max_points:
         return "passed"

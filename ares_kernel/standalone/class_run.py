@@ -23,7 +23,7 @@ from ares_kernel.report.output_folder import STUDENTS, OutputFolder
 from ares_kernel.report.results import count_open_work
 from ares_kernel.report.writing import Heading
 from ares_kernel.room.lifecycle.scratch_folders import SCRATCH_PREFIX
-from ares_kernel.standalone.results import ARCHIVE, GRADED, MANIFEST, RECORDS, UPLOAD, Manifest, OutputResults
+from ares_kernel.standalone.results import ARCHIVE, GRADED, RECORDS, UPLOAD, Manifest, OutputResults
 from ares_kernel.standalone.source import Inputs, add_solution, own_paths, read_assignment
 from ares_kernel.standalone.store import DownloadContext, DownloadSubmissions, DryOutputStore, OutputStore
 from ares_kernel.standalone.suite import Suite
@@ -129,7 +129,9 @@ class DownloadRun:
     def _results(self, context: DownloadContext) -> OutputResults:
         inputs, suite, config = self._inputs, self.suite, context.assignment.config
         people = {student: upload.person for student, upload in context.uploads.items()}
-        earlier = OutputResults(inputs.output) if (inputs.output / MANIFEST).exists() else None
+        earlier = None
+        with contextlib.suppress(SetupError, ValueError):  # this run replaces missing or damaged results
+            earlier = OutputResults(inputs.output)
         roster = self._roster or (earlier.roster if earlier else None)
         scales = inputs.scales
         if scales is None and earlier and earlier.roster and roster and earlier.roster.maximum == roster.maximum:

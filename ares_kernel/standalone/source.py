@@ -36,13 +36,10 @@ _LIKE_A_SOLUTION = re.compile(
     r"solution|l(oe|ö|o\u0308)sung|answer[ _-]?key|(?<![a-z])(sols?|soln|solved|answers)(?![a-z])|(^|/|_)key\.",
     re.IGNORECASE,
 )
-_MARKER = re.compile(rb"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)|mark\.hidden")
+_OTHER_WORDS = re.compile("(re|ab|dis)solution|auflösung", re.IGNORECASE)
+_MARKER = re.compile(rb"#\s*BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)|mark\.hidden")
 _MAX_COPY_BYTES = 20 * 10**6
-_LISTS_FILES = re.compile(r"glob\b|listdir|iterdir|scandir|\bwalk\b")
-
-
-def is_named_like_a_solution(name: str) -> bool:
-    return bool(_LIKE_A_SOLUTION.search(re.sub("(re|ab|dis)solution|auflösung", "", name, flags=re.IGNORECASE)))
+_COMPUTES_NAMES = re.compile(r"""glob\(|listdir|iterdir|scandir|\.walk\(|(["'}]|%[sd])\.\w+["']""")
 
 
 def _is_copy(name: str, file: File, suite: Suite) -> bool:
@@ -55,7 +52,8 @@ def _is_copy(name: str, file: File, suite: Suite) -> bool:
 def _may_use(text: str, name: str) -> bool:
     """Whether code or instructions could refer to a file, also with a computed path."""
     path = PurePosixPath(name)
-    return bool(_LISTS_FILES.search(text)) or any(part in text for part in (*path.parent.parts, path.stem))
+    parts = "|".join(map(re.escape, (*path.parent.parts, path.stem)))
+    return path.name in text or bool(_COMPUTES_NAMES.search(text) or re.search(f"[\"'/]({parts})[\"'/]", text))
 
 
 def data_files(folder: Path, own: Collection[Path], config: SandboxConfig) -> Files:
@@ -121,34 +119,38 @@ def _needed_by(texts: list[str], files: Files) -> set[str]:
     needed: set[str] = set()
     while new := files_used_by(texts, files.keys() - needed):
         needed |= new
-        texts = [loaded(files[name]).data.decode(errors="replace") for name in new if name.endswith(".py")]
+        texts = _sources_of(new, files)
     return needed
+
+
+def _sources_of(names: Iterable[str], files: Files) -> list[str]:
+    return [loaded(files[name]).data.decode(errors="replace") for name in names if name.endswith(".py")]
 
 
 def _withhold(assignment: Assignment, suite: Suite, own: Collection[str]) -> Assignment:
     """Withholds what looks like a solution and, if there is a solution, the modules that no visible code needs."""
     config, files, policy = assignment.config, assignment.files, assignment.config.policy
-    public = {name: file for name, file in files.items() if not policy.grading.is_private(name)}
+    public = assignment.public_files
     tests, visible = list(suite.test_files.values()), list(suite.visible_test_files.values())
     for name, template in suite.templates.items():
         shown = suite.visible_texts(name, template)
         tests += code_of(template)
-        visible += [
-            shown.get(index, cell.source) for index, cell in enumerate(template.cells) if cell.cell_type == "code"
-        ]
-    cells = [cell for notebook in suite.solutions.values() for cell in notebook.cells if cell.cell_type == "code"]
-    solved = [cell.source for cell in cells if not spec_of(cell).is_instructors]
+        visible += [shown.get(at, cell.source) for at, cell in enumerate(template.cells) if cell.cell_type == "code"]
+    cells = [cell for notebook in suite.solutions.values() for cell in notebook.cells]
+    solved = [cell.source for cell in cells if cell.cell_type == "code" and not spec_of(cell).is_instructors]
     for_tests, for_visible = _needed_by(tests, public), _needed_by(visible, public)
-    withheld = {name for name in public if name in own or is_named_like_a_solution(name)}
-    unshared = (name for name in public if not any(covers(place, name) for place in policy.grading.shared))
-    withheld |= {name for name in unshared if name not in for_visible and _is_copy(name, public[name], suite)}
+    withheld = {name for name in public if name in own or _LIKE_A_SOLUTION.search(_OTHER_WORDS.sub("", name))}
+    unshared = {name for name in public if not any(covers(place, name) for place in policy.grading.shared)}
+    withheld |= {name for name in unshared - for_visible if _is_copy(name, public[name], suite)}
     hidden_files = set()
     if suite.solutions:
-        unseen = public.keys() - for_visible - _needed_by(solved, public)
-        withheld |= {name for name in unseen if name.endswith(".py")}
-        prose = [cell.source for each in suite.solutions.values() for cell in each.cells if cell.cell_type != "code"]
-        text = "\n".join([*visible, *solved, *prose])
-        hidden_files = {name for name in unseen & for_tests if not _may_use(text, name)}
+        seen = for_visible | _needed_by(solved, public)
+        withheld |= {name for name in public.keys() - seen if name.endswith(".py")}
+        prose = [cell.source for cell in cells if cell.cell_type != "code"]
+        text = "\n".join([*visible, *solved, *prose, *_sources_of(seen, public)])
+        for name in seen:  # a path to one file says nothing about the others in its folder
+            text = text.replace(name, "")
+        hidden_files = {name for name in (unshared & for_tests) - seen if not _may_use(text, name)}
 
     # A module can be kept from the student's code in any run. Anything else needs the examiner, as a private file.
     needed = sorted(withheld & for_tests)

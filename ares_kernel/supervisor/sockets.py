@@ -127,7 +127,7 @@ class Sockets:
         return socket
 
     def receive(self, socket: "zmq.Socket[bytes]") -> Received | None:
-        with suppress_and_log((zmq.Again, ValueError, RecursionError), "No valid, signed message has arrived"):
+        with suppress_and_log((ValueError, RecursionError), "A message is invalid"), contextlib.suppress(zmq.Again):
             return self._signer.unpack(socket.recv_multipart(zmq.NOBLOCK), is_control=socket is self.control)
         return None
 
