@@ -13,6 +13,7 @@ from ares_kernel.grading.records import Record, TestResult
 from ares_kernel.report.output_folder import OutputFolder
 from ares_kernel.report.rows import Column, Links, Mark, StudentMarks, judged_points, row_of
 from ares_kernel.report.student_files import write_student_files
+from ares_kernel.report.student_results import result_word
 from ares_kernel.report.writing import Heading, write_grades, write_report
 
 COLUMNS = [Column("p", "one", 2), Column("p", "two", 4), Column("p", "essay", 1, by_hand=True)]
@@ -124,6 +125,13 @@ def test_a_hidden_test_has_a_fixed_word_for_each_result(work, mark, outcome, wor
     assert (gradescope["tests"][1]["output"], gradescope["tests"][1]["status"]) == (f"Hidden test: {word}", status)
     assert f">{word}</td>" in page.partition("(hidden)")[2]
     assert [each.text for each in junit.iter("failure")] == [f"Hidden test: {word}"] * (status == "failed")
+
+
+def test_accepting_the_zero_of_a_test_without_points_does_not_pass_it():
+    record = Record(student="ada", tests=[TestResult(notebook="p", cell="t", outcome="blocked")])
+    column = Column("p", "t", 0)
+    (test,) = row_of(record, StudentMarks({column: Mark(0, manual=0)}), [column]).tests
+    assert result_word(test, 0) == "blocked"
 
 
 def test_unreadable_work_states_the_reason_in_each_file(work):
