@@ -9,7 +9,7 @@ import codecs
 import io
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ class Line:
 
 def split_lines(text: str) -> list[Line]:
     """Splits each line into code and comment. A # starts a comment if it is outside every YAML token."""
-    tokens = yaml.scan(text, yaml.BaseLoader)
+    tokens: Iterable[Any] = yaml.scan(text, yaml.BaseLoader)  # the stubs allow marks of None, which never occur
     in_token = {index for token in tokens for index in range(token.start_mark.index, token.end_mark.index)}
     lines = []
     start = 0
