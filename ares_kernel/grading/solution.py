@@ -100,7 +100,8 @@ class SolutionCheck:
             return None
         files = self._context.assignment.files
         jobs = iter([replace(job, is_solution=True)])
-        *_, [(_job, future)] = run_in_groups(jobs, lambda each: self._pool.submit(each, files), self._pool.capacity)
+        groups = list(run_in_groups(jobs, lambda each: self._pool.submit(each, files), self._pool.capacity))
+        ((_job, future),) = groups[-1]  # earlier groups are empty, because their runs were repeated
         return future.result()
 
     def _store_facts(self, outcome: JobOutcome) -> None:

@@ -10,12 +10,12 @@ from types import CodeType, FrameType, FunctionType
 import psutil
 
 from ares_kernel.guard.commands.guard import Argv, Commands, Environment
-from ares_kernel.guard.inventory import PathOrDescriptor, has_class
+from ares_kernel.guard.inventory import PathOrDescriptor
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge, is_ares, is_importing, is_standard
 from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import covers_name
-from ares_kernel.trust.attribution import Kind, kind_of, mark, module_of, responsible
+from ares_kernel.trust.attribution import Kind, is_a, kind_of, mark, module_of, responsible
 from ares_kernel.violations import wording
 
 _IMPORT_SYSTEM = ("_frozen_importlib", "importlib._bootstrap", "zipimport")
@@ -117,7 +117,7 @@ class Denied:
 
     def on_exec(self, path: PathOrDescriptor, argv: Argv, env: Environment) -> None:
         self.on_exit()
-        if has_class(path, int):
+        if is_a(path, int):
             raise TypeError("a program that is given as a file descriptor cannot be checked")  # the hook then blocks it
         if os.path.exists(path):  # execvp tries each folder on PATH in turn
             self._commands.on_spawn(path, argv, env)

@@ -10,13 +10,13 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from ares_kernel.assignment.config import SandboxConfig
 from ares_kernel.assignment.room_plan import is_requirements_file
-from ares_kernel.guard.inventory import PathArgument, PathOrDescriptor, absolute, as_text, entry, has_class, target
+from ares_kernel.guard.inventory import PathArgument, PathOrDescriptor, absolute, as_text, entry, target
 from ares_kernel.guard.judge import HOUSEKEEPING, Judge
 from ares_kernel.language import _
 from ares_kernel.policy.essentials import ESSENTIALS
 from ares_kernel.policy.matching import Rights, covers
 from ares_kernel.room.description import closed_below, is_closed, lies_in
-from ares_kernel.trust.attribution import module_of
+from ares_kernel.trust.attribution import is_a, module_of
 from ares_kernel.trust.loading import Modules
 from ares_kernel.violations import wording
 from ares_kernel.violations.no_grant import NoGrant
@@ -116,7 +116,7 @@ class Files:
         self.check(path, "overwrite" if os.path.lexists(path) else "create")
 
     def on_open(self, path: PathOrDescriptor, mode: str | None, flags: int) -> None:
-        if has_class(path, int):
+        if is_a(path, int):
             return  # the descriptor was checked when it was opened
         if _SINKS.fullmatch(as_text(path)):
             return
@@ -183,7 +183,7 @@ class Files:
         self.on_symlink(source, link, link_fd)
 
     def on_change(self, path: PathOrDescriptor, *_rest: object) -> None:
-        if not has_class(path, int) or os.path.isabs(absolute(path)):
+        if not is_a(path, int) or os.path.isabs(absolute(path)):
             self.check(target(path), "overwrite")
 
     def on_change_at(self, path: PathOrDescriptor, *details: int) -> None:
@@ -196,7 +196,7 @@ class Files:
             self.check(real, "overwrite")
 
     def on_truncate(self, path: PathOrDescriptor, length: int) -> None:
-        if not has_class(path, int):  # a descriptor is already open for writing
+        if not is_a(path, int):  # a descriptor is already open for writing
             self.on_change(path)
 
     def around_history(self, call: Callable[..., None], *args: PathArgument | int | None) -> None:

@@ -3,7 +3,9 @@
 import os
 import pathlib
 import sys
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
+
+from ares_kernel.trust.attribution import is_a
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -11,17 +13,11 @@ if TYPE_CHECKING:
 
 # These functions read an argument as the operating system will, without running any of the caller's code.
 
-T = TypeVar("T")
 PathObject = os.PathLike[str] | os.PathLike[bytes]
 PathArgument = str | bytes | PathObject
 PathOrDescriptor = PathArgument | int
 
 _PATH_TYPES = (pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath, os.DirEntry)
-
-
-def has_class(value: object, kind: type[T]) -> "TypeIs[T]":
-    """Like `isinstance`, but ignores an overridden `__class__` attribute."""
-    return issubclass(type(value), kind)
 
 
 def _is_standard_path(value: object) -> "TypeIs[PathObject]":
@@ -34,7 +30,7 @@ def as_text(value: PathArgument) -> str:
         return value
     if _is_standard_path(value):
         value = os.fspath(value)
-    if has_class(value, str):
+    if is_a(value, str):
         return str.__str__(value)
     return os.fsdecode(bytes(memoryview(value)))
 
@@ -49,7 +45,7 @@ def path_of_descriptor(descriptor: int) -> str:
 
 
 def absolute(path: PathOrDescriptor, dir_fd: int | None = None) -> str:
-    if has_class(path, int):
+    if is_a(path, int):
         return path_of_descriptor(path)
     text = as_text(path)
     return os.path.join(path_of_descriptor(dir_fd), text) if dir_fd is not None and dir_fd >= 0 else text

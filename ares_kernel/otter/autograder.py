@@ -22,7 +22,7 @@ from ares_kernel.assignment.seal import Solution
 from ares_kernel.assignment.sealing import parse_cell
 from ares_kernel.grading.assignment import preloads_of
 from ares_kernel.grading.files import Files, loaded, packed, regular_files
-from ares_kernel.grading.submission.archives import DAMAGE
+from ares_kernel.grading.submission.archives import reading_zip
 from ares_kernel.otter import CONFIG_NAME
 from ares_kernel.otter.suite import RUNNERS, OtterSuite
 from ares_kernel.policy.discovery import POLICY_NAMES
@@ -119,11 +119,8 @@ def _files_of(path: Path) -> Files:
     if path.is_dir():
         return dict(regular_files(path, IGNORED)[0])
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                archive.extractall(folder)
-        except DAMAGE as error:
-            raise SetupError.at(path, None, f"it is damaged, or is not a zip file ({error!s:.80})") from None
+        with reading_zip(path), zipfile.ZipFile(path) as archive:
+            archive.extractall(folder)
         return packed(regular_files(Path(folder), IGNORED)[0])
 
 

@@ -209,11 +209,11 @@ def _student_json(row: Row) -> dict[str, object]:
     }
 
 
-def _csv_line(row: Row) -> list[object]:
-    """Has the values of report.json, with each list as one text."""
+def _csv_line(row: Row, student: dict[str, object]) -> list[object]:
+    """Returns the values of the student's entry in report.json, with each list as one text."""
     violations = " | ".join(f"{each.cause} ({each.notebook}, {each.cell})" for each in row.record.violations)
     texts = {"violations": violations, "notes": " | ".join(row.notes), "room": row.record.layers.get("room")}
-    values = _student_json(row) | texts
+    values = student | texts
     return [values[name] for name in _CSV_COLUMNS]
 
 
@@ -251,9 +251,10 @@ def write_report(output: OutputFolder, heading: Heading, rows: list[Row], column
     causes = [
         cost.cause.model_dump() | {"points_lost": cost.points_lost, "students": list(cost.lost)} for cost in costs(rows)
     ]
-    data = heading.tree(rows) | {"causes": causes, "students": list(map(_student_json, rows))}
+    students = list(map(_student_json, rows))
+    data = heading.tree(rows) | {"causes": causes, "students": students}
     output.save(folder / "report.json", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
-    output.save(folder / "report.csv", spreadsheet([_CSV_COLUMNS, *map(_csv_line, rows)]))
+    output.save(folder / "report.csv", spreadsheet([_CSV_COLUMNS, *map(_csv_line, rows, students)]))
     output.save(folder / "report.html", render_page(folder, heading, rows, columns))
     return folder / "report.html"
 

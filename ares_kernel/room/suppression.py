@@ -1,4 +1,4 @@
-"""Logs the errors that the room and the supervisor suppress."""
+"""Suppresses an error and logs it. Every layer uses this, and it is here because the room imports nothing else."""
 
 import contextlib
 import logging

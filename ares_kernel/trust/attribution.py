@@ -20,9 +20,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from traceback import walk_tb
 from types import CodeType, FrameType, TracebackType
-from typing import NamedTuple, ParamSpec, Self, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, Self, TypeVar
 
 from ares_kernel.violations.record import Place
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -143,7 +146,7 @@ def kind_of(code: CodeType) -> Kind | None:
     return found.kind if found else None
 
 
-def is_a(value: object, kind: type[R]) -> TypeGuard[R]:
+def is_a(value: object, kind: type[R]) -> "TypeIs[R]":
     """Like `isinstance`, but ignores the value's `__class__`, so none of its code runs."""
     return issubclass(type(value), kind)
 

@@ -76,9 +76,8 @@ def test_copies_and_hidden_data_reach_neither_the_release_nor_the_feedback(relea
     assert {path.name for path in (work / "hw1-release").iterdir()} == {"handout.txt", *os.listdir(release)}
 
     notebook = solved(release)
-    notebook.cells[
-        -1
-    ].source = "open('out.txt', 'w').close()\nprint(open('handout.txt').read())\nopen('cases.txt').read()"
+    peek = "open('out.txt', 'w').close()\nprint(open('handout.txt').read())\nopen('cases.txt').read()"
+    notebook.cells[-1].source = peek
     nbformat.write(notebook, work / "ann.ipynb")
     (folder / "ares.yaml").write_text("{version: 1, allow: {imports: ['*'], files: {path: ., access: [read, create]}}}")
     command(work, "ares", "grade", "--tests", "hw1", "--submissions", "ann.ipynb")

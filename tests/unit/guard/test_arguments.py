@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ares_kernel.guard.inventory import as_text, entry, has_class, target
+from ares_kernel.guard.inventory import as_text, entry, target
+from ares_kernel.trust.attribution import is_a
 
 
 class Disguised(str):
@@ -19,7 +20,7 @@ def test_text_is_what_the_system_sees(value):
 
 
 def test_a_claimed_class_is_not_believed():
-    assert isinstance(Disguised(), int) and not has_class(Disguised(), int)
+    assert isinstance(Disguised(), int) and not is_a(Disguised(), int)
 
 
 def test_only_the_target_follows_a_last_link(tmp_path):
