@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
 def number_in(cell: str) -> float | None:
     """Reads a number with either decimal mark."""
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell.strip()) else None
+    return float(cell.strip().replace(",", ".")) if _NUMBER.fullmatch(cell.strip()) else None
 
 
 def is_formula(cell: str) -> bool:

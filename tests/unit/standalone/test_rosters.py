@@ -1,6 +1,7 @@
 import pytest
 
 from ares_kernel.lms.names import Person
+from ares_kernel.lms.roster_formats import number_in
 from ares_kernel.lms.rosters import Grade, is_roster, read_roster
 from ares_kernel.util.errors import SetupError
 
@@ -162,3 +163,7 @@ def test_another_file_is_refused(work, data):
 def test_a_moodle_scale_is_refused(upload):
     with pytest.raises(SetupError, match="grade type"):
         upload(MOODLE.replace("10.00", "Fail Pass"))
+
+
+def test_a_number_may_have_any_white_space_around_it():
+    assert number_in("\x1d 7,5\u00a0") == 7.5
